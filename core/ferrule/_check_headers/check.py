@@ -1,0 +1,72 @@
+"""Run one rule."""
+
+import os
+
+from .baseline import Baseline, Entry
+from .compile_alone import compile_failures
+from .compile_commands import add_compile_commands
+from .errors import InputError
+from .explorer import Explorer
+from .findings import Chain, Kind, Offence, Outcome
+from .graph import Graph, Header
+from .policy import Policy
+from .resolver import Resolver, SearchPath
+from .rules import Rule
+from .search import ChainFinder
+
+
+def check(rule: Rule, root: str, baseline: Baseline) -> Outcome:
+    search_path = _search_path(rule, root)
+    resolver = Resolver(root, search_path)
+    graph = Explorer(resolver, Policy(rule, root, resolver)).explore(search_path.macros)
+    graph.offences.sort(key=lambda pair: (pair[1].step.file, pair[1].step.line, pair[1].target))
+    new_offences = [
+        (header, offence)
+        for header, offence in graph.offences
+        if not baseline.excuses(Entry(rule.name, offence.kind, offence.step.file, offence.target))
+    ]
+
+    outcome = Outcome(rule.name, len(graph.public), len(graph.headers))
+    outcome.leaks = _new_leaks(rule, graph, new_offences, baseline)
+    outcome.offences = ChainFinder(graph).to_each_offence(new_offences)
+    if rule.compiler is None:
+        baseline.leave_unchecked(rule.name, Kind.COMPILE)
+    else:
+        headers = sorted(header.location.name for header in graph.public)
+        outcome.compile_failures = [
+            failure
+            for failure in compile_failures(rule.compiler, headers, root, search_path)
+            if not baseline.excuses(Entry(rule.name, Kind.COMPILE, failure.header))
+        ]
+    return outcome
+
+
+def _new_leaks(
+    rule: Rule, graph: Graph, new_offences: list[tuple[Header, Offence]], baseline: Baseline
+) -> list[Chain]:
+    """A header's leak is new if the header did not leak before, or it reaches a new offence."""
+
+    def chains_to(offences: list[tuple[Header, Offence]]) -> dict[str, Chain]:
+        internal = [pair for pair in offences if pair[1].kind is Kind.INTERNAL]
+        return ChainFinder(graph).from_each_public_header(internal)
+
+    chains = {
+        header: chain
+        for header, chain in chains_to(graph.offences).items()
+        if not baseline.excuses(Entry(rule.name, Kind.LEAK, header))
+    }
+    if baseline.used:
+        chains |= chains_to(new_offences)
+    return [chains[header] for header in sorted(chains)]
+
+
+def _search_path(rule: Rule, root: str) -> SearchPath:
+    search_path = SearchPath()
+    for folder in rule.include_dirs:
+        path = os.path.join(root, folder)
+        if not os.path.isdir(path):
+            raise InputError(f"the include folder '{folder}' does not exist under {root}")
+        search_path.regular.append(path)
+    if rule.compile_commands is not None:
+        add_compile_commands(search_path, os.path.join(root, rule.compile_commands))
+    return search_path

@@ -1,0 +1,120 @@
+"""Build a rule's include graph from its public headers, noting each include that breaks it."""
+
+from functools import partial
+
+from . import macros
+from .errors import InputError
+from .files import read_text
+from .findings import Kind, Offence, Step
+from .graph import Edge, Graph, Header
+from .policy import Policy
+from .resolver import Location, Resolver
+from .scanner import Include, Source, scan
+
+MAX_MACRO_ROUNDS = 64
+
+_MOVE = "move this include into the source file that needs it"
+_FIX_INTERNAL = f"{_MOVE}; if the header needs a type from it, declare that type ahead"
+_FIX_UNSHIPPED = f"{_MOVE}; if users do get the file, add it to 'shipped' or 'allow'"
+_FIX_MISSING = (
+    f"{_MOVE}; if users do get the file, add its folder to 'include-dirs' or its name to 'allow'"
+)
+_FIX_UNRESOLVED = 'name the file directly, or #define the macro as "file" or <file> in a header'
+
+
+class Explorer:
+    def __init__(self, resolver: Resolver, policy: Policy) -> None:
+        self._resolver = resolver
+        self._policy = policy
+        self._graph = Graph()
+        self._sources: dict[str, Source] = {}
+        self._headers: dict[tuple[str, int], Header] = {}
+        self._unvisited: list[Header] = []
+        self._macro_includes: list[tuple[Header, Include]] = []
+        self._expansions: set[tuple[Header, int, str]] = set()
+
+    def explore(self, predefined: list[tuple[str, str]]) -> Graph:
+        self._graph.public = [self._header_at(found) for found in self._policy.public.values()]
+        # A macro can name a header that defines further macros, so repeat until nothing is new.
+        for _ in range(MAX_MACRO_ROUNDS):
+            while self._unvisited:
+                self._visit(self._unvisited.pop())
+            known = len(self._expansions)
+            unresolved = self._expand_macro_includes(predefined)
+            if len(self._expansions) == known:
+                for header, include in unresolved:
+                    self._note(Kind.UNRESOLVED, header, include, include.operand, _FIX_UNRESOLVED)
+                return self._graph
+        raise InputError(f"macro includes depend on each other over {MAX_MACRO_ROUNDS} deep")
+
+    def _header_at(self, location: Location) -> Header:
+        if location.path not in self._sources:
+            self._sources[location.path] = scan(read_text(location.path), location.name)
+        source = self._sources[location.path]
+        # With #include_next, what a file includes depends on the folder that it was found in.
+        key = (location.path, location.next_folder if source.has_include_next else 0)
+        if key not in self._headers:
+            self._headers[key] = header = Header(location, source)
+            self._graph.headers.append(header)
+            self._unvisited.append(header)
+        return self._headers[key]
+
+    def _visit(self, header: Header) -> None:
+        for include in header.source.includes:
+            if include.names_a_file:
+                self._follow(header, include)
+            else:
+                self._macro_includes.append((header, include))
+                self._follow_macro(header, include, outside=lambda _: [])
+
+    def _expand_macro_includes(
+        self, predefined: list[tuple[str, str]]
+    ) -> list[tuple[Header, Include]]:
+        """Follow the values that are now in view, and return the includes that stay in doubt."""
+        if not self._macro_includes:
+            return []
+        view = macros.MacroView(self._graph, predefined)
+        return [
+            (header, include)
+            for header, include in self._macro_includes
+            if not self._follow_macro(header, include, partial(view.definitions, header))
+            and self._policy.ships(header.location)
+        ]
+
+    def _follow_macro(
+        self, header: Header, include: Include, outside: macros.OutsideDefinitions
+    ) -> bool:
+        """Follow each new value of the macro, and say whether all its values name files."""
+        expansions = list(macros.expand(include, header.source, outside))
+        for expansion in expansions:
+            key = (header, expansion.line, expansion.operand)
+            if expansion.names_a_file and key not in self._expansions:
+                self._expansions.add(key)
+                self._follow(header, expansion)
+        return all(expansion.names_a_file for expansion in expansions)
+
+    def _follow(self, header: Header, include: Include) -> None:
+        found = self._resolver.resolve(include, header.location)
+        if found:
+            internal = self._policy.internal_name(found)
+        else:
+            folders = self._resolver.folders_searched(include, header.location)
+            internal = self._policy.absent_internal_name(include, folders)
+        if internal:
+            self._note(Kind.INTERNAL, header, include, internal, _FIX_INTERNAL)
+            return
+        # What other people's headers include is their business, unless it is internal.
+        if self._policy.ships(header.location) and not self._policy.is_available(include, found):
+            target, fix = (found.name, _FIX_UNSHIPPED) if found else (include.name, _FIX_MISSING)
+            self._note(Kind.UNSHIPPED, header, include, target, fix)
+        if found:
+            edge = Edge(header, self._header_at(found), _step(header, include))
+            header.includes.append(edge)
+            edge.included.included_by.append(edge)
+
+    def _note(self, kind: Kind, header: Header, include: Include, target: str, fix: str) -> None:
+        self._graph.offences.append((header, Offence(kind, _step(header, include), target, fix)))
+
+
+def _step(header: Header, include: Include) -> Step:
+    return Step(header.location.name, include.line, include.condition)

@@ -1,0 +1,42 @@
+"""Read the user's files, refusing those that would block or exhaust memory."""
+
+import json
+import os
+import stat
+
+from .errors import InputError
+
+MAX_FILE_MIB = 256
+
+
+def read_text(path: str) -> str:
+    """Return the text without a BOM and with every line ending as a line feed.
+
+    Bytes that are not UTF-8 survive, so a file name in a legacy encoding still finds its file.
+    """
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):
+            raise InputError(f"cannot read {path}: it is not a regular file")
+        if status.st_size > MAX_FILE_MIB << 20:
+            raise InputError(f"cannot read {path}: it is larger than {MAX_FILE_MIB} MiB")
+        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
+            text = file.read()
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {cause_of(error)}") from error
+    # Such a header would seem to include nothing, and pass.
+    if text.count("\0") * 4 > len(text):
+        raise InputError(f"cannot read {path}: it is binary or UTF-16; save it as UTF-8")
+    return text
+
+
+def read_json(path: str) -> object:
+    try:
+        return json.loads(read_text(path))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}") from error
+
+
+def cause_of(error: Exception) -> str:
+    """The error's message without the errno and the path, which the caller words itself."""
+    return getattr(error, "strerror", None) or str(error)

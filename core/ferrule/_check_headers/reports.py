@@ -1,0 +1,190 @@
+"""Write the findings as text, JSON or GitHub annotations."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from .baseline import Entry
+from .findings import Chain, Kind, Offence, Outcome, Step
+
+MAX_CHAINS_SHOWN = 20
+MAX_COMPILER_LINES = 20
+MAX_LINE_LENGTH = 2000
+
+_HEADLINES = {
+    Kind.INTERNAL: "includes the internal header {}",
+    Kind.UNSHIPPED: "includes {}, which is not shipped",
+    Kind.UNRESOLVED: "cannot tell which file '#include {}' names",
+}
+_JSON_KEYS = {
+    Kind.INTERNAL: "internal_includes",
+    Kind.UNSHIPPED: "unshipped",
+    Kind.UNRESOLVED: "unresolved",
+}
+# CI runners obey these in any output: `::` at the start of a line, `##[` anywhere.
+_RUNNER_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#(?:vso)?\[)")
+
+
+@dataclass(frozen=True)
+class Report:
+    root: str
+    outcomes: list[Outcome]
+    baseline: str | None  # relative to the root
+    baselined: int
+    stale: list[Entry]
+
+    @property
+    def passed(self) -> bool:
+        return not self.stale and all(outcome.passed for outcome in self.outcomes)
+
+
+class _Message(NamedTuple):
+    """A finding in words."""
+
+    rule: str
+    file: str
+    line: int | None
+    headline: str
+    details: list[str]
+
+
+def printable(line: str) -> str:
+    """Make a line that quotes the user's files inert on a terminal and in a CI log."""
+    if len(line) > MAX_LINE_LENGTH:
+        line = f"{line[: MAX_LINE_LENGTH // 2]} ... {line[-MAX_LINE_LENGTH // 2 :]}"
+    if not line.isprintable():
+        line = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in line)
+    return _RUNNER_COMMAND.sub(r"\1\2\\", line)
+
+
+def as_text(report: Report) -> Iterator[str]:
+    for message in _messages(report):
+        place = f"{message.file}:{message.line}" if message.line else message.file
+        yield printable(f"{place}: error: {message.headline} [{message.rule}]")
+        yield from (printable(f"  {detail}") for detail in message.details)
+        yield ""
+    yield from map(printable, _summary(report))
+
+
+def as_github(report: Report) -> Iterator[str]:
+    for message in _messages(report):
+        # GitHub looks for the file from the top of the checkout, which is where steps run.
+        file = os.path.relpath(os.path.join(report.root, message.file))
+        properties = {"file": file, "line": message.line, "title": message.rule}
+        listed = ",".join(
+            f"{key}={_escape(str(value), '%:,')}" for key, value in properties.items() if value
+        )
+        body = "%0A".join(_escape(line, "%") for line in [message.headline, *message.details])
+        yield f"::error {listed}::{body}"
+    yield from map(printable, _summary(report))
+
+
+def as_json(report: Report) -> Iterator[str]:
+    sections: dict[str, list[object]] = {
+        key: [] for key in ("violations", *_JSON_KEYS.values(), "compile_failures", "rules")
+    }
+    for outcome in report.outcomes:
+        rule = outcome.rule
+        sections["violations"] += (_chain_json(rule, chain) for chain in outcome.leaks)
+        for chain in outcome.offences:
+            sections[_JSON_KEYS[chain.offence.kind]].append(_chain_json(rule, chain))
+        sections["compile_failures"] += (
+            {"rule": rule, **failure._asdict()} for failure in outcome.compile_failures
+        )
+        sections["rules"].append(
+            {
+                "name": rule,
+                "public_headers": outcome.public_headers,
+                "files_read": outcome.files_read,
+            }
+        )
+    sections["stale_baseline"] = [entry.as_json() for entry in report.stale]
+    yield json.dumps({**sections, "baselined": report.baselined}, indent=2)
+
+
+FORMATS: dict[str, Callable[[Report], Iterator[str]]] = {
+    "text": as_text,
+    "json": as_json,
+    "github": as_github,
+}
+
+
+def _escape(text: str, special: str) -> str:
+    return "".join(f"%{ord(char):02X}" if char in special else char for char in printable(text))
+
+
+def _chain_json(rule: str, chain: Chain) -> dict[str, object]:
+    steps = [
+        {"file": file, "line": line, "condition": str(condition) if condition else None}
+        for file, line, condition in chain.steps
+    ]
+    return {
+        "rule": rule,
+        "header": chain.header,
+        "reaches": chain.offence.target,
+        "chain": steps,
+        **({"omitted_steps": chain.omitted} if chain.omitted else {}),
+        "fix": chain.offence.fix,
+    }
+
+
+def _messages(report: Report) -> Iterator[_Message]:
+    for outcome in report.outcomes:
+        groups: dict[Offence, dict[str, Chain]] = defaultdict(dict)
+        for chain in outcome.offences + outcome.leaks:
+            groups[chain.offence].setdefault(chain.header, chain)
+        for offence, chains in groups.items():
+            headline = _HEADLINES[offence.kind].format(offence.target)
+            details = [*_chain_lines(list(chains.values())), f"fix: {offence.fix}"]
+            yield _Message(outcome.rule, offence.step.file, offence.step.line, headline, details)
+        for header, output in outcome.compile_failures:
+            details = output.expandtabs().splitlines()[:MAX_COMPILER_LINES]
+            details.append("fix: include or declare all that the header uses")
+            yield _Message(outcome.rule, header, None, "does not compile alone", details)
+    for rule, kind, file, target in report.stale:
+        headline = f"stale baseline entry: {kind} {file}" + (f" -> {target}" if target else "")
+        fix = "fix: this is no longer found, so remove the entry, or run with --update-baseline"
+        yield _Message(rule, str(report.baseline), None, headline, [fix])
+
+
+def _chain_lines(chains: list[Chain]) -> Iterator[str]:
+    chains.sort(key=lambda chain: len(chain.steps) + chain.omitted)
+    for chain in chains[:MAX_CHAINS_SHOWN]:
+        first, *rest = map(_step_text, chain.steps)
+        yield f"from {first}"
+        if chain.omitted:
+            yield f"  -> ... {chain.omitted} more includes"
+        yield from (f"  -> {step}" for step in rest)
+        yield f"  -> {chain.offence.target}"
+    if (hidden := len(chains) - MAX_CHAINS_SHOWN) > 0:
+        yield f"and from {_count(hidden, 'more public header')}; --format json lists them all"
+
+
+def _step_text(step: Step) -> str:
+    return f"{step.file}:{step.line}" + (f"  (if {step.condition})" if step.condition else "")
+
+
+def _summary(report: Report) -> Iterator[str]:
+    for outcome in report.outcomes:
+        headers = _count(outcome.public_headers, "public header")
+        kinds = [chain.offence.kind for chain in outcome.offences]
+        counts = [
+            (kinds.count(Kind.UNSHIPPED), "unshipped include"),
+            (kinds.count(Kind.UNRESOLVED), "unresolved include"),
+            (len(outcome.compile_failures), "compile failure"),
+        ]
+        parts = [f"{len(outcome.leaks)} of {headers} leaking"]
+        parts += (_count(number, noun) for number, noun in counts if number)
+        verdict = f"ok, {headers}" if outcome.passed else f"FAILED, {', '.join(parts)}"
+        yield f"{outcome.rule}: {verdict}"
+    if report.baseline is not None:
+        excused = _count(report.baselined, "finding")
+        yield f"{report.baseline}: {excused} excused, {len(report.stale)} stale"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
