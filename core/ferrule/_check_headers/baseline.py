@@ -1,8 +1,8 @@
 """The baseline: findings that a project has accepted for now. It only shrinks."""
 
 import json
-import os
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 from .errors import InputError
@@ -34,8 +34,8 @@ class Baseline:
         self.used: set[Entry] = set()
 
     @classmethod
-    def load(cls, path: str) -> "Baseline":
-        if not os.path.lexists(path):
+    def load(cls, path: Path) -> "Baseline":
+        if not path.exists():
             raise InputError(f"the baseline {path} does not exist; --update-baseline creates it")
         document = read_json(path)
         if not isinstance(document, dict) or "version" not in document:
@@ -68,14 +68,13 @@ class Baseline:
     def stale(self) -> list[Entry]:
         return sorted(self._entries - self.used - self._unchecked)
 
-    def save_without_stale(self, path: str) -> None:
+    def save_without_stale(self, path: Path) -> None:
         self._entries = self.used | self._unchecked
         # One entry on each line keeps diffs and merges small.
         rows = ",".join(f"\n    {json.dumps(entry.as_json())}" for entry in sorted(self._entries))
         text = f'{{\n  "version": {FORMAT_VERSION},\n  "entries": [{rows}\n  ]\n}}\n'
         try:
-            with open(path, "w", encoding="utf-8") as file:
-                file.write(text)
+            path.write_text(text, encoding="utf-8")
         except OSError as error:
             raise InputError(f"cannot write {path}: {cause_of(error)}") from error
 

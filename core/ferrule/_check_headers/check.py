@@ -1,6 +1,6 @@
 """Run one rule."""
 
-import os
+from pathlib import Path
 
 from .baseline import Baseline, Entry
 from .compile_alone import compile_failures
@@ -63,10 +63,10 @@ def _new_leaks(
 def _search_path(rule: Rule, root: str) -> SearchPath:
     search_path = SearchPath()
     for folder in rule.include_dirs:
-        path = os.path.join(root, folder)
-        if not os.path.isdir(path):
+        path = Path(root, folder)
+        if not path.is_dir():
             raise InputError(f"the include folder '{folder}' does not exist under {root}")
-        search_path.regular.append(path)
+        search_path.regular.append(str(path))
     if rule.compile_commands is not None:
-        add_compile_commands(search_path, os.path.join(root, rule.compile_commands))
+        add_compile_commands(search_path, str(Path(root, rule.compile_commands)))
     return search_path

@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import TextIO
 
 from .baseline import Baseline
@@ -25,7 +26,7 @@ def main(argv: list[str] | None = None, prog: str | None = None) -> int:
         return EXIT_USAGE if stop.code else EXIT_PASSED
     try:
         report = _run(arguments)
-    except InputError as error:
+    except (InputError, OSError) as error:
         _write([printable(f"{parser.prog}: error: {error}")], sys.stderr)
         return EXIT_USAGE
     _write(FORMATS[arguments.format](report), sys.stdout)
@@ -71,16 +72,16 @@ def _parser(prog: str | None) -> argparse.ArgumentParser:
 
 def _run(arguments: argparse.Namespace) -> Report:
     root = os.path.realpath(arguments.root)
-    if not os.path.isdir(root):
+    if not Path(root).is_dir():
         raise InputError(f"the root '{arguments.root}' is not a folder")
     config = _config(arguments, root)
     baseline_name = arguments.baseline or config.baseline or None
     if baseline_name is None and arguments.update_baseline:
         raise InputError("--update-baseline needs --baseline, or 'baseline' in the configuration")
-    baseline_path = os.path.join(root, baseline_name or "")
+    baseline_path = Path(root, baseline_name or "")
     if baseline_name is None:
         baseline = Baseline()
-    elif arguments.update_baseline and not os.path.lexists(baseline_path):
+    elif arguments.update_baseline and not baseline_path.exists():
         baseline = Baseline(excuses_all=True)
     else:
         baseline = Baseline.load(baseline_path)
@@ -105,8 +106,8 @@ def _config(arguments: argparse.Namespace, root: str) -> Config:
         return Config([rule])
     if arguments.internal or arguments.allow or arguments.shipped:
         raise InputError("--internal, --allow and --shipped need --public")
-    path = os.path.join(root, arguments.config or "pyproject.toml")
-    if not arguments.config and not os.path.lexists(path):
+    path = Path(root, arguments.config or "pyproject.toml")
+    if not arguments.config and not path.exists():
         raise InputError(f"there are no rules: {path} does not exist; pass --public or --config")
     return load_config(path)
 

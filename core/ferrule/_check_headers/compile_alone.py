@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 from .errors import InputError
 from .files import cause_of
@@ -39,7 +40,7 @@ def _command(compiler: str, search_path: SearchPath) -> list[str]:
     if not command:
         raise InputError("the compiler command is empty")
     if not any(word.startswith("-x") for word in command):
-        is_cxx = any("++" in os.path.basename(word) for word in command)
+        is_cxx = any("++" in Path(word).name for word in command)
         command += ["-x", "c++" if is_cxx else "c"]
     for option, folders in (
         ("-iquote", search_path.quote),

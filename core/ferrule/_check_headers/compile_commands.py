@@ -1,5 +1,8 @@
 """Take include paths and macros from a JSON compilation database."""
 
+# Paths are strings here: this runs for every argument, and pathlib is several times slower.
+# ruff: noqa: PTH110, PTH112, PTH118, PTH119, PTH120
+
 import os
 import re
 import shlex

@@ -25,13 +25,12 @@ class Condition:
 
     def __str__(self) -> str:
         terms = [condition.term for condition in islice(self.outwards(), MAX_TERMS_SHOWN + 1)]
-        if len(terms) == 1:
-            return self.term
         if len(terms) > MAX_TERMS_SHOWN:
             terms[-1] = "..."
-        return " && ".join(
-            f"({term})" if "||" in term or "?" in term else term for term in reversed(terms)
-        )
+        terms = list(dict.fromkeys(reversed(terms)))
+        if len(terms) == 1:
+            return self.term
+        return " && ".join(f"({term})" if "||" in term or "?" in term else term for term in terms)
 
 
 def negate(term: str) -> str:

@@ -85,7 +85,7 @@ class Explorer:
         self, header: Header, include: Include, outside: macros.OutsideDefinitions
     ) -> bool:
         """Follow each new value of the macro, and say whether all its values name files."""
-        expansions = list(macros.expand(include, header.source, outside))
+        expansions = macros.expand(include, header.source, outside)
         for expansion in expansions:
             key = (header, expansion.line, expansion.operand)
             if expansion.names_a_file and key not in self._expansions:

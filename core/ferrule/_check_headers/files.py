@@ -1,36 +1,37 @@
 """Read the user's files, refusing those that would block or exhaust memory."""
 
 import json
-import os
+import re
 import stat
+from pathlib import Path
 
 from .errors import InputError
 
 MAX_FILE_MIB = 256
 
 
-def read_text(path: str) -> str:
+def read_text(path: str | Path) -> str:
     """Return the text without a BOM and with every line ending as a line feed.
 
     Bytes that are not UTF-8 survive, so a file name in a legacy encoding still finds its file.
     """
+    file = Path(path)
     try:
-        status = os.stat(path)
+        status = file.stat()
         if not stat.S_ISREG(status.st_mode):
             raise InputError(f"cannot read {path}: it is not a regular file")
         if status.st_size > MAX_FILE_MIB << 20:
             raise InputError(f"cannot read {path}: it is larger than {MAX_FILE_MIB} MiB")
-        with open(path, encoding="utf-8-sig", errors="surrogateescape") as file:
-            text = file.read()
+        text = file.read_text(encoding="utf-8-sig", errors="surrogateescape")
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {cause_of(error)}") from error
     # Such a header would seem to include nothing, and pass.
-    if text.count("\0") * 4 > len(text):
-        raise InputError(f"cannot read {path}: it is binary or UTF-16; save it as UTF-8")
+    if re.search("\0[ -~]\0[ -~]\0", text):
+        raise InputError(f"cannot read {path}: it is UTF-16 or binary; save it as UTF-8")
     return text
 
 
-def read_json(path: str) -> object:
+def read_json(path: str | Path) -> object:
     try:
         return json.loads(read_text(path))
     except (ValueError, RecursionError) as error:

@@ -1,5 +1,8 @@
 """Globs in which `*` stops at `/` and `**` does not."""
 
+# Paths are strings here: this runs for every file, and pathlib is several times slower.
+# ruff: noqa: PTH112, PTH117, PTH118
+
 import os
 import posixpath
 import re
@@ -84,10 +87,14 @@ def _walk(root: str, starts: list[str], excluded: GlobSet, wants_hidden: bool) -
             path = posixpath.join(folder, entry.name)
             if entry.is_dir(follow_symlinks=False):
                 pending.appendleft(path)
-            elif entry.is_symlink() and os.path.isdir(entry):
-                pending.append(path)
-            else:
+            elif not (entry.is_symlink() and os.path.isdir(entry)):
                 yield path
+            elif not _is_within(real_folder, os.path.realpath(entry)):  # else the link is a loop
+                pending.append(path)
+
+
+def _is_within(path: str, folder: str) -> bool:
+    return os.path.join(path, "").startswith(os.path.join(folder, ""))
 
 
 def _entries(root: str, folder: str, wants_hidden: bool) -> list[os.DirEntry[str]]:

@@ -2,39 +2,42 @@
 
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
-from .conditions import both, implies
+from .conditions import Condition, both, implies, negate
 from .graph import Graph, Header, with_included, with_includers
 from .scanner import Definition, Include, Source
 
 OutsideDefinitions = Callable[[str], Iterable[Definition]]
 
 
-def expand(include: Include, source: Source, outside: OutsideDefinitions) -> Iterator[Include]:
-    """Yield the include once for each value of its macro, under that value's condition.
+def expand(include: Include, source: Source, outside: OutsideDefinitions) -> list[Include]:
+    """The include once for each value of its macro, under that value's condition.
 
-    An operand that cannot be expanded any further is yielded as it is, and names no file.
+    An operand that cannot be expanded any further is kept as it is, and names no file.
     """
+    expansions = []
     pending = [include]
     expanded = set()
     while pending:
         current = pending.pop()
-        if current.names_a_file or not current.operand.isidentifier():
-            yield current
-        elif current.operand not in expanded:
+        if current.operand in expanded:
+            continue
+        definitions: list[Definition] = []
+        if current.operand.isidentifier():
             expanded.add(current.operand)
             definitions, is_settled = _definitions_before(include, current.operand, source)
             if not is_settled:
                 definitions += outside(current.operand)
-            values = [
-                current._replace(operand=value, condition=both(current.condition, condition))
-                for _, value, condition in definitions
-                if value is not None
-            ]
-            if all(value.operand in expanded for value in values):
-                yield current
-            pending += values
+        values = [
+            current._replace(operand=value, condition=both(current.condition, condition))
+            for _, value, condition in definitions
+            if value is not None
+        ]
+        pending += values
+        if not values:
+            expansions.append(current)
+    return expansions or [include]  # Macros that name only each other have no value.
 
 
 def _definitions_before(
@@ -43,9 +46,15 @@ def _definitions_before(
     """The file's own definitions that can hold at the include, and whether one of them must."""
     definitions = source.macros.get(macro, [])
     count = bisect_left(definitions, include.line, key=lambda definition: definition.line)
+    defined_in: set[tuple[Condition | None, str]] = set()
     for index in reversed(range(count)):
-        if implies(include.condition, definitions[index].condition):
+        branch = definitions[index].condition
+        # A macro that is defined in an #if and in its #else is defined in the enclosing branch.
+        while branch and (branch.outer, negate(branch.term)) in defined_in:
+            branch = branch.outer
+        if branch is None or implies(include.condition, branch):
             return definitions[index:count], True
+        defined_in.add((branch.outer, branch.term))
     return definitions[:count], False
 
 
@@ -80,8 +89,8 @@ class MacroView:
         for definers in by_value.values():
             definition = next(iter(definers.values()))
             if len(definers) > 1:
-                definition = definition._replace(condition=None)
-            for header in with_included(with_includers(definers)):
-                if len(definers) > 1 or header not in definers:
-                    visible[header].append(definition)
+                definition = definition._replace(condition=None)  # No one condition is known.
+            # A file sees its own definitions line by line, in `expand`.
+            for header in with_included(with_includers(definers)) - definers.keys():
+                visible[header].append(definition)
         return visible

@@ -51,7 +51,7 @@ class Policy:
         """
         stem, suffix = posixpath.splitext(include.name)
         blank = "/".join(part if part in ("", ".", "..") else "\0" for part in stem.split("/"))
-        for folder in folders:
+        for folder in sorted(folders, key=len):  # Most projects spell includes from the root.
             path = posixpath.normpath(posixpath.join(folder, include.name))
             any_path = posixpath.normpath(posixpath.join(folder, blank + suffix))
             if self._internal.matches(path) and not self._internal.matches(any_path):

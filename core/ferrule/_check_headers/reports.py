@@ -6,6 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import NamedTuple
 
 from .baseline import Entry
@@ -73,7 +74,7 @@ def as_text(report: Report) -> Iterator[str]:
 def as_github(report: Report) -> Iterator[str]:
     for message in _messages(report):
         # GitHub looks for the file from the top of the checkout, which is where steps run.
-        file = os.path.relpath(os.path.join(report.root, message.file))
+        file = os.path.relpath(Path(report.root, message.file))
         properties = {"file": file, "line": message.line, "title": message.rule}
         listed = ",".join(
             f"{key}={_escape(str(value), '%:,')}" for key, value in properties.items() if value
@@ -135,7 +136,8 @@ def _chain_json(rule: str, chain: Chain) -> dict[str, object]:
 def _messages(report: Report) -> Iterator[_Message]:
     for outcome in report.outcomes:
         groups: dict[Offence, dict[str, Chain]] = defaultdict(dict)
-        for chain in outcome.offences + outcome.leaks:
+        by_kind = sorted(outcome.offences, key=lambda chain: chain.offence.kind)
+        for chain in by_kind + outcome.leaks:
             groups[chain.offence].setdefault(chain.header, chain)
         for offence, chains in groups.items():
             headline = _HEADLINES[offence.kind].format(offence.target)

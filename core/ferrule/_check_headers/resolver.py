@@ -1,5 +1,8 @@
 """Find the file that an include names, in the order that GCC and Clang search."""
 
+# Paths are strings here: this runs for every file, and pathlib is several times slower.
+# ruff: noqa: PTH116, PTH117, PTH118, PTH120
+
 import os
 import posixpath
 import stat

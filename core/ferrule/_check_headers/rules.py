@@ -3,6 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from .errors import InputError
@@ -43,7 +44,7 @@ class Config:
     baseline: str | None = None
 
 
-def load_config(path: str) -> Config:
+def load_config(path: Path) -> Config:
     try:
         tools = tomllib.loads(read_text(path)).get("tool")
     except (ValueError, RecursionError) as error:
