@@ -1,0 +1,121 @@
+// The CPU plugin's entry: one device, whose buffers are plain addresses.
+#include <ferrule/extension.h>
+
+#include <charconv>
+#include <cstring>
+#include <string>
+#include <string_view>
+
+#include "funcs/error.h"
+#include "funcs/library_call.h"
+#include "funcs/memory.h"
+#include "funcs/onednn.h"
+#include "funcs/openblas.h"
+#include "funcs/parallel.h"
+#include "funcs/simd.h"
+#include "funcs/tensor.h"
+
+struct FrDevice {};
+
+namespace ferrule::cpu {
+namespace {
+
+FrCode count_devices(int32_t* count, FrError* /*error*/) {
+  *count = 1;
+  return FR_OK;
+}
+
+FrCode open_device(int32_t /*index*/, FrDevice** device, FrError* /*error*/) {
+  static FrDevice host;
+  *device = &host;
+  return FR_OK;
+}
+
+FrCode allocate(FrDevice* /*device*/, int64_t size, FrBuffer* buffer, FrError* error) {
+  return guard(error, [&] { *buffer = reinterpret_cast<uintptr_t>(allocate_block(size)); });
+}
+
+void deallocate(FrDevice* /*device*/, FrBuffer buffer) { free_block(address(buffer)); }
+
+FrCode copy_to_device(FrDevice* /*device*/, FrStream* /*stream*/, FrBuffer buffer, int64_t offset,
+                      const void* source, int64_t size, FrError* /*error*/) {
+  std::memmove(address(buffer) + offset, source, size);
+  return FR_OK;
+}
+
+FrCode copy_to_host(FrDevice* /*device*/, FrStream* /*stream*/, FrBuffer buffer, int64_t offset,
+                    void* target, int64_t size, FrError* /*error*/) {
+  std::memmove(target, address(buffer) + offset, size);
+  return FR_OK;
+}
+
+FrCode total_memory(FrDevice* /*device*/, int64_t* size, FrError* error) {
+  return guard(error, [&] { *size = physical_memory(); });
+}
+
+int parse_thread_count(const std::string& text) {
+  int count = 0;
+  const char* end = text.data() + text.size();
+  if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > kMaxThreads) {
+    throw Error(FR_INVALID_ARGUMENT, "threads must be a whole number from 1 to " +
+                                         std::to_string(kMaxThreads) + ", not '" + text + "'");
+  }
+  return count;
+}
+
+FrCode set_option(const char* name, const char* value, FrError* error) {
+  return guard(error, [&] {
+    const std::string option = name;
+    if (option == "threads") {
+      set_thread_count(parse_thread_count(value));
+    } else if (option == "simd") {
+      select_simd(value);
+    } else if (option == "openblas") {
+      openblas::set_path(value);
+    } else {
+      throw Error(FR_INVALID_ARGUMENT,
+                  "unknown option '" + option + "'; the CPU has threads, simd and openblas");
+    }
+  });
+}
+
+const FrPlugin* start() {
+  select_simd("auto");
+  set_thread_count(default_thread_count());
+  prepare_for_forks();
+
+  static const std::string description = "Host processor (" + std::string(simd_name(best_simd())) +
+                                         ", " + (onednn::kEnabled ? "oneDNN" : "OpenBLAS") + ")";
+  static const FrPlugin plugin = {
+      .struct_size = FR_PLUGIN_SIZE,
+      .abi_major = FR_ABI_MAJOR,
+      .abi_minor = FR_ABI_MINOR,
+      .oldest_abi_minor = 0,
+      .flags = FR_HOST | FR_HOST_ADDRESSABLE | FR_FORK_SAFE,
+      .default_float = FR_FLOAT64,
+      .description = description.c_str(),
+      .count_devices = count_devices,
+      .open_device = open_device,
+      .allocate = allocate,
+      .deallocate = deallocate,
+      .copy_to_device = copy_to_device,
+      .copy_to_host = copy_to_host,
+      .register_kernels = fr_register_kernels,
+      .get_extension = nullptr,
+      .set_option = set_option,
+      .close_device = nullptr,
+      .total_memory = total_memory,
+      .alignment = 0,
+  };
+  return &plugin;
+}
+
+}  // namespace
+}  // namespace ferrule::cpu
+
+FrCode ferrule_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin, FrError* error) {
+  return ferrule::cpu::guard(error, [&] {
+    ferrule::cpu::set_runtime(runtime);
+    *plugin = ferrule::cpu::start();
+  });
+}

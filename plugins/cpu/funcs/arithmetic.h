@@ -1,0 +1,109 @@
+// The arithmetic that several kernels share. Integers wrap, and NaN wins every comparison.
+#pragma once
+
+#include <cmath>
+#include <concepts>
+#include <cstdint>
+#include <limits>
+#include <type_traits>
+
+#include "funcs/dtypes.h"
+
+namespace ferrule::cpu {
+
+// An integer as an unsigned type that will not be promoted to int. Anything else is unchanged.
+template <class T>
+auto wrapping(T x) {
+  if constexpr (Integer<T>) {
+    return static_cast<std::common_type_t<std::make_unsigned_t<T>, unsigned>>(x);
+  } else {
+    return x;
+  }
+}
+
+template <class T>
+bool is_nan(T x) {
+  if constexpr (Real<T>) return std::isnan(x);
+  return false;
+}
+
+template <class T>
+bool is_negative(T x) {
+  if constexpr (std::is_signed_v<T>) return x < 0;
+  return false;
+}
+
+template <class T>
+T negate(T x) {
+  return static_cast<T>(-wrapping(x));
+}
+
+// Each of these is also a reduction, with `identity` as its starting value.
+
+struct Add {
+  template <class T>
+  static constexpr T identity() {
+    return T{};
+  }
+  template <class T>
+  T operator()(T a, T b) const {
+    return static_cast<T>(wrapping(a) + wrapping(b));
+  }
+};
+
+struct Multiply {
+  template <class T>
+  static constexpr T identity() {
+    return T{1};
+  }
+  template <class T>
+  T operator()(T a, T b) const {
+    if constexpr (Complex<T>) {
+      // The plain formula, as in NumPy. The built-in operator calls a library to rescue infinities.
+      return {(a.real() * b.real()) - (a.imag() * b.imag()),
+              (a.real() * b.imag()) + (a.imag() * b.real())};
+    } else {
+      return static_cast<T>(wrapping(a) * wrapping(b));
+    }
+  }
+};
+
+struct Maximum {
+  template <class T>
+  static constexpr T identity() {
+    if constexpr (Real<T>) return -std::numeric_limits<T>::infinity();
+    return std::numeric_limits<T>::lowest();
+  }
+  template <class T>
+  T operator()(T a, T b) const {
+    const T larger = b > a ? b : a;
+    return is_nan(b) ? b : larger;
+  }
+};
+
+struct Minimum {
+  template <class T>
+  static constexpr T identity() {
+    if constexpr (Real<T>) return std::numeric_limits<T>::infinity();
+    return std::numeric_limits<T>::max();
+  }
+  template <class T>
+  T operator()(T a, T b) const {
+    const T smaller = b < a ? b : a;
+    return is_nan(b) ? b : smaller;
+  }
+};
+
+// By repeated squaring, for a positive exponent.
+template <class T>
+T whole_power(T base, uint64_t exponent) {
+  for (; exponent % 2 == 0; exponent /= 2) base = Multiply{}(base, base);
+  T result = base;
+  for (exponent /= 2; exponent != 0; exponent /= 2) {
+    base = Multiply{}(base, base);
+    if (exponent % 2 == 1) result = Multiply{}(result, base);
+  }
+  return result;
+}
+
+}  // namespace ferrule::cpu

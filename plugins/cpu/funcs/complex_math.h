@@ -1,0 +1,64 @@
+// The complex functions that the C++ library lacks, or defines otherwise than the Array API.
+#pragma once
+
+#include <cmath>
+#include <complex>
+#include <limits>
+#include <numbers>
+
+#include "funcs/arithmetic.h"
+#include "funcs/dtypes.h"
+
+namespace ferrule::cpu::math {
+
+using std::expm1;
+using std::log10;
+using std::log1p;
+using std::log2;
+
+template <Real T>
+std::complex<T> expm1(std::complex<T> z) {
+  const double x = z.real();
+  const double y = z.imag();
+  if (x == 0 && y == 0) return {0, z.imag()};
+  // Only near the imaginary axis does subtracting 1 cancel. Elsewhere exp has the special cases.
+  if (!(std::abs(x) < 1) || !std::isfinite(y))
+    return std::complex<T>(std::exp(Complex128(z)) - 1.0);
+  const double half_sine = std::sin(y / 2);
+  return std::complex<T>(Complex128((std::expm1(x) * std::cos(y)) - (2 * half_sine * half_sine),
+                                    std::exp(x) * std::sin(y)));
+}
+
+template <Real T>
+std::complex<T> log1p(std::complex<T> z) {
+  const double x = z.real();
+  const double y = z.imag();
+  if (std::abs(x) < 0.5 && std::abs(y) < 1) {
+    // |1 + z|^2 - 1, without forming 1 + x.
+    const double excess = std::fma(x, x, std::fma(y, y, 2 * x));
+    return std::complex<T>(Complex128(std::log1p(excess) / 2, std::atan2(y, 1 + x)));
+  }
+  return std::complex<T>(std::log(Complex128(1 + x, y)));
+}
+
+template <Real T>
+std::complex<T> log2(std::complex<T> z) {
+  return std::log(z) * std::numbers::log2e_v<T>;
+}
+
+template <Real T>
+std::complex<T> pow(std::complex<T> base, std::complex<T> exponent) {
+  constexpr T kNan = std::numeric_limits<T>::quiet_NaN();
+  if (exponent == T{0}) return 1;
+  if (base == T{0}) return exponent.real() > 0 ? std::complex<T>() : std::complex<T>(kNan, kNan);
+
+  // Small whole powers are multiplied out, so that 1j ** 2 is exactly -1.
+  const T n = exponent.real();
+  if (exponent.imag() == 0 && std::abs(n) < 100 && n == std::trunc(n)) {
+    const Complex128 power = whole_power(Complex128(base), static_cast<uint64_t>(std::abs(n)));
+    return std::complex<T>(n < 0 ? 1.0 / power : power);
+  }
+  return std::complex<T>(std::pow(Complex128(base), Complex128(exponent)));
+}
+
+}  // namespace ferrule::cpu::math

@@ -1,0 +1,80 @@
+// Elementwise ops. Each is a loop over contiguous blocks, and one driver feeds them all.
+#pragma once
+
+#include <ferrule/extension.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <type_traits>
+
+#include "funcs/dtypes.h"
+#include "funcs/simd.h"
+#include "funcs/tensor.h"
+
+namespace ferrule::cpu {
+
+// Computes `count` contiguous elements. `out` may be exactly one of the inputs.
+using BlockLoop = void (*)(void* out, const void* const* inputs, int64_t count);
+
+// Roughly the work of one element, in additions. It decides when threads are worth waking.
+enum Cost : uint8_t { kCheap = 1, kMedium = 4, kCostly = 16 };
+
+// Applies `loop` to the whole of a call with up to three inputs, whatever their layouts.
+void run_elementwise(const FrCall& call, BlockLoop loop, Cost cost);
+
+// C++ promotes small integers and bool to int, so an integer result goes back to T.
+template <class T, class Result>
+using Stored = std::conditional_t<Integer<Result> && std::integral<T>, T, Result>;
+
+template <class Maths, class T>
+void unary_loop(void* out, const void* const* inputs, int64_t count) {
+  using Out = Stored<T, std::invoke_result_t<Maths, T>>;
+  const auto* x = static_cast<const T*>(inputs[0]);
+  with_simd<T>([=] {
+    CPU_INDEPENDENT
+    for (int64_t i = 0; i < count; ++i) static_cast<Out*>(out)[i] = static_cast<Out>(Maths{}(x[i]));
+  });
+}
+
+template <class Maths, class T>
+void binary_loop(void* out, const void* const* inputs, int64_t count) {
+  using Out = Stored<T, std::invoke_result_t<Maths, T, T>>;
+  const auto* a = static_cast<const T*>(inputs[0]);
+  const auto* b = static_cast<const T*>(inputs[1]);
+  with_simd<T>([=] {
+    CPU_INDEPENDENT
+    for (int64_t i = 0; i < count; ++i) {
+      static_cast<Out*>(out)[i] = static_cast<Out>(Maths{}(a[i], b[i]));
+    }
+  });
+}
+
+struct ElementwiseOp {
+  const char* name;
+  const FrDType* (*dtypes)();
+  FrKernelFn kernel;
+};
+
+void register_elementwise(FrRegistry* registry, std::initializer_list<ElementwiseOp> ops);
+
+}  // namespace ferrule::cpu
+
+// A row of a table of ops, given as an expression in `x`, or in `a` and `b`. It defines the kernel
+// fr_<op>_kernel, and <op>_op for register_elementwise().
+#define CPU_UNARY(op, Types, cost, ...) \
+  CPU_ELEMENTWISE(op, Types, cost, unary_loop, (T x), __VA_ARGS__)
+#define CPU_BINARY(op, Types, cost, ...) \
+  CPU_ELEMENTWISE(op, Types, cost, binary_loop, (T a, T b), __VA_ARGS__)
+
+#define CPU_ELEMENTWISE(op, Types, cost, loop, parameters, ...)                                  \
+  struct op##_maths {                                                                            \
+    template <class T>                                                                           \
+    auto operator() parameters const {                                                           \
+      return __VA_ARGS__;                                                                        \
+    }                                                                                            \
+  };                                                                                             \
+  extern "C" FrCode fr_##op##_kernel(const FrCall* call, FrError* error) {                       \
+    return launch<Types>(call, error,                                                            \
+                         [&]<class T>() { run_elementwise(*call, loop<op##_maths, T>, cost); }); \
+  }                                                                                              \
+  constexpr ElementwiseOp op##_op = {#op, Types::dtypes, fr_##op##_kernel}

@@ -1,0 +1,143 @@
+#include "funcs/gemm.h"
+
+#include <vector>
+
+#include "funcs/arithmetic.h"
+#include "funcs/dtypes.h"
+#include "funcs/onednn.h"
+#include "funcs/openblas.h"
+#include "funcs/simd.h"
+#include "funcs/strided_copy.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// The libraries count in 32 bits, so longer sides are cut into pieces.
+constexpr int64_t kLibrarySide = int64_t{1} << 30;
+
+// Operands that must be copied are taken in blocks with sides of at most this length.
+constexpr int64_t kPackedSide = 512;
+
+// Threads share rows or columns in multiples of this.
+constexpr int64_t kPanel = 16;
+
+// Calls `body` with products whose sides are at most `side`, and that add up to `whole`.
+template <class T, class Body>
+void for_each_block(const Product<T>& whole, int64_t side, const Body& body) {
+  for (int64_t j = 0; j < whole.c.columns; j += side) {
+    for (int64_t i = 0; i < whole.c.rows; i += side) {
+      for (int64_t k = 0; k < whole.a.columns; k += side) {
+        body(Product<T>{.a = whole.a.row_range(i, side).column_range(k, side),
+                        .b = whole.b.row_range(k, side).column_range(j, side),
+                        .c = whole.c.row_range(i, side).column_range(j, side),
+                        .accumulate = whole.accumulate || k > 0});
+      }
+    }
+  }
+}
+
+template <class T>
+Plane plane_of(const Matrix<const T>& matrix) {
+  constexpr int64_t kSize = sizeof(T);
+  return {reinterpret_cast<std::byte*>(const_cast<T*>(matrix.start)), matrix.row_stride * kSize,
+          matrix.column_stride * kSize};
+}
+
+template <class T>
+Matrix<const T> packed(const Matrix<const T>& matrix, std::vector<T>& storage) {
+  storage.resize(matrix.rows * matrix.columns);
+  const Matrix<const T> copy = {storage.data(), matrix.rows, matrix.columns, matrix.columns};
+  copy_plane(plane_of(copy), plane_of(matrix), matrix.rows, matrix.columns, sizeof(T));
+  return copy;
+}
+
+template <Integer T>
+void multiply(const Product<T>& whole) {
+  std::vector<T> storage;
+  for_each_block(whole, kPackedSide, [&](Product<T> block) {
+    if (block.b.column_stride != 1) block.b = packed(block.b, storage);
+    with_simd<std::make_signed_t<T>>([block] {
+      const auto& [a, b, c, accumulate] = block;
+      for (int64_t i = 0; i < c.rows; ++i) {
+        T* totals = &c(i, 0);
+        if (!accumulate) std::fill_n(totals, c.columns, T{});
+        for (int64_t k = 0; k < a.columns; ++k) {
+          const T factor = a(i, k);
+          const T* row = &b(k, 0);
+          CPU_INDEPENDENT
+          for (int64_t j = 0; j < c.columns; ++j) {
+            totals[j] = Add{}(totals[j], Multiply{}(factor, row[j]));
+          }
+        }
+      }
+    });
+  });
+}
+
+template <class T>
+constexpr bool kUsesOnednn = onednn::kEnabled && std::same_as<T, float>;
+
+template <class T>
+bool library_takes(const Matrix<const T>& matrix) {
+  return BlasOperand<T>(matrix).leading_dimension != 0;
+}
+
+template <class T>
+void multiply(const Product<T>& whole) {
+  std::vector<T> a_storage;
+  std::vector<T> b_storage;
+  const bool direct = library_takes(whole.a) && library_takes(whole.b);
+  for_each_block(whole, direct ? kLibrarySide : kPackedSide, [&](Product<T> block) {
+    if (!library_takes(block.a)) block.a = packed(block.a, a_storage);
+    if (!library_takes(block.b)) block.b = packed(block.b, b_storage);
+    // Rows of c too far apart for a 32-bit stride go one at a time.
+    const int64_t step = block.c.leading_dimension() != 0 ? block.c.rows : 1;
+    for (int64_t i = 0; i < block.c.rows; i += step) {
+      const Product<T> part = {block.a.row_range(i, step), block.b, block.c.row_range(i, step),
+                               block.accumulate};
+      if constexpr (kUsesOnednn<T>) {
+        onednn::gemm(part);
+      } else {
+        openblas::gemm(part);
+      }
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void gemm(const Product<T>& product) {
+  if constexpr (kUsesOnednn<T>) {
+    multiply(product);  // oneDNN shares out the work itself, on our threads.
+  } else {
+    const Matrix<T>& c = product.c;
+    const bool by_rows = c.rows >= c.columns;
+    const int64_t panels = ceil_div(std::max(c.rows, c.columns), kPanel);
+    const int64_t work = product_work(kPanel, std::min(c.rows, c.columns), product.a.columns);
+    parallel_for(panels, work, [&](int64_t begin, int64_t end) {
+      const int64_t first = begin * kPanel;
+      const int64_t count = (end - begin) * kPanel;
+      Product<T> part = product;
+      if (by_rows) {
+        part.a = part.a.row_range(first, count);
+        part.c = part.c.row_range(first, count);
+      } else {
+        part.b = part.b.column_range(first, count);
+        part.c = part.c.column_range(first, count);
+      }
+      multiply(part);
+    });
+  }
+}
+
+template void gemm(const Product<float>&);
+template void gemm(const Product<double>&);
+template void gemm(const Product<Complex64>&);
+template void gemm(const Product<Complex128>&);
+template void gemm(const Product<uint8_t>&);
+template void gemm(const Product<uint16_t>&);
+template void gemm(const Product<uint32_t>&);
+template void gemm(const Product<uint64_t>&);
+
+}  // namespace ferrule::cpu

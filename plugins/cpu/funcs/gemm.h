@@ -1,0 +1,23 @@
+// Matrix products, through whichever library suits the type.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "funcs/matrix.h"
+#include "funcs/parallel.h"
+
+namespace ferrule::cpu {
+
+// The cost of a product, in the units of parallel_for.
+inline int64_t product_work(int64_t m, int64_t n, int64_t k) {
+  constexpr int64_t kEnough = kWorkPerThread * kMaxThreads;
+  constexpr int64_t kPerCall = 256;
+  return kPerCall + (std::min(m * n, kEnough) * std::min(k, kEnough) / 8);
+}
+
+// For a real, complex or unsigned T, with any strides and sizes. Uses the available threads.
+template <class T>
+void gemm(const Product<T>& product);
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,20 @@
+// Keeps OpenMP, oneDNN and OpenBLAS usable in a forked child.
+#pragma once
+
+namespace ferrule::cpu {
+
+// Call once. Before each fork, this waits for the LibraryCalls in progress and ends the forking
+// thread's OpenMP team, for which the child would otherwise wait for ever.
+void prepare_for_forks();
+
+// Hold one around each call into oneDNN or OpenBLAS, so that no child inherits a lock of theirs
+// that is taken. They must not nest. It waits while `max_callers` others are held.
+class LibraryCall {
+ public:
+  explicit LibraryCall(int max_callers = 1 << 30);
+  ~LibraryCall();
+  LibraryCall(const LibraryCall&) = delete;
+  LibraryCall& operator=(const LibraryCall&) = delete;
+};
+
+}  // namespace ferrule::cpu

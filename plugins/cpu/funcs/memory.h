@@ -1,0 +1,25 @@
+// Host memory: blocks for the runtime to cache, and what a kernel borrows back from it.
+#pragma once
+
+#include <ferrule/extension.h>
+
+#include <cstddef>
+#include <cstdint>
+
+namespace ferrule::cpu {
+
+inline constexpr size_t kCacheLine = 64;
+
+// Aligned to a cache line. Throws when there is no memory.
+std::byte* allocate_block(int64_t size);
+void free_block(std::byte* block);
+
+int64_t physical_memory();
+
+void set_runtime(const FrRuntime* table);
+
+// FrRuntime's functions of the same names, which throw in place of returning a code.
+std::byte* allocate_scratch(const FrCall& call, int64_t size);
+const FrTensor& allocate_output(const FrCall& call, int index, const int64_t* shape);
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,159 @@
+#include "funcs/openblas.h"
+
+#include <atomic>
+#include <filesystem>
+#include <string_view>
+#include <type_traits>
+
+#include "funcs/dtypes.h"
+#include "funcs/error.h"
+#include "funcs/library_call.h"
+#include "funcs/parallel.h"
+
+#ifdef _WIN32
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#endif
+
+namespace ferrule::cpu::openblas {
+namespace {
+
+// OpenBLAS has a fixed table of work buffers, sized for this many threads.
+constexpr int kMaxCallers = 64;
+
+// No lock guards these, since a fork could strand it. Opening the library twice is harmless, and a
+// path that is replaced is never freed, as another thread may be reading it.
+std::atomic<const std::filesystem::path*> library_path = nullptr;
+std::atomic<void*> library = nullptr;
+
+void* open_library(const std::filesystem::path& path) {
+#ifdef _WIN32
+  void* handle = LoadLibraryExW(path.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
+  if (handle != nullptr) return handle;
+  const std::string reason = "error " + std::to_string(GetLastError());
+#else
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (handle != nullptr) return handle;
+  const std::string reason = dlerror();
+#endif
+  throw Error(FR_FAILED, "could not open OpenBLAS: " + reason);
+}
+
+void* find_symbol(void* handle, const std::string& name) {
+  const std::string symbol = "scipy_" + name;
+#ifdef _WIN32
+  void* found =
+      reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle), symbol.c_str()));
+#else
+  void* found = dlsym(handle, symbol.c_str());
+#endif
+  if (found == nullptr) {
+    throw Error(FR_FAILED, "the openblas option names a library without " + symbol +
+                               "; it must be the one from scipy-openblas32");
+  }
+  return found;
+}
+
+using SetThreads = void (*)(int);
+
+void* opened_library() {
+  if (void* handle = library) return handle;
+  const std::filesystem::path* path = library_path;
+  if (path == nullptr) {
+    throw Error(FR_UNSUPPORTED, "this needs OpenBLAS: pip install scipy-openblas32");
+  }
+  void* handle = open_library(*path);
+  reinterpret_cast<SetThreads>(find_symbol(handle, "openblas_set_num_threads"))(1);
+  library = handle;
+  return handle;
+}
+
+// A function of the library, named without the prefix "scipy_" and found on first use.
+template <class Signature>
+class Routine {
+ public:
+  constexpr explicit Routine(std::string_view name) : name_(name) {}
+
+  template <class... Arguments>
+  auto operator()(Arguments... arguments) {
+    if (address_ == nullptr) address_ = find_symbol(opened_library(), std::string(name_));
+    const LibraryCall call(kMaxCallers);
+    return reinterpret_cast<Signature*>(address_.load())(arguments...);
+  }
+
+ private:
+  std::string_view name_;
+  std::atomic<void*> address_ = nullptr;
+};
+
+template <class T>
+constexpr std::string_view name_for(std::string_view s, std::string_view d, std::string_view c,
+                                    std::string_view z) {
+  if (Real<T>) return std::same_as<T, float> ? s : d;
+  return std::same_as<T, Complex64> ? c : z;
+}
+
+// Without a pool of our own, OpenBLAS's does the threading.
+void apply_thread_count() {
+  if constexpr (!kHasThreadPool) {
+    static constinit Routine<void(int)> set_threads("openblas_set_num_threads");
+    set_threads(available_threads());
+  }
+}
+
+// CBLAS takes real scalars by value and complex ones by address.
+template <class T>
+auto scalar(const T& value) {
+  if constexpr (Complex<T>) {
+    return &value;
+  } else {
+    return value;
+  }
+}
+
+constexpr int kRowMajor = 101;
+constexpr int kAsIs = 111;
+constexpr int kTransposed = 112;
+
+int narrow(int64_t size) { return static_cast<int>(size); }
+
+}  // namespace
+
+void set_path(const std::string& path) {
+  const std::filesystem::path file(std::u8string(path.begin(), path.end()));
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(file, ignored)) {
+    throw Error(FR_INVALID_ARGUMENT, "openblas must name a library, but '" + path + "' is no file");
+  }
+  if (library == nullptr) {
+    library_path = new std::filesystem::path(std::filesystem::absolute(file));
+  } else if (!std::filesystem::equivalent(file, *library_path, ignored)) {
+    throw Error(FR_INVALID_ARGUMENT, "openblas cannot change once the library is in use");
+  }
+}
+
+template <class T>
+void gemm(const Product<T>& product) {
+  using Scalar = decltype(scalar(T{}));
+  static constinit Routine<void(int, int, int, int, int, int, Scalar, const T*, int, const T*, int,
+                                Scalar, T*, int)>
+      routine(name_for<T>("cblas_sgemm", "cblas_dgemm", "cblas_cgemm", "cblas_zgemm"));
+  const BlasOperand<T> a(product.a);
+  const BlasOperand<T> b(product.b);
+  const Matrix<T>& c = product.c;
+  const T alpha = 1;
+  const T beta = product.accumulate ? 1 : 0;
+  apply_thread_count();
+  routine(kRowMajor, a.transposed ? kTransposed : kAsIs, b.transposed ? kTransposed : kAsIs,
+          narrow(c.rows), narrow(c.columns), narrow(product.a.columns), scalar(alpha), a.start,
+          narrow(a.leading_dimension), b.start, narrow(b.leading_dimension), scalar(beta), c.start,
+          narrow(c.leading_dimension()));
+}
+
+template void gemm(const Product<float>&);
+template void gemm(const Product<double>&);
+template void gemm(const Product<Complex64>&);
+template void gemm(const Product<Complex128>&);
+
+}  // namespace ferrule::cpu::openblas

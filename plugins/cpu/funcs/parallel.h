@@ -1,0 +1,48 @@
+// The plugin's one way to use several cores.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace ferrule::cpu {
+
+inline constexpr int kMaxThreads = 1024;
+
+// The least work that repays waking a thread, counted in elements added.
+inline constexpr int64_t kWorkPerThread = 32768;
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a / b) + (a % b > 0 ? 1 : 0); }
+
+// OMP_NUM_THREADS, or else the cores that this process may use.
+int default_thread_count();
+
+// Holds for the whole process, unlike OpenMP's own setting.
+void set_thread_count(int count);
+
+// The threads that work started here may use: 1 inside a parallel_for.
+int available_threads();
+
+// Whether parallel_for has threads in this build.
+#ifdef _OPENMP
+inline constexpr bool kHasThreadPool = true;
+#else
+inline constexpr bool kHasThreadPool = false;
+#endif
+
+void split_among_threads(int64_t count, int64_t max_parts,
+                         const std::function<void(int64_t, int64_t)>& body);
+
+// Calls `body(begin, end)` on ranges that together cover [0, count), at most one on each thread.
+// `item_work` is the cost of one item in the units of kWorkPerThread, so small work stays on the
+// caller's thread. If bodies throw, the exception from the earliest range is rethrown.
+template <class Body>
+void parallel_for(int64_t count, int64_t item_work, const Body& body) {
+  const int64_t max_parts = count / ceil_div(kWorkPerThread, item_work);
+  if (max_parts < 2) {
+    body(int64_t{0}, count);
+  } else {
+    split_among_threads(count, max_parts, std::cref(body));
+  }
+}
+
+}  // namespace ferrule::cpu

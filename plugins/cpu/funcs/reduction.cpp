@@ -1,0 +1,191 @@
+#include "funcs/reduction.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <vector>
+
+#include "funcs/loop_nest.h"
+#include "funcs/memory.h"
+#include "funcs/parallel.h"
+#include "funcs/strided_copy.h"
+#include "funcs/tensor.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int kX = 0;
+constexpr int kOut = 1;
+
+constexpr int64_t kBlockBytes = 4096;
+
+// A loop shorter than this is not worth vectorising along.
+constexpr int64_t kShortLoop = 16;
+
+// A reduction with few results is cut into parts until it has about this many tasks.
+constexpr int64_t kEnoughTasks = 64;
+
+// Whether to compute a block of neighbouring results at once, and not one result at a time.
+bool goes_by_rows(const Loop& kept, const Loop& reduced) {
+  if (kept.length < kShortLoop || reduced.length < kShortLoop) return kept.length > reduced.length;
+  return std::abs(kept.stride[kX]) < std::abs(reduced.stride[kX]);
+}
+
+class Reduction {
+ public:
+  Reduction(const FrTensor& out, const FrTensor& x, uint64_t axes, const Reducer& reducer)
+      : reducer_(reducer),
+        x_(data(x)),
+        out_(data(out)),
+        size_(element_size(x)),
+        reduced_(LoopNest::over(std::array{&x}, axes)),
+        blocks_(LoopNest::over(std::array{&x, &out}, ~axes)),
+        kept_(blocks_.loops[0]),
+        by_rows_(goes_by_rows(kept_, reduced_.loops[0])),
+        width_(by_rows_ ? std::min(kept_.length, kBlockBytes / size_) : 1) {
+    blocks_.loops[0].length = ceil_div(kept_.length, width_);
+    for (int64_t& stride : blocks_.loops[0].stride) stride *= width_;
+  }
+
+  void run() const {
+    const int64_t terms = reduced_.count();
+    const int64_t parts = std::min(
+        {kEnoughTasks / blocks_.count(), terms * width_ / kWorkPerThread, terms / kMaxChain});
+    if (parts > 1) {
+      run_in_parts(parts);
+      return;
+    }
+    parallel_for(blocks_.count(), terms * width_, [&](int64_t begin, int64_t end) {
+      Buffer totals;
+      for (Cursor block(blocks_, begin); begin < end; ++begin, block.advance()) {
+        if (width_ == 1 || kept_.stride[kOut] == size_) {
+          reduce(out_ + block.offsets()[kOut], block, 0, terms);
+        } else {
+          reduce(totals.bytes.data(), block, 0, terms);
+          store(block, totals.bytes.data());
+        }
+      }
+    });
+  }
+
+ private:
+  struct alignas(kCacheLine) Buffer {
+    std::array<std::byte, kBlockBytes> bytes;
+  };
+
+  void run_in_parts(int64_t parts) const {
+    const int64_t terms = reduced_.count();
+    const int64_t blocks = blocks_.count();
+    const int64_t slot = width_ * size_;
+    std::vector<std::byte> partials(parts * blocks * slot);
+    const auto partial = [&](int64_t part, int64_t block) {
+      return &partials[((part * blocks) + block) * slot];
+    };
+    const auto start = [&](int64_t part) { return part == parts ? terms : part * (terms / parts); };
+
+    parallel_for(parts * blocks, terms / parts * width_, [&](int64_t begin, int64_t end) {
+      for (int64_t task = begin; task < end; ++task) {
+        const int64_t part = task / blocks;
+        const int64_t block = task % blocks;
+        reduce(partial(part, block), Cursor(blocks_, block), start(part), start(part + 1));
+      }
+    });
+    for (int64_t gap = 1; gap < parts; gap *= 2) {
+      for (int64_t part = 0; part + gap < parts; part += 2 * gap) {
+        reducer_.fold_rows(partial(part, 0), partial(part, 0), gap * blocks * slot, 2,
+                           blocks * width_);
+      }
+    }
+    for (int64_t block = 0; block < blocks; ++block) {
+      store(Cursor(blocks_, block), partial(0, block));
+    }
+  }
+
+  [[nodiscard]] int64_t width_of(const Cursor& block) const {
+    return std::min(width_, kept_.length - (block.index(0) * width_));
+  }
+
+  void store(const Cursor& block, std::byte* totals) const {
+    copy_plane({out_ + block.offsets()[kOut], 0, kept_.stride[kOut]}, {totals, 0, size_}, 1,
+               width_of(block), size_);
+  }
+
+  // Sets `totals` to the reduction of terms [begin, end), for each result of the block.
+  void reduce(std::byte* totals, const Cursor& block, int64_t begin, int64_t end) const {
+    const int64_t run = reduced_.loops[0].length;
+    const int64_t first_run = reduced_.depth > 1 ? begin / run : 0;
+    const int64_t last_run = reduced_.depth > 1 ? (end - 1) / run : 0;
+    if (first_run != last_run) {
+      reduce_halves(totals, block, begin, (first_run + last_run + 1) / 2 * run, end);
+    } else if (end - begin > longest_leaf()) {
+      reduce_halves(totals, block, begin, begin + ((end - begin) / 2), end);
+    } else {
+      const int64_t offset = begin == 0 ? 0 : Cursor(reduced_, begin).offsets()[kX];
+      reduce_leaf(totals, x_ + block.offsets()[kX] + offset, end - begin, width_of(block));
+    }
+  }
+
+  void reduce_halves(std::byte* totals, const Cursor& block, int64_t begin, int64_t middle,
+                     int64_t end) const {
+    const int64_t width = width_of(block);
+    alignas(kCacheLine) std::array<std::byte, 2 * kBlockBytes> halves;
+    reduce(halves.data(), block, begin, middle);
+    reduce(&halves[width * size_], block, middle, end);
+    reducer_.fold_rows(totals, halves.data(), width * size_, 2, width);
+  }
+
+  [[nodiscard]] int64_t longest_leaf() const {
+    if (by_rows_) return kMaxChain;
+    const Loop& run = reduced_.loops[0];
+    return run.stride[kX] == size_ ? run.length : kBlockBytes / size_;
+  }
+
+  // Reduces `count` terms of the innermost reduced loop, packing them first if they are strided.
+  void reduce_leaf(std::byte* totals, std::byte* x, int64_t count, int64_t width) const {
+    const int64_t stride = reduced_.loops[0].stride[kX];
+    if (by_rows_ && kept_.stride[kX] == size_) {
+      reducer_.fold_rows(totals, x, stride, count, width);
+    } else if (!by_rows_ && stride == size_) {
+      reducer_.fold_run(totals, x, count);
+    } else {
+      reduce_packed(totals, {x, stride, kept_.stride[kX]}, count, width);
+    }
+  }
+
+  // Not inlined, so that its buffer stays out of the frames of the recursion.
+  [[gnu::noinline]] void reduce_packed(std::byte* totals, Plane terms, int64_t count,
+                                       int64_t width) const {
+    Buffer packed;
+    const int64_t step = kBlockBytes / (count * size_);
+    for (int64_t first = 0; first < width; first += step) {
+      const int64_t columns = std::min(step, width - first);
+      const Plane source = {terms.start + (first * terms.column_stride), terms.row_stride,
+                            terms.column_stride};
+      copy_plane({packed.bytes.data(), columns * size_, size_}, source, count, columns, size_);
+      if (by_rows_) {
+        reducer_.fold_rows(totals + (first * size_), packed.bytes.data(), columns * size_, count,
+                           columns);
+      } else {
+        reducer_.fold_run(totals, packed.bytes.data(), count);
+      }
+    }
+  }
+
+  Reducer reducer_;
+  std::byte* x_;
+  std::byte* out_;
+  int64_t size_;
+  LoopNest reduced_;
+  LoopNest blocks_;  // Over the results, `width_` at a time.
+  Loop kept_;        // The innermost loop over the results.
+  bool by_rows_;
+  int64_t width_;
+};
+
+}  // namespace
+
+void run_reduction(const FrTensor& out, const FrTensor& x, uint64_t axes, const Reducer& reducer) {
+  Reduction(out, x, axes, reducer).run();
+}
+
+}  // namespace ferrule::cpu

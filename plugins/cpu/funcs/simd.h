@@ -1,0 +1,79 @@
+// SIMD chosen at run time. Kernels are plain loops without branches; with_simd() has the compiler
+// vectorise one once for each instruction set, and runs the version that is selected.
+#pragma once
+
+#include <atomic>
+#include <concepts>
+#include <cstdint>
+#include <string_view>
+
+#if defined(__x86_64__) && defined(__GNUC__)
+#define CPU_X86_VERSIONS
+#endif
+
+// Goes before a loop whose iterations are independent. Without it, the compiler's own check for
+// overlap sends work done in place down a scalar path.
+#ifdef __clang__
+#define CPU_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#elif defined(__GNUC__)
+#define CPU_INDEPENDENT _Pragma("GCC ivdep")
+#else
+#define CPU_INDEPENDENT
+#endif
+
+namespace ferrule::cpu {
+
+// The baseline is what the compiler targets anyway: NEON on 64-bit Arm, SSE2 on x86-64.
+enum class Simd : uint8_t { kBaseline, kAvx2, kAvx512 };
+
+Simd best_simd();
+std::string_view simd_name(Simd level);
+
+// Takes a level's name or "auto". Throws if this machine lacks the level.
+void select_simd(std::string_view name);
+
+namespace detail {
+
+inline std::atomic<Simd> selected_simd = Simd::kBaseline;
+
+// `flatten` inlines all that the body calls, which is how that code gets the wider instructions
+// without any shared function being compiled for them.
+template <class Body>
+[[gnu::flatten]] auto run_baseline(Body body) {
+  return body();
+}
+
+#ifdef CPU_X86_VERSIONS
+template <class Body>
+[[gnu::target("avx2,fma"), gnu::flatten]] auto run_avx2(Body body) {
+  return body();
+}
+
+template <class Body>
+[[gnu::target("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl"), gnu::flatten]] auto run_avx512(
+    Body body) {
+  return body();
+}
+#endif
+
+}  // namespace detail
+
+// The types that are worth the build time of a version for each level.
+template <class T>
+concept Tuned = std::floating_point<T> || std::same_as<T, int32_t> || std::same_as<T, int64_t>;
+
+// Runs `body`, a loop over elements of type T. It should capture by value, so that the compiler can
+// see that its stores leave the captures alone.
+template <class T, class Body>
+auto with_simd(Body body) {
+#ifdef CPU_X86_VERSIONS
+  if constexpr (Tuned<T>) {
+    const Simd level = detail::selected_simd.load(std::memory_order_relaxed);
+    if (level == Simd::kAvx2) return detail::run_avx2(body);
+    if (level == Simd::kAvx512) return detail::run_avx512(body);
+  }
+#endif
+  return detail::run_baseline(body);
+}
+
+}  // namespace ferrule::cpu

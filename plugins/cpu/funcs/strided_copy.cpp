@@ -1,0 +1,118 @@
+#include "funcs/strided_copy.h"
+
+#include <array>
+#include <cstring>
+#include <utility>
+
+#include "funcs/dtypes.h"
+#include "funcs/loop_nest.h"
+#include "funcs/parallel.h"
+#include "funcs/tensor.h"
+#include "funcs/tiling.h"
+#include "funcs/transpose.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kTileBytes = 16384;
+
+// Below this many columns, setting up a row costs more than copying it.
+constexpr int64_t kShortRow = 8;
+
+std::byte* at(const Plane& plane, int64_t row, int64_t column) {
+  return plane.start + (row * plane.row_stride) + (column * plane.column_stride);
+}
+
+Plane from_corner(const Plane& plane, int64_t row, int64_t column) {
+  return {at(plane, row, column), plane.row_stride, plane.column_stride};
+}
+
+Plane flipped(const Plane& plane) { return {plane.start, plane.column_stride, plane.row_stride}; }
+
+template <int64_t Size>
+void copy_elements(Plane to, Plane from, int64_t rows, int64_t columns) {
+  if (columns < kShortRow && rows > columns) {
+    to = flipped(to);
+    from = flipped(from);
+    std::swap(rows, columns);
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t column = 0; column < columns; ++column) {
+      std::memcpy(at(to, row, column), at(from, row, column), Size);
+    }
+  }
+}
+
+template <int64_t Size>
+void fill_row(std::byte* row, const std::byte* source, int64_t columns) {
+  std::array<std::byte, Size> value{};
+  std::memcpy(value.data(), source, Size);
+  for (int64_t column = 0; column < columns; ++column) {
+    std::memcpy(row + (column * Size), value.data(), Size);
+  }
+}
+
+// `to` is dense along its rows, and `from` along its columns.
+template <int64_t Size>
+void copy_transposed(Plane to, Plane from, int64_t rows, int64_t columns) {
+  constexpr int64_t kSide = kTransposeSide<Size>;
+  const int64_t whole_rows = rows - (rows % kSide);
+  const int64_t whole_columns = columns - (columns % kSide);
+  for (int64_t row = 0; row < whole_rows; row += kSide) {
+    for (int64_t column = 0; column < whole_columns; column += kSide) {
+      transpose_square<Size>(at(to, row, column), to.row_stride, at(from, row, column),
+                             from.column_stride);
+    }
+  }
+  if (whole_columns < columns) {
+    copy_elements<Size>(from_corner(to, 0, whole_columns), from_corner(from, 0, whole_columns),
+                        whole_rows, columns - whole_columns);
+  }
+  if (whole_rows < rows) {
+    copy_elements<Size>(from_corner(to, whole_rows, 0), from_corner(from, whole_rows, 0),
+                        rows - whole_rows, columns);
+  }
+}
+
+template <int64_t Size>
+void copy_sized(Plane to, Plane from, int64_t rows, int64_t columns) {
+  const bool dense_rows = to.column_stride == Size && columns >= kShortRow;
+  if (dense_rows && from.column_stride == Size) {
+    for (int64_t row = 0; row < rows; ++row) {
+      std::memcpy(at(to, row, 0), at(from, row, 0), columns * Size);
+    }
+  } else if (dense_rows && from.column_stride == 0) {
+    for (int64_t row = 0; row < rows; ++row) {
+      fill_row<Size>(at(to, row, 0), at(from, row, 0), columns);
+    }
+  } else if (to.column_stride == Size && from.row_stride == Size) {
+    copy_transposed<Size>(to, from, rows, columns);
+  } else if (to.row_stride == Size && from.column_stride == Size) {
+    copy_transposed<Size>(flipped(to), flipped(from), columns, rows);
+  } else {
+    copy_elements<Size>(to, from, rows, columns);
+  }
+}
+
+}  // namespace
+
+void copy_plane(const Plane& to, const Plane& from, int64_t rows, int64_t columns, int64_t size) {
+  dispatch_size(size, [&]<int64_t Size>() { copy_sized<Size>(to, from, rows, columns); });
+}
+
+void copy_tensor(const FrTensor& to, const FrTensor& from) {
+  const int64_t size = element_size(to);
+  const std::array operands = {&to, &from};
+  const Tiling tiling(LoopNest::over(operands), kTileBytes / size);
+  parallel_for(tiling.count(), tiling.tile_size(), [&](int64_t begin, int64_t end) {
+    tiling.for_each(begin, end, [&](const Tile& tile) {
+      const auto plane = [&](int i) {
+        return Plane{data(*operands[i]) + tile.offsets[i], tiling.row_stride()[i],
+                     tiling.column_stride()[i]};
+      };
+      copy_plane(plane(0), plane(1), tile.rows, tile.columns, size);
+    });
+  });
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,61 @@
+// Reading the arguments of a call.
+#pragma once
+
+#include <ferrule/extension.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "funcs/error.h"
+
+namespace ferrule::cpu {
+
+inline std::byte* address(FrBuffer buffer) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): this plugin's buffers are addresses.
+  return reinterpret_cast<std::byte*>(static_cast<uintptr_t>(buffer));
+}
+
+// The first element, which is aligned only to T.
+template <class T = std::byte>
+T* data(const FrTensor& tensor) {
+  return reinterpret_cast<T*>(address(tensor.buffer) + tensor.offset);
+}
+
+// The first element of an optional input, or null if it is absent.
+template <class T>
+const T* optional_input(const FrCall& call, int index) {
+  const bool present = index < call.input_count && call.inputs[index] != nullptr;
+  return present ? data<T>(*call.inputs[index]) : nullptr;
+}
+
+template <class Attrs>
+const Attrs& attrs_of(const FrCall& call) {
+  return *static_cast<const Attrs*>(call.attrs);
+}
+
+inline int64_t element_size(const FrTensor& tensor) { return fr_dtype_size(tensor.dtype); }
+
+// A row-major tensor seen as (outer, length, inner) around one axis.
+struct AroundAxis {
+  int64_t outer = 1;
+  int64_t length = 1;
+  int64_t inner = 1;
+
+  AroundAxis(const FrTensor& tensor, int64_t axis) {
+    for (int i = 0; i < tensor.rank; ++i) {
+      if (i < axis) outer *= tensor.shape[i];
+      if (i == axis) length = tensor.shape[i];
+      if (i > axis) inner *= tensor.shape[i];
+    }
+  }
+};
+
+// The body of a kernel: calls `body.operator()<T>()`, where T is the type of the first input or,
+// without one, of the output.
+template <class Types, class Body>
+FrCode launch(const FrCall* call, FrError* error, const Body& body) {
+  const FrTensor* first = call->input_count > 0 ? call->inputs[0] : call->outputs[0];
+  return guard(error, [&] { Types::dispatch(first->dtype, body); });
+}
+
+}  // namespace ferrule::cpu

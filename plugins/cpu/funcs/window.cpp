@@ -1,0 +1,55 @@
+#include "funcs/window.h"
+
+#include <algorithm>
+
+#include "funcs/parallel.h"
+
+namespace ferrule::cpu {
+namespace {
+
+struct Range {
+  int64_t begin;
+  int64_t end;
+};
+
+// The part of `range` in which start + i * step is from 0 to limit - 1.
+Range inside(Range range, int64_t start, int64_t step, int64_t limit) {
+  return {std::max(range.begin, ceil_div(-start, step)),
+          std::min(range.end, ceil_div(limit - start, step))};
+}
+
+Range taps_inside(const WindowAxis& axis, int64_t position) {
+  return inside({0, axis.taps}, axis.pixel(position, 0), axis.dilation, axis.pixels);
+}
+
+}  // namespace
+
+std::vector<WindowRun> window_runs(const Window& window, int64_t begin, int64_t end) {
+  const auto& [depth, height, width] = window.axes;
+  std::vector<WindowRun> runs;
+  for (int64_t row = begin / width.positions; row * width.positions < end; ++row) {
+    const int64_t z = row / height.positions;
+    const int64_t y = row % height.positions;
+    const int64_t first = (row * width.positions) - begin;
+    const Range wanted = {std::max<int64_t>(0, -first),
+                          std::min(width.positions, end - begin - first)};
+    const Range z_taps = taps_inside(depth, z);
+    const Range y_taps = taps_inside(height, y);
+    for (int64_t k = 0; k < width.taps; ++k) {
+      const Range xs = inside(wanted, width.pixel(0, k), width.stride, width.pixels);
+      if (xs.begin >= xs.end) continue;
+      for (int64_t i = z_taps.begin; i < z_taps.end; ++i) {
+        for (int64_t j = y_taps.begin; j < y_taps.end; ++j) {
+          const int64_t pixel_row = (depth.pixel(z, i) * height.pixels) + height.pixel(y, j);
+          runs.push_back({.tap = (((i * height.taps) + j) * width.taps) + k,
+                          .position = first + xs.begin,
+                          .pixel = (pixel_row * width.pixels) + width.pixel(xs.begin, k),
+                          .length = xs.end - xs.begin});
+        }
+      }
+    }
+  }
+  return runs;
+}
+
+}  // namespace ferrule::cpu

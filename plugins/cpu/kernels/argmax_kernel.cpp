@@ -1,0 +1,97 @@
+#include <ferrule/kernels/argmax_kernel.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+
+#include "funcs/arithmetic.h"
+#include "funcs/fold.h"
+#include "funcs/parallel.h"
+#include "funcs/simd.h"
+#include "funcs/tensor.h"
+
+namespace ferrule::cpu {
+namespace {
+
+constexpr int64_t kBlock = 512;
+
+// Whether `candidate` displaces an earlier `best`. Nothing displaces a NaN.
+template <class Op, class T>
+bool displaces(T candidate, T best) {
+  return !is_nan(best) && Op{}(best, candidate) != best;
+}
+
+// Finds the block that holds the extreme with vector code, and then searches only that block.
+template <class Op, class T>
+int64_t search_row(const T* row, int64_t length) {
+  return with_simd<T>([=] {
+    T best = row[0];
+    int64_t position = 0;
+    for (int64_t first = 0; first < length; first += kBlock) {
+      const T extreme =
+          fold<Op>(std::min(kBlock, length - first), [=](int64_t i) { return row[first + i]; });
+      if (displaces<Op>(extreme, best)) {
+        best = extreme;
+        position = first;
+      }
+    }
+    while (position < length - 1 && row[position] != best && !is_nan(row[position])) ++position;
+    return position;
+  });
+}
+
+// Searches `width` neighbouring columns at once.
+template <class Op, class T>
+void search_columns(int64_t* out, const T* x, AroundAxis shape, int64_t width) {
+  with_simd<T>([=] {
+    std::array<T, kBlock> best;
+    std::copy_n(x, width, best.begin());
+    std::fill_n(out, width, 0);
+    for (int64_t position = 1; position < shape.length; ++position) {
+      const T* row = x + (position * shape.inner);
+      CPU_INDEPENDENT
+      for (int64_t i = 0; i < width; ++i) {
+        const int64_t so_far = out[i];
+        out[i] = displaces<Op>(row[i], best[i]) ? position : so_far;
+        best[i] = Op{}(best[i], row[i]);
+      }
+    }
+  });
+}
+
+template <class Op, class T>
+void find_extremes(const FrCall& call) {
+  const AroundAxis shape(*call.inputs[0], attrs_of<FrArgmaxAttrs>(call).axis);
+  const int64_t blocks = ceil_div(shape.inner, kBlock);
+  const int64_t work = shape.length * std::min(shape.inner, kBlock);
+  parallel_for(shape.outer * blocks, work, [&](int64_t begin, int64_t end) {
+    for (int64_t task = begin; task < end; ++task) {
+      const int64_t slab = task / blocks;
+      const int64_t column = task % blocks * kBlock;
+      const T* x = data<T>(*call.inputs[0]) + (slab * shape.length * shape.inner) + column;
+      int64_t* out = data<int64_t>(*call.outputs[0]) + (slab * shape.inner) + column;
+      if (shape.inner == 1) {
+        *out = search_row<Op>(x, shape.length);
+      } else {
+        search_columns<Op>(out, x, shape, std::min(kBlock, shape.inner - column));
+      }
+    }
+  });
+}
+
+}  // namespace
+
+extern "C" FrCode fr_argmax_kernel(const FrCall* call, FrError* error) {
+  return launch<Ordered>(call, error, [&]<class T>() { find_extremes<Maximum, T>(*call); });
+}
+
+extern "C" FrCode fr_argmin_kernel(const FrCall* call, FrError* error) {
+  return launch<Ordered>(call, error, [&]<class T>() { find_extremes<Minimum, T>(*call); });
+}
+
+FR_REGISTER_KERNELS(argmax, registry) {
+  FR_ADD_KERNEL(registry, argmax, Ordered::dtypes(), 0);
+  FR_ADD_KERNEL(registry, argmin, Ordered::dtypes(), 0);
+}
+
+}  // namespace ferrule::cpu

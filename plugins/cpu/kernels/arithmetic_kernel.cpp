@@ -1,0 +1,102 @@
+#include <ferrule/kernels/arithmetic_kernel.h>
+
+#include <cmath>
+
+#include "funcs/arithmetic.h"
+#include "funcs/complex_math.h"
+#include "funcs/elementwise.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// The hardware traps on dividing by 0, and on dividing the lowest integer by -1.
+template <Integer T>
+bool may_trap(T divisor) {
+  return divisor == 0 || (std::is_signed_v<T> && divisor == static_cast<T>(-1));
+}
+
+template <class T>
+T divide(T a, T b) {
+  if constexpr (Integer<T>) {
+    if (may_trap(b)) return Multiply{}(a, b);
+  }
+  return static_cast<T>(a / b);
+}
+
+// The remainder of a division that truncates, which has the sign of a.
+template <class T>
+T truncated_remainder(T a, T b) {
+  if constexpr (Integer<T>) {
+    return may_trap(b) ? T{} : static_cast<T>(a % b);
+  } else {
+    return std::fmod(a, b);
+  }
+}
+
+// Whether a truncated quotient with this remainder is one above the floor.
+template <class T>
+bool rounded_up(T rest, T b) {
+  return rest != 0 && is_negative(rest) != is_negative(b);
+}
+
+template <class T>
+T floored_remainder(T a, T b) {
+  const T rest = truncated_remainder(a, b);
+  if constexpr (Real<T>) {
+    if (rest == 0) return std::copysign(T{}, b);
+  }
+  return rounded_up(rest, b) ? Add{}(rest, b) : rest;
+}
+
+template <Integer T>
+T floor_divide(T a, T b) {
+  return static_cast<T>(divide(a, b) - (rounded_up(truncated_remainder(a, b), b) ? 1 : 0));
+}
+
+// floor(a / b) is wrong where the quotient rounds up to a whole number, as in 1 // 0.1.
+template <Real T>
+T floor_divide(T a, T b) {
+  const T rest = std::fmod(a, b);
+  if (std::isnan(rest)) return a / b;
+  const T quotient = ((a - rest) / b) - (rounded_up(rest, b) ? 1 : 0);
+  const T whole = std::floor(quotient);
+  return std::copysign(quotient - whole > T{0.5} ? whole + 1 : whole, a / b);
+}
+
+template <Integer T>
+T power(T a, T b) {
+  if (b == 0) return 1;
+  // Only 1 and -1 have whole reciprocals, and they are their own.
+  const bool is_unit = a == 1 || a == static_cast<T>(-1);
+  if (is_negative(b) && !is_unit) return 0;
+  return whole_power(a, static_cast<std::make_unsigned_t<T>>(b));
+}
+
+template <Real T>
+T power(T a, T b) {
+  return b == 2 ? a * a : std::pow(a, b);
+}
+
+template <Complex T>
+T power(T a, T b) {
+  return math::pow(a, b);
+}
+
+}  // namespace
+
+CPU_BINARY(add, Numbers, kCheap, Add{}(a, b));
+CPU_BINARY(subtract, Numbers, kCheap, wrapping(a) - wrapping(b));
+CPU_BINARY(multiply, Numbers, kCheap, Multiply{}(a, b));
+CPU_BINARY(divide, Numbers, kCheap, divide(a, b));
+CPU_BINARY(pow, Numbers, kCostly, power(a, b));
+CPU_BINARY(maximum, Ordered, kCheap, Maximum{}(a, b));
+CPU_BINARY(minimum, Ordered, kCheap, Minimum{}(a, b));
+CPU_BINARY(floor_divide, RealNumbers, kCostly, floor_divide(a, b));
+CPU_BINARY(remainder, RealNumbers, kCostly, floored_remainder(a, b));
+
+FR_REGISTER_KERNELS(arithmetic, registry) {
+  register_elementwise(registry, {add_op, subtract_op, multiply_op, divide_op, pow_op, maximum_op,
+                                  minimum_op, floor_divide_op, remainder_op});
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,45 @@
+#include <ferrule/kernels/cast_kernel.h>
+
+#include "funcs/convert.h"
+#include "funcs/elementwise.h"
+
+namespace ferrule::cpu {
+namespace {
+
+template <class To, class From>
+concept Castable =
+    !std::same_as<To, From> && (!Complex<From> || Complex<To> || std::same_as<To, bool>);
+
+template <class To, class From>
+void cast_loop(void* out, const void* const* inputs, int64_t count) {
+  const auto* x = static_cast<const From*>(inputs[0]);
+  // Of the two hundred pairs, those with float32 on one side get a version for each SIMD level.
+  with_simd<std::conditional_t<std::same_as<To, float> || std::same_as<From, float>, float, void>>(
+      [=] {
+        CPU_INDEPENDENT
+        for (int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = convert<To>(x[i]);
+      });
+}
+
+template <class From>
+void cast_from(const FrCall& call) {
+  AnyType::dispatch(call.outputs[0]->dtype, [&]<class To>() {
+    if constexpr (Castable<To, From>) {
+      run_elementwise(call, cast_loop<To, From>, kCheap);
+    } else {
+      throw Error(FR_UNSUPPORTED, "there is no cast between these dtypes");
+    }
+  });
+}
+
+}  // namespace
+
+extern "C" FrCode fr_cast_kernel(const FrCall* call, FrError* error) {
+  return launch<AnyType>(call, error, [&]<class From>() { cast_from<From>(*call); });
+}
+
+FR_REGISTER_KERNELS(cast, registry) {
+  FR_ADD_KERNEL(registry, cast, AnyType::dtypes(), FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS);
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,94 @@
+#include <ferrule/kernels/conv_kernel.h>
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "funcs/convolution.h"
+#include "funcs/dtypes.h"
+#include "funcs/gemm.h"
+#include "funcs/onednn.h"
+#include "funcs/parallel.h"
+#include "funcs/simd.h"
+#include "funcs/tensor.h"
+#include "funcs/window.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// Copies what each tap sees of `image` into a row of `unfolded`. It leaves the padding unwritten.
+template <class T>
+void unfold(Matrix<T> unfolded, const T* image, std::span<const WindowRun> runs, int64_t stride) {
+  with_simd<T>([=] {
+    for (const WindowRun& run : runs) {
+      T* to = &unfolded(run.tap, run.position);
+      const T* from = image + run.pixel;
+      for_each_step(run.length, stride, [=](int64_t i, int64_t pixel) { to[i] = from[pixel]; });
+    }
+  });
+}
+
+// out = w * unfolded(x) + bias, for each block of positions of each group of each image.
+template <class T>
+void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
+  const Window& window = conv.window;
+  const int64_t positions = window.positions();
+  const int64_t depth = conv.in_channels * window.taps();
+  const int64_t width = unfolded_columns(depth, positions);
+  const int64_t images = conv.batch * conv.groups;
+  const T* bias = optional_input<T>(call, 2);
+
+  const auto run_block = [&](int64_t first, int64_t image, int64_t last_image) {
+    const int64_t count = std::min(width, positions - first);
+    const std::vector<WindowRun> runs = window_runs(window, first, first + count);
+    std::vector<T> storage(depth * count);
+    const Matrix<T> unfolded = {storage.data(), depth, count, count};
+    for (; image < last_image; ++image) {
+      const T* x = data<T>(*call.inputs[0]) + (image * conv.in_channels * window.pixels());
+      for (int64_t c = 0; c < conv.in_channels; ++c) {
+        unfold(unfolded.row_range(c * window.taps(), window.taps()), x + (c * window.pixels()),
+               runs, window.axes[2].stride);
+      }
+      const int64_t channel = image % conv.groups * conv.out_channels;
+      const Matrix<T> out = {
+          data<T>(*call.outputs[0]) + (image * conv.out_channels * positions) + first,
+          conv.out_channels, count, positions};
+      for (int64_t m = 0; bias != nullptr && m < out.rows; ++m) {
+        std::fill_n(&out(m, 0), count, bias[channel + m]);
+      }
+      gemm<T>({.a = {data<T>(*call.inputs[1]) + (channel * depth), out.rows, depth, depth},
+               .b = {storage.data(), depth, count, count},
+               .c = out,
+               .accumulate = bias != nullptr});
+    }
+  };
+
+  const int64_t work = product_work(conv.out_channels, width, depth) + (depth * width);
+  parallel_for(ceil_div(positions, width) * images, work, [&](int64_t task, int64_t end) {
+    while (task < end) {
+      const int64_t image = task % images;
+      const int64_t count = std::min(images - image, end - task);
+      run_block(task / images * width, image, image + count);
+      task += count;
+    }
+  });
+}
+
+template <class T>
+void convolve(const FrCall& call) {
+  const Convolution conv(call, attrs_of<FrConvAttrs>(call), /*is_transposed=*/false);
+  if constexpr (onednn::kEnabled && std::same_as<T, float>) {
+    if (onednn::convolve(call, conv)) return;
+  }
+  convolve_by_gemm<T>(call, conv);
+}
+
+}  // namespace
+
+extern "C" FrCode fr_conv_kernel(const FrCall* call, FrError* error) {
+  return launch<Reals>(call, error, [&]<class T>() { convolve<T>(*call); });
+}
+
+FR_REGISTER_KERNELS(conv, registry) { FR_ADD_KERNEL(registry, conv, Reals::dtypes(), 0); }
+
+}  // namespace ferrule::cpu

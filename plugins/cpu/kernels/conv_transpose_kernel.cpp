@@ -1,0 +1,103 @@
+#include <ferrule/kernels/conv_transpose_kernel.h>
+
+#include <algorithm>
+#include <span>
+#include <vector>
+
+#include "funcs/convolution.h"
+#include "funcs/dtypes.h"
+#include "funcs/gemm.h"
+#include "funcs/onednn.h"
+#include "funcs/parallel.h"
+#include "funcs/simd.h"
+#include "funcs/tensor.h"
+#include "funcs/window.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// Adds each row of `unfolded` to the pixels of `image` that its tap reaches.
+template <class T>
+void fold_into(T* image, Matrix<T> unfolded, std::span<const WindowRun> runs, int64_t stride) {
+  with_simd<T>([=] {
+    for (const WindowRun& run : runs) {
+      T* to = image + run.pixel;
+      const T* from = &unfolded(run.tap, run.position);
+      for_each_step(run.length, stride, [=](int64_t i, int64_t pixel) { to[pixel] += from[i]; });
+    }
+  });
+}
+
+// out = folded(transposed(w) * x) + bias, for `count` output channels of one group. `plane` numbers
+// the first of them among the channels of all images.
+template <class T>
+void compute_channels(const FrCall& call, const Convolution& conv, int64_t plane, int64_t count) {
+  const Window& window = conv.window;
+  const int64_t positions = window.positions();
+  const int64_t taps = window.taps();
+  const int64_t image = plane / conv.out_channels;
+  const int64_t group = image % conv.groups;
+  const int64_t channel = plane % conv.out_channels;
+
+  T* out = data<T>(*call.outputs[0]) + (plane * window.pixels());
+  const T* bias = optional_input<T>(call, 2);
+  for (int64_t m = 0; m < count; ++m) {
+    const T start = bias != nullptr ? bias[(group * conv.out_channels) + channel + m] : 0;
+    std::fill_n(out + (m * window.pixels()), window.pixels(), start);
+  }
+
+  const int64_t w_columns = conv.out_channels * taps;
+  const Matrix<const T> w = {data<T>(*call.inputs[1]) + (group * conv.in_channels * w_columns),
+                             conv.in_channels, w_columns, w_columns};
+  const Matrix<const T> x = {data<T>(*call.inputs[0]) + (image * conv.in_channels * positions),
+                             conv.in_channels, positions, positions};
+  const int64_t width = unfolded_columns(count * taps, positions);
+  std::vector<T> storage(count * taps * width);
+  for (int64_t first = 0; first < positions; first += width) {
+    const Matrix<const T> block = x.column_range(first, width);
+    const Matrix<T> unfolded = {storage.data(), count * taps, block.columns, block.columns};
+    gemm<T>({w.column_range(channel * taps, count * taps).transposed(), block, unfolded});
+    const std::vector<WindowRun> runs = window_runs(window, first, first + block.columns);
+    for (int64_t m = 0; m < count; ++m) {
+      fold_into(out + (m * window.pixels()), unfolded.row_range(m * taps, taps), runs,
+                window.axes[2].stride);
+    }
+  }
+}
+
+// Windows overlap in the output, so threads share it by channel.
+template <class T>
+void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
+  const int64_t taps = conv.window.taps();
+  const int64_t most_channels = ceil_div(512, taps);
+  const int64_t work = product_work(taps, conv.window.positions(), conv.in_channels + 8);
+  parallel_for(conv.batch * conv.groups * conv.out_channels, work, [&](int64_t plane, int64_t end) {
+    while (plane < end) {
+      const int64_t left_in_group = conv.out_channels - (plane % conv.out_channels);
+      const int64_t count = std::min({most_channels, left_in_group, end - plane});
+      compute_channels<T>(call, conv, plane, count);
+      plane += count;
+    }
+  });
+}
+
+template <class T>
+void convolve(const FrCall& call) {
+  const Convolution conv(call, attrs_of<FrConvTransposeAttrs>(call), /*is_transposed=*/true);
+  if constexpr (onednn::kEnabled && std::same_as<T, float>) {
+    if (onednn::convolve(call, conv)) return;
+  }
+  convolve_by_gemm<T>(call, conv);
+}
+
+}  // namespace
+
+extern "C" FrCode fr_conv_transpose_kernel(const FrCall* call, FrError* error) {
+  return launch<Reals>(call, error, [&]<class T>() { convolve<T>(*call); });
+}
+
+FR_REGISTER_KERNELS(conv_transpose, registry) {
+  FR_ADD_KERNEL(registry, conv_transpose, Reals::dtypes(), 0);
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,76 @@
+#include <ferrule/kernels/matmul_kernel.h>
+
+#include <array>
+#include <type_traits>
+
+#include "funcs/dtypes.h"
+#include "funcs/gemm.h"
+#include "funcs/loop_nest.h"
+#include "funcs/parallel.h"
+#include "funcs/tensor.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// Wrapping products have the same bits whether signed or not.
+template <class T>
+using Element = std::conditional_t<Integer<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
+
+template <class T>
+Matrix<T> matrix_at(const FrTensor& tensor, int64_t offset) {
+  const int row_axis = tensor.rank - 2;
+  return {reinterpret_cast<T*>(data(tensor) + offset), tensor.shape[row_axis],
+          tensor.shape[row_axis + 1], tensor.strides[row_axis], tensor.strides[row_axis + 1]};
+}
+
+template <class T>
+void matmul(const FrTensor& out, const FrTensor& a, const FrTensor& b) {
+  const uint64_t leading_axes = (uint64_t{1} << (out.rank - 2)) - 1;
+  const LoopNest batch = LoopNest::over(std::array{&out, &a, &b}, leading_axes);
+  const auto product_at = [&](const Offsets& at) {
+    Product<T> product = {matrix_at<const T>(a, at[1]), matrix_at<const T>(b, at[2]),
+                          matrix_at<T>(out, at[0])};
+    // The runtime may give any stride to an axis of length 1.
+    product.c.column_stride = 1;
+    return product;
+  };
+
+  // Where the whole batch shares b, and the rows of a are evenly spaced, it is one tall product.
+  Product<T> first = product_at({});
+  const Loop& inner = batch.loops[0];
+  if (batch.depth == 1 && inner.stride[2] == 0) {
+    const int64_t step = inner.stride[1] / element_size(a);
+    if (first.a.rows == 1) first.a.row_stride = step;
+    if (step == first.a.rows * first.a.row_stride) {
+      first.a.rows = first.c.rows *= inner.length;
+      first.c.row_stride = first.c.columns;
+      gemm(first);
+      return;
+    }
+  }
+
+  const auto run = [&](int64_t begin, int64_t end) {
+    for (Cursor cursor(batch, begin); begin < end; ++begin, cursor.advance()) {
+      gemm(product_at(cursor.offsets()));
+    }
+  };
+  // Threads take whole products as far as those divide evenly, and share each of the rest.
+  const int64_t work = product_work(first.c.rows, first.c.columns, first.a.columns);
+  const int64_t shared = work < 2 * kWorkPerThread ? 0 : batch.count() % available_threads();
+  parallel_for(batch.count() - shared, work, run);
+  run(batch.count() - shared, batch.count());
+}
+
+}  // namespace
+
+extern "C" FrCode fr_matmul_kernel(const FrCall* call, FrError* error) {
+  return launch<Numbers>(call, error, [&]<class T>() {
+    matmul<Element<T>>(*call->outputs[0], *call->inputs[0], *call->inputs[1]);
+  });
+}
+
+FR_REGISTER_KERNELS(matmul, registry) {
+  FR_ADD_KERNEL(registry, matmul, Numbers::dtypes(), FR_STRIDED_INPUTS);
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,107 @@
+#include <ferrule/kernels/norm_kernel.h>
+
+#include <cmath>
+#include <vector>
+
+#include "funcs/arithmetic.h"
+#include "funcs/fold.h"
+#include "funcs/parallel.h"
+#include "funcs/simd.h"
+#include "funcs/tensor.h"
+
+namespace ferrule::cpu {
+namespace {
+
+template <class T>
+void layer_norm_row(T* out, const T* x, int64_t length, const T* weight, const T* bias,
+                    double eps) {
+  with_simd<T>([=] {
+    // Measuring the variance about the mean, in a second pass, avoids cancellation.
+    const auto count = static_cast<T>(length);
+    const T mean = fold<Add>(length, [=](int64_t i) { return x[i]; }) / count;
+    const T variance =
+        fold<Add>(length, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / count;
+    const T scale = 1 / std::sqrt(variance + static_cast<T>(eps));
+    CPU_INDEPENDENT
+    for (int64_t i = 0; i < length; ++i) {
+      T value = (x[i] - mean) * scale;
+      if (weight != nullptr) value *= weight[i];
+      if (bias != nullptr) value += bias[i];
+      out[i] = value;
+    }
+  });
+}
+
+template <class T>
+void layer_norm(const FrCall& call) {
+  const FrTensor& x = *call.inputs[0];
+  const AroundAxis shape(x, x.rank - 1);
+  parallel_for(shape.outer, 2 * shape.length, [&](int64_t begin, int64_t end) {
+    for (int64_t row = begin; row < end; ++row) {
+      layer_norm_row(data<T>(*call.outputs[0]) + (row * shape.length),
+                     data<T>(x) + (row * shape.length), shape.length, optional_input<T>(call, 1),
+                     optional_input<T>(call, 2), attrs_of<FrLayerNormAttrs>(call).eps);
+    }
+  });
+}
+
+template <class T>
+struct Channel {
+  T mean;
+  T scale;
+  T bias;
+};
+
+template <class T>
+std::vector<Channel<T>> batch_norm_channels(const FrCall& call) {
+  const T* mean = data<T>(*call.inputs[1]);
+  const T* variance = data<T>(*call.inputs[2]);
+  const T* weight = optional_input<T>(call, 3);
+  const T* bias = optional_input<T>(call, 4);
+  const double eps = attrs_of<FrBatchNormAttrs>(call).eps;
+  std::vector<Channel<T>> channels(call.inputs[0]->shape[1]);
+  for (size_t c = 0; c < channels.size(); ++c) {
+    const double scale = (weight != nullptr ? weight[c] : 1) / std::sqrt(variance[c] + eps);
+    channels[c] = {mean[c], static_cast<T>(scale), bias != nullptr ? bias[c] : 0};
+  }
+  return channels;
+}
+
+template <class T>
+void batch_norm(const FrCall& call) {
+  const AroundAxis shape(*call.inputs[0], 1);
+  const std::vector<Channel<T>> table = batch_norm_channels<T>(call);
+  const Channel<T>* channels = table.data();
+  const T* x = data<T>(*call.inputs[0]);
+  T* out = data<T>(*call.outputs[0]);
+  parallel_for(shape.outer * shape.length, shape.inner, [=](int64_t begin, int64_t end) {
+    with_simd<T>([=] {
+      int64_t c = begin % shape.length;
+      for (int64_t plane = begin; plane < end; ++plane) {
+        const auto [mean, scale, bias] = channels[c];
+        CPU_INDEPENDENT
+        for (int64_t i = plane * shape.inner; i < (plane + 1) * shape.inner; ++i) {
+          out[i] = ((x[i] - mean) * scale) + bias;
+        }
+        if (++c == shape.length) c = 0;
+      }
+    });
+  });
+}
+
+}  // namespace
+
+extern "C" FrCode fr_layer_norm_kernel(const FrCall* call, FrError* error) {
+  return launch<Reals>(call, error, [&]<class T>() { layer_norm<T>(*call); });
+}
+
+extern "C" FrCode fr_batch_norm_kernel(const FrCall* call, FrError* error) {
+  return launch<Reals>(call, error, [&]<class T>() { batch_norm<T>(*call); });
+}
+
+FR_REGISTER_KERNELS(norm, registry) {
+  FR_ADD_KERNEL(registry, layer_norm, Reals::dtypes(), 0);
+  FR_ADD_KERNEL(registry, batch_norm, Reals::dtypes(), 0);
+}
+
+}  // namespace ferrule::cpu

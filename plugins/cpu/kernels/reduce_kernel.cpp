@@ -1,0 +1,44 @@
+#include <ferrule/kernels/reduce_kernel.h>
+
+#include "funcs/arithmetic.h"
+#include "funcs/reduction.h"
+#include "funcs/tensor.h"
+
+namespace ferrule::cpu {
+namespace {
+
+template <class Op, class Types>
+FrCode reduce(const FrCall* call, FrError* error) {
+  return launch<Types>(call, error, [&]<class T>() {
+    run_reduction(*call->outputs[0], *call->inputs[0], attrs_of<FrReduceAttrs>(*call).axes,
+                  kReducer<Op, T>);
+  });
+}
+
+}  // namespace
+
+extern "C" FrCode fr_sum_kernel(const FrCall* call, FrError* error) {
+  return reduce<Add, Numbers>(call, error);
+}
+
+extern "C" FrCode fr_prod_kernel(const FrCall* call, FrError* error) {
+  return reduce<Multiply, Numbers>(call, error);
+}
+
+extern "C" FrCode fr_max_kernel(const FrCall* call, FrError* error) {
+  return reduce<Maximum, Ordered>(call, error);
+}
+
+extern "C" FrCode fr_min_kernel(const FrCall* call, FrError* error) {
+  return reduce<Minimum, Ordered>(call, error);
+}
+
+FR_REGISTER_KERNELS(reduce, registry) {
+  constexpr uint32_t kFlags = FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS;
+  FR_ADD_KERNEL(registry, sum, Numbers::dtypes(), kFlags);
+  FR_ADD_KERNEL(registry, prod, Numbers::dtypes(), kFlags);
+  FR_ADD_KERNEL(registry, max, Ordered::dtypes(), kFlags);
+  FR_ADD_KERNEL(registry, min, Ordered::dtypes(), kFlags);
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,39 @@
+#include <ferrule/kernels/where_kernel.h>
+
+#include <cstdint>
+
+#include "funcs/elementwise.h"
+
+namespace ferrule::cpu {
+namespace {
+
+template <class T>
+void select_loop(void* out, const void* const* inputs, int64_t count) {
+  // Compilers vectorise a load of bytes, but not always one of bools.
+  const auto* condition = static_cast<const uint8_t*>(inputs[0]);
+  const auto* a = static_cast<const T*>(inputs[1]);
+  const auto* b = static_cast<const T*>(inputs[2]);
+  with_simd<T>([=] {
+    CPU_INDEPENDENT
+    for (int64_t i = 0; i < count; ++i) {
+      const T if_true = a[i];
+      const T if_false = b[i];
+      static_cast<T*>(out)[i] = condition[i] != 0 ? if_true : if_false;
+    }
+  });
+}
+
+}  // namespace
+
+extern "C" FrCode fr_where_kernel(const FrCall* call, FrError* error) {
+  return guard(error, [&] {
+    AnyType::dispatch(call->outputs[0]->dtype,
+                      [&]<class T>() { run_elementwise(*call, select_loop<T>, kCheap); });
+  });
+}
+
+FR_REGISTER_KERNELS(where, registry) {
+  FR_ADD_KERNEL(registry, where, AnyType::dtypes(), FR_ANY_LAYOUT);
+}
+
+}  // namespace ferrule::cpu
