@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 
+#include "funcs/dtypes.h"
 #include "funcs/simd.h"
 
 namespace ferrule::cpu {
@@ -14,55 +16,68 @@ inline constexpr int64_t kMaxChain = 16;
 
 namespace detail {
 
+// Enough independent totals to keep the vector units busy, and one register's worth.
 template <class T>
-inline constexpr int64_t kLanes = std::min<int64_t>(64, 256 / sizeof(T));
+inline constexpr int64_t kWide = (Real<T> ? 256 : 128) / sizeof(T);
+template <class T>
+inline constexpr int64_t kNarrow = 32 / sizeof(T);
 
-template <int64_t Count, class Op, class T>
-T fold_lanes(T* lanes) {
-  if constexpr (Count == 1) {
-    return lanes[0];
+// Combines lanes pairwise until `To` of them are left.
+template <int64_t To, class Op, class T, size_t From>
+std::array<T, To> merge_lanes(const std::array<T, From>& lanes) {
+  if constexpr (From == To) {
+    return lanes;
   } else {
-#pragma GCC unroll 1  // Unrolled early, the loop would be left scalar.
-    for (int64_t i = 0; i < Count / 2; ++i) lanes[i] = Op{}(lanes[i], lanes[i + (Count / 2)]);
-    return fold_lanes<Count / 2, Op>(lanes);
+    std::array<T, From / 2> merged;
+    CPU_NOT_UNROLLED
+    for (size_t i = 0; i < From / 2; ++i) merged[i] = Op{}(lanes[i], lanes[i + (From / 2)]);
+    return merge_lanes<To, Op>(merged);
   }
 }
 
 template <class Op, class T, class Term>
 T fold_chunk(int64_t begin, int64_t end, Term term) {
-  std::array<T, kLanes<T>> lanes;
-  lanes.fill(Op::template identity<T>());
-  for (; begin + kLanes<T> <= end; begin += kLanes<T>) {
-    for (int64_t i = 0; i < kLanes<T>; ++i) lanes[i] = Op{}(lanes[i], term(begin + i));
+  std::array<T, kNarrow<T>> narrow;
+  narrow.fill(Op::template identity<T>());
+  if (end - begin >= kWide<T>) {
+    std::array<T, kWide<T>> wide;
+    for (int64_t i = 0; i < kWide<T>; ++i) wide[i] = term(begin + i);
+    for (begin += kWide<T>; begin + kWide<T> <= end; begin += kWide<T>) {
+      for (int64_t i = 0; i < kWide<T>; ++i) wide[i] = Op{}(wide[i], term(begin + i));
+    }
+    narrow = merge_lanes<kNarrow<T>, Op>(wide);
   }
-  for (int64_t i = 0; i < end - begin; ++i) lanes[i] = Op{}(lanes[i], term(begin + i));
-  return fold_lanes<kLanes<T>, Op>(lanes.data());
+  for (; begin + kNarrow<T> <= end; begin += kNarrow<T>) {
+    CPU_NOT_UNROLLED
+    for (int64_t i = 0; i < kNarrow<T>; ++i) narrow[i] = Op{}(narrow[i], term(begin + i));
+  }
+  T total = merge_lanes<1, Op>(narrow)[0];
+  CPU_NOT_UNROLLED
+  for (; begin < end; ++begin) total = Op{}(total, term(begin));
+  return total;
 }
 
 }  // namespace detail
 
-// Combines term(0) to term(count - 1) with Op, from arithmetic.h. Call it inside with_simd().
+// Combines term(0) to term(count - 1), at least one, with an Op from arithmetic.h. Call it inside
+// with_simd().
 template <class Op, class Term>
 auto fold(int64_t count, Term term) {
   using T = decltype(term(0));
-  constexpr int64_t kChunk = kMaxChain * detail::kLanes<T>;
-  T total = Op::template identity<T>();
-  if (count < kMaxChain) {
-    for (int64_t i = 0; i < count; ++i) total = Op{}(total, term(i));
-    return total;
-  }
+  constexpr int64_t kChunk = kMaxChain * detail::kWide<T>;
+  if (count == 1) return term(0);
 
   // Like the digits of a binary counter: two partial results of equal length merge into one.
   std::array<T, 64> partials;
   int depth = 0;
-  for (int64_t chunk = 0; chunk * kChunk < count; ++chunk) {
-    T value =
-        detail::fold_chunk<Op, T>(chunk * kChunk, std::min(count, (chunk + 1) * kChunk), term);
-    for (int64_t carry = chunk; carry % 2 == 1; carry /= 2) value = Op{}(partials[--depth], value);
-    partials[depth++] = value;
+  for (int64_t chunk = 0;; ++chunk) {
+    const int64_t end = std::min(count, (chunk + 1) * kChunk);
+    T total = detail::fold_chunk<Op, T>(chunk * kChunk, end, term);
+    const int merges = end == count ? depth : std::countr_one(static_cast<uint64_t>(chunk));
+    for (int i = 0; i < merges; ++i) total = Op{}(partials[--depth], total);
+    if (end == count) return total;
+    partials[depth++] = total;
   }
-  while (depth > 0) total = Op{}(partials[--depth], total);
-  return total;
 }
 
 }  // namespace ferrule::cpu

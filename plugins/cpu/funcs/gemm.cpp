@@ -18,6 +18,9 @@ constexpr int64_t kLibrarySide = int64_t{1} << 30;
 // Operands that must be copied are taken in blocks with sides of at most this length.
 constexpr int64_t kPackedSide = 512;
 
+// In multiplications.
+constexpr int64_t kTinyProduct = 256;
+
 // Threads share rows or columns in multiples of this.
 constexpr int64_t kPanel = 16;
 
@@ -49,6 +52,20 @@ Matrix<const T> packed(const Matrix<const T>& matrix, std::vector<T>& storage) {
   const Matrix<const T> copy = {storage.data(), matrix.rows, matrix.columns, matrix.columns};
   copy_plane(plane_of(copy), plane_of(matrix), matrix.rows, matrix.columns, sizeof(T));
   return copy;
+}
+
+// For products so small that calling a library would take longer.
+template <class T>
+void multiply_tiny(Product<T> product) {
+  const auto& [a, b, c, accumulate] = product;
+  for (int64_t i = 0; i < c.rows; ++i) {
+    for (int64_t j = 0; j < c.columns; ++j) {
+      T total = accumulate ? c(i, j) : T{};
+      CPU_NOT_UNROLLED
+      for (int64_t k = 0; k < a.columns; ++k) total = Add{}(total, Multiply{}(a(i, k), b(k, j)));
+      c(i, j) = total;
+    }
+  }
 }
 
 template <Integer T>
@@ -108,7 +125,9 @@ void multiply(const Product<T>& whole) {
 
 template <class T>
 void gemm(const Product<T>& product) {
-  if constexpr (kUsesOnednn<T>) {
+  if (product.c.rows * product.c.columns <= kTinyProduct / product.a.columns) {
+    multiply_tiny(product);
+  } else if constexpr (kUsesOnednn<T>) {
     multiply(product);  // oneDNN shares out the work itself, on our threads.
   } else {
     const Matrix<T>& c = product.c;

@@ -25,8 +25,8 @@ constexpr int64_t kShortLoop = 16;
 // A reduction with few results is cut into parts until it has about this many tasks.
 constexpr int64_t kEnoughTasks = 64;
 
-// Whether to compute a block of neighbouring results at once, and not one result at a time.
-bool goes_by_rows(const Loop& kept, const Loop& reduced) {
+// Whether to vectorise across neighbouring results, and not along the terms of each.
+bool goes_across(const Loop& kept, const Loop& reduced) {
   if (kept.length < kShortLoop || reduced.length < kShortLoop) return kept.length > reduced.length;
   return std::abs(kept.stride[kX]) < std::abs(reduced.stride[kX]);
 }
@@ -41,8 +41,10 @@ class Reduction {
         reduced_(LoopNest::over(std::array{&x}, axes)),
         blocks_(LoopNest::over(std::array{&x, &out}, ~axes)),
         kept_(blocks_.loops[0]),
-        by_rows_(goes_by_rows(kept_, reduced_.loops[0])),
-        width_(by_rows_ ? std::min(kept_.length, kBlockBytes / size_) : 1) {
+        across_(goes_across(kept_, reduced_.loops[0])),
+        width_(
+            std::min({kept_.length, kBlockBytes / size_,
+                      across_ ? kept_.length : ceil_div(kWorkPerThread / 4, reduced_.count())})) {
     blocks_.loops[0].length = ceil_div(kept_.length, width_);
     for (int64_t& stride : blocks_.loops[0].stride) stride *= width_;
   }
@@ -92,8 +94,8 @@ class Reduction {
     });
     for (int64_t gap = 1; gap < parts; gap *= 2) {
       for (int64_t part = 0; part + gap < parts; part += 2 * gap) {
-        reducer_.fold_rows(partial(part, 0), partial(part, 0), gap * blocks * slot, 2,
-                           blocks * width_);
+        reducer_.fold_each_column(partial(part, 0), partial(part, 0), gap * blocks * slot, 2,
+                                  blocks * width_);
       }
     }
     for (int64_t block = 0; block < blocks; ++block) {
@@ -131,11 +133,11 @@ class Reduction {
     alignas(kCacheLine) std::array<std::byte, 2 * kBlockBytes> halves;
     reduce(halves.data(), block, begin, middle);
     reduce(&halves[width * size_], block, middle, end);
-    reducer_.fold_rows(totals, halves.data(), width * size_, 2, width);
+    reducer_.fold_each_column(totals, halves.data(), width * size_, 2, width);
   }
 
   [[nodiscard]] int64_t longest_leaf() const {
-    if (by_rows_) return kMaxChain;
+    if (across_) return kMaxChain;
     const Loop& run = reduced_.loops[0];
     return run.stride[kX] == size_ ? run.length : kBlockBytes / size_;
   }
@@ -143,10 +145,10 @@ class Reduction {
   // Reduces `count` terms of the innermost reduced loop, packing them first if they are strided.
   void reduce_leaf(std::byte* totals, std::byte* x, int64_t count, int64_t width) const {
     const int64_t stride = reduced_.loops[0].stride[kX];
-    if (by_rows_ && kept_.stride[kX] == size_) {
-      reducer_.fold_rows(totals, x, stride, count, width);
-    } else if (!by_rows_ && stride == size_) {
-      reducer_.fold_run(totals, x, count);
+    if (across_ && kept_.stride[kX] == size_) {
+      reducer_.fold_each_column(totals, x, stride, count, width);
+    } else if (!across_ && stride == size_) {
+      reducer_.fold_each_row(totals, x, kept_.stride[kX], width, count);
     } else {
       reduce_packed(totals, {x, stride, kept_.stride[kX]}, count, width);
     }
@@ -158,16 +160,14 @@ class Reduction {
     Buffer packed;
     const int64_t step = kBlockBytes / (count * size_);
     for (int64_t first = 0; first < width; first += step) {
-      const int64_t columns = std::min(step, width - first);
-      const Plane source = {terms.start + (first * terms.column_stride), terms.row_stride,
-                            terms.column_stride};
-      copy_plane({packed.bytes.data(), columns * size_, size_}, source, count, columns, size_);
-      if (by_rows_) {
-        reducer_.fold_rows(totals + (first * size_), packed.bytes.data(), columns * size_, count,
-                           columns);
-      } else {
-        reducer_.fold_run(totals, packed.bytes.data(), count);
-      }
+      const int64_t results = std::min(step, width - first);
+      const Plane source = from_corner(terms, 0, first);
+      const FoldLoop fold = across_ ? reducer_.fold_each_column : reducer_.fold_each_row;
+      const int64_t rows = across_ ? count : results;
+      const int64_t columns = across_ ? results : count;
+      copy_plane({packed.bytes.data(), columns * size_, size_}, across_ ? source : flipped(source),
+                 rows, columns, size_);
+      fold(totals + (first * size_), packed.bytes.data(), columns * size_, rows, columns);
     }
   }
 
@@ -178,7 +178,7 @@ class Reduction {
   LoopNest reduced_;
   LoopNest blocks_;  // Over the results, `width_` at a time.
   Loop kept_;        // The innermost loop over the results.
-  bool by_rows_;
+  bool across_;
   int64_t width_;
 };
 

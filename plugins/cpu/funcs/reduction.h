@@ -12,27 +12,32 @@
 
 namespace ferrule::cpu {
 
-struct Reducer {
-  // Sets `*out` to the reduction of `count` contiguous elements.
-  void (*fold_run)(void* out, const void* x, int64_t count);
+// Reduces a matrix whose rows are contiguous and `row_stride` bytes apart, into contiguous results.
+using FoldLoop = void (*)(void* out, const std::byte* x, int64_t row_stride, int64_t rows,
+                          int64_t columns);
 
-  // Sets out[i] to the reduction of column i. Rows are contiguous and `row_stride` bytes apart.
-  // `out` may be the first row if there are two.
-  void (*fold_rows)(void* out, const std::byte* x, int64_t row_stride, int64_t rows,
-                    int64_t columns);
+struct Reducer {
+  FoldLoop fold_each_row;
+  FoldLoop fold_each_column;  // `out` may be the first row, if there is more than one.
 };
 
 // The order of the operations depends on the layout, but never on the number of threads.
 void run_reduction(const FrTensor& out, const FrTensor& x, uint64_t axes, const Reducer& reducer);
 
 template <class Op, class T>
-void fold_run(void* out, const void* x, int64_t count) {
-  *static_cast<T*>(out) = with_simd<T>(
-      [=] { return fold<Op>(count, [=](int64_t i) { return static_cast<const T*>(x)[i]; }); });
+void fold_each_row(void* out, const std::byte* x, int64_t row_stride, int64_t rows,
+                   int64_t columns) {
+  with_simd<T>([=] {
+    for (int64_t row = 0; row < rows; ++row) {
+      const auto* terms = reinterpret_cast<const T*>(x + (row * row_stride));
+      static_cast<T*>(out)[row] = fold<Op>(columns, [=](int64_t i) { return terms[i]; });
+    }
+  });
 }
 
 template <class Op, class T>
-void fold_rows(void* out, const std::byte* x, int64_t row_stride, int64_t rows, int64_t columns) {
+void fold_each_column(void* out, const std::byte* x, int64_t row_stride, int64_t rows,
+                      int64_t columns) {
   with_simd<T>([=] {
     auto* totals = static_cast<T*>(out);
     const auto* so_far = reinterpret_cast<const T*>(x);
@@ -46,6 +51,6 @@ void fold_rows(void* out, const std::byte* x, int64_t row_stride, int64_t rows, 
 }
 
 template <class Op, class T>
-inline constexpr Reducer kReducer = {fold_run<Op, T>, fold_rows<Op, T>};
+inline constexpr Reducer kReducer = {fold_each_row<Op, T>, fold_each_column<Op, T>};
 
 }  // namespace ferrule::cpu

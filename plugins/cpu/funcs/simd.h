@@ -21,6 +21,13 @@
 #define CPU_INDEPENDENT
 #endif
 
+// Goes before a short loop, which GCC would otherwise unroll before it has been vectorised.
+#if defined(__GNUC__) && !defined(__clang__)
+#define CPU_NOT_UNROLLED _Pragma("GCC unroll 1")
+#else
+#define CPU_NOT_UNROLLED
+#endif
+
 namespace ferrule::cpu {
 
 // The baseline is what the compiler targets anyway: NEON on 64-bit Arm, SSE2 on x86-64.

@@ -6,7 +6,9 @@
 
 #include "funcs/dtypes.h"
 #include "funcs/loop_nest.h"
+#include "funcs/memory.h"
 #include "funcs/parallel.h"
+#include "funcs/simd.h"
 #include "funcs/tensor.h"
 #include "funcs/tiling.h"
 #include "funcs/transpose.h"
@@ -18,16 +20,6 @@ constexpr int64_t kTileBytes = 16384;
 
 // Below this many columns, setting up a row costs more than copying it.
 constexpr int64_t kShortRow = 8;
-
-std::byte* at(const Plane& plane, int64_t row, int64_t column) {
-  return plane.start + (row * plane.row_stride) + (column * plane.column_stride);
-}
-
-Plane from_corner(const Plane& plane, int64_t row, int64_t column) {
-  return {at(plane, row, column), plane.row_stride, plane.column_stride};
-}
-
-Plane flipped(const Plane& plane) { return {plane.start, plane.column_stride, plane.row_stride}; }
 
 template <int64_t Size>
 void copy_elements(Plane to, Plane from, int64_t rows, int64_t columns) {
@@ -45,16 +37,18 @@ void copy_elements(Plane to, Plane from, int64_t rows, int64_t columns) {
 
 template <int64_t Size>
 void fill_row(std::byte* row, const std::byte* source, int64_t columns) {
-  std::array<std::byte, Size> value{};
-  std::memcpy(value.data(), source, Size);
-  for (int64_t column = 0; column < columns; ++column) {
-    std::memcpy(row + (column * Size), value.data(), Size);
-  }
+  with_simd<float>([=] {
+    std::array<std::byte, Size> value{};
+    std::memcpy(value.data(), source, Size);
+    for (int64_t column = 0; column < columns; ++column) {
+      std::memcpy(row + (column * Size), value.data(), Size);
+    }
+  });
 }
 
 // `to` is dense along its rows, and `from` along its columns.
 template <int64_t Size>
-void copy_transposed(Plane to, Plane from, int64_t rows, int64_t columns) {
+void transpose_squares(Plane to, Plane from, int64_t rows, int64_t columns) {
   constexpr int64_t kSide = kTransposeSide<Size>;
   const int64_t whole_rows = rows - (rows % kSide);
   const int64_t whole_columns = columns - (columns % kSide);
@@ -72,6 +66,22 @@ void copy_transposed(Plane to, Plane from, int64_t rows, int64_t columns) {
     copy_elements<Size>(from_corner(to, whole_rows, 0), from_corner(from, whole_rows, 0),
                         rows - whole_rows, columns);
   }
+}
+
+// Lines a multiple of 1 KiB apart compete for a few sets of the cache, and would be evicted between
+// one square and the next. So they are first read whole, into a buffer.
+template <int64_t Size>
+void copy_transposed(Plane to, Plane from, int64_t rows, int64_t columns) {
+  if (from.column_stride % 1024 != 0 || rows * Size < 64 || rows * columns * Size > kTileBytes) {
+    transpose_squares<Size>(to, from, rows, columns);
+    return;
+  }
+  alignas(kCacheLine) std::array<std::byte, kTileBytes> buffer;
+  const Plane staged = {buffer.data(), Size, rows * Size};
+  for (int64_t column = 0; column < columns; ++column) {
+    std::memcpy(at(staged, 0, column), at(from, 0, column), rows * Size);
+  }
+  transpose_squares<Size>(to, staged, rows, columns);
 }
 
 template <int64_t Size>

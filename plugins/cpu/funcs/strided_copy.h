@@ -15,6 +15,18 @@ struct Plane {
   int64_t column_stride;
 };
 
+inline std::byte* at(const Plane& plane, int64_t row, int64_t column) {
+  return plane.start + (row * plane.row_stride) + (column * plane.column_stride);
+}
+
+inline Plane from_corner(const Plane& plane, int64_t row, int64_t column) {
+  return {at(plane, row, column), plane.row_stride, plane.column_stride};
+}
+
+inline Plane flipped(const Plane& plane) {
+  return {plane.start, plane.column_stride, plane.row_stride};
+}
+
 // Copies elements of `size` bytes on the caller's thread.
 void copy_plane(const Plane& to, const Plane& from, int64_t rows, int64_t columns, int64_t size);
 
