@@ -1,6 +1,7 @@
 // The plugin's one way to use several cores.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 
@@ -43,6 +44,20 @@ void parallel_for(int64_t count, int64_t item_work, const Body& body) {
   } else {
     split_among_threads(count, max_parts, std::cref(body));
   }
+}
+
+// A parallel_for over the cells of a grid. Calls `body(row, begin, end)` for stretches of one row,
+// so that what a row's cells share is set up only once on each thread.
+template <class Body>
+void parallel_for_grid(int64_t rows, int64_t columns, int64_t cell_work, const Body& body) {
+  parallel_for(rows * columns, cell_work, [&](int64_t cell, int64_t end) {
+    while (cell < end) {
+      const int64_t column = cell % columns;
+      const int64_t count = std::min(columns - column, end - cell);
+      body(cell / columns, column, column + count);
+      cell += count;
+    }
+  });
 }
 
 }  // namespace ferrule::cpu

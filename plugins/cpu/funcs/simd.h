@@ -65,22 +65,26 @@ template <class Body>
 
 }  // namespace detail
 
-// The types that are worth the build time of a version for each level.
-template <class T>
-concept Tuned = std::floating_point<T> || std::same_as<T, int32_t> || std::same_as<T, int64_t>;
-
-// Runs `body`, a loop over elements of type T. It should capture by value, so that the compiler can
-// see that its stores leave the captures alone.
-template <class T, class Body>
-auto with_simd(Body body) {
+// Runs `body` at the selected level if it is `Tuned`, that is, worth the build time of a version
+// for each. It should capture by value, so that the compiler can see that stores leave the captures
+// alone.
+template <bool Tuned, class Body>
+auto with_simd_if(Body body) {
 #ifdef CPU_X86_VERSIONS
-  if constexpr (Tuned<T>) {
+  if constexpr (Tuned) {
     const Simd level = detail::selected_simd.load(std::memory_order_relaxed);
     if (level == Simd::kAvx2) return detail::run_avx2(body);
     if (level == Simd::kAvx512) return detail::run_avx512(body);
   }
 #endif
   return detail::run_baseline(body);
+}
+
+// The same for a loop over elements of type T, which is tuned for the common dtypes.
+template <class T, class Body>
+auto with_simd(Body body) {
+  return with_simd_if < std::floating_point<T> || std::same_as<T, int32_t> || std::same_as < T,
+         int64_t >> (body);
 }
 
 }  // namespace ferrule::cpu

@@ -37,7 +37,7 @@ void copy_elements(Plane to, Plane from, int64_t rows, int64_t columns) {
 
 template <int64_t Size>
 void fill_row(std::byte* row, const std::byte* source, int64_t columns) {
-  with_simd<float>([=] {
+  with_simd_if<(Size >= 4)>([=] {
     std::array<std::byte, Size> value{};
     std::memcpy(value.data(), source, Size);
     for (int64_t column = 0; column < columns; ++column) {

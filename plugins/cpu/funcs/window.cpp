@@ -7,22 +7,17 @@
 namespace ferrule::cpu {
 namespace {
 
-struct Range {
-  int64_t begin;
-  int64_t end;
-};
-
 // The part of `range` in which start + i * step is from 0 to limit - 1.
 Range inside(Range range, int64_t start, int64_t step, int64_t limit) {
   return {std::max(range.begin, ceil_div(-start, step)),
           std::min(range.end, ceil_div(limit - start, step))};
 }
 
-Range taps_inside(const WindowAxis& axis, int64_t position) {
-  return inside({0, axis.taps}, axis.pixel(position, 0), axis.dilation, axis.pixels);
-}
-
 }  // namespace
+
+Range WindowAxis::taps_inside(int64_t position) const {
+  return inside({0, taps}, pixel(position, 0), dilation, pixels);
+}
 
 std::vector<WindowRun> window_runs(const Window& window, int64_t begin, int64_t end) {
   const auto& [depth, height, width] = window.axes;
@@ -33,9 +28,11 @@ std::vector<WindowRun> window_runs(const Window& window, int64_t begin, int64_t 
     const int64_t first = (row * width.positions) - begin;
     const Range wanted = {std::max<int64_t>(0, -first),
                           std::min(width.positions, end - begin - first)};
-    const Range z_taps = taps_inside(depth, z);
-    const Range y_taps = taps_inside(height, y);
-    for (int64_t k = 0; k < width.taps; ++k) {
+    const Range z_taps = depth.taps_inside(z);
+    const Range y_taps = height.taps_inside(y);
+    const Range x_taps = {width.taps_inside(wanted.end - 1).begin,
+                          width.taps_inside(wanted.begin).end};
+    for (int64_t k = x_taps.begin; k < x_taps.end; ++k) {
       const Range xs = inside(wanted, width.pixel(0, k), width.stride, width.pixels);
       if (xs.begin >= xs.end) continue;
       for (int64_t i = z_taps.begin; i < z_taps.end; ++i) {

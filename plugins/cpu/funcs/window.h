@@ -13,6 +13,11 @@
 
 namespace ferrule::cpu {
 
+struct Range {
+  int64_t begin;
+  int64_t end;  // Not above `begin` if the range is empty.
+};
+
 // At position p, tap k of the window looks at pixel p * stride + k * dilation - pad_before.
 struct WindowAxis {
   int64_t pixels = 1;
@@ -26,6 +31,7 @@ struct WindowAxis {
   [[nodiscard]] int64_t pixel(int64_t position, int64_t tap) const {
     return (position * stride) + (tap * dilation) - pad_before;
   }
+  [[nodiscard]] Range taps_inside(int64_t position) const;
   auto operator<=>(const WindowAxis&) const = default;
 };
 

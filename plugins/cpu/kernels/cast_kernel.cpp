@@ -14,11 +14,10 @@ template <class To, class From>
 void cast_loop(void* out, const void* const* inputs, int64_t count) {
   const auto* x = static_cast<const From*>(inputs[0]);
   // Of the two hundred pairs, those with float32 on one side get a version for each SIMD level.
-  with_simd<std::conditional_t<std::same_as<To, float> || std::same_as<From, float>, float, void>>(
-      [=] {
-        CPU_INDEPENDENT
-        for (int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = convert<To>(x[i]);
-      });
+  with_simd_if<std::same_as<To, float> || std::same_as<From, float>>([=] {
+    CPU_INDEPENDENT
+    for (int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = convert<To>(x[i]);
+  });
 }
 
 template <class From>

@@ -28,50 +28,50 @@ void unfold(Matrix<T> unfolded, const T* image, std::span<const WindowRun> runs,
   });
 }
 
-// out = w * unfolded(x) + bias, for each block of positions of each group of each image.
+// out = w * unfolded(x) + bias, at `count` positions from `first`, for images [begin, end). Each
+// group of channels counts as an image of its own.
 template <class T>
-void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
+void compute_positions(const FrCall& call, const Convolution& conv, int64_t first, int64_t count,
+                       int64_t begin, int64_t end) {
   const Window& window = conv.window;
   const int64_t positions = window.positions();
-  const int64_t depth = conv.in_channels * window.taps();
-  const int64_t width = unfolded_columns(depth, positions);
-  const int64_t images = conv.batch * conv.groups;
+  const int64_t taps = window.taps();
+  const int64_t depth = conv.in_channels * taps;
   const T* bias = optional_input<T>(call, 2);
+  const std::vector<WindowRun> runs = window_runs(window, first, first + count);
+  std::vector<T> storage(depth * count);
+  const Matrix<T> unfolded = {storage.data(), depth, count, count};
 
-  const auto run_block = [&](int64_t first, int64_t image, int64_t last_image) {
-    const int64_t count = std::min(width, positions - first);
-    const std::vector<WindowRun> runs = window_runs(window, first, first + count);
-    std::vector<T> storage(depth * count);
-    const Matrix<T> unfolded = {storage.data(), depth, count, count};
-    for (; image < last_image; ++image) {
-      const T* x = data<T>(*call.inputs[0]) + (image * conv.in_channels * window.pixels());
-      for (int64_t c = 0; c < conv.in_channels; ++c) {
-        unfold(unfolded.row_range(c * window.taps(), window.taps()), x + (c * window.pixels()),
-               runs, window.axes[2].stride);
-      }
-      const int64_t channel = image % conv.groups * conv.out_channels;
-      const Matrix<T> out = {
-          data<T>(*call.outputs[0]) + (image * conv.out_channels * positions) + first,
-          conv.out_channels, count, positions};
-      for (int64_t m = 0; bias != nullptr && m < out.rows; ++m) {
-        std::fill_n(&out(m, 0), count, bias[channel + m]);
-      }
-      gemm<T>({.a = {data<T>(*call.inputs[1]) + (channel * depth), out.rows, depth, depth},
-               .b = {storage.data(), depth, count, count},
-               .c = out,
-               .accumulate = bias != nullptr});
+  for (int64_t image = begin; image < end; ++image) {
+    const T* x = data<T>(*call.inputs[0]) + (image * conv.in_channels * window.pixels());
+    for (int64_t c = 0; c < conv.in_channels; ++c) {
+      unfold(unfolded.row_range(c * taps, taps), x + (c * window.pixels()), runs,
+             window.axes[2].stride);
     }
-  };
+    const int64_t channel = image % conv.groups * conv.out_channels;
+    T* planes = data<T>(*call.outputs[0]) + (image * conv.out_channels * positions);
+    const Matrix<T> out = {planes + first, conv.out_channels, count, positions};
+    if (bias != nullptr) {
+      for (int64_t m = 0; m < out.rows; ++m) std::fill_n(&out(m, 0), count, bias[channel + m]);
+    }
+    gemm<T>({.a = {data<T>(*call.inputs[1]) + (channel * depth), out.rows, depth, depth},
+             .b = {storage.data(), depth, count, count},
+             .c = out,
+             .accumulate = bias != nullptr});
+  }
+}
 
+template <class T>
+void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
+  const int64_t positions = conv.window.positions();
+  const int64_t depth = conv.in_channels * conv.window.taps();
+  const int64_t width = unfolded_columns(depth, positions);
   const int64_t work = product_work(conv.out_channels, width, depth) + (depth * width);
-  parallel_for(ceil_div(positions, width) * images, work, [&](int64_t task, int64_t end) {
-    while (task < end) {
-      const int64_t image = task % images;
-      const int64_t count = std::min(images - image, end - task);
-      run_block(task / images * width, image, image + count);
-      task += count;
-    }
-  });
+  const auto compute = [&](int64_t block, int64_t begin, int64_t end) {
+    const int64_t first = block * width;
+    compute_positions<T>(call, conv, first, std::min(width, positions - first), begin, end);
+  };
+  parallel_for_grid(ceil_div(positions, width), conv.batch * conv.groups, work, compute);
 }
 
 template <class T>

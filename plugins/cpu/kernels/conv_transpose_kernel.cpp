@@ -16,6 +16,8 @@
 namespace ferrule::cpu {
 namespace {
 
+constexpr int64_t kUnfoldedRows = 512;
+
 // Adds each row of `unfolded` to the pixels of `image` that its tap reaches.
 template <class T>
 void fold_into(T* image, Matrix<T> unfolded, std::span<const WindowRun> runs, int64_t stride) {
@@ -28,16 +30,16 @@ void fold_into(T* image, Matrix<T> unfolded, std::span<const WindowRun> runs, in
   });
 }
 
-// out = folded(transposed(w) * x) + bias, for `count` output channels of one group. `plane` numbers
-// the first of them among the channels of all images.
+// out = folded(transposed(w) * x) + bias, for `count` output channels of one image, from `channel`
+// on. Each group of channels counts as an image of its own.
 template <class T>
-void compute_channels(const FrCall& call, const Convolution& conv, int64_t plane, int64_t count) {
+void compute_channels(const FrCall& call, const Convolution& conv, int64_t image, int64_t channel,
+                      int64_t count) {
   const Window& window = conv.window;
   const int64_t positions = window.positions();
   const int64_t taps = window.taps();
-  const int64_t image = plane / conv.out_channels;
   const int64_t group = image % conv.groups;
-  const int64_t channel = plane % conv.out_channels;
+  const int64_t plane = (image * conv.out_channels) + channel;
 
   T* out = data<T>(*call.outputs[0]) + (plane * window.pixels());
   const T* bias = optional_input<T>(call, 2);
@@ -69,16 +71,15 @@ void compute_channels(const FrCall& call, const Convolution& conv, int64_t plane
 template <class T>
 void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
   const int64_t taps = conv.window.taps();
-  const int64_t most_channels = ceil_div(512, taps);
-  const int64_t work = product_work(taps, conv.window.positions(), conv.in_channels + 8);
-  parallel_for(conv.batch * conv.groups * conv.out_channels, work, [&](int64_t plane, int64_t end) {
-    while (plane < end) {
-      const int64_t left_in_group = conv.out_channels - (plane % conv.out_channels);
-      const int64_t count = std::min({most_channels, left_in_group, end - plane});
-      compute_channels<T>(call, conv, plane, count);
-      plane += count;
+  const int64_t step = ceil_div(kUnfoldedRows, taps);
+  const int64_t positions = conv.window.positions();
+  const int64_t work = product_work(taps, positions, conv.in_channels) + (taps * positions);
+  const auto compute = [&](int64_t image, int64_t begin, int64_t end) {
+    for (int64_t channel = begin; channel < end; channel += step) {
+      compute_channels<T>(call, conv, image, channel, std::min(step, end - channel));
     }
-  });
+  };
+  parallel_for_grid(conv.batch * conv.groups, conv.out_channels, work, compute);
 }
 
 template <class T>

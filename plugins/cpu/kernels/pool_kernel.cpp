@@ -1,7 +1,6 @@
 #include <ferrule/kernels/pool_kernel.h>
 
 #include <algorithm>
-#include <span>
 #include <vector>
 
 #include "funcs/arithmetic.h"
@@ -13,16 +12,43 @@
 namespace ferrule::cpu {
 namespace {
 
-// The runs of a block of positions are worked out once, and serve every channel.
-constexpr int64_t kBlock = 1024;
+// Some neighbouring positions. Their runs are worked out once, and serve planes [begin, end).
+struct Block {
+  int64_t first;
+  int64_t count;
+  std::vector<WindowRun> runs;
+  int64_t begin;
+  int64_t end;
+};
 
+Window window_of(const FrCall& call) {
+  const auto& attrs = attrs_of<FrPoolAttrs>(call);
+  return {*call.inputs[0], *call.outputs[0], attrs.window, attrs};
+}
+
+template <class Body>
+void for_each_block(const FrTensor& x, const Window& window, const Body& body) {
+  constexpr int64_t kMaxPositions = 1024;
+  constexpr int64_t kMaxRuns = 65536;  // Each row of positions has up to one run for each tap.
+  const int64_t taps = std::min(window.taps(), kMaxRuns);
+  const int64_t positions = window.positions();
+  const int64_t size =
+      std::min({positions, kMaxPositions, kMaxRuns / taps * window.axes[2].positions});
+  const auto visit = [&](int64_t block, int64_t begin, int64_t end) {
+    const int64_t first = block * size;
+    const int64_t count = std::min(size, positions - first);
+    body(Block{first, count, window_runs(window, first, first + count), begin, end});
+  };
+  parallel_for_grid(ceil_div(positions, size), x.shape[0] * x.shape[1], size * taps, visit);
+}
+
+// Reduces the window at each position of the block.
 template <class Op, class Total, class T>
-void combine_runs(std::span<Total> totals, const T* image, std::span<const WindowRun> runs,
-                  int64_t stride) {
-  with_simd<T>([=] {
-    std::ranges::fill(totals, Op::template identity<Total>());
-    for (const WindowRun& run : runs) {
-      Total* to = &totals[run.position];
+void reduce_windows(Total* totals, const T* image, const Block& block, int64_t stride) {
+  with_simd<T>([=, &block] {
+    std::fill_n(totals, block.count, Op::template identity<Total>());
+    for (const WindowRun& run : block.runs) {
+      Total* to = totals + run.position;
       const T* from = image + run.pixel;
       for_each_step(run.length, stride, [=](int64_t i, int64_t pixel) {
         to[i] = Op{}(to[i], static_cast<Total>(from[pixel]));
@@ -31,54 +57,36 @@ void combine_runs(std::span<Total> totals, const T* image, std::span<const Windo
   });
 }
 
-// Calls `prepare(first, count)` for a block of positions, and what that returns, as
-// `pool(out, image, runs)`, for channels of that block.
-template <class T, class Prepare>
-void for_each_block(const FrCall& call, const Window& window, const Prepare& prepare) {
+template <class T>
+void max_pool(const FrCall& call) {
   const FrTensor& x = *call.inputs[0];
-  const int64_t planes = x.shape[0] * x.shape[1];
-  const int64_t positions = window.positions();
-  const int64_t work = std::min(kBlock, positions) * std::min(window.taps(), kWorkPerThread);
-  parallel_for(ceil_div(positions, kBlock) * planes, work, [&](int64_t task, int64_t end) {
-    while (task < end) {
-      const int64_t first = task / planes * kBlock;
-      const int64_t count = std::min(kBlock, positions - first);
-      const std::vector<WindowRun> runs = window_runs(window, first, first + count);
-      auto pool = prepare(first, count);
-      for (int64_t plane = task % planes; plane < planes && task < end; ++plane, ++task) {
-        pool(std::span(data<T>(*call.outputs[0]) + (plane * positions) + first, count),
-             data<T>(x) + (plane * window.pixels()), runs);
-      }
+  const Window window = window_of(call);
+  for_each_block(x, window, [&](const Block& block) {
+    for (int64_t plane = block.begin; plane < block.end; ++plane) {
+      T* out = data<T>(*call.outputs[0]) + (plane * window.positions()) + block.first;
+      reduce_windows<Maximum>(out, data<T>(x) + (plane * window.pixels()), block,
+                              window.axes[2].stride);
     }
   });
 }
 
-Window window_of(const FrCall& call) {
-  const auto& attrs = attrs_of<FrPoolAttrs>(call);
-  return {*call.inputs[0], *call.outputs[0], attrs.window, attrs};
-}
-
-template <class T>
-void max_pool(const FrCall& call) {
-  const Window window = window_of(call);
-  for_each_block<T>(call, window, [&](int64_t /*first*/, int64_t /*count*/) {
-    return [&](std::span<T> out, const T* image, std::span<const WindowRun> runs) {
-      combine_runs<Maximum>(out, image, runs, window.axes[2].stride);
-    };
-  });
-}
-
-// What the sum at each position of a block is divided by.
-std::vector<double> divisors(Window window, bool count_padding, int64_t first, int64_t count) {
+// What the sum at each position of the block is divided by.
+std::vector<double> divisors(Window window, const Block& block, bool count_padding) {
   if (count_padding) {
     for (WindowAxis& axis : window.axes) {
       axis.pixels += axis.pad_before + axis.pad_after;
       axis.pad_before = 0;
     }
   }
-  std::vector<double> result(count);
-  for (const WindowRun& run : window_runs(window, first, first + count)) {
-    for (int64_t i = 0; i < run.length; ++i) ++result[run.position + i];
+  std::vector<double> result(block.count, 1);
+  for (int64_t i = 0; i < block.count; ++i) {
+    int64_t position = block.first + i;
+    for (int level = 2; level >= 0; --level) {
+      const WindowAxis& axis = window.axes[level];
+      const Range taps = axis.taps_inside(position % axis.positions);
+      result[i] *= static_cast<double>(std::max<int64_t>(0, taps.end - taps.begin));
+      position /= axis.positions;
+    }
   }
   return result;
 }
@@ -86,15 +94,18 @@ std::vector<double> divisors(Window window, bool count_padding, int64_t first, i
 // Sums are in double, since a window may be as large as the image.
 template <class T>
 void avg_pool(const FrCall& call) {
+  const FrTensor& x = *call.inputs[0];
   const Window window = window_of(call);
   const bool count_padding = attrs_of<FrPoolAttrs>(call).count_padding != 0;
-  for_each_block<T>(call, window, [&](int64_t first, int64_t count) {
-    return [&, sums = std::vector<double>(count),
-            sizes = divisors(window, count_padding, first, count)](
-               std::span<T> out, const T* image, std::span<const WindowRun> runs) mutable {
-      combine_runs<Add>(std::span(sums), image, runs, window.axes[2].stride);
-      for (size_t i = 0; i < out.size(); ++i) out[i] = static_cast<T>(sums[i] / sizes[i]);
-    };
+  for_each_block(x, window, [&](const Block& block) {
+    const std::vector<double> sizes = divisors(window, block, count_padding);
+    std::vector<double> sums(block.count);
+    for (int64_t plane = block.begin; plane < block.end; ++plane) {
+      reduce_windows<Add>(sums.data(), data<T>(x) + (plane * window.pixels()), block,
+                          window.axes[2].stride);
+      T* out = data<T>(*call.outputs[0]) + (plane * window.positions()) + block.first;
+      for (int64_t i = 0; i < block.count; ++i) out[i] = static_cast<T>(sums[i] / sizes[i]);
+    }
   });
 }
 
