@@ -6,9 +6,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
-from ferrule._core import ops
 
 import ferrule as fr
+from ferrule._core import ops
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 

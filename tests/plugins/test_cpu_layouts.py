@@ -6,11 +6,11 @@ The inputs are small whole numbers, so sums are exact in any order.
 import numpy as np
 import pytest
 import torch
-from ferrule._core import ops
 from numpy.testing import assert_allclose, assert_array_equal
 from torch.nn import functional
 
 import ferrule as fr
+from ferrule._core import ops
 
 LAYOUTS = {
     "contiguous": lambda x: x,
