@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.26)
+project(ferrule LANGUAGES C CXX)
+
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(NOT MSVC)
+  add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+endif()
+
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
+include(extension_api/cmake/FerrulePlugin.cmake)
+
+add_subdirectory(core)
+add_subdirectory(plugins/cpu)
+add_subdirectory(plugins/npu)
+
+# The header gate has no outputs, so it runs in every build, and before anything is compiled.
+add_custom_target(check_headers ALL
+  COMMAND Python::Interpreter tools/check_headers.py --root "${PROJECT_SOURCE_DIR}"
+  WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
+  COMMENT "Checking the public headers"
+  VERBATIM)
+foreach(target IN ITEMS ferrule_runtime _core ferrule_cpu ferrule_npu)
+  add_dependencies(${target} check_headers)
+endforeach()
+
+install(DIRECTORY extension_api/include extension_api/cmake DESTINATION ferrule/extension_api)

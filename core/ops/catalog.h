@@ -1,0 +1,12 @@
+// Every op, with its rule. Each file here holds the rules of one family, and a row for each op.
+#pragma once
+
+#include <vector>
+
+#include "runtime/op.h"
+
+namespace ferrule::ops {
+
+std::vector<Op> catalog();
+
+}  // namespace ferrule::ops

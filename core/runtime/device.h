@@ -1,0 +1,51 @@
+// An open device: its driver, its streams if it has any, and its memory.
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+
+#include "runtime/allocator.h"
+#include "runtime/driver.h"
+#include "runtime/queue.h"
+
+namespace ferrule {
+
+class Device {
+ public:
+  // A device lives as long as the process. The caller opens each one once, and one at a time.
+  static Device& open(Plugin& plugin, int32_t index, std::string name);
+
+  // For exit: drains and closes each device whose plugin needs that. Later frees are harmless.
+  static void close_all();
+
+  const std::string& name() const { return driver_->name(); }
+  Plugin& plugin() const { return driver_->plugin(); }
+  bool is_host() const { return plugin().has_flag(FR_HOST); }
+  Driver& driver() { return *driver_; }
+  Queue* queue() { return queue_.get(); }
+  Allocator& allocator() { return allocator_; }
+
+  // Runs out of memory only once queued work has finished and the cache is empty.
+  Block allocate(int64_t size);
+
+  // Waits for all queued work, and leaves its failures to a later wait.
+  void drain();
+
+  // Waits for all queued work, and raises a failure that no wait has raised yet.
+  void synchronize();
+
+  // Held while the host rewrites a range of device memory. Wait for it only in a Blocking scope.
+  std::mutex& upload_mutex() { return upload_mutex_; }
+
+ private:
+  Device(std::unique_ptr<Driver> driver, std::unique_ptr<Queue> queue, int64_t total_memory);
+  void close();
+
+  std::unique_ptr<Driver> driver_;
+  std::unique_ptr<Queue> queue_;
+  Allocator allocator_;
+  std::mutex upload_mutex_;
+};
+
+}  // namespace ferrule

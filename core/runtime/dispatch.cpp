@@ -1,0 +1,174 @@
+#include "runtime/dispatch.h"
+
+#include <forward_list>
+#include <utility>
+
+#include "runtime/builtins.h"
+#include "runtime/decomposition.h"
+#include "runtime/fallback.h"
+#include "runtime/launch.h"
+#include "runtime/profiler.h"
+#include "runtime/views.h"
+
+namespace ferrule {
+namespace {
+
+// One op on its way to a device.
+class Dispatch {
+ public:
+  explicit Dispatch(const Request& request)
+      : request_(request), device_(device_of(request)), inferred_(request) {}
+
+  Tensors run() {
+    if (request_.out != nullptr) adopt_out();
+    if (std::ranges::all_of(outputs(), [](const Tensor& output) { return output.count() == 0; })) {
+      allocate_outputs();
+      return std::move(outputs());
+    }
+    convert_inputs();
+    if (std::ranges::any_of(request_.inputs, is_empty)) {
+      run_without_kernel();
+    } else if (const Kernel* kernel = choose_kernel()) {
+      run_kernel(*kernel);
+    } else if (const auto plan = find_decomposition(device_, request_, outputs())) {
+      run_plan(*plan);
+    } else if (Recorder* recorder = Recorder::current()) {
+      recorder->give_up();
+      allocate_outputs();
+    } else {
+      fall_back(device_, request_, inferred_.dtype, outputs());
+    }
+    return std::move(outputs());
+  }
+
+ private:
+  static bool is_empty(const Tensor* tensor) { return tensor != nullptr && tensor->count() == 0; }
+
+  Tensors& outputs() { return inferred_.outputs; }
+
+  void replace_input(size_t index, Tensor tensor) {
+    request_.inputs[index] = &temporaries_.emplace_front(std::move(tensor));
+  }
+
+  void adopt_out() {
+    const char* name = request_.op.name;
+    const Tensor& out = *request_.out;
+    Tensor& result = outputs()[0];
+    FR_CHECK(outputs().size() == 1, kArgument, name, ": has several results, so takes no `out`");
+    FR_CHECK(result.dtype == out.dtype, kDType, name, ": cannot write a result of ", result.dtype,
+             " into an array of ", out.dtype);
+    FR_CHECK(result.shape == out.shape, kArgument, name, ": cannot write a result of shape ",
+             result.shape, " into an array of shape ", out.shape);
+    FR_CHECK(!out.storage->read_only, kArgument, name, ": the array is read-only");
+    for (size_t axis = 0; axis < out.rank(); ++axis) {
+      FR_CHECK(out.strides[axis] != 0 || out.shape[axis] <= 1 || out.count() == 0, kArgument, name,
+               ": cannot write to a broadcast array, whose elements share memory; copy it first");
+    }
+    result = out;
+  }
+
+  void allocate_outputs() {
+    for (Tensor& output : outputs()) {
+      if (output.storage || is_data_dependent(output)) continue;
+      output.storage = allocate_storage(device_, output.bytes());
+    }
+  }
+
+  void convert_inputs() {
+    for (const auto& [index, dtype, shape] : inferred_.conversions) {
+      replace_input(index, broadcast_to(cast(*request_.inputs[index], dtype), shape));
+    }
+  }
+
+  void run_without_kernel() {
+    allocate_outputs();
+    if (inferred_.value_if_empty) {
+      fill(outputs()[0], Scalar::of(*inferred_.value_if_empty));
+    } else {
+      copy_into(*request_.inputs[0], outputs()[0]);
+    }
+  }
+
+  // As a kernel that declares no strides expects it.
+  bool is_plain(const Tensor& tensor) const {
+    return tensor.is_contiguous() && tensor.offset % device_.plugin().alignment() == 0;
+  }
+
+  bool accepts(const Kernel& kernel, uint32_t strided_flag, const Tensor& tensor) const {
+    return kernel.accepts(strided_flag) || is_plain(tensor);
+  }
+
+  const Kernel* choose_kernel() {
+    const Op& op = request_.op;
+    const DTypeSet dtypes = set_of(inferred_.dtype) | inferred_.other_dtypes;
+    for (const Kernel& kernel : device_.plugin().kernels().candidates(op)) {
+      if ((kernel.dtypes & dtypes) != dtypes || sets_attrs_unknown_to(kernel)) continue;
+      // Any other kernel can be given contiguous copies, but this is the one that makes them.
+      if (&op == &copy_op() && !(accepts(kernel, FR_STRIDED_INPUTS, *request_.inputs[0]) &&
+                                 accepts(kernel, FR_STRIDED_OUTPUTS, outputs()[0]))) {
+        continue;
+      }
+      if (supports(kernel, device_, request_, outputs())) return &kernel;
+    }
+    return nullptr;
+  }
+
+  bool sets_attrs_unknown_to(const Kernel& kernel) const {
+    const size_t known = std::max<size_t>(kernel.attrs_size, sizeof(uint32_t));
+    for (size_t byte = known; byte < request_.op.attrs_size; ++byte) {
+      if (request_.attrs.bytes[byte] != std::byte{0}) return true;
+    }
+    return false;
+  }
+
+  bool can_write_directly(const Kernel& kernel, const Tensor& out) const {
+    for (size_t index = 0; index < request_.inputs.size(); ++index) {
+      const Tensor* input = request_.inputs[index];
+      if (input == nullptr || !may_overlap(*input, out)) continue;
+      const bool in_place = kernel.accepts(FR_IN_PLACE) && index < inferred_.in_place_inputs;
+      if (!in_place || !is_same_view(*input, out)) return false;
+    }
+    return accepts(kernel, FR_STRIDED_OUTPUTS, out);
+  }
+
+  void run_kernel(const Kernel& kernel) {
+    for (size_t index = 0; index < request_.inputs.size(); ++index) {
+      const Tensor* input = request_.inputs[index];
+      if (input != nullptr && !accepts(kernel, FR_STRIDED_INPUTS, *input)) {
+        replace_input(index, contiguous_copy(*input));
+      }
+    }
+    const Tensor* out = request_.out;
+    const bool via_temporary = out != nullptr && !can_write_directly(kernel, *out);
+    if (via_temporary) outputs()[0] = Tensor(out->shape, out->dtype);
+
+    ProfileSpan span(request_.op.name, device_, inferred_.dtype, Route::kKernel);
+    allocate_outputs();
+    launch(kernel, device_, request_, outputs());
+    span.finish();
+    if (via_temporary) move_result_to_out();
+  }
+
+  void run_plan(const Plan& plan) {
+    ProfileSpan span(request_.op.name, device_, inferred_.dtype, Route::kDecomposition);
+    outputs() = plan.run(device_, request_.inputs);
+    span.finish();
+    if (request_.out != nullptr) move_result_to_out();
+  }
+
+  void move_result_to_out() {
+    copy_into(outputs()[0], *request_.out);
+    outputs()[0] = *request_.out;
+  }
+
+  Request request_;
+  Device& device_;
+  Inference inferred_;
+  std::forward_list<Tensor> temporaries_;
+};
+
+}  // namespace
+
+Tensors apply(const Request& request) { return Dispatch(request).run(); }
+
+}  // namespace ferrule

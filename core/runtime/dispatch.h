@@ -1,0 +1,11 @@
+// The one path that every op takes: its rule, then a kernel, a decomposition or fallback.
+#pragma once
+
+#include "runtime/op.h"
+
+namespace ferrule {
+
+// With request.out, that is the one result. It may overlap the inputs in any way.
+Tensors apply(const Request& request);
+
+}  // namespace ferrule

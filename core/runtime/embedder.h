@@ -1,0 +1,54 @@
+// What the runtime asks of the program that it runs in, which is how it does without Python.
+#pragma once
+
+#include <optional>
+
+#include "runtime/op.h"
+
+namespace ferrule {
+
+class Embedder {
+ public:
+  virtual ~Embedder() = default;
+
+  // Bracket work during which other threads should run. See Blocking.
+  virtual void* begin_blocking() = 0;
+  virtual void end_blocking(void* token) = 0;
+
+  // Throws if the user has asked to stop.
+  virtual void check_interrupt() = 0;
+
+  // The device of the plugin that declares FR_HOST, opened if need be.
+  virtual Device& host() = 0;
+
+  // Comes before each fallback, and throws to forbid it.
+  virtual void allow_fallback(const Op& op, DType dtype, Device& device) = 0;
+
+  // Computes the request from other ops, if it knows how. `outputs` has the shapes and dtypes due.
+  virtual std::optional<Tensors> decompose(const Request& request, const Tensors& outputs) = 0;
+};
+
+// Set once, before anything else is used.
+void set_embedder(Embedder& embedder);
+Embedder& embedder();
+
+// Lets other threads run until the end of the scope. Scopes do not nest, and the embedder is not
+// called inside one. Leaving may wait for those threads, so hold no lock that they could want.
+class Blocking {
+ public:
+  explicit Blocking(bool worthwhile = true)
+      : token_(worthwhile ? embedder().begin_blocking() : nullptr) {}
+  Blocking(const Blocking&) = delete;
+  Blocking& operator=(const Blocking&) = delete;
+  ~Blocking() {
+    if (token_ != nullptr) embedder().end_blocking(token_);
+  }
+
+ private:
+  void* token_;
+};
+
+// Work on fewer bytes is over before another thread could make use of the time.
+inline constexpr int64_t kBlockingBytes = int64_t{64} << 10;
+
+}  // namespace ferrule

@@ -1,0 +1,74 @@
+#include "runtime/fallback.h"
+
+#include <utility>
+
+#include "runtime/builtins.h"
+#include "runtime/dispatch.h"
+#include "runtime/embedder.h"
+#include "runtime/profiler.h"
+#include "runtime/transfer.h"
+
+namespace ferrule {
+namespace {
+
+// The very memory of a tensor on a host-addressable device, once the device is done with it.
+Tensor borrow(const Tensor& tensor) {
+  if (Queue* queue = tensor.device().queue()) queue->wait_to_read(*tensor.storage);
+  return wrap_host_memory(tensor, tensor.host_address(), tensor.storage, false);
+}
+
+// Writes a host result into an output, allocating that first if it has no storage.
+void store(Tensor result, Device& device, Tensor& output) {
+  if (!output.storage) output = empty(result.shape, result.dtype, device);
+  if (output.is_contiguous() || !has_strided_copy(device, output.dtype)) {
+    upload(std::move(result), output);
+  } else {
+    copy_into(copy_to_device(result, device), output);
+  }
+}
+
+void run_on_host(Device& device, const Request& request, Tensors& outputs) {
+  const bool addressable = device.plugin().has_flag(FR_HOST_ADDRESSABLE);
+  SmallVector<Tensor, 3> inputs;
+  inputs.reserve(request.inputs.size());
+  Request on_host{request.op, {}, request.attrs};
+  for (const Tensor* input : request.inputs) {
+    on_host.inputs.push_back(
+        input != nullptr ? &inputs.emplace_back(addressable ? borrow(*input) : download(*input))
+                         : nullptr);
+  }
+
+  Tensor& first = outputs[0];
+  if (addressable && outputs.size() == 1 && !is_data_dependent(first)) {
+    if (!first.storage) first.storage = allocate_storage(device, first.bytes());
+    const Tensor target = borrow(first);
+    on_host.out = &target;
+    apply(on_host);
+    return;
+  }
+
+  Tensor target;
+  if (request.out != nullptr) {
+    target = empty(first.shape, first.dtype, embedder().host());
+    on_host.out = &target;
+  }
+  Tensors results = apply(on_host);
+  target = {};
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    store(std::move(results[index]), device, outputs[index]);
+  }
+}
+
+}  // namespace
+
+void fall_back(Device& device, const Request& request, DType dtype, Tensors& outputs) {
+  FR_CHECK(!device.is_host(), kUnsupported, request.op.name, ": ", device.name(),
+           " has no kernel for it in ", dtype);
+  device.driver().check_ready();
+  embedder().allow_fallback(request.op, dtype, device);
+  ProfileSpan span(request.op.name, device, dtype, Route::kFallback);
+  run_on_host(device, request, outputs);
+  span.finish();
+}
+
+}  // namespace ferrule

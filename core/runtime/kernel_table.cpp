@@ -1,0 +1,65 @@
+#include "runtime/kernel_table.h"
+
+#include <exception>
+#include <ios>
+
+#include "runtime/abi.h"
+
+namespace ferrule {
+
+KernelTable::KernelTable(const FrPlugin& plugin)
+    : by_op_(all_ops().size()), disabled_(all_ops().size()) {
+  if (plugin.register_kernels == nullptr) return;
+
+  struct Registry : FrRegistry {
+    KernelTable& table;
+    bool plugin_is_newer;
+    std::exception_ptr first_error;  // Held back, since it cannot unwind through the plugin.
+  };
+  const auto collect = [](FrRegistry* base, const FrKernel* declaration) {
+    auto& registry = *static_cast<Registry*>(base);
+    try {
+      registry.table.add(declaration, registry.plugin_is_newer);
+    } catch (...) {
+      if (!registry.first_error) registry.first_error = std::current_exception();
+    }
+  };
+  Registry registry{{FR_REGISTRY_SIZE, collect}, *this, plugin.abi_minor > FR_ABI_MINOR, nullptr};
+  plugin.register_kernels(&registry);
+  if (registry.first_error) std::rethrow_exception(registry.first_error);
+}
+
+void KernelTable::add(const FrKernel* declaration, bool plugin_is_newer) {
+  FR_CHECK(declaration, kDevice, "it registers a null kernel");
+  const FrKernel kernel = read_struct(declaration, FR_KERNEL_SIZE);
+  FR_CHECK(kernel.op, kDevice, "it registers a kernel with no op");
+  FR_CHECK(kernel.launch && kernel.dtypes, kDevice, "its kernel for ", kernel.op, " lacks ",
+           kernel.launch ? "dtypes" : "a launch function");
+  const Op* op = find_op(kernel.op);
+  FR_CHECK(op || plugin_is_newer, kDevice, "it registers a kernel for the unknown op ", kernel.op);
+  if (op == nullptr) return;
+
+  DTypeSet dtypes = 0;
+  for (const FrDType* abi = kernel.dtypes; *abi != 0; ++abi) {
+    const std::optional<DType> dtype = dtype_from_abi(*abi);
+    FR_CHECK(dtype || plugin_is_newer, kDevice, "its kernel for ", kernel.op,
+             " declares the unknown dtype 0x", std::hex, *abi);
+    if (dtype) dtypes |= set_of(*dtype);
+  }
+  by_op_[op->id].push_back(
+      {kernel.launch, kernel.supports, dtypes, kernel.flags, kernel.attrs_size});
+}
+
+DTypeSet KernelTable::declared(const Op& op) const {
+  DTypeSet dtypes = 0;
+  for (const Kernel& kernel : by_op_[op.id]) dtypes |= kernel.dtypes;
+  return dtypes;
+}
+
+bool KernelTable::set_disabled(const Op& op, bool disabled) {
+  const bool previous = disabled_[op.id].exchange(disabled);
+  ++generation_;
+  return previous;
+}
+
+}  // namespace ferrule

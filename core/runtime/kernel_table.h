@@ -1,0 +1,51 @@
+// The kernels that one plugin has declared.
+#pragma once
+
+#include <atomic>
+#include <span>
+#include <vector>
+
+#include "runtime/op.h"
+
+namespace ferrule {
+
+struct Kernel {
+  bool accepts(uint32_t flag) const { return (flags & flag) != 0; }
+
+  FrKernelFn launch;
+  FrSupportsFn supports;
+  DTypeSet dtypes;
+  uint32_t flags;
+  uint32_t attrs_size;
+};
+
+class KernelTable {
+ public:
+  // Collects the plugin's declarations. An unknown op or dtype is skipped if the plugin is newer
+  // than the runtime, and is otherwise a mistake that refuses the plugin.
+  explicit KernelTable(const FrPlugin& plugin);
+
+  // In order of preference, and none if the op is switched off.
+  std::span<const Kernel> candidates(const Op& op) const {
+    if (disabled_[op.id].load(std::memory_order_relaxed)) return {};
+    return by_op_[op.id];
+  }
+
+  // The dtypes of all the op's kernels, switched off or not.
+  DTypeSet declared(const Op& op) const;
+
+  // Returns the previous setting.
+  bool set_disabled(const Op& op, bool disabled);
+
+  // Changes with each switch, so that no plan from before it is used after it.
+  uint64_t generation() const { return generation_; }
+
+ private:
+  void add(const FrKernel* declaration, bool plugin_is_newer);
+
+  std::vector<std::vector<Kernel>> by_op_;
+  std::vector<std::atomic<bool>> disabled_;
+  std::atomic<uint64_t> generation_ = 0;
+};
+
+}  // namespace ferrule

@@ -1,0 +1,186 @@
+#include "runtime/launch.h"
+
+#include <forward_list>
+#include <optional>
+
+#include "runtime/embedder.h"
+#include "runtime/plan.h"
+
+namespace ferrule {
+namespace {
+
+FrTensor describe(const Tensor& tensor) {
+  return {FR_TENSOR_SIZE,
+          info(tensor.dtype).abi,
+          tensor.storage ? tensor.storage->block.buffer : 0,
+          tensor.offset,
+          tensor.shape.data(),
+          tensor.strides.data(),
+          static_cast<int32_t>(tensor.rank())};
+}
+
+// An FrCall and all that it points to.
+class CallFrame {
+ public:
+  CallFrame(Device& device, const Request& request, const Tensors& outputs) {
+    const size_t input_count = request.inputs.size();
+    tensors_.reserve(input_count + outputs.size());
+    for (const Tensor* input : request.inputs) add(input);
+    for (const Tensor& output : outputs) add(is_data_dependent(output) ? nullptr : &output);
+    call = {FR_CALL_SIZE,
+            static_cast<int32_t>(input_count),
+            static_cast<int32_t>(outputs.size()),
+            device.driver().handle(),
+            nullptr,
+            pointers_.data(),
+            pointers_.data() + input_count,
+            request.attrs.bytes.data(),
+            0,
+            nullptr};
+  }
+
+  FrCall call;
+
+ private:
+  void add(const Tensor* tensor) {
+    pointers_.push_back(tensor != nullptr ? &tensors_.emplace_back(describe(*tensor)) : nullptr);
+  }
+
+  SmallVector<FrTensor, 6> tensors_;
+  SmallVector<const FrTensor*, 6> pointers_;
+};
+
+// What FrCall.context points to: the memory that a kernel asks for while it runs.
+class KernelContext {
+ public:
+  KernelContext(Device& device, Queue::Submission* submission, Tensors& outputs)
+      : device_(device), submission_(submission), outputs_(outputs) {}
+
+  FrBuffer allocate_scratch(int64_t size) {
+    FR_CHECK(size >= 0 && size <= kMaxBytes, kArgument, "cannot allocate ", size, " bytes");
+    Storage& storage = *scratch_.emplace_front(allocate(size));
+    if (submission_ != nullptr) submission_->use(storage.block);
+    return storage.block.buffer;
+  }
+
+  const FrTensor* allocate_output(int32_t index, const int64_t* shape) {
+    const auto position = static_cast<size_t>(index);
+    FR_CHECK(position < outputs_.size() && is_data_dependent(outputs_[position]), kArgument,
+             "output ", index, " is not the kernel's to allocate");
+    Tensor& output = outputs_[position];
+    Tensor made(Dims(shape, shape + output.rank()), output.dtype);
+    made.storage = allocate(made.bytes());
+    if (submission_ != nullptr) submission_->write(*made.storage);
+    output = std::move(made);
+    return &described_.emplace_front(describe(output));
+  }
+
+ private:
+  // Unlike allocate_storage this never waits, since the queue's lock is held.
+  std::shared_ptr<Storage> allocate(int64_t size) {
+    auto storage = std::make_shared<Storage>(device_, size, Storage::Origin::kAllocated);
+    storage->block = device_.allocator().acquire(size);
+    return storage;
+  }
+
+  Device& device_;
+  Queue::Submission* submission_;
+  Tensors& outputs_;
+  std::forward_list<std::shared_ptr<Storage>> scratch_;
+  std::forward_list<FrTensor> described_;
+};
+
+// Runs `action(KernelContext&)` for a plugin, which must get a code instead of an exception.
+template <class Action>
+FrCode serve(const FrCall* call, FrError* error, Action action) noexcept {
+  if (call->context == nullptr)
+    return fr_fail(error, FR_INVALID_ARGUMENT, "the call has no context");
+  try {
+    action(*static_cast<KernelContext*>(call->context));
+    return FR_OK;
+  } catch (const Error& failure) {
+    const bool no_memory = failure.fault() == Fault::kOutOfMemory;
+    return fr_fail(error, no_memory ? FR_OUT_OF_MEMORY : FR_FAILED, failure.what());
+  } catch (const std::exception& failure) {
+    return fr_fail(error, FR_FAILED, failure.what());
+  }
+}
+
+FrCode allocate_scratch(const FrCall* call, int64_t size, FrBuffer* buffer, FrError* error) {
+  return serve(call, error, [&](auto& context) { *buffer = context.allocate_scratch(size); });
+}
+
+FrCode allocate_output(const FrCall* call, int32_t index, const int64_t* shape,
+                       const FrTensor** tensor, FrError* error) {
+  return serve(call, error,
+               [&](auto& context) { *tensor = context.allocate_output(index, shape); });
+}
+
+void call_kernel(const Kernel& kernel, Device& device, const Request& request, Tensors& outputs) {
+  int64_t largest = 0;
+  const auto measure = [&](const Tensor& tensor) {
+    check_has_data(*tensor.storage);
+    largest = std::max(largest, tensor.bytes());
+  };
+  for_each_tensor(request, outputs, measure, measure);
+  CallFrame frame(device, request, outputs);
+
+  Queue* queue = device.queue();
+  if (queue != nullptr) queue->throttle();
+  const Blocking blocking(largest >= kBlockingBytes);
+  std::optional<Queue::Submission> submission;
+  if (queue != nullptr) {
+    submission.emplace(*queue, kCompute, request.op.name);
+    for_each_tensor(
+        request, outputs, [&](const Tensor& input) { submission->read(*input.storage); },
+        [&](const Tensor& output) { submission->write(*output.storage); });
+    frame.call.stream = submission->stream();
+    frame.call.id = submission->call_id();
+  }
+  KernelContext context(device, submission ? &*submission : nullptr, outputs);
+  frame.call.context = &context;
+  device.driver().call(request.op.name,
+                       [&](FrError* error) { return kernel.launch(&frame.call, error); });
+}
+
+}  // namespace
+
+const FrRuntime& runtime_table() {
+  static constexpr FrRuntime kTable{FR_RUNTIME_SIZE,  FR_ABI_MAJOR,    FR_ABI_MINOR,
+                                    allocate_scratch, allocate_output, report_failure};
+  return kTable;
+}
+
+bool supports(const Kernel& kernel, Device& device, const Request& request,
+              const Tensors& outputs) {
+  if (kernel.supports == nullptr) return true;
+  const CallFrame frame(device, request, outputs);
+  bool answer = false;
+  device.driver().call(request.op.name, [&](FrError*) {
+    answer = kernel.supports(&frame.call) != 0;
+    return FR_OK;
+  });
+  return answer;
+}
+
+void launch(const Kernel& kernel, Device& device, const Request& request, Tensors& outputs) {
+  if (Recorder* recorder = Recorder::current()) {
+    recorder->record(kernel, request, outputs);
+    return;
+  }
+  try {
+    call_kernel(kernel, device, request, outputs);
+  } catch (const Error& error) {
+    // The memory that the kernel wanted may only have been busy.
+    if (error.fault() != Fault::kOutOfMemory || device.queue() == nullptr) throw;
+    device.drain();
+    device.allocator().empty_cache();
+    call_kernel(kernel, device, request, outputs);
+  }
+  for (const Tensor& output : outputs) {
+    FR_CHECK(output.storage, kDevice, request.op.name, " on ", device.name(),
+             ": the kernel did not allocate its output");
+  }
+}
+
+}  // namespace ferrule

@@ -1,0 +1,22 @@
+// All that differs between operating systems.
+#pragma once
+
+#include <filesystem>
+#include <mutex>
+
+namespace ferrule {
+
+// Opens a shared library for good, binding every symbol now and sharing none, and finds `symbol`.
+void* load_symbol(const std::filesystem::path& library, const char* symbol);
+
+// Runs `handler` in each forked child, where processes can fork.
+void on_fork_in_child(void (*handler)());
+
+// A mutex that no other thread holds at a fork, so that the child can use what it guards. It lives
+// as long as the process, and no other lock is taken while it is held.
+class ForkSafeMutex : public std::mutex {
+ public:
+  ForkSafeMutex();
+};
+
+}  // namespace ferrule

@@ -1,0 +1,98 @@
+#include "runtime/plugin.h"
+
+#include <ios>
+#include <set>
+
+#include "runtime/abi.h"
+#include "runtime/launch.h"
+#include "runtime/platform.h"
+
+namespace ferrule {
+namespace {
+
+#define REQUIRE_FUNCTION(table, table_name, function) \
+  FR_CHECK((table).function, kDevice, "it lacks the required function " table_name "." #function)
+
+FrPlugin checked_table(const FrPlugin* foreign) {
+  FR_CHECK(foreign, kDevice, "ferrule_plugin_init gave no table");
+  const FrPlugin table = read_struct(foreign, FR_PLUGIN_SIZE);
+  FR_CHECK(table.struct_size != 0, kDevice, "it leaves FrPlugin.struct_size at 0");
+  FR_CHECK(table.abi_major == FR_ABI_MAJOR && table.oldest_abi_minor <= FR_ABI_MINOR, kDevice,
+           "it needs ABI ", table.abi_major, '.', table.oldest_abi_minor,
+           ", but this Ferrule has ABI ", FR_ABI_MAJOR, '.', FR_ABI_MINOR);
+  REQUIRE_FUNCTION(table, "FrPlugin", count_devices);
+  REQUIRE_FUNCTION(table, "FrPlugin", open_device);
+  REQUIRE_FUNCTION(table, "FrPlugin", allocate);
+  REQUIRE_FUNCTION(table, "FrPlugin", deallocate);
+  REQUIRE_FUNCTION(table, "FrPlugin", copy_to_device);
+  REQUIRE_FUNCTION(table, "FrPlugin", copy_to_host);
+  return table;
+}
+
+DType checked_default_float(const FrPlugin& table) {
+  const FrDType abi = table.default_float == 0 ? FR_FLOAT32 : table.default_float;
+  const std::optional<DType> dtype = dtype_from_abi(abi);
+  FR_CHECK(dtype && kind_of(*dtype) == Kind::kReal, kDevice, "its default_float, 0x", std::hex, abi,
+           ", is not a real float dtype");
+  return *dtype;
+}
+
+std::optional<FrStreams> checked_streams(const FrPlugin& table) {
+  if (table.get_extension == nullptr) return std::nullopt;
+  const void* foreign = table.get_extension(FR_STREAMS_EXTENSION, FR_STREAMS_VERSION);
+  if (foreign == nullptr) return std::nullopt;
+  const FrStreams streams = read_struct(static_cast<const FrStreams*>(foreign), FR_STREAMS_SIZE);
+  REQUIRE_FUNCTION(streams, "FrStreams", create_stream);
+  REQUIRE_FUNCTION(streams, "FrStreams", destroy_stream);
+  REQUIRE_FUNCTION(streams, "FrStreams", record_event);
+  REQUIRE_FUNCTION(streams, "FrStreams", wait_event);
+  REQUIRE_FUNCTION(streams, "FrStreams", poll_event);
+  REQUIRE_FUNCTION(streams, "FrStreams", release_event);
+  return streams;
+}
+
+}  // namespace
+
+Plugin& Plugin::load(const std::filesystem::path& library) {
+  static auto& started = *new std::set<void*>;
+  void* entry = load_symbol(std::filesystem::absolute(library), "ferrule_plugin_init");
+  FR_CHECK(started.insert(entry).second, kDevice, library.string(),
+           " is already loaded for another device type");
+
+  const FrPlugin* table = nullptr;
+  PluginError error;
+  const auto init = reinterpret_cast<decltype(&ferrule_plugin_init)>(entry);
+  const FrCode code = init(&runtime_table(), &table, &error);
+  FR_CHECK(code == FR_OK, kDevice, error.explain(code));
+  return *new Plugin(checked_table(table));
+}
+
+Plugin::Plugin(const FrPlugin& table)
+    : table_(table),
+      default_float_(checked_default_float(table)),
+      streams_(checked_streams(table)),
+      kernels_(table) {
+  FR_CHECK(!has_flag(FR_HOST) || (has_flag(FR_HOST_ADDRESSABLE) && !streams_), kDevice,
+           "it declares FR_HOST, so it must be host-addressable and have no streams");
+}
+
+int32_t Plugin::count_devices() const {
+  int32_t count = 0;
+  PluginError error;
+  const FrCode code = table_.count_devices(&count, &error);
+  FR_CHECK(code == FR_OK, kDevice, error.explain(code));
+  FR_CHECK(count >= 0, kDevice, "it counts ", count, " devices");
+  return count;
+}
+
+void Plugin::set_option(const std::string& name, const std::string& value) const {
+  FR_CHECK(table_.set_option, kArgument, "cannot set ", name, ": the plugin has no options");
+  FR_CHECK((name + value).find('\0') == std::string::npos, kArgument,
+           "an option cannot hold a NUL character");
+  PluginError error;
+  const FrCode code = table_.set_option(name.c_str(), value.c_str(), &error);
+  if (code != FR_OK)
+    fail(fault_of(code), "cannot set ", name, '=', value, ": ", error.explain(code));
+}
+
+}  // namespace ferrule

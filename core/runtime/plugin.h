@@ -1,0 +1,39 @@
+// A loaded plugin: its tables, checked, and its kernels.
+#pragma once
+
+#include <ferrule/streams.h>
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "runtime/kernel_table.h"
+
+namespace ferrule {
+
+class Plugin {
+ public:
+  // Opens and starts the library, or says what is wrong with it. A plugin is never unloaded. Loads
+  // must not overlap.
+  static Plugin& load(const std::filesystem::path& library);
+
+  const FrPlugin& table() const { return table_; }
+  const FrStreams* streams() const { return streams_ ? &*streams_ : nullptr; }
+  KernelTable& kernels() { return kernels_; }
+  bool has_flag(uint32_t flag) const { return (table_.flags & flag) != 0; }
+  DType default_float() const { return default_float_; }
+  int64_t alignment() const { return std::max<int64_t>(table_.alignment, 1); }
+
+  int32_t count_devices() const;
+  void set_option(const std::string& name, const std::string& value) const;
+
+ private:
+  explicit Plugin(const FrPlugin& table);
+
+  FrPlugin table_;
+  DType default_float_;
+  std::optional<FrStreams> streams_;
+  KernelTable kernels_;
+};
+
+}  // namespace ferrule

@@ -1,0 +1,58 @@
+#include "runtime/profiler.h"
+
+#include "runtime/plan.h"
+
+namespace ferrule {
+namespace {
+
+struct Profiles {
+  static Profiles& instance() {
+    static auto& profiles = *new Profiles;
+    return profiles;
+  }
+
+  ForkSafeMutex mutex;  // Guards their records too.
+  std::vector<Profile*> running;
+};
+
+int64_t now_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
+
+}  // namespace
+
+Profile::Profile() {
+  const std::scoped_lock lock(Profiles::instance().mutex);
+  Profiles::instance().running.push_back(this);
+  ++running_;
+}
+
+void Profile::stop() {
+  const std::scoped_lock lock(Profiles::instance().mutex);
+  running_ -= static_cast<int>(std::erase(Profiles::instance().running, this));
+}
+
+std::vector<ProfileRecord> Profile::records() const {
+  const std::scoped_lock lock(Profiles::instance().mutex);
+  return records_;
+}
+
+void ProfileSpan::begin(const ProfileRecord& record) {
+  if (open_ != nullptr || Recorder::current() != nullptr) return;
+  record.device->drain();
+  record_ = record;
+  record_.start_ns = now_ns();
+  timing_ = true;
+  open_ = this;
+}
+
+void ProfileSpan::end() {
+  record_.device->drain();
+  record_.duration_ns = now_ns() - record_.start_ns;
+  timing_ = false;
+  open_ = nullptr;
+  const std::scoped_lock lock(Profiles::instance().mutex);
+  for (Profile* profile : Profiles::instance().running) profile->records_.push_back(record_);
+}
+
+}  // namespace ferrule

@@ -1,0 +1,108 @@
+#include "runtime/tensor.h"
+
+#include <utility>
+
+#include "runtime/device.h"
+#include "runtime/embedder.h"
+#include "runtime/plan.h"
+
+namespace ferrule {
+namespace {
+
+// Where two tensors' storages start on a common scale, if they have one. Foreign storages can
+// cover the same memory, which only their addresses reveal.
+std::optional<std::pair<int64_t, int64_t>> common_origins(const Storage& a, const Storage& b) {
+  if (&a == &b) return {{0, 0}};
+  const bool foreign =
+      a.origin == Storage::Origin::kForeign || b.origin == Storage::Origin::kForeign;
+  if (!foreign || &a.device != &b.device) return std::nullopt;
+  return {{static_cast<int64_t>(a.block.buffer), static_cast<int64_t>(b.block.buffer)}};
+}
+
+}  // namespace
+
+Storage::Storage(Device& on, int64_t bytes, Origin from) : device(on), size(bytes), origin(from) {
+  if (device.queue() != nullptr) health = std::make_shared<Health>();
+}
+
+Storage::~Storage() {
+  if (origin == Origin::kAllocated && block.size > 0) device.allocator().release(block);
+}
+
+Tensor::Tensor(const Dims& lengths, DType type) : shape(lengths), dtype(type) {
+  check_shape(shape, item_size(dtype));
+  strides = row_major_strides(shape);
+}
+
+bool Tensor::is_contiguous() const {
+  int64_t step = 1;
+  for (size_t axis = rank(); axis-- > 0;) {
+    if (shape[axis] != 1 && strides[axis] != step) return count() == 0;
+    step *= shape[axis];
+  }
+  return true;
+}
+
+Extent Tensor::extent() const {
+  if (count() == 0) return {offset, offset};
+  Extent extent{offset, offset + item_size(dtype)};
+  for (size_t axis = 0; axis < rank(); ++axis) {
+    const int64_t reach = (shape[axis] - 1) * strides[axis] * item_size(dtype);
+    (reach < 0 ? extent.begin : extent.end) += reach;
+  }
+  return extent;
+}
+
+std::byte* Tensor::host_address() const {
+  check_has_data(*storage);
+  return reinterpret_cast<std::byte*>(storage->block.buffer + offset);
+}
+
+std::shared_ptr<Storage> allocate_storage(Device& device, int64_t size) {
+  if (Recorder::current() != nullptr) {
+    return std::make_shared<Storage>(device, size, Storage::Origin::kPlaceholder);
+  }
+  auto storage = std::make_shared<Storage>(device, size, Storage::Origin::kAllocated);
+  storage->block = device.allocate(size);
+  return storage;
+}
+
+Tensor empty(const Dims& shape, DType dtype, Device& device) {
+  Tensor tensor(shape, dtype);
+  tensor.storage = allocate_storage(device, tensor.bytes());
+  return tensor;
+}
+
+Tensor wrap_host_memory(Tensor layout, void* address, std::shared_ptr<const void> owner,
+                        bool read_only) {
+  layout.offset = 0;
+  const Extent extent = layout.extent();
+  layout.offset = -extent.begin;
+  layout.storage =
+      std::make_shared<Storage>(embedder().host(), extent.size(), Storage::Origin::kForeign);
+  layout.storage->block.buffer = reinterpret_cast<uintptr_t>(address) + extent.begin;
+  layout.storage->owner = std::move(owner);
+  layout.storage->read_only = read_only;
+  return layout;
+}
+
+bool may_overlap(const Tensor& a, const Tensor& b) {
+  const auto origins = common_origins(*a.storage, *b.storage);
+  if (!origins) return false;
+  const Extent first = a.extent();
+  const Extent second = b.extent();
+  return origins->first + first.begin < origins->second + second.end &&
+         origins->second + second.begin < origins->first + first.end;
+}
+
+bool is_same_view(const Tensor& a, const Tensor& b) {
+  return a.storage == b.storage && a.offset == b.offset && a.dtype == b.dtype &&
+         a.shape == b.shape && a.strides == b.strides;
+}
+
+void check_has_data(const Storage& storage) {
+  FR_CHECK(storage.origin != Storage::Origin::kPlaceholder, kArgument,
+           "this array was made while a plan was recorded, and has no data");
+}
+
+}  // namespace ferrule

@@ -1,0 +1,19 @@
+// Moving tensors between the host and a device.
+#pragma once
+
+#include "runtime/tensor.h"
+
+namespace ferrule {
+
+// A host tensor with the same values, in memory of its own and with any strides. Waits for the
+// device, and raises if the values come from failed work.
+Tensor download(const Tensor& tensor);
+
+// Writes a host tensor into a device tensor of the same shape and dtype, with any strides. `source`
+// may change as soon as this returns. If it is moved in and has no other user, that saves a copy.
+void upload(Tensor source, const Tensor& target);
+
+// A contiguous copy on another device.
+Tensor copy_to_device(const Tensor& tensor, Device& device);
+
+}  // namespace ferrule

@@ -1,0 +1,21 @@
+// New views of a tensor's storage. None of these touches the device.
+#pragma once
+
+#include <optional>
+
+#include "runtime/tensor.h"
+
+namespace ferrule {
+
+// Any view that stays inside the storage. `shift` is in elements, from the first one of `base`.
+Tensor as_strided(const Tensor& base, const Dims& shape, const Dims& strides, int64_t shift);
+
+Tensor broadcast_to(const Tensor& base, const Dims& shape);
+
+// The same elements in row-major order, if strides can express that. `shape` has their count.
+std::optional<Tensor> reshape_view(const Tensor& base, const Dims& shape);
+
+// The real or the imaginary parts of a complex tensor.
+Tensor complex_part(const Tensor& base, bool imaginary);
+
+}  // namespace ferrule

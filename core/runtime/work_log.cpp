@@ -1,0 +1,102 @@
+#include "runtime/work_log.h"
+
+#include <atomic>
+#include <optional>
+#include <utility>
+
+#include "runtime/platform.h"
+
+namespace ferrule {
+namespace {
+
+// Failures that plugins have reported, from their own threads, until the work is retired.
+class Reports {
+ public:
+  struct Report {
+    FrCode code;
+    std::string message;
+  };
+
+  static Reports& instance() {
+    static auto& reports = *new Reports;
+    return reports;
+  }
+
+  void add(uint64_t call_id, Report report) {
+    const std::scoped_lock lock(mutex_);
+    by_call_.try_emplace(call_id, std::move(report));
+    any_ = true;
+  }
+
+  std::optional<Report> take(uint64_t call_id) {
+    if (!any_) return std::nullopt;
+    const std::scoped_lock lock(mutex_);
+    auto node = by_call_.extract(call_id);
+    any_ = !by_call_.empty();
+    if (!node) return std::nullopt;
+    return std::move(node.mapped());
+  }
+
+ private:
+  ForkSafeMutex mutex_;
+  std::map<uint64_t, Report> by_call_;
+  std::atomic<bool> any_ = false;
+};
+
+std::atomic<uint64_t> last_call_id = 0;
+
+}  // namespace
+
+void report_failure(uint64_t call_id, FrCode code, const char* message) {
+  PluginError error;
+  if (message != nullptr) fr_fail(&error, code, message);
+  Reports::instance().add(call_id, {code, error.explain(code)});
+}
+
+WorkLog::Work& WorkLog::append(const char* name) {
+  Work& work = pending_.emplace_back();
+  work.name = name;
+  work.call_id = ++last_call_id;
+  work.thread = std::this_thread::get_id();
+  return work;
+}
+
+void WorkLog::stage(Work& work, std::shared_ptr<const void> memory, int64_t bytes) {
+  work.staging = std::move(memory);
+  work.staged_bytes = bytes;
+  staged_bytes_ += bytes;
+}
+
+void WorkLog::retire(uint64_t count) {
+  for (; count > 0; --count, pending_.pop_front()) {
+    const Work& work = pending_.front();
+    staged_bytes_ -= work.staged_bytes;
+
+    std::shared_ptr<const Error> failure;
+    for (const auto& health : work.reads) {
+      if (!failure) failure = health->failure;
+    }
+    // Work on ruined inputs may well fail too, but the first cause is the one worth telling.
+    const auto report = Reports::instance().take(work.call_id);
+    if (report && (!failure || report->code == FR_DEVICE_LOST)) {
+      failure =
+          std::make_shared<Error>(driver_.note_failure(work.name, report->code, report->message));
+      unraised_.try_emplace(work.thread, failure);
+    }
+    for (const auto& health : work.writes) {
+      if (!health->failure) health->failure = failure;
+    }
+  }
+}
+
+std::shared_ptr<const Error> WorkLog::take_unraised() {
+  const auto node = unraised_.extract(std::this_thread::get_id());
+  return node ? node.mapped() : nullptr;
+}
+
+std::shared_ptr<const Error> WorkLog::take_any_unraised() {
+  if (auto own = take_unraised()) return own;
+  return unraised_.empty() ? nullptr : unraised_.extract(unraised_.begin()).mapped();
+}
+
+}  // namespace ferrule

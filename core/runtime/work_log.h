@@ -1,0 +1,59 @@
+// The work that a device has been given and is not known to have finished, and its failures.
+//
+// A plugin reports only which launch failed. Replaying the log in order spreads that failure to
+// each array computed from what the launch wrote, and to no other.
+#pragma once
+
+#include <deque>
+#include <map>
+#include <memory>
+#include <thread>
+
+#include "runtime/block.h"
+#include "runtime/driver.h"
+
+namespace ferrule {
+
+// FrRuntime.report_failure.
+void report_failure(uint64_t call_id, FrCode code, const char* message);
+
+// Not thread-safe: the Queue guards it.
+class WorkLog {
+ public:
+  struct Work {
+    const char* name;
+    uint64_t call_id;
+    std::thread::id thread;
+    SmallVector<std::shared_ptr<Health>, 3> reads;
+    SmallVector<std::shared_ptr<Health>, 1> writes;
+    std::shared_ptr<const void> staging;  // Host memory that a copy uses.
+    int64_t staged_bytes = 0;
+  };
+
+  explicit WorkLog(Driver& driver) : driver_(driver) {}
+
+  // The entry stays where it is until it is retired.
+  Work& append(const char* name);
+  void stage(Work& work, std::shared_ptr<const void> memory, int64_t bytes);
+
+  size_t size() const { return pending_.size(); }
+  int64_t staged_bytes() const { return staged_bytes_; }
+
+  // The oldest `count` entries are done.
+  void retire(uint64_t count);
+
+  // The first failure of this thread's work that no wait has raised yet. Later ones are dropped,
+  // though their arrays still raise them.
+  std::shared_ptr<const Error> take_unraised();
+
+  // The same for the work of every thread.
+  std::shared_ptr<const Error> take_any_unraised();
+
+ private:
+  Driver& driver_;
+  std::deque<Work> pending_;
+  int64_t staged_bytes_ = 0;
+  std::map<std::thread::id, std::shared_ptr<const Error>> unraised_;
+};
+
+}  // namespace ferrule
