@@ -1,0 +1,160 @@
+#include "funcs/stream.h"
+
+#include <stdlib.h>
+
+#include "funcs/threads.h"
+
+struct FrStream {
+  Thread* worker;
+  Monitor* monitor; /* Guards the rest. */
+  Command* first;
+  Command* last;
+  int closing;
+};
+
+/* It is freed when the runtime, and each command that refers to it, has let go. */
+struct FrEvent {
+  Monitor* monitor; /* Guards the rest. */
+  int holders;
+  int complete;
+};
+
+/* Completes an event, or waits for one. */
+typedef struct EventCommand {
+  Command command;
+  FrEvent* event;
+} EventCommand;
+
+FrCode npu_no_host_memory(FrError* error) {
+  return fr_fail(error, FR_OUT_OF_MEMORY, "the simulator's host is out of memory");
+}
+
+void npu_enqueue(FrStream* stream, Command* command) {
+  command->next = NULL;
+  monitor_lock(stream->monitor);
+  *(stream->first == NULL ? &stream->first : &stream->last->next) = command;
+  stream->last = command;
+  monitor_unlock(stream->monitor);
+  monitor_wake_all(stream->monitor);
+}
+
+static void run_commands(void* argument) {
+  FrStream* stream = argument;
+  monitor_lock(stream->monitor);
+  while (stream->first != NULL || !stream->closing) {
+    Command* command = stream->first;
+    if (command == NULL) {
+      monitor_wait(stream->monitor, FOREVER);
+      continue;
+    }
+    stream->first = command->next;
+    monitor_unlock(stream->monitor);
+    command->run(command);
+    free(command);
+    monitor_lock(stream->monitor);
+  }
+  monitor_unlock(stream->monitor);
+}
+
+static FrCode create_stream(FrDevice* device, FrStream** result, FrError* error) {
+  (void)device;
+  FrStream* stream = calloc(1, sizeof *stream);
+  if (stream == NULL) return npu_no_host_memory(error);
+  stream->monitor = monitor_create();
+  if (stream->monitor != NULL) stream->worker = thread_start(run_commands, stream);
+  if (stream->worker == NULL) {
+    if (stream->monitor != NULL) monitor_destroy(stream->monitor);
+    free(stream);
+    return fr_fail(error, FR_FAILED, "cannot start a thread");
+  }
+  *result = stream;
+  return FR_OK;
+}
+
+static void destroy_stream(FrDevice* device, FrStream* stream) {
+  (void)device;
+  monitor_lock(stream->monitor);
+  stream->closing = 1;
+  monitor_wake_all(stream->monitor);
+  monitor_unlock(stream->monitor);
+  thread_join(stream->worker);
+  monitor_destroy(stream->monitor);
+  free(stream);
+}
+
+static void release_event(FrDevice* device, FrEvent* event) {
+  (void)device;
+  monitor_lock(event->monitor);
+  const int holders = --event->holders;
+  monitor_unlock(event->monitor);
+  if (holders > 0) return;
+  monitor_destroy(event->monitor);
+  free(event);
+}
+
+static FrCode poll_event(FrDevice* device, FrEvent* event, int64_t timeout_ns, FrError* error) {
+  (void)device;
+  (void)error;
+  monitor_lock(event->monitor);
+  if (!event->complete && timeout_ns != 0) monitor_wait(event->monitor, timeout_ns);
+  const int complete = event->complete;
+  monitor_unlock(event->monitor);
+  return complete ? FR_OK : FR_PENDING;
+}
+
+static void run_complete(Command* self) {
+  FrEvent* event = ((EventCommand*)self)->event;
+  monitor_lock(event->monitor);
+  event->complete = 1;
+  monitor_wake_all(event->monitor);
+  monitor_unlock(event->monitor);
+  release_event(NULL, event);
+}
+
+static void run_wait(Command* self) {
+  FrEvent* event = ((EventCommand*)self)->event;
+  while (poll_event(NULL, event, FOREVER, NULL) == FR_PENDING) continue;
+  release_event(NULL, event);
+}
+
+static FrCode enqueue_for(FrEvent* event, FrStream* stream, void (*run)(Command*), FrError* error) {
+  EventCommand* command = malloc(sizeof *command);
+  if (command == NULL) return npu_no_host_memory(error);
+  *command = (EventCommand){{run, NULL}, event};
+  monitor_lock(event->monitor);
+  event->holders += 1;
+  monitor_unlock(event->monitor);
+  npu_enqueue(stream, &command->command);
+  return FR_OK;
+}
+
+static FrCode record_event(FrDevice* device, FrStream* stream, FrEvent** result, FrError* error) {
+  FrEvent* event = malloc(sizeof *event);
+  if (event != NULL) *event = (FrEvent){monitor_create(), 1, 0};
+  if (event == NULL || event->monitor == NULL) {
+    free(event);
+    return npu_no_host_memory(error);
+  }
+  const FrCode code = enqueue_for(event, stream, run_complete, error);
+  if (code == FR_OK) {
+    *result = event;
+  } else {
+    release_event(device, event);
+  }
+  return code;
+}
+
+static FrCode wait_event(FrDevice* device, FrStream* stream, FrEvent* event, FrError* error) {
+  (void)device;
+  return enqueue_for(event, stream, run_wait, error);
+}
+
+const FrStreams npu_streams = {
+    .struct_size = FR_STREAMS_SIZE,
+    .create_stream = create_stream,
+    .destroy_stream = destroy_stream,
+    .record_event = record_event,
+    .wait_event = wait_event,
+    .poll_event = poll_event,
+    .release_event = release_event,
+};

@@ -1,0 +1,25 @@
+#include <ferrule/kernels/gather_kernel.h>
+#include <string.h>
+
+#include "funcs/dtypes.h"
+#include "funcs/indexing.h"
+
+enum { OUT, X, INDEX };
+
+static void fetch(char* indexed, char* positional, size_t size) {
+  memcpy(positional, indexed, size);
+}
+
+static void gather(Job* job) {
+  FrGatherAttrs attrs;
+  memcpy(&attrs, job->attrs, sizeof attrs);
+  follow_indices(job, attrs.axis, &job->views[X], &job->views[INDEX], &job->views[OUT], fetch);
+}
+
+FrCode fr_gather_kernel(const FrCall* call, FrError* error) {
+  return npu_launch(call, gather, NULL, error);
+}
+
+FR_REGISTER_KERNELS(gather, registry) {
+  FR_ADD_KERNEL(registry, gather, ALL_DTYPES, FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS);
+}
