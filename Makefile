@@ -1,0 +1,45 @@
+# `make run` and `make test` set up all that they need, in a virtual environment of their own.
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build/dev
+
+BIN := $(abspath $(VENV))/bin
+PIP := "$(BIN)/python" -m pip install --quiet
+BUILD_REQUIRES := import tomllib; \
+	print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'], sep='\n')
+
+export PATH := $(BIN):$(PATH)
+
+.PHONY: run test lint install clean
+
+run: install
+	ferrule run --device custom:npu
+
+test: install $(VENV)/.test
+	python -m pytest --numprocesses=auto $(PYTEST_ARGS)
+
+lint: install $(VENV)/.test $(VENV)/.lint
+	ruff check
+	ruff format --check
+	mypy
+	git ls-files -z '*.c' '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
+	python tools/tidy.py $(BUILD)
+	python tools/check_abi.py
+
+# Edits to Python take effect at once, and those to C or C++ at the next `make`.
+install: $(VENV)/.build
+	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD) --editable .
+
+clean:
+	rm -rf build dist
+
+$(VENV)/.build: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) 'pip>=25.1'
+	"$(BIN)/python" -c "$(BUILD_REQUIRES)" > $(VENV)/build-requirements.txt
+	$(PIP) 'cmake>=3.26' ninja --requirement $(VENV)/build-requirements.txt
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint: $(VENV)/.%: $(VENV)/.build
+	$(PIP) --group $*
+	touch $@

@@ -1,0 +1,95 @@
+// Plugins, devices and profiles. Finding plugins by name is Python's part.
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/string.h>
+
+#include "bindings/python.h"
+#include "runtime/device.h"
+#include "runtime/embedder.h"
+#include "runtime/profiler.h"
+
+namespace ferrule::python {
+namespace {
+
+constexpr auto kImmortal = nb::rv_policy::reference;
+
+nb::str description(const Plugin& plugin) {
+  const char* line = plugin.table().description;
+  return lenient_str(line != nullptr ? line : "no description");
+}
+
+void bind_plugin(nb::module_& module) {
+  const auto open = [](Plugin& plugin, int32_t index, std::string name) -> Device& {
+    const Blocking blocking;
+    return Device::open(plugin, index, std::move(name));
+  };
+  const auto kernel_dtypes = [](Plugin& plugin, const Op& op) {
+    nb::list dtypes;
+    for (size_t index = 0; index < kDTypes.size(); ++index) {
+      const auto dtype = static_cast<DType>(index);
+      if ((plugin.kernels().declared(op) & set_of(dtype)) != 0) dtypes.append(dtype);
+    }
+    return dtypes;
+  };
+  nb::class_<Plugin>(module, "Plugin", nb::is_final(), nb::never_destruct())
+      .def_static("load", &Plugin::load, kImmortal, nb::call_guard<Blocking>())
+      .def_prop_ro("description", description)
+      .def_prop_ro("is_host", [](const Plugin& plugin) { return plugin.has_flag(FR_HOST); })
+      .def("count_devices", &Plugin::count_devices, nb::call_guard<Blocking>())
+      .def("set_option", &Plugin::set_option)
+      .def("open", open, kImmortal)
+      .def("kernel_dtypes", kernel_dtypes)
+      .def("set_kernel_disabled", [](Plugin& plugin, const Op& op, bool disabled) {
+        return plugin.kernels().set_disabled(op, disabled);
+      });
+}
+
+void bind_device(nb::module_& module) {
+  const auto memory = [](Device& device) {
+    const Allocator::Usage usage = device.allocator().usage();
+    return nb::make_tuple(usage.live, usage.cached, usage.peak);
+  };
+  const auto repr = [](const Device& device) {
+    return nb::str("<Device {}: {}>").format(device.name(), description(device.plugin()));
+  };
+  nb::class_<Device>(module, "Device", nb::is_final(), nb::never_destruct(),
+                     "Where an array's memory is, and where its ops run.")
+      .def("__str__", &Device::name)
+      .def("__repr__", repr)
+      .def_prop_ro("_plugin", &Device::plugin, kImmortal)
+      .def_prop_ro("_is_host", &Device::is_host)
+      .def_prop_ro("_default_float", [](Device& device) { return device.plugin().default_float(); })
+      .def("_synchronize", &Device::synchronize)
+      .def("_memory", memory)
+      .def("_empty_cache", [](Device& device) {
+        device.drain();
+        device.allocator().empty_cache();
+      });
+  module.def("close_devices", &Device::close_all);
+}
+
+void bind_profile(nb::module_& module) {
+  const auto records = [](const Profile& profile) {
+    constexpr std::array kRoutes{"kernel", "decomposition", "fallback", "transfer"};
+    nb::list rows;
+    for (const ProfileRecord& record : profile.records()) {
+      rows.append(nb::make_tuple(record.op, record.device->name(), record.dtype,
+                                 kRoutes[static_cast<size_t>(record.route)], record.start_ns,
+                                 record.duration_ns, record.bytes_moved));
+    }
+    return rows;
+  };
+  nb::class_<Profile>(module, "Profile", nb::is_final())
+      .def(nb::init<>())
+      .def("stop", &Profile::stop)
+      .def("records", records);
+}
+
+}  // namespace
+
+void bind_devices(nb::module_& module) {
+  bind_plugin(module);
+  bind_device(module);
+  bind_profile(module);
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,28 @@
+#include "bindings/python.h"
+
+namespace ferrule::python {
+
+void bind_dtypes(nb::module_& module) {
+  const auto kind_name = [](const DTypeInfo& dtype) {
+    constexpr std::array kNames{"bool", "unsigned integer", "signed integer", "real floating",
+                                "complex floating"};
+    return kNames[static_cast<size_t>(dtype.kind)];
+  };
+  nb::class_<DTypeInfo>(module, "DType", nb::is_final(), "The type of an array's elements.")
+      .def_ro("name", &DTypeInfo::name)
+      .def_prop_ro("kind", kind_name)
+      .def_prop_ro("itemsize", [](const DTypeInfo& dtype) { return fr_dtype_size(dtype.abi); })
+      .def("__str__", [](const DTypeInfo& dtype) { return dtype.name; })
+      .def("__repr__",
+           [](const DTypeInfo& dtype) { return nb::str("ferrule.{}").format(dtype.name); });
+
+  nb::dict by_name;
+  for (size_t index = 0; index < kDTypes.size(); ++index) {
+    by_name[kDTypes[index].name] = static_cast<DType>(index);
+  }
+  module.attr("dtypes") = by_name;
+  module.def("promote", promote);
+  module.def("complex_dtype", complex_dtype);
+}
+
+}  // namespace ferrule::python

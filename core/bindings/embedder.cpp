@@ -1,0 +1,92 @@
+// The runtime's Embedder, in terms of the GIL and of functions that the Python package hands over.
+#include "runtime/embedder.h"
+
+#include <chrono>
+#include <thread>
+
+#include "bindings/python.h"
+#include "runtime/device.h"
+
+namespace ferrule::python {
+namespace {
+
+class PythonEmbedder : public Embedder {
+ public:
+  void* begin_blocking() override { return PyEval_SaveThread(); }
+
+  // Once the interpreter is exiting, taking the GIL ends a daemon thread by unwinding it, and that
+  // would abort the process at our destructors. Such a thread sleeps until the end instead.
+  void end_blocking(void* token) override {
+    struct SleepIfUnwound {
+      ~SleepIfUnwound() {
+        while (!returned) std::this_thread::sleep_for(std::chrono::hours(1));
+      }
+      bool returned = false;
+    } guard;
+    PyEval_RestoreThread(static_cast<PyThreadState*>(token));
+    guard.returned = true;
+  }
+
+  void check_interrupt() override {
+    if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+  }
+
+  Device& host() override {
+    if (host_ == nullptr) host_ = nb::cast<Device*>(callbacks.attr("host")());
+    return *host_;
+  }
+
+  void allow_fallback(const Op& op, DType dtype, Device& device) override {
+    callbacks.attr("allow_fallback")(op.name, dtype, nb::cast(device, nb::rv_policy::reference));
+  }
+
+  std::optional<Tensors> decompose(const Request& request, const Tensors& outputs) override {
+    nb::list inputs;
+    for (const Tensor* input : request.inputs) {
+      inputs.append(input != nullptr ? to_python(*input) : nb::none());
+    }
+    const nb::object result = callbacks.attr("decompose")(
+        request.op.name, inputs, attrs_to_python(request.op, request.attrs), outputs[0].shape,
+        outputs[0].dtype);
+    if (result.is_none()) return std::nullopt;
+    return Tensors{nb::cast<Tensor>(result)};
+  }
+
+  nb::object callbacks;
+
+ private:
+  Device* host_ = nullptr;
+};
+
+// Never destroyed, since it holds Python objects.
+PythonEmbedder& python_embedder() {
+  static auto& embedder = *new PythonEmbedder;
+  return embedder;
+}
+
+}  // namespace
+
+nb::str lenient_str(std::string_view bytes) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
+}
+
+void set_python_error(const Error& error) {
+  const nb::object type =
+      python_embedder().callbacks.attr("ERRORS")[static_cast<int>(error.fault())];
+  PyErr_SetObject(type.ptr(), lenient_str(error.what()).ptr());
+}
+
+void bind_embedder(nb::module_& module) {
+  set_embedder(python_embedder());
+  module.def("connect",
+             [](nb::object callbacks) { python_embedder().callbacks = std::move(callbacks); });
+  nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      set_python_error(error);
+    }
+  });
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,14 @@
+#include "bindings/python.h"
+#include "ops/catalog.h"
+
+NB_MODULE(_core, module) {  // NOLINT: the macro's own style.
+  using namespace ferrule;
+  // Devices, dtypes and ops live as long as the process, by design.
+  nb::set_leak_warnings(false);
+  install_ops(ops::catalog());
+  python::bind_dtypes(module);
+  python::bind_devices(module);
+  python::bind_array(module);
+  python::bind_ops(module);
+  python::bind_embedder(module);
+}

@@ -1,0 +1,141 @@
+// Array's arithmetic, bitwise and comparison operators.
+#include <algorithm>
+
+#include "bindings/scalars.h"
+#include "runtime/device.h"
+#include "runtime/dispatch.h"
+
+namespace ferrule::python {
+namespace {
+
+// A string literal as a template argument.
+template <size_t N>
+struct Name {
+  constexpr Name(const char (&literal)[N]) { std::copy_n(literal, N, text); }  // NOLINT
+  char text[N];
+};
+
+template <Name kName>
+const Op& op_named() {
+  static const Op& op = *find_op(kName.text);
+  return op;
+}
+
+// Runs `body() -> nb::object` for the interpreter, which must get null instead of an exception.
+template <class Body>
+PyObject* as_slot(Body body) {
+  try {
+    return body().release().ptr();
+  } catch (const Error& error) {
+    set_python_error(error);
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::bad_alloc&) {
+    PyErr_NoMemory();
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
+// Another type may know what to do with an Array. But NumPy arrays, lists and tuples get an error
+// that says what to do, since Python would repeat, concatenate or compare them as objects.
+bool is_ours_to_handle(nb::handle operand) {
+  return as_tensor(operand) != nullptr || as_number(operand) || PyList_Check(operand.ptr()) ||
+         PyTuple_Check(operand.ptr()) || nb::hasattr(operand, "__array_interface__");
+}
+
+using Binary = Tensor (*)(nb::handle a, nb::handle b, const Tensor* out);
+
+template <Name kName>
+Tensor plain(nb::handle a, nb::handle b, const Tensor* out) {
+  const OperandPair pair(kName.text, a, b);
+  return std::move(apply({op_named<kName>(), {pair.a, pair.b}, kNoAttrs, out})[0]);
+}
+
+template <Binary kFunction>
+PyObject* binary(PyObject* a, PyObject* b) {
+  return as_slot([&]() -> nb::object {
+    if (!is_ours_to_handle(a) || !is_ours_to_handle(b)) return nb::not_implemented();
+    return to_python(kFunction(a, b, nullptr));
+  });
+}
+
+template <Binary kFunction>
+PyObject* in_place(PyObject* self, PyObject* other) {
+  return as_slot([&]() -> nb::object {
+    if (!is_ours_to_handle(other)) return nb::not_implemented();
+    kFunction(self, other, as_tensor(self));
+    return nb::borrow(self);
+  });
+}
+
+template <binaryfunc kSlot>
+PyObject* without_modulus(PyObject* a, PyObject* b, PyObject* modulus) {
+  return modulus == Py_None ? kSlot(a, b) : nb::not_implemented().release().ptr();
+}
+
+template <Name kName>
+PyObject* unary(PyObject* self) {
+  return as_slot(
+      [&] { return to_python(std::move(apply({op_named<kName>(), {as_tensor(self)}})[0])); });
+}
+
+PyObject* compare(PyObject* a, PyObject* b, int relation) {
+  switch (relation) {
+    case Py_EQ: return binary<plain<"equal">>(a, b);
+    case Py_NE: return binary<plain<"not_equal">>(a, b);
+    case Py_LT: return binary<plain<"less">>(a, b);
+    case Py_LE: return binary<plain<"less_equal">>(a, b);
+    case Py_GT: return binary<plain<"less">>(b, a);
+    default: return binary<plain<"less_equal">>(b, a);
+  }
+}
+
+template <class Function>
+PyType_Slot slot(int id, Function* function) {
+  return {id, reinterpret_cast<void*>(function)};
+}
+
+#define BOTH_FORMS(name, function) \
+  slot(Py_nb_##name, binary<function>), slot(Py_nb_inplace_##name, in_place<function>)
+
+}  // namespace
+
+Tensor true_divide(nb::handle a, nb::handle b, const Tensor* out) {
+  const Tensor* first = as_tensor(a);
+  const Tensor* second = as_tensor(b);
+  const auto is_float = [](const Tensor* array) { return array && is_floating(array->dtype); };
+  if (is_float(first) || is_float(second) || (!first && !second)) return plain<"divide">(a, b, out);
+
+  // One float operand is enough, since promotion converts the other.
+  const Tensor& integers = first != nullptr ? *first : *second;
+  const nb::object floats = to_python(cast(integers, integers.device().plugin().default_float()));
+  return first != nullptr ? plain<"divide">(floats, b, out) : plain<"divide">(a, floats, out);
+}
+
+const PyType_Slot* operator_slots() {
+  static const PyType_Slot slots[] = {
+      BOTH_FORMS(add, plain<"add">),
+      BOTH_FORMS(subtract, plain<"subtract">),
+      BOTH_FORMS(multiply, plain<"multiply">),
+      BOTH_FORMS(true_divide, true_divide),
+      BOTH_FORMS(floor_divide, plain<"floor_divide">),
+      BOTH_FORMS(remainder, plain<"remainder">),
+      BOTH_FORMS(and, plain<"bitwise_and">),
+      BOTH_FORMS(or, plain<"bitwise_or">),
+      BOTH_FORMS(xor, plain<"bitwise_xor">),
+      BOTH_FORMS(lshift, plain<"bitwise_left_shift">),
+      BOTH_FORMS(rshift, plain<"bitwise_right_shift">),
+      slot(Py_nb_power, without_modulus<binary<plain<"pow">>>),
+      slot(Py_nb_inplace_power, without_modulus<in_place<plain<"pow">>>),
+      slot(Py_nb_negative, unary<"negative">),
+      slot(Py_nb_absolute, unary<"abs">),
+      slot(Py_nb_invert, unary<"bitwise_invert">),
+      slot(Py_tp_richcompare, compare),
+      {0, nullptr},
+  };
+  return slots;
+}
+
+}  // namespace ferrule::python

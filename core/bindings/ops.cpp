@@ -1,0 +1,92 @@
+// The op layer: `ops.NAME(*inputs, out=None, **attributes)` for each op in the catalog.
+#include <nanobind/stl/string_view.h>
+
+#include <cstring>
+
+#include "bindings/scalars.h"
+#include "runtime/dispatch.h"
+
+namespace ferrule::python {
+namespace {
+
+// Calls `visit(T{})` with the C type of the field's elements.
+template <class Visit>
+auto with_element_type(const Field& field, Visit visit) {
+  if (field.type == Field::Type::kDouble) return visit(double{});
+  return field.type == Field::Type::kInt64 ? visit(int64_t{}) : visit(uint64_t{});
+}
+
+void set_field(const Op& op, Attrs& attrs, std::string_view name, nb::handle value) {
+  const auto field = std::ranges::find(op.fields, name, &Field::name);
+  FR_CHECK(field != op.fields.end(), kArgument, op.name, ": has no attribute ", name);
+  const nb::tuple items = field->length > 0 ? nb::tuple(value) : nb::make_tuple(value);
+  FR_CHECK(items.size() <= std::max<size_t>(field->length, 1), kArgument, op.name, ": ", name,
+           " has at most ", field->length, " entries");
+  std::byte* target = &attrs.bytes[field->offset];
+  for (const nb::handle item : items) {
+    with_element_type(*field, [&](auto element) {
+      FR_CHECK(nb::try_cast(item, element), kArgument, op.name, ": ", name, " cannot be ",
+               nb::repr(value).c_str());
+      std::memcpy(target, &element, sizeof element);
+      target += sizeof element;
+    });
+  }
+}
+
+nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& keywords) {
+  Attrs attrs;
+  attrs.as<uint32_t>() = op.attrs_size;
+  Request request{op, {}, attrs};
+  for (const auto [key, value] : keywords) {
+    const auto name = nb::cast<std::string_view>(key);
+    if (name != "out") {
+      set_field(op, attrs, name, value);
+    } else if (!value.is_none()) {
+      request.out = as_tensor(value);
+      if (request.out == nullptr) refuse_operand(op.name, value);
+    }
+  }
+
+  FR_CHECK(arguments.size() == op.input_count, kDType, op.name, ": takes ", op.input_count,
+           " inputs, not ", arguments.size());
+  std::optional<OperandPair> pair;
+  if (op.input_count == 2) {
+    pair.emplace(op.name, arguments[0], arguments[1]);
+    request.inputs = {pair->a, pair->b};
+  } else {
+    for (const nb::handle argument : arguments) {
+      request.inputs.push_back(as_tensor(argument));
+      if (!request.inputs.back() && !argument.is_none()) refuse_operand(op.name, argument);
+    }
+  }
+  return to_python(std::move(apply(request)[0]));
+}
+
+}  // namespace
+
+nb::dict attrs_to_python(const Op& op, const Attrs& attrs) {
+  nb::dict values;
+  for (const Field& field : op.fields) {
+    const auto element_at = [&](size_t index) {
+      return with_element_type(field, [&](auto element) {
+        std::memcpy(&element, &attrs.bytes[field.offset + index * sizeof element], sizeof element);
+        return nb::cast(element);
+      });
+    };
+    nb::list items;
+    for (size_t index = 0; index < field.length; ++index) items.append(element_at(index));
+    values[field.name] = field.length > 0 ? nb::object(nb::tuple(items)) : element_at(0);
+  }
+  return values;
+}
+
+void bind_ops(nb::module_& module) {
+  nb::class_<Op>(module, "Op", nb::is_final()).def_ro("name", &Op::name).def("__call__", call_op);
+  const nb::module_ ops = module.def_submodule("ops");
+  for (const Op& op : all_ops()) ops.attr(op.name) = nb::cast(op, nb::rv_policy::reference);
+  module.def(
+      "true_divide", [](nb::handle a, nb::handle b) { return true_divide(a, b, nullptr); },
+      nb::arg().none(), nb::arg().none());
+}
+
+}  // namespace ferrule::python

@@ -1,0 +1,82 @@
+// What the binding files share: conversions of shapes and dtypes, and each file's entry.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+#include <optional>
+
+#include "runtime/builtins.h"
+
+namespace nb = nanobind;
+
+namespace nanobind::detail {
+
+// A shape is a tuple of ints.
+template <>
+struct type_caster<ferrule::Dims> {
+  NB_TYPE_CASTER(ferrule::Dims, const_name("tuple[int, ...]"))
+
+  bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
+    if (!isinstance<nb::tuple>(source)) return false;
+    for (const handle item : borrow<nb::tuple>(source)) {
+      if (!try_cast(item, value.emplace_back())) return false;
+    }
+    return true;
+  }
+
+  static handle from_cpp(const ferrule::Dims& dims, rv_policy, cleanup_list*) noexcept {
+    PyObject* result = PyTuple_New(std::ssize(dims));
+    for (Py_ssize_t axis = 0; result != nullptr && axis < std::ssize(dims); ++axis) {
+      PyTuple_SetItem(result, axis, PyLong_FromLongLong(dims[axis]));
+    }
+    return result;
+  }
+};
+
+// A dtype is the one Python object that refers to its row of kDTypes.
+template <>
+struct type_caster<ferrule::DType> {
+  NB_TYPE_CASTER(ferrule::DType, const_name("DType"))
+
+  bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
+    if (!isinstance<ferrule::DTypeInfo>(source) || !inst_ready(source)) return false;
+    value =
+        static_cast<ferrule::DType>(inst_ptr<ferrule::DTypeInfo>(source) - &ferrule::kDTypes[0]);
+    return true;
+  }
+
+  static handle from_cpp(ferrule::DType dtype, rv_policy, cleanup_list* cleanup) noexcept {
+    return make_caster<ferrule::DTypeInfo>::from_cpp(&info(dtype), rv_policy::reference, cleanup);
+  }
+};
+
+}  // namespace nanobind::detail
+
+namespace ferrule::python {
+
+void bind_dtypes(nb::module_& module);
+void bind_devices(nb::module_& module);
+void bind_array(nb::module_& module);
+void bind_ops(nb::module_& module);
+void bind_embedder(nb::module_& module);
+
+// Sets the Python exception that stands for the error.
+void set_python_error(const Error& error);
+
+// Plugins and file systems give text that need not be UTF-8.
+nb::str lenient_str(std::string_view bytes);
+
+// Null unless the object is an Array.
+const Tensor* as_tensor(nb::handle object);
+nb::object to_python(Tensor tensor);
+
+// The type slots of Array's operators. They skip nanobind's overload dispatch, which would cost a
+// tenth of a small addition.
+const PyType_Slot* operator_slots();
+
+// a / b, with integers as floats.
+Tensor true_divide(nb::handle a, nb::handle b, const Tensor* out);
+
+nb::dict attrs_to_python(const Op& op, const Attrs& attrs);
+
+}  // namespace ferrule::python

@@ -1,0 +1,29 @@
+// Python numbers as operands. They are weak: each takes the dtype of the array beside it if it can.
+#pragma once
+
+#include "bindings/python.h"
+
+namespace ferrule::python {
+
+// A bool, int, float or complex for a Python or NumPy scalar, and otherwise an invalid object.
+nb::object as_number(nb::handle object);
+
+// Raises the error for an object that is neither an Array nor a number.
+[[noreturn]] void refuse_operand(const char* op, nb::handle object);
+
+// The number's value in a dtype. It may be rounded to a float, but nothing else is lost.
+Scalar scalar_of(nb::handle number, DType dtype);
+
+// The two operands of an op, of which one may be a number.
+class OperandPair {
+ public:
+  OperandPair(const char* op, nb::handle a, nb::handle b);
+
+  const Tensor* a;
+  const Tensor* b;
+
+ private:
+  std::optional<Tensor> number_;
+};
+
+}  // namespace ferrule::python

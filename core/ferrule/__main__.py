@@ -1,0 +1,3 @@
+from ferrule._cli import main
+
+main()

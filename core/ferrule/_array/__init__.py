@@ -1,0 +1,1 @@
+"""The array functions: argument handling in Python, over the op layer in `_core.ops`."""

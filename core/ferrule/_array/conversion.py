@@ -1,0 +1,145 @@
+"""Arrays from and to NumPy, Python values, other dtypes and other devices."""
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule import _core, _devices
+from ferrule._array.arguments import checked_array
+from ferrule._core import Array, Device, DType
+from ferrule._devices import DeviceLike
+from ferrule._dtypes import (
+    checked_dtype,
+    complex128,
+    float64,
+    from_numpy_dtype,
+    is_complex,
+    to_numpy_dtype,
+)
+from ferrule._errors import ArgumentError, DTypeError, FerruleError, RangeError
+
+
+def asarray(
+    obj: object,
+    /,
+    *,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+    copy: bool | None = None,
+) -> Array:
+    """Make an array from an array, a NumPy array, a buffer, a number or nested sequences.
+
+    Python floats take the device's default float. On the CPU a NumPy array's memory is shared
+    where it can be, unless `copy` is true; `copy=False` refuses to do anything else.
+    """
+    if dtype is not None:
+        checked_dtype(dtype)
+    if isinstance(obj, Array):
+        source, copied = obj, False
+        target = obj.device if device is None else _devices.resolve(device)
+    else:
+        target = _devices.resolve(device)
+        source, copied = _host_array(obj, dtype, target)
+    dtype = dtype or source.dtype
+
+    converts = dtype is not source.dtype or target is not source.device
+    if copy is False and (copied or converts):
+        raise ArgumentError(f"asarray: copy=False, but {dtype} on {target} takes a copy")
+    if converts:
+        return _convert(source, dtype, target)
+    return _core.contiguous_copy(source) if copy and not copied else source
+
+
+def astype(
+    x: Array, dtype: DType, /, *, copy: bool = True, device: DeviceLike | None = None
+) -> Array:
+    """Convert to another dtype. With `copy=False`, x itself is returned if nothing changes."""
+    checked_array("astype", x)
+    return asarray(x, dtype=checked_dtype(dtype), device=device, copy=copy or None)
+
+
+def to_device(x: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
+    """Copy the array to another device. If it is there already, return it."""
+    if stream is not None:
+        raise ArgumentError("to_device: stream must be None")
+    return _convert(x, x.dtype, _devices.resolve(device))
+
+
+def to_numpy(x: Array) -> NDArray[Any]:
+    """Return a NumPy array: the same memory on the CPU, and a copy from any other device."""
+    if not x.device._is_host:
+        x = _core.copy_to_device(x, _devices.host())
+    return np.asarray(_NumPyView(x)).view(to_numpy_dtype(x.dtype))
+
+
+class _NumPyView:
+    """Shows NumPy the memory of a host array, and keeps it alive as the new array's base."""
+
+    def __init__(self, x: Array) -> None:
+        self.array = x
+        size = x.dtype.itemsize
+        self.__array_interface__ = {
+            "version": 3,
+            "data": (_core.host_address(x), x._is_read_only),
+            "shape": x.shape,
+            "strides": tuple([stride * size for stride in x._strides]),
+            "typestr": f"|V{size}",
+        }
+
+
+def _convert(x: Array, dtype: DType, device: Device) -> Array:
+    """Cast on the CPU if either end is there, since it has every cast."""
+    if x.device is device:
+        return x if x.dtype is dtype else _core.cast(x, dtype)
+    if device._is_host:
+        return _core.cast(_core.copy_to_device(x, device), dtype)
+    return _core.copy_to_device(_core.cast(x, dtype), device)
+
+
+def _host_array(obj: object, dtype: DType | None, target: Device) -> tuple[Array, bool]:
+    """Return a CPU array, and whether its memory is its own."""
+    copied = isinstance(obj, numbers.Number | list | tuple | range | np.generic)
+    try:
+        if copied and not isinstance(obj, np.generic):
+            values = _from_python(obj, dtype, target)
+        else:
+            values = np.asarray(memoryview(obj) if isinstance(obj, bytes) else obj)
+    except FerruleError:
+        raise
+    except OverflowError as error:
+        raise RangeError(f"asarray: {error}") from None
+    except ValueError as error:
+        raise ArgumentError(f"asarray: {error}") from None
+    if values.dtype.kind in "OSU":
+        raise DTypeError(f"asarray: expected numbers, but this {type(obj).__name__} holds others")
+
+    found = from_numpy_dtype(values.dtype)
+    whole_steps = all(stride % values.itemsize == 0 for stride in values.strides)
+    if not (values.dtype.isnative and values.flags.aligned and whole_steps):
+        values, copied = np.array(values, dtype=to_numpy_dtype(found), order="C"), True
+    return _core.wrap_buffer(values, found), copied
+
+
+def _from_python(obj: Any, dtype: DType | None, target: Device) -> NDArray[Any]:
+    values = np.array(obj)
+    if values.dtype.kind == "O" and all(isinstance(item, numbers.Number) for item in values.flat):
+        # Integers past 64 bits, which only a float that was asked for can hold.
+        return np.array(obj, dtype=to_numpy_dtype(dtype) if dtype else np.int64)
+    if values.dtype.kind in "OSU":
+        return values
+    found = from_numpy_dtype(values.dtype)
+    if dtype is None and found in (float64, complex128) and _holds_python_numbers(obj):
+        default = target._default_float
+        dtype = default if found is float64 else _core.complex_dtype(default)
+    if dtype is None or dtype is found or (is_complex(found) and not is_complex(dtype)):
+        return values
+    with np.errstate(over="ignore"):
+        return np.array(obj, dtype=to_numpy_dtype(dtype))
+
+
+def _holds_python_numbers(obj: object) -> bool:
+    while isinstance(obj, list | tuple) and obj:
+        obj = obj[0]
+    return not isinstance(obj, np.ndarray | np.generic | Array)

@@ -1,0 +1,199 @@
+"""Changing an array's shape or joining arrays. A result is a view wherever strides allow."""
+
+import math
+from collections.abc import Sequence
+from functools import reduce
+
+from ferrule import _core
+from ferrule._array.arguments import (
+    Axes,
+    Number,
+    Shape,
+    ShapeLike,
+    checked_array,
+    checked_axes,
+    checked_axis,
+    checked_ints,
+    checked_shape,
+    with_length,
+)
+from ferrule._core import Array, ops
+from ferrule._errors import ArgumentError, DTypeError
+
+
+def reshape(x: Array, /, shape: ShapeLike, *, copy: bool | None = None) -> Array:
+    """Give the elements, in row-major order, another shape. One length may be -1."""
+    checked_array("reshape", x)
+    lengths = checked_shape("reshape", shape)
+    if -1 in lengths:
+        known = -math.prod(lengths)
+        if lengths.count(-1) > 1 or known <= 0 or x.size % known:
+            raise ArgumentError(f"reshape: no length for -1 turns shape {x.shape} into {lengths}")
+        lengths = with_length(lengths, lengths.index(-1), x.size // known)
+    view = _core.reshape_view(x, lengths)
+    if view is not None and not copy:
+        return view
+    if copy is False:
+        raise ArgumentError(f"reshape: copy=False, but this view takes a copy to become {lengths}")
+    return reshape(_core.contiguous_copy(x), lengths)
+
+
+def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
+    """Put the axes in the given order."""
+    order = checked_axes("permute_dims", axes, checked_array("permute_dims", x).ndim)
+    if len(order) != x.ndim:
+        raise ArgumentError(f"permute_dims: {axes} must name each axis of shape {x.shape}")
+    shape, strides = x.shape, x._strides
+    return _core.as_strided(
+        x, tuple([shape[axis] for axis in order]), tuple([strides[axis] for axis in order]), 0
+    )
+
+
+def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
+    """Move some axes to new positions, and keep the order of the others."""
+    sources = checked_axes("moveaxis", source, checked_array("moveaxis", x).ndim)
+    destinations = checked_axes("moveaxis", destination, x.ndim)
+    if len(sources) != len(destinations):
+        raise ArgumentError(f"moveaxis: {source} and {destination} differ in length")
+    order = [axis for axis in range(x.ndim) if axis not in sources]
+    for position, axis in sorted(zip(destinations, sources, strict=True)):
+        order.insert(position, axis)
+    return permute_dims(x, order)
+
+
+def matrix_transpose(x: Array, /) -> Array:
+    """Exchange the last two axes."""
+    if checked_array("matrix_transpose", x).ndim < 2:
+        raise ArgumentError(f"matrix_transpose: takes matrices, not shape {x.shape}")
+    return permute_dims(x, (*range(x.ndim - 2), -1, -2))
+
+
+def expand_dims(x: Array, /, axis: Axes = 0) -> Array:
+    """Add axes of length 1, at these positions of the result."""
+    added = checked_ints("expand_dims", "axis", axis)
+    shape = list(checked_array("expand_dims", x).shape)
+    for position in sorted(checked_axes("expand_dims", added, x.ndim + len(added))):
+        shape.insert(position, 1)
+    return reshape(x, shape)
+
+
+def squeeze(x: Array, /, axis: Axes) -> Array:
+    """Remove axes of length 1."""
+    axes = checked_axes("squeeze", axis, checked_array("squeeze", x).ndim)
+    if any(x.shape[removed] != 1 for removed in axes):
+        raise ArgumentError(f"squeeze: axis {axis} of shape {x.shape} does not have length 1")
+    return reshape(x, [length for kept, length in enumerate(x.shape) if kept not in axes])
+
+
+def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
+    """Reverse the order along some axes, or all."""
+    for flipped in checked_axes("flip", axis, checked_array("flip", x).ndim):
+        x = slice_axis(x, flipped, slice(None, None, -1))
+    return x
+
+
+def slice_axis(x: Array, axis: int, part: slice) -> Array:
+    """x[:, ..., :, part], for an axis that is known to exist."""
+    positions = range(x.shape[axis])[part]
+    stride = x._strides[axis]
+    return _core.as_strided(
+        x,
+        with_length(x.shape, axis, len(positions)),
+        with_length(x._strides, axis, stride * positions.step if len(positions) > 1 else stride),
+        stride * positions.start if positions else 0,
+    )
+
+
+def broadcast_to(x: Array, /, shape: ShapeLike) -> Array:
+    """Repeat x along new axes and those of length 1, without copying."""
+    return _core.broadcast_to(
+        checked_array("broadcast_to", x), checked_shape("broadcast_to", shape)
+    )
+
+
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """Return the shape that all of these broadcast to."""
+    shapes = tuple([checked_shape("broadcast_shapes", shape) for shape in shapes])
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, length in enumerate(shape, start=len(result) - len(shape)):
+            if length < 0 or (length != 1 and result[axis] not in (1, length)):
+                raise ArgumentError(f"shapes {' and '.join(map(str, shapes))} do not broadcast")
+            if length != 1:
+                result[axis] = length
+    return tuple(result)
+
+
+def broadcast_arrays(*arrays: Array) -> tuple[Array, ...]:
+    """Broadcast the arrays to one shape."""
+    shape = broadcast_shapes(*[checked_array("broadcast_arrays", x).shape for x in arrays])
+    return tuple([_core.broadcast_to(x, shape) for x in arrays])
+
+
+def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
+    """Join arrays along an existing axis or, if `axis` is None, flattened."""
+    arrays = _checked_arrays("concat", arrays)
+    if axis is None:
+        arrays, axis = [reshape(x, -1) for x in arrays], 0
+    first = arrays[0]
+    axis = checked_axis("concat", axis, first.ndim)
+    for x in arrays:
+        if x.ndim != first.ndim or with_length(x.shape, axis, first.shape[axis]) != first.shape:
+            raise ArgumentError(
+                f"concat: shapes {first.shape} and {x.shape} must agree on every axis but {axis}"
+            )
+    dtype = reduce(_core.promote, [x.dtype for x in arrays])
+    total = sum(x.shape[axis] for x in arrays)
+    result = _core.empty(with_length(first.shape, axis, total), dtype, first.device)
+    start = 0
+    for x in arrays:
+        stop = start + x.shape[axis]
+        ops.copy(_core.cast(x, dtype), out=slice_axis(result, axis, slice(start, stop)))
+        start = stop
+    return result
+
+
+def stack(arrays: Sequence[Array], /, *, axis: int = 0) -> Array:
+    """Join arrays of one shape along a new axis."""
+    arrays = _checked_arrays("stack", arrays)
+    for x in arrays:
+        if x.shape != arrays[0].shape:
+            raise ArgumentError(f"stack: shapes {arrays[0].shape} and {x.shape} differ")
+    axis = checked_axis("stack", axis, arrays[0].ndim + 1)
+    return concat([expand_dims(x, axis) for x in arrays], axis=axis)
+
+
+def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
+    """Split into one view for each position along an axis."""
+    axis = checked_axis("unstack", axis, checked_array("unstack", x).ndim)
+    return tuple(
+        [squeeze(slice_axis(x, axis, slice(i, i + 1)), axis) for i in range(x.shape[axis])]
+    )
+
+
+def pad(x: Array, widths: Sequence[tuple[int, int]], value: Number = 0) -> Array:
+    """Add (before, after) elements to each of the last axes. Without any, x itself is returned."""
+    if not any(before or after for before, after in widths):
+        return x
+    widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
+    shape = tuple([length + sum(width) for length, width in zip(x.shape, widths, strict=True)])
+    result = _core.empty(shape, x.dtype, x.device)
+    _core.fill(result, value)
+    strides = result._strides
+    shift = sum(before * stride for (before, _), stride in zip(widths, strides, strict=True))
+    ops.copy(x, out=_core.as_strided(result, x.shape, strides, shift))
+    return result
+
+
+def _checked_arrays(where: str, arrays: Sequence[Array]) -> Sequence[Array]:
+    if not isinstance(arrays, Sequence):
+        raise DTypeError(f"{where}: takes a list or tuple of arrays, not {type(arrays).__name__}")
+    if not arrays:
+        raise ArgumentError(f"{where}: needs at least one array")
+    for x in arrays:
+        if checked_array(where, x).device is not arrays[0].device:
+            raise ArgumentError(
+                f"{where}: the arrays are on different devices, {arrays[0].device} and {x.device}; "
+                "move one with to_device"
+            )
+    return arrays

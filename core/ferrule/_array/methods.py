@@ -1,0 +1,120 @@
+"""The methods of Array that are written in Python. Importing this attaches them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from ferrule._array import conversion, indexing
+from ferrule._array.elementwise import positive
+from ferrule._array.manipulation import matrix_transpose
+from ferrule._array.products import matmul
+from ferrule._core import Array
+from ferrule._dtypes import is_complex, is_integer
+from ferrule._errors import ArgumentError, DTypeError
+
+
+def _item(x: Array) -> Any:
+    """Return the only element as a Python number."""
+    if x.size != 1:
+        raise ArgumentError(
+            f"an array of shape {x.shape} is not a single value; reduce it with all, any or sum"
+        )
+    return x.numpy().item()
+
+
+def _tolist(x: Array) -> Any:
+    """Return the elements as nested lists of Python numbers."""
+    return x.numpy().tolist()
+
+
+def _as_real(convert: type[int] | type[float]) -> Callable[[Array], float]:
+    def method(x: Array) -> float:
+        if is_complex(x.dtype):
+            raise DTypeError(f"cannot convert {x.dtype} to {convert.__name__}")
+        number: float = convert(_item(x))
+        return number
+
+    return method
+
+
+def _as_index(x: Array) -> int:
+    if x.ndim != 0 or not is_integer(x.dtype):
+        raise DTypeError(f"an array of {x.dtype} with shape {x.shape} is not an integer")
+    return int(_item(x))
+
+
+def _length(x: Array) -> int:
+    if x.ndim == 0:
+        raise DTypeError("an array with no axes has no length")
+    return x.shape[0]
+
+
+def _iterate(x: Array) -> Iterator[Array]:
+    return (x[position] for position in range(_length(x)))
+
+
+def _as_numpy(x: Array, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+    if not x.device._is_host:
+        raise DTypeError(
+            f"NumPy cannot read an array on {x.device}; copy it to the host with .numpy()"
+        )
+    return np.asarray(x.numpy(), dtype=dtype, copy=copy)
+
+
+def _repr(x: Array) -> str:
+    values = x.numpy()
+    elements = np.array2string(values, separator=", ", prefix="Array(")
+    is_abridged = x.size > np.get_printoptions()["threshold"] or (x.size == 0 and x.ndim != 1)
+    shape = f" shape={x.shape}," if is_abridged else ""
+    return f"Array({elements},{shape} dtype={x.dtype}, device='{x.device}')"
+
+
+def _format(x: Array, spec: str) -> str:
+    return format(_item(x), spec) if spec else repr(x)
+
+
+def _transpose(x: Array) -> Array:
+    """The transpose of a matrix."""
+    if x.ndim != 2:
+        raise ArgumentError(f"T is for matrices, not shape {x.shape}; use mT or permute_dims")
+    return matrix_transpose(x)
+
+
+def _matmul_in_place(x: Array, other: Array) -> Array:
+    product = matmul(x, other)
+    if product.shape != x.shape:
+        raise ArgumentError(f"@= cannot write shape {product.shape} into shape {x.shape}")
+    x[...] = product
+    return x
+
+
+_METHODS = {
+    "T": property(_transpose),
+    "mT": property(matrix_transpose),
+    "item": _item,
+    "numpy": conversion.to_numpy,
+    "to_device": conversion.to_device,
+    "tolist": _tolist,
+    "__array__": _as_numpy,
+    "__array_priority__": 100,  # So that `ndarray + Array` gets our error, not a silent conversion.
+    "__bool__": lambda x: bool(_item(x)),
+    "__complex__": lambda x: complex(_item(x)),
+    "__float__": _as_real(float),
+    "__format__": _format,
+    "__getitem__": indexing.getitem,
+    "__imatmul__": _matmul_in_place,
+    "__index__": _as_index,
+    "__int__": _as_real(int),
+    "__iter__": _iterate,
+    "__len__": _length,
+    "__matmul__": matmul,
+    "__pos__": positive,
+    "__repr__": _repr,
+    "__rmatmul__": lambda x, other: matmul(other, x),
+    "__setitem__": indexing.setitem,
+}
+
+for _name, _method in _METHODS.items():
+    setattr(Array, _name, _method)

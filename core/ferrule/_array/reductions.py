@@ -1,0 +1,157 @@
+"""Functions that combine the elements along some axes, or along all if `axis` is None."""
+
+import builtins
+import math
+
+from ferrule import _core
+from ferrule._array.arguments import Axes, checked_array, checked_axes, checked_axis
+from ferrule._array.manipulation import reshape
+from ferrule._core import Array, DType, Op, ops
+from ferrule._dtypes import (
+    HALF_FLOATS,
+    bool_,
+    checked_dtype,
+    float32,
+    int64,
+    is_complex,
+    is_floating,
+    is_unsigned,
+    uint64,
+)
+
+
+def sum(
+    x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Array:
+    """Add up the elements. Integers and bools are added in 64 bits unless `dtype` says otherwise."""
+    return _reduce("sum", ops.sum, _for_accumulating("sum", x, dtype), axis, keepdims)
+
+
+def prod(
+    x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
+) -> Array:
+    """Multiply the elements, in the dtype that `sum` would use."""
+    return _reduce("prod", ops.prod, _for_accumulating("prod", x, dtype), axis, keepdims)
+
+
+def max(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
+    """The largest element, or NaN if there is one."""
+    return _reduce("max", ops.max, checked_array("max", x), axis, keepdims)
+
+
+def min(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
+    """The smallest element, or NaN if there is one."""
+    return _reduce("min", ops.min, checked_array("min", x), axis, keepdims)
+
+
+def any(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
+    """Whether some element is not zero."""
+    if checked_array("any", x).size == 0:
+        return count_nonzero(x, axis=axis, keepdims=keepdims) > 0
+    return _reduce("any", ops.max, _core.cast(x, bool_), axis, keepdims)
+
+
+def all(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
+    """Whether no element is zero."""
+    if checked_array("all", x).size == 0:
+        return count_nonzero(x, axis=axis, keepdims=keepdims) == 0
+    return _reduce("all", ops.min, _core.cast(x, bool_), axis, keepdims)
+
+
+def count_nonzero(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
+    """How many elements are not zero."""
+    flags = _core.cast(_core.cast(checked_array("count_nonzero", x), bool_), int64)
+    return _reduce("count_nonzero", ops.sum, flags, axis, keepdims)
+
+
+def mean(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
+    """The average. Integers become the device's default float."""
+    values, dtype = _for_statistics("mean", x)
+    total = _reduce("mean", ops.sum, values, axis, keepdims)
+    return _core.cast(total / _count("mean", x, axis), dtype)
+
+
+def var(
+    x: Array, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Array:
+    """The variance: the sum of squared deviations over (their number - `correction`)."""
+    values, dtype = _for_statistics("var", x)
+    return _narrow(_variance("var", values, axis, correction, keepdims), dtype)
+
+
+def std(
+    x: Array, /, *, axis: Axes | None = None, correction: float = 0.0, keepdims: bool = False
+) -> Array:
+    """The square root of `var`."""
+    values, dtype = _for_statistics("std", x)
+    return _narrow(ops.sqrt(_variance("std", values, axis, correction, keepdims)), dtype)
+
+
+def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position of the first largest element, in the flattened array if `axis` is None."""
+    return _position(ops.argmax, x, axis, keepdims)
+
+
+def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
+    """The position of the first smallest element, in the flattened array if `axis` is None."""
+    return _position(ops.argmin, x, axis, keepdims)
+
+
+def reduce_as(x: Array, target: Array, /) -> Array:
+    """Sum x down to the shape of `target`: the inverse of broadcasting. The dtype stays."""
+    checked_array("reduce_as", x)
+    shape = checked_array("reduce_as", target).shape
+    return ops.reduce_as(x, out=_core.empty(shape, x.dtype, x.device))
+
+
+def axes_mask(axes: tuple[int, ...] | range) -> int:
+    """The form in which reduction ops take their axes."""
+    return builtins.sum([1 << axis for axis in axes])
+
+
+def _reduce(where: str, op: Op, x: Array, axis: Axes | None, keepdims: bool) -> Array:
+    axes = checked_axes(where, axis, x.ndim)
+    return _drop_axes(op(x, axes=axes_mask(axes)), () if keepdims else axes)
+
+
+def _drop_axes(x: Array, axes: tuple[int, ...]) -> Array:
+    kept = tuple([length for axis, length in enumerate(x.shape) if axis not in axes])
+    return reshape(x, kept) if axes else x
+
+
+def _position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
+    checked_array(op.name, x)
+    if axis is None:
+        return reshape(op(reshape(x, x.size), axis=0), (1,) * x.ndim if keepdims else ())
+    axis = checked_axis(op.name, axis, x.ndim)
+    return _drop_axes(op(x, axis=axis), () if keepdims else (axis,))
+
+
+def _for_accumulating(where: str, x: Array, dtype: DType | None) -> Array:
+    checked_array(where, x)
+    if dtype is not None:
+        return _core.cast(x, checked_dtype(dtype))
+    return x if is_floating(x.dtype) else _core.cast(x, uint64 if is_unsigned(x.dtype) else int64)
+
+
+def _for_statistics(where: str, x: Array) -> tuple[Array, DType]:
+    """Return x in a dtype whose sums will not overflow, and the dtype of the result."""
+    dtype = x.dtype if is_floating(checked_array(where, x).dtype) else x.device._default_float
+    return _core.cast(x, float32 if dtype in HALF_FLOATS else dtype), dtype
+
+
+def _narrow(spread: Array, dtype: DType) -> Array:
+    return spread if is_complex(dtype) else _core.cast(spread, dtype)
+
+
+def _count(where: str, x: Array, axis: Axes | None) -> int:
+    return math.prod([x.shape[reduced] for reduced in checked_axes(where, axis, x.ndim)])
+
+
+def _variance(where: str, x: Array, axis: Axes | None, correction: float, keepdims: bool) -> Array:
+    count = _count(where, x, axis)
+    deviation = x - _reduce(where, ops.sum, x, axis, True) / count
+    if is_complex(x.dtype):
+        deviation = ops.abs(deviation)
+    squares = _reduce(where, ops.sum, deviation * deviation, axis, keepdims)
+    return squares / (count - correction if count > correction else math.nan)

@@ -1,0 +1,49 @@
+"""Reductions from sum and max."""
+
+from ferrule._array.arguments import Shape
+from ferrule._array.creation import arange
+from ferrule._array.elementwise import isnan, where
+from ferrule._array.gathering import spread_along
+from ferrule._array.manipulation import concat, reshape, slice_axis
+from ferrule._array.reductions import axes_mask
+from ferrule._core import Array, ops
+from ferrule._decompositions.registry import decomposition, decomposition_with_shape
+from ferrule._dtypes import is_floating
+
+
+def _in_reverse_order(x: Array) -> Array:
+    """Its own inverse. Unlike -x, ~x has no integer that it cannot turn round."""
+    return -x if is_floating(x.dtype) else ~x
+
+
+@decomposition
+def min(x: Array, *, axes: int) -> Array:
+    return _in_reverse_order(ops.max(_in_reverse_order(x), axes=axes))
+
+
+@decomposition
+def prod(x: Array, *, axes: int) -> Array:
+    for axis in range(x.ndim):
+        while axes >> axis & 1 and (half := x.shape[axis] // 2):
+            pairs = slice_axis(x, axis, slice(half)) * slice_axis(x, axis, slice(half, 2 * half))
+            x = concat([pairs, slice_axis(x, axis, slice(2 * half, None))], axis=axis)
+    return x
+
+
+@decomposition
+def argmax(x: Array, *, axis: int) -> Array:
+    is_largest = (x == ops.max(x, axes=1 << axis)) | isnan(x)
+    positions = spread_along(arange(x.shape[axis], device=x.device), x.shape, axis)
+    return ops.min(where(is_largest, positions, x.shape[axis]), axes=1 << axis)
+
+
+@decomposition
+def argmin(x: Array, *, axis: int) -> Array:
+    return ops.argmax(_in_reverse_order(x), axis=axis)
+
+
+@decomposition_with_shape
+def reduce_as(x: Array, *, shape: Shape) -> Array:
+    aligned = (1,) * (x.ndim - len(shape)) + shape
+    axes = tuple(axis for axis in range(x.ndim) if aligned[axis] != x.shape[axis])
+    return reshape(ops.sum(x, axes=axes_mask(axes)) if axes else x, shape)

@@ -1,0 +1,151 @@
+"""Convolution and pooling, from overlapping strided views."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from ferrule import _core
+from ferrule._array.arguments import Shape
+from ferrule._array.creation import ones, zeros
+from ferrule._array.manipulation import matrix_transpose, moveaxis, pad, reshape
+from ferrule._array.reductions import axes_mask
+from ferrule._core import Array, ops
+from ferrule._decompositions.registry import decomposition_with_shape
+
+# An attribute with an entry for each spatial axis, and then zeros.
+PerAxis = Sequence[int]
+
+
+def _reach(count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis) -> list[int]:
+    """How many positions `count` windows cover, on each spatial axis."""
+    return [
+        (n - 1) * step + (size - 1) * gap + 1
+        for n, size, step, gap in zip(count, window, stride, dilation, strict=False)
+    ]
+
+
+def _sliding(
+    x: Array, count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis
+) -> Array:
+    """View (N, C, spatial...) as (N, C, count..., window...), where the windows may overlap."""
+    outer, steps = x._strides[:2], x._strides[2:]
+    across = [step * factor for step, factor in zip(steps, stride, strict=False)]
+    within = [step * factor for step, factor in zip(steps, dilation, strict=False)]
+    shape = (*x.shape[:2], *count, *window[: len(count)])
+    return _core.as_strided(x, shape, (*outer, *across, *within), 0)
+
+
+def _windows(
+    x: Array,
+    shape: Shape,
+    window: PerAxis,
+    stride: PerAxis,
+    dilation: PerAxis,
+    pad_before: PerAxis,
+    outside: float,
+) -> Array:
+    """The window behind each position of the result `shape`, with `outside` beyond the edges."""
+    reach = _reach(shape[2:], window, stride, dilation)
+    widths = [
+        (before, max(0, needed - before - length))
+        for before, needed, length in zip(pad_before, reach, x.shape[2:], strict=False)
+    ]
+    return _sliding(pad(x, widths, outside), shape[2:], window, stride, dilation)
+
+
+def _with_bias(y: Array, bias: Array | None) -> Array:
+    return y if bias is None else y + reshape(bias, (-1,) + (1,) * (y.ndim - 2))
+
+
+@decomposition_with_shape
+def conv(
+    x: Array,
+    w: Array,
+    bias: Array | None,
+    *,
+    shape: Shape,
+    stride: PerAxis,
+    dilation: PerAxis,
+    pad_before: PerAxis,
+    pad_after: PerAxis,
+    groups: int,
+) -> Array:
+    patches = _windows(x, shape, w.shape[2:], stride, dilation, pad_before, 0)
+    patches = moveaxis(patches, range(2, x.ndim), range(2 - x.ndim, 0))
+    columns = reshape(patches, (shape[0], groups, -1, math.prod(shape[2:])))
+    filters = reshape(w, (groups, shape[1] // groups, -1))
+    return _with_bias(reshape(ops.matmul(filters, columns), shape), bias)
+
+
+@decomposition_with_shape
+def conv_transpose(
+    x: Array,
+    w: Array,
+    bias: Array | None,
+    *,
+    shape: Shape,
+    stride: PerAxis,
+    dilation: PerAxis,
+    pad_before: PerAxis,
+    pad_after: PerAxis,
+    groups: int,
+) -> Array:
+    count, window = x.shape[2:], w.shape[2:]
+    filters = matrix_transpose(reshape(w, (groups, w.shape[0] // groups, -1)))
+    pixels = reshape(x, (shape[0], groups, -1, math.prod(count)))
+    products = reshape(ops.matmul(filters, pixels), (*shape[:2], *window, *count))
+
+    reach = _reach(count, window, stride, dilation)
+    kept = [slice(start, start + n) for start, n in zip(pad_before, shape[2:], strict=False)]
+    extent = [max(needed, part.stop) for needed, part in zip(reach, kept, strict=True)]
+    canvas = zeros((*shape[:2], *extent), dtype=x.dtype, device=x.device)
+    targets = _sliding(canvas, count, window, stride, dilation)
+    # The windows overlap, but the same tap of all of them never does.
+    for tap in itertools.product(*map(range, window)):
+        target = targets[..., *tap]
+        target += products[:, :, *tap]
+    return _with_bias(canvas[..., *kept], bias)
+
+
+def _over_windows(op: _core.Op, windows: Array, shape: Shape) -> Array:
+    reduced = op(windows, axes=axes_mask(range(len(shape), windows.ndim)))
+    return reshape(reduced, windows.shape[: len(shape)])
+
+
+@decomposition_with_shape
+def max_pool(
+    x: Array,
+    *,
+    shape: Shape,
+    window: PerAxis,
+    stride: PerAxis,
+    dilation: PerAxis,
+    pad_before: PerAxis,
+    **_: object,
+) -> Array:
+    windows = _windows(x, shape, window, stride, dilation, pad_before, -math.inf)
+    return _over_windows(ops.max, windows, shape)
+
+
+@decomposition_with_shape
+def avg_pool(
+    x: Array,
+    *,
+    shape: Shape,
+    window: PerAxis,
+    stride: PerAxis,
+    dilation: PerAxis,
+    pad_before: PerAxis,
+    pad_after: PerAxis,
+    count_padding: int,
+    **_: object,
+) -> Array:
+    def sums(values: Array, before: PerAxis) -> Array:
+        windows = _windows(values, shape, window, stride, dilation, before, 0)
+        return _over_windows(ops.sum, windows, shape)
+
+    counted = list(x.shape[2:])
+    if count_padding:
+        counted = [sum(parts) for parts in zip(counted, pad_before, pad_after, strict=False)]
+    weights = ones((1, 1, *counted), dtype=x.dtype, device=x.device)
+    return sums(x, pad_before) / sums(weights, (0, 0, 0) if count_padding else pad_before)

@@ -1,0 +1,112 @@
+"""Finds plugins by their entry points, and loads each when it is first asked for."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from importlib import metadata
+
+import pluggy
+
+from ferrule import _core
+from ferrule._errors import DeviceError
+
+ENTRY_POINT_GROUP = "ferrule.plugins"
+
+# A simulator yields its name to any vendor, so that nobody lands on it believing it is hardware.
+_YIELDS_ITS_NAME = {("ferrule", "npu")}
+
+Library = str | os.PathLike[str]
+
+
+class _Hooks:
+    @pluggy.HookspecMarker("ferrule")(firstresult=True)
+    def ferrule_plugin_library(self) -> tuple[Library, Mapping[str, object]] | Library | None:
+        """Return the library's path, alone or with options to set before devices are counted."""
+
+
+@dataclass(frozen=True)
+class Claim:
+    """One distribution's entry point for a device type."""
+
+    distribution: metadata.Distribution
+    entry_point: metadata.EntryPoint
+
+    @cached_property
+    def project(self) -> str:
+        name = self.distribution.metadata.get("Name") or "an unnamed distribution"
+        return name.lower().replace("_", "-").replace(".", "-")
+
+    def __str__(self) -> str:
+        return f"{self.project} {self.distribution.metadata.get('Version', '')}".strip()
+
+
+@dataclass(frozen=True)
+class LoadedPlugin:
+    plugin: _core.Plugin
+    claim: Claim
+    device_count: int
+
+
+def find_claims() -> dict[str, list[Claim]]:
+    """Map each device type to the distributions that claim it. This imports none of them."""
+    claims: dict[str, list[Claim]] = {}
+    for distribution in metadata.distributions():
+        try:
+            entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
+        except (TypeError, ValueError):
+            continue  # One package's damaged metadata must not hide every device.
+        for entry_point in entry_points:
+            claims.setdefault(entry_point.name, []).append(Claim(distribution, entry_point))
+    return {name: _contenders(name, rivals) for name, rivals in claims.items()}
+
+
+def _contenders(name: str, claims: list[Claim]) -> list[Claim]:
+    if len(claims) == 1:
+        return claims
+    # A project that is on the path twice counts once, where Python would import it from.
+    first_of_each = {claim.project: claim for claim in reversed(claims)}
+    distinct = list(reversed(first_of_each.values()))
+    return [
+        claim for claim in distinct if (claim.project, name) not in _YIELDS_ITS_NAME
+    ] or distinct
+
+
+def load(claims: list[Claim]) -> LoadedPlugin:
+    """Start the one plugin that claims a name. Any failure is a DeviceError that gives the cause."""
+    if len(claims) > 1:
+        rivals = " and ".join(sorted(map(str, claims)))
+        raise DeviceError(f"both {rivals} claim the name; uninstall one")
+    (claim,) = claims
+    try:
+        path, options = _ask_hook(claim.entry_point)
+        plugin = _core.Plugin.load(path)
+        set_options(plugin, options)
+        device_count = plugin.count_devices()
+    except (Exception, SystemExit) as error:
+        cause = error if isinstance(error, DeviceError) else f"{type(error).__name__}: {error}"
+        raise DeviceError(f"its plugin, from {claim}, failed to start: {cause}") from error
+    if device_count == 0:
+        raise DeviceError(f"its plugin, from {claim}, is installed but finds no hardware")
+    return LoadedPlugin(plugin, claim, device_count)
+
+
+def set_options(plugin: _core.Plugin, options: Mapping[str, object]) -> None:
+    for name, value in options.items():
+        plugin.set_option(name, str(value).lower() if isinstance(value, bool) else str(value))
+
+
+def _ask_hook(entry_point: metadata.EntryPoint) -> tuple[Library, Mapping[str, object]]:
+    # Each plugin has a manager of its own, so one that fails halfway leaves nothing behind.
+    manager = pluggy.PluginManager("ferrule")
+    manager.add_hookspecs(_Hooks)
+    manager.register(entry_point.load(), name=entry_point.name)
+    match manager.hook.ferrule_plugin_library():
+        case str() | os.PathLike() as path:
+            return path, {}
+        case (str() | os.PathLike() as path, Mapping() as options):
+            return path, options
+        case None:
+            raise DeviceError(f"{entry_point.value} has no ferrule_plugin_library hook")
+        case other:
+            raise DeviceError(f"its hook must give a path, or a path and options, not {other!r}")

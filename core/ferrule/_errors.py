@@ -1,0 +1,61 @@
+"""Every error is a FerruleError, and also the built-in that a Python user would catch."""
+
+
+class FerruleError(Exception):
+    """The base of all of Ferrule's errors."""
+
+
+class ArgumentError(FerruleError, ValueError):
+    """A shape, an attribute or a combination of arguments that makes no sense."""
+
+
+class AxisError(ArgumentError, IndexError):
+    """An axis that the array does not have."""
+
+
+class RangeError(ArgumentError, OverflowError):
+    """A number that the dtype cannot hold."""
+
+
+class DTypeError(FerruleError, TypeError):
+    """A dtype, or a Python type, that the function does not take."""
+
+
+class IndexingError(FerruleError, IndexError):
+    """An index that is out of range, or is not an index."""
+
+
+class OutOfMemoryError(FerruleError, MemoryError):
+    """The device is full. It works again once arrays are freed."""
+
+
+class UnsupportedError(FerruleError, NotImplementedError):
+    """Valid, but beyond this release or this plugin."""
+
+
+class UnknownDeviceError(ArgumentError):
+    """No installed plugin has a device of this name."""
+
+
+class DeviceError(FerruleError, RuntimeError):
+    """The device's plugin is installed, but cannot start, finds no hardware, or has failed."""
+
+
+class FallbackError(FerruleError, RuntimeError):
+    """An op would have to run on the CPU, and the fallback policy is "error"."""
+
+
+class ModelError(ArgumentError):
+    """The file is not a valid model."""
+
+
+class ModelNotFoundError(ModelError, FileNotFoundError):
+    """There is no file at the model's path."""
+
+
+class MissingExtraError(FerruleError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class FallbackWarning(UserWarning):
+    """An op ran on the CPU because its device has no way to run it."""

@@ -1,0 +1,60 @@
+"""The policy for ops that a device can neither run nor decompose."""
+
+import os
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from types import FrameType
+from typing import Literal, get_args
+
+from ferrule._core import Device, DType, Plugin
+from ferrule._errors import ArgumentError, FallbackError, FallbackWarning
+
+Policy = Literal["error", "warn", "allow"]
+
+_policy: ContextVar[str | None] = ContextVar("ferrule.fallback", default=None)
+_warned: set[tuple[Plugin, str, DType]] = set()
+
+
+@contextmanager
+def fallback(policy: Policy) -> Iterator[None]:
+    """Choose, for this thread or task, what happens when an op would have to run on the CPU.
+
+    "error" refuses it, "warn" (the default) warns once per op and dtype, and "allow" is silent.
+    FERRULE_FALLBACK sets the policy for the whole process.
+    """
+    token = _policy.set(_checked(policy, "the fallback policy"))
+    try:
+        yield
+    finally:
+        _policy.reset(token)
+
+
+def allow_fallback(op: str, dtype: DType, device: Device) -> None:
+    policy = _policy.get() or _checked(
+        os.environ.get("FERRULE_FALLBACK", "").strip().lower() or "warn", "FERRULE_FALLBACK"
+    )
+    lack = f"{op}: {device} has no kernel for it in {dtype}"
+    if policy == "error":
+        raise FallbackError(f"{lack}, and fallback to the CPU is set to 'error'")
+    if policy == "warn" and (key := (device._plugin, op, dtype)) not in _warned:
+        message = f"{lack}, so it falls back to the CPU; ferrule.profile() counts such ops"
+        warnings.warn(message, FallbackWarning, stacklevel=_level_of_users_code())
+        _warned.add(key)
+
+
+def _checked(policy: str, source: str) -> str:
+    if policy not in get_args(Policy):
+        raise ArgumentError(f"{source} must be 'error', 'warn' or 'allow', not {policy!r}")
+    return policy
+
+
+def _level_of_users_code() -> int:
+    level = 1
+    frame: FrameType | None = sys._getframe(1)
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "ferrule":
+        level += 1
+        frame = frame.f_back
+    return level

@@ -1,0 +1,116 @@
+"""Where each op ran, and how long it took."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Literal, NamedTuple
+
+from ferrule import _core
+from ferrule._core import DType
+from ferrule._table import format_table
+
+Route = Literal["kernel", "decomposition", "fallback", "transfer"]
+
+
+class OpRecord(NamedTuple):
+    """One op. With the route "fallback", `device` holds its arrays and the CPU did the work."""
+
+    op: str
+    device: str
+    dtype: DType
+    route: Route
+    start_ns: int
+    duration_ns: int
+    bytes_moved: int  # Between the host and the device.
+
+
+class OpTotal(NamedTuple):
+    """All the records that agree in their first four fields."""
+
+    op: str
+    device: str
+    dtype: DType
+    route: Route
+    calls: int
+    duration_ns: int
+    bytes_moved: int
+
+
+class Profile:
+    """The result of `profile()`. Print it for a table."""
+
+    def __init__(self, collector: _core.Profile) -> None:
+        self._collector = collector
+
+    @property
+    def records(self) -> list[OpRecord]:
+        """Each op, in the order in which they finished."""
+        return [OpRecord(*row) for row in self._collector.records()]
+
+    @property
+    def totals(self) -> list[OpTotal]:
+        """The records added up by op, device, dtype and route, with the most time first."""
+        groups: dict[tuple[str, str, DType, Route], list[OpRecord]] = {}
+        for record in self.records:
+            groups.setdefault(record[:4], []).append(record)
+        totals = [
+            OpTotal(
+                *key,
+                calls=len(group),
+                duration_ns=sum(record.duration_ns for record in group),
+                bytes_moved=sum(record.bytes_moved for record in group),
+            )
+            for key, group in groups.items()
+        ]
+        return sorted(totals, key=lambda total: -total.duration_ns)
+
+    @property
+    def fallbacks(self) -> list[OpTotal]:
+        """The totals of the ops that fell back to the CPU."""
+        return [total for total in self.totals if total.route == "fallback"]
+
+    def __str__(self) -> str:
+        rows: list[tuple[object, ...]] = [
+            ("op", "dtype", "ran on", "as", "calls", "ms", "bytes moved")
+        ]
+        for op, device, dtype, route, calls, duration_ns, bytes_moved in self.totals:
+            place = f"cpu, for {device}" if route == "fallback" else device
+            rows.append((op, dtype, place, route, calls, f"{duration_ns / 1e6:.3f}", bytes_moved))
+        return format_table(rows, "<<<<>>>")
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the records in the Trace Event format, with a track for each device."""
+        import json
+        from pathlib import Path
+
+        records = self.records
+        tracks = {name: id for id, name in enumerate(sorted({r.device for r in records}), 1)}
+        origin = min((record.start_ns for record in records), default=0)
+        events: list[dict[str, object]] = [
+            {"ph": "M", "name": "thread_name", "pid": 1, "tid": id, "args": {"name": name}}
+            for name, id in tracks.items()
+        ]
+        events += [
+            {
+                "ph": "X",
+                "name": record.op,
+                "cat": record.route,
+                "pid": 1,
+                "tid": tracks[record.device],
+                "ts": (record.start_ns - origin) / 1000,
+                "dur": record.duration_ns / 1000,
+                "args": {"dtype": record.dtype.name, "bytes moved": record.bytes_moved},
+            }
+            for record in records
+        ]
+        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Record the ops of all threads. Each op is waited for, so that its time is its own."""
+    collector = _core.Profile()
+    try:
+        yield Profile(collector)
+    finally:
+        collector.stop()
