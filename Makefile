@@ -23,7 +23,8 @@ lint: install $(VENV)/.test $(VENV)/.lint
 	ruff format --check
 	mypy
 	git ls-files -z '*.c' '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
-	python tools/tidy.py $(BUILD)
+	cmake --log-level=WARNING -GNinja -S tests/plugins/sources -B build/test-plugins
+	python tools/tidy.py $(BUILD) build/test-plugins
 	python tools/check_abi.py
 
 # Edits to Python take effect at once, and those to C or C++ at the next `make`.

@@ -46,6 +46,10 @@ void fill_with_number(const Tensor& out, nb::handle value) {
   fill(out, scalar_of(number, out.dtype));
 }
 
+void refuse_construction(nb::handle, const nb::args&, const nb::kwargs&) {
+  fail(Fault::kDType, "Array cannot be called; make an array with ferrule.asarray");
+}
+
 nb::tuple as_arrays(const char* op, nb::handle a, nb::handle b) {
   const OperandPair pair(op, a, b);
   return nb::make_tuple(*pair.a, *pair.b);
@@ -54,7 +58,7 @@ nb::tuple as_arrays(const char* op, nb::handle a, nb::handle b) {
 }  // namespace
 
 const Tensor* as_tensor(nb::handle object) {
-  if (Py_TYPE(object.ptr()) != array_type) return nullptr;
+  if (Py_TYPE(object.ptr()) != array_type || !nb::inst_ready(object)) return nullptr;
   return nb::inst_ptr<Tensor>(object);
 }
 
@@ -70,6 +74,7 @@ void bind_array(nb::module_& module) {
       nb::class_<Tensor>(module, "Array", nb::is_final(), nb::pooled(),
                          nb::type_slots(operator_slots()),
                          "An n-dimensional array on a device. Make one with asarray.")
+          .def("__init__", refuse_construction)
           .def_ro("shape", &Tensor::shape)
           .def_ro("dtype", &Tensor::dtype)
           .def_prop_ro("device", &Tensor::device, nb::rv_policy::reference)
@@ -79,10 +84,6 @@ void bind_array(nb::module_& module) {
           .def_prop_ro("_is_contiguous", &Tensor::is_contiguous)
           .def_prop_ro("_is_read_only", [](const Tensor& x) { return x.storage->read_only; });
   array_type = reinterpret_cast<PyTypeObject*>(type.ptr());
-  // The operators trust every Array to hold a tensor, so Python may not make a blank one.
-  type.attr("__new__") = nb::cpp_function([](const nb::args&, const nb::kwargs&) {
-    fail(Fault::kDType, "Array cannot be called; make an array with ferrule.asarray");
-  });
 
   module.def("empty", empty);
   module.def("fill", fill_with_number, nb::arg(), nb::arg().none());

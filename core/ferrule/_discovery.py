@@ -34,11 +34,11 @@ class Claim:
 
     @cached_property
     def project(self) -> str:
-        name = self.distribution.metadata.get("Name") or "an unnamed distribution"
+        name = self.distribution.name or "an unnamed distribution"
         return name.lower().replace("_", "-").replace(".", "-")
 
     def __str__(self) -> str:
-        return f"{self.project} {self.distribution.metadata.get('Version', '')}".strip()
+        return f"{self.project} {self.distribution.version}"
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def _contenders(name: str, claims: list[Claim]) -> list[Claim]:
 
 
 def load(claims: list[Claim]) -> LoadedPlugin:
-    """Start the one plugin that claims a name. Any failure is a DeviceError that gives the cause."""
+    """Start the one plugin that claims a name. Any failure is a DeviceError with the cause."""
     if len(claims) > 1:
         rivals = " and ".join(sorted(map(str, claims)))
         raise DeviceError(f"both {rivals} claim the name; uninstall one")

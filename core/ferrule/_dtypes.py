@@ -52,10 +52,10 @@ def checked_dtype(dtype: object) -> DType:
 
 
 def to_numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    if dtype is bfloat16:
-        import ml_dtypes
+    if dtype not in _NUMPY_DTYPES:
+        import ml_dtypes  # Only bfloat16 needs it.
 
-        return np.dtype(ml_dtypes.bfloat16)
+        _NUMPY_DTYPES[dtype] = np.dtype(ml_dtypes.bfloat16)
     return _NUMPY_DTYPES[dtype]
 
 

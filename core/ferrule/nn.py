@@ -205,8 +205,8 @@ def _padding(where: str, padding: _PaddingLike, same: Callable[[], Padding]) -> 
     per_axis = padding if isinstance(padding, Sequence) else (padding, padding)
     if isinstance(padding, str) or len(per_axis) != 2:
         raise ArgumentError(
-            f"{where}: padding must be an integer, (rows, columns), ((top, bottom), (left, right)), "
-            f"'same' or 'valid', not {padding!r}"
+            f"{where}: padding must be an integer, (rows, columns), "
+            f"((top, bottom), (left, right)), 'same' or 'valid', not {padding!r}"
         )
     (top, bottom), (left, right) = (_pair(where, "padding", ends) for ends in per_axis)  # type: ignore[arg-type]
     if min(top, bottom, left, right) < 0:

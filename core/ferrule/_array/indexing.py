@@ -17,14 +17,14 @@ from ferrule._array.creation import arange, full
 from ferrule._array.gathering import as_positions, flat_nonzero, spread_along, take
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to, moveaxis, reshape
 from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, int64, is_integer
+from ferrule._dtypes import bool_, int64, is_floating, is_integer
 from ferrule._errors import ArgumentError, DTypeError, IndexingError
 
 
 class _Pick(NamedTuple):
     """An index array or a mask, and the axes of the view that it selects from."""
 
-    index: Array
+    array: Array
     axes: range
 
 
@@ -58,7 +58,7 @@ def setitem(x: Array, key: object, value: object) -> None:
     values = _values_for(x, value)
     if not picks:
         ops.copy(_fitted(values, view.shape), out=view)
-    elif len(picks) == 1 and picks[0].index.dtype is bool_ and values.ndim == 0:
+    elif len(picks) == 1 and picks[0].array.dtype is bool_ and values.ndim == 0:
         # No positions are needed, so the host does not have to learn how many there are.
         mask, axes = picks[0]
         ops.where(
@@ -111,7 +111,7 @@ def _select(x: Array, key: object) -> _Selection:
             covered = lengths[axis : axis + used]
             adds_axis = item is not Ellipsis and used == 0
             if isinstance(item, Array):
-                if item.dtype is bool_ and item.shape != covered and item.size > 0:
+                if item.dtype is bool_ and item.shape != covered:
                     raise IndexingError(f"a mask of shape {item.shape} cannot index {covered}")
                 picks.append(_Pick(item, range(len(shape), len(shape) + max(used, 1))))
             shape += (1,) if adds_axis else covered
@@ -129,7 +129,10 @@ def _checked_item(x: Array, item: Any) -> Any:
     if type(item) in (int, slice) or item is None or item is Ellipsis:
         return item
     if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
-        values = np.asarray(item)
+        try:
+            values = np.asarray(item)
+        except ValueError:
+            raise IndexingError("this list of indices is not a regular array") from None
         is_untyped = values.size == 0 and not isinstance(item, np.ndarray)
         wide = is_untyped or values.dtype.kind == "i"
         item = asarray(values, dtype=int64 if wide else None, device=x.device)
@@ -190,7 +193,9 @@ def _row_positions(selection: _Selection) -> Array:
 
 def _values_for(x: Array, value: object) -> Array:
     if isinstance(value, list | tuple):
-        value = asarray(value, device=x.device, dtype=x.dtype)
+        # Python numbers take x's dtype, but floats are not truncated to do so.
+        truncates = is_floating(asarray(value, device="cpu").dtype) and not is_floating(x.dtype)
+        value = asarray(value, device=x.device, dtype=None if truncates and value else x.dtype)
     elif isinstance(value, np.ndarray):
         value = asarray(value, device=x.device)
     if not isinstance(value, Array):

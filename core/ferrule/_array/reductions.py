@@ -23,7 +23,7 @@ from ferrule._dtypes import (
 def sum(
     x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Array:
-    """Add up the elements. Integers and bools are added in 64 bits unless `dtype` says otherwise."""
+    """Add up the elements. Without a `dtype`, integers and bools are added in 64 bits."""
     return _reduce("sum", ops.sum, _for_accumulating("sum", x, dtype), axis, keepdims)
 
 
@@ -136,7 +136,8 @@ def _for_accumulating(where: str, x: Array, dtype: DType | None) -> Array:
 
 def _for_statistics(where: str, x: Array) -> tuple[Array, DType]:
     """Return x in a dtype whose sums will not overflow, and the dtype of the result."""
-    dtype = x.dtype if is_floating(checked_array(where, x).dtype) else x.device._default_float
+    checked_array(where, x)
+    dtype = x.dtype if is_floating(x.dtype) else x.device._default_float
     return _core.cast(x, float32 if dtype in HALF_FLOATS else dtype), dtype
 
 

@@ -7,7 +7,7 @@ import click
 
 from ferrule._cli.devices import devices
 from ferrule._cli.run import run
-from ferrule._errors import FerruleError
+from ferrule._errors import FerruleError, UnknownDeviceError
 
 
 class _Commands(click.Group):
@@ -18,6 +18,8 @@ class _Commands(click.Group):
             warnings.showwarning = lambda message, *_: click.echo(f"Warning: {message}", err=True)
             try:
                 return super().invoke(ctx)
+            except UnknownDeviceError as error:
+                raise click.UsageError(str(error)) from None
             except FerruleError as error:
                 raise click.ClickException(str(error)) from None
 

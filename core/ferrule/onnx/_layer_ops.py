@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ferrule import _core
 from ferrule._array.reductions import mean
 from ferrule._core import Array, ops
+from ferrule._dtypes import float32, int8, uint8
 from ferrule._errors import ArgumentError, UnsupportedError
 from ferrule._padding import Padding, same_padding, transposed_padding
 from ferrule.onnx._registry import converter
@@ -113,7 +114,9 @@ def max_pool(
 ) -> Array:
     """`storage_order` concerns only the second output, which is refused at load."""
     settings = _window_settings(x, kernel_shape, strides, dilations, auto_pad, pads)
-    return ops.max_pool(x, window=kernel_shape, ceil_mode=int(ceil_mode != 0), **settings)
+    values = _core.cast(x, float32) if x.dtype in (int8, uint8) else x  # Exact, both ways.
+    pooled = ops.max_pool(values, window=kernel_shape, ceil_mode=int(ceil_mode != 0), **settings)
+    return _core.cast(pooled, x.dtype)
 
 
 @converter("AveragePool")
@@ -129,6 +132,13 @@ def average_pool(
     strides: Ints | None = None,
 ) -> Array:
     settings = _window_settings(x, kernel_shape, strides, dilations, auto_pad, pads)
+    if ceil_mode and count_include_pad and not pads and auto_pad == "NOTSET":
+        axes = zip(x.shape[2:], kernel_shape, settings["stride"], settings["dilation"], strict=True)
+        if any((length - (size - 1) * gap - 1) % max(step, 1) for length, size, step, gap in axes):
+            raise UnsupportedError(
+                "with ceil_mode, count_include_pad and no pads, ONNX's reference and onnxruntime "
+                "divide the last window differently; give pads, even as zeros, to settle it"
+            )
     flags = {"ceil_mode": int(ceil_mode != 0), "count_padding": int(count_include_pad != 0)}
     return ops.avg_pool(x, window=kernel_shape, **flags, **settings)
 

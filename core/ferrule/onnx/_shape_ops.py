@@ -74,6 +74,6 @@ def slice_of(
     for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
         if step == 0:
             raise ArgumentError("Slice: a step cannot be 0")
-        # Going backwards from before the first element, ONNX keeps that element and Python does not.
+        # Going backwards from before the first element, ONNX keeps it and Python does not.
         x = manipulation.slice_axis(x, axis, slice(max(start, -x.shape[axis]), end, step))
     return x

@@ -1,0 +1,73 @@
+import sys
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+import ferrule as fr
+from support.plugins import SOURCES, Site, cmake_build
+
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def level0(tmp_path_factory):
+    """A device whose plugin has the six required functions and nothing else."""
+    site = Site(tmp_path_factory.mktemp("level0"))
+    name = site.install_level0()
+    sys.path.append(str(site.path))
+    device = fr.empty(0, device=name).device
+    sys.path.remove(str(site.path))
+    return device
+
+
+@pytest.fixture(params=["cpu", "npu", "level0"])
+def device(request):
+    """Each kind of device, with fallback allowed."""
+    with fr.fallback("allow"):
+        yield (
+            request.getfixturevalue("level0")
+            if request.param == "level0"
+            else fr.empty(0, device=request.param).device
+        )
+
+
+@pytest.fixture
+def policy(device):
+    """Gives the fallback policy for a dtype: the NPU must keep level 1's dtypes to itself."""
+
+    def for_dtype(dtype, may_fall_back=False):
+        stays = "npu" in str(device) and dtype in ("bool", "int64", "float32") and not may_fall_back
+        return fr.fallback("error" if stays else "allow")
+
+    return for_dtype
+
+
+@pytest.fixture
+def site(tmp_path, monkeypatch):
+    """A place to install plugins, which this process and its children see."""
+    site = Site(tmp_path / "site")
+    monkeypatch.syspath_prepend(site.path)
+    monkeypatch.setenv("PYTHONPATH", str(site.path))
+    return site
+
+
+@pytest.fixture(scope="session")
+def built_plugins(tmp_path_factory):
+    build = tmp_path_factory.mktemp("plugins")
+    cmake_build(SOURCES, build)
+    return build
+
+
+@pytest.fixture
+def troubled(site, built_plugins):
+    """The name of a new NPU simulator that takes options for delays and faults."""
+    return site.install(built_plugins / "troubled.so")
+
+
+@pytest.fixture
+def picky(site, built_plugins):
+    """The name of a plugin whose kernels declare no strides and no aliasing."""
+    return site.install(built_plugins / "picky.so")

@@ -1,0 +1,69 @@
+"""Builds small plugins, and installs them as pip would."""
+
+import itertools
+import shutil
+
+from support import ROOT, run
+
+SOURCES = ROOT / "tests/plugins/sources"
+INCLUDE = ROOT / "extension_api/include"
+
+HOOK = """
+from pathlib import Path
+import pluggy
+
+@pluggy.HookimplMarker("ferrule")
+def ferrule_plugin_library():
+    return Path(__file__).with_name("plugin.so"), {options!r}
+"""
+
+_numbers = itertools.count()
+
+
+class Site:
+    """A folder of installed plugins. A process loads each name once, so names are made unique."""
+
+    def __init__(self, path):
+        self.path = path
+        path.mkdir(exist_ok=True)
+
+    def install(self, library=None, *, name=None, project=None, hook=HOOK, options=None):
+        """Return the device type."""
+        name = name or f"acme{next(_numbers)}"
+        project = project or f"ferrule-{name}"
+        package = self.path / project.replace("-", "_")
+        package.mkdir()
+        (package / "__init__.py").write_text(hook.replace("{options!r}", repr(options or {})))
+        if library:
+            shutil.copy(library, package / "plugin.so")
+        info = self.path / f"{package.name}-2.5.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {project}\nVersion: 2.5\n")
+        (info / "entry_points.txt").write_text(f"[ferrule.plugins]\n{name} = {package.name}\n")
+        return name
+
+    def install_level0(self, at_init="", *, code="", link=(), **installation):
+        """Install level0.h's plugin, with more `code` and with statements to run at its start."""
+        source = self.path / f"source{next(_numbers)}.c"
+        source.write_text(f"""
+            #include "level0.h"
+            {code}
+            FrCode ferrule_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin,
+                                       FrError* error) {{
+              *plugin = &table;
+              {at_init};
+              return FR_OK;
+            }}
+        """)
+        return self.install(compile_library(source, *link), **installation)
+
+
+def compile_library(source, *flags):
+    library = source.with_suffix(".so")
+    run("cc", "-shared", "-fPIC", f"-I{INCLUDE}", f"-I{SOURCES}", source, *flags, "-o", library)
+    return library
+
+
+def cmake_build(source, build, *options, check=True):
+    configured = run("cmake", "-GNinja", "-S", source, "-B", build, *options, check=check)
+    return configured if configured.returncode else run("cmake", "--build", build, check=check)
