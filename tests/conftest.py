@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -5,6 +6,9 @@ from hypothesis import HealthCheck, settings
 
 import ferrule as fr
 from support.plugins import SOURCES, Site, cmake_build
+
+# SciPy reads this when it is imported.
+os.environ["SCIPY_ARRAY_API"] = "1"
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)

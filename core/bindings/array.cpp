@@ -41,9 +41,7 @@ std::optional<Tensor> checked_reshape_view(const Tensor& x, const Dims& shape) {
 }
 
 void fill_with_number(const Tensor& out, nb::handle value) {
-  const nb::object number = as_number(value);
-  FR_CHECK(number, kDType, "expected a number, not ", nb::inst_name(value).c_str());
-  fill(out, scalar_of(number, out.dtype));
+  fill(out, scalar_of(checked_number(value), out.dtype));
 }
 
 void refuse_construction(nb::handle, const nb::args&, const nb::kwargs&) {
@@ -85,6 +83,7 @@ void bind_array(nb::module_& module) {
           .def_prop_ro("_is_read_only", [](const Tensor& x) { return x.storage->read_only; });
   array_type = reinterpret_cast<PyTypeObject*>(type.ptr());
 
+  module.attr("MAX_RANK") = FR_MAX_RANK;
   module.def("empty", empty);
   module.def("fill", fill_with_number, nb::arg(), nb::arg().none());
   module.def("wrap_buffer", wrap_buffer);

@@ -1,4 +1,5 @@
-#include "bindings/python.h"
+#include "bindings/scalars.h"
+#include "runtime/device.h"
 
 namespace ferrule::python {
 
@@ -23,6 +24,10 @@ void bind_dtypes(nb::module_& module) {
   module.attr("dtypes") = by_name;
   module.def("promote", promote);
   module.def("complex_dtype", complex_dtype);
+  const auto beside = [](nb::handle number, DType dtype, Device& device) {
+    return dtype_beside(checked_number(number), dtype, device);
+  };
+  module.def("dtype_beside", beside, nb::arg().none(), nb::arg(), nb::arg());
 }
 
 }  // namespace ferrule::python

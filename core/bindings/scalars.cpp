@@ -13,15 +13,6 @@ Kind kind_of_number(nb::handle number) {
   return PyFloat_Check(number.ptr()) ? Kind::kReal : Kind::kComplex;
 }
 
-DType dtype_beside(nb::handle number, const Tensor& array) {
-  const Kind kind = kind_of_number(number);
-  if (kind <= kind_of(array.dtype)) return array.dtype;
-  if (kind == Kind::kUnsigned) return DType::kInt64;
-  const DType real =
-      is_floating(array.dtype) ? array.dtype : array.device().plugin().default_float();
-  return kind == Kind::kReal ? real : complex_dtype(real);
-}
-
 // The bits of a Python int in an integer dtype, if it is in range.
 std::optional<int64_t> fit_integer(nb::handle integer, DType dtype) {
   int overflow = 0;
@@ -48,9 +39,23 @@ nb::object as_number(nb::handle object) {
   return is_number(item.ptr()) ? item : nb::object();
 }
 
+nb::object checked_number(nb::handle object) {
+  nb::object number = as_number(object);
+  FR_CHECK(number, kDType, "expected a number, not ", nb::inst_name(object).c_str());
+  return number;
+}
+
 void refuse_operand(const char* op, nb::handle object) {
   fail(Fault::kDType, op, ": expected a Ferrule array, not ", nb::inst_name(object).c_str(),
        "; make one with ferrule.asarray");
+}
+
+DType dtype_beside(nb::handle number, DType dtype, Device& device) {
+  const Kind kind = kind_of_number(number);
+  if (kind <= kind_of(dtype)) return dtype;
+  if (kind == Kind::kUnsigned) return DType::kInt64;
+  const DType real = is_floating(dtype) ? dtype : device.plugin().default_float();
+  return kind == Kind::kReal ? real : complex_dtype(real);
 }
 
 Scalar scalar_of(nb::handle number, DType dtype) {
@@ -87,7 +92,7 @@ OperandPair::OperandPair(const char* op, nb::handle first, nb::handle second)
   const nb::object number = as_number(other);
   if (!number) refuse_operand(op, other);
   if (array == nullptr) refuse_operand(op, second);
-  const DType dtype = dtype_beside(number, *array);
+  const DType dtype = dtype_beside(number, array->dtype, array->device());
   number_ = scalar_tensor(scalar_of(number, dtype), dtype, array->device());
   (a != nullptr ? b : a) = &*number_;
 }

@@ -8,8 +8,13 @@ namespace ferrule::python {
 // A bool, int, float or complex for a Python or NumPy scalar, and otherwise an invalid object.
 nb::object as_number(nb::handle object);
 
+nb::object checked_number(nb::handle object);
+
 // Raises the error for an object that is neither an Array nor a number.
 [[noreturn]] void refuse_operand(const char* op, nb::handle object);
+
+// The dtype that a number takes beside an array of `dtype` on this device.
+DType dtype_beside(nb::handle number, DType dtype, Device& device);
 
 // The number's value in a dtype. It may be rounded to a float, but nothing else is lost.
 Scalar scalar_of(nb::handle number, DType dtype);

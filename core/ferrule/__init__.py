@@ -6,6 +6,7 @@
 Array(14., dtype=float32, device='custom:npu:0')
 """
 
+from math import e, inf, nan, pi
 from typing import TYPE_CHECKING
 
 from ferrule import _runtime, nn  # noqa: F401
@@ -95,6 +96,14 @@ from ferrule._array.elementwise import (
     where,
 )
 from ferrule._array.gathering import nonzero, take, take_along_axis
+from ferrule._array.inspection import (
+    __array_namespace_info__,
+    can_cast,
+    finfo,
+    iinfo,
+    isdtype,
+    result_type,
+)
 from ferrule._array.manipulation import (
     broadcast_arrays,
     broadcast_shapes,
@@ -110,7 +119,18 @@ from ferrule._array.manipulation import (
     stack,
     unstack,
 )
+from ferrule._array.ordering import (
+    argsort,
+    isin,
+    searchsorted,
+    sort,
+    unique_all,
+    unique_counts,
+    unique_inverse,
+    unique_values,
+)
 from ferrule._array.products import matmul
+from ferrule._array.rearranging import meshgrid, repeat, roll, tile, tril, triu
 from ferrule._array.reductions import (
     all,
     any,
@@ -126,6 +146,7 @@ from ferrule._array.reductions import (
     sum,
     var,
 )
+from ferrule._array.running import cumulative_prod, cumulative_sum, diff
 from ferrule._core import Array, Device, DType
 from ferrule._devices import (
     configure,
@@ -175,7 +196,13 @@ from ferrule._fallback import fallback
 from ferrule._profile import Profile, profile
 
 if TYPE_CHECKING:
+    from ferrule import fft as fft
+    from ferrule import linalg as linalg
     from ferrule import onnx as onnx
+    from ferrule import random as random
+
+__array_api_version__ = "2025.12"
+newaxis = None
 
 __all__ = [
     "ArgumentError",
@@ -197,6 +224,7 @@ __all__ = [
     "RangeError",
     "UnknownDeviceError",
     "UnsupportedError",
+    "__array_namespace_info__",
     "abs",
     "acos",
     "acosh",
@@ -206,6 +234,7 @@ __all__ = [
     "arange",
     "argmax",
     "argmin",
+    "argsort",
     "asarray",
     "asin",
     "asinh",
@@ -224,6 +253,7 @@ __all__ = [
     "broadcast_arrays",
     "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
     "ceil",
     "clip",
     "complex64",
@@ -235,10 +265,14 @@ __all__ = [
     "cos",
     "cosh",
     "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
     "default_device",
     "devices",
+    "diff",
     "disable_kernels",
     "divide",
+    "e",
     "empty",
     "empty_cache",
     "empty_like",
@@ -248,6 +282,7 @@ __all__ = [
     "expm1",
     "eye",
     "fallback",
+    "finfo",
     "flip",
     "float16",
     "float32",
@@ -259,12 +294,16 @@ __all__ = [
     "greater",
     "greater_equal",
     "hypot",
+    "iinfo",
     "imag",
+    "inf",
     "int8",
     "int16",
     "int32",
     "int64",
+    "isdtype",
     "isfinite",
+    "isin",
     "isinf",
     "isnan",
     "less",
@@ -285,11 +324,14 @@ __all__ = [
     "maximum",
     "mean",
     "memory_stats",
+    "meshgrid",
     "min",
     "minimum",
     "moveaxis",
     "multiply",
+    "nan",
     "negative",
+    "newaxis",
     "nextafter",
     "nn",
     "nonzero",
@@ -297,6 +339,7 @@ __all__ = [
     "ones",
     "ones_like",
     "permute_dims",
+    "pi",
     "positive",
     "pow",
     "prod",
@@ -305,13 +348,18 @@ __all__ = [
     "reciprocal",
     "reduce_as",
     "remainder",
+    "repeat",
     "reshape",
+    "result_type",
+    "roll",
     "round",
+    "searchsorted",
     "set_num_threads",
     "sign",
     "signbit",
     "sin",
     "sinh",
+    "sort",
     "sqrt",
     "square",
     "squeeze",
@@ -324,11 +372,18 @@ __all__ = [
     "take_along_axis",
     "tan",
     "tanh",
+    "tile",
+    "tril",
+    "triu",
     "trunc",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
     "unstack",
     "var",
     "where",
@@ -339,10 +394,10 @@ __all__ = [
 
 def __getattr__(name: str) -> object:
     """Import on first use what is slow to import, or needs an extra."""
-    if name == "onnx":
+    if name in ("fft", "linalg", "onnx", "random"):
         import importlib
 
-        return importlib.import_module("ferrule.onnx")
+        return importlib.import_module(f"ferrule.{name}")
     if name == "__version__":
         from importlib import metadata
 

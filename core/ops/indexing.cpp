@@ -1,7 +1,8 @@
-// Ops that read, write or find elements by position.
+// Ops that read, write, find or sort elements by position.
 #include <ferrule/kernels/gather_kernel.h>
 #include <ferrule/kernels/nonzero_kernel.h>
 #include <ferrule/kernels/scatter_kernel.h>
+#include <ferrule/kernels/sort_kernel.h>
 
 #include "ops/rule.h"
 
@@ -51,6 +52,23 @@ void nonzero(Inference& op) {
   if (mask.count() > 0) op.outputs[0].shape[0] = kDataDependent;
 }
 
+template <bool kGivesPositions>
+void sort(Inference& op) {
+  checked_axis(op.attrs<FrSortAttrs>().axis, op.input(0));
+  promote_inputs(op, kOrdered);
+  op.returns(op.input(0).shape, kGivesPositions ? DType::kInt64 : op.dtype);
+}
+
+void searchsorted(Inference& op) {
+  FR_CHECK(op.input(0).rank() == 1, kArgument, "the sorted array must have one axis, not shape ",
+           op.input(0).shape);
+  unify_inputs(op, kOrdered);
+  op.value_if_empty = 0;
+  op.returns(op.input(1).shape, DType::kInt64);
+}
+
+constexpr std::array kSortFields{FIELD(FrSortAttrs, axis), FIELD(FrSortAttrs, descending)};
+constexpr std::array kSearchFields{FIELD(FrSearchAttrs, after_equals)};
 constexpr std::array kGatherFields{FIELD(FrGatherAttrs, axis)};
 constexpr std::array kScatterFields{FIELD(FrScatterAttrs, axis)};
 
@@ -62,6 +80,9 @@ std::vector<Op> indexing_ops() {
       {DECLARED(scatter), 3, scatter<kAny>, kScatterFields},
       {DECLARED(scatter_add), 3, scatter<kNumber>, kScatterFields},
       {DECLARED(nonzero), 1, nonzero},
+      {DECLARED(sort), 1, sort<false>, kSortFields},
+      {DECLARED(argsort), 1, sort<true>, kSortFields},
+      {DECLARED(searchsorted), 2, searchsorted, kSearchFields},
   };
 }
 

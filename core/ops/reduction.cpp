@@ -1,7 +1,8 @@
-// Ops that shrink axes to one element.
+// Ops that combine the elements along some axes.
 #include <ferrule/kernels/argmax_kernel.h>
 #include <ferrule/kernels/reduce_as_kernel.h>
 #include <ferrule/kernels/reduce_kernel.h>
+#include <ferrule/kernels/scan_kernel.h>
 
 #include "ops/rule.h"
 
@@ -56,6 +57,13 @@ void reduce_as(Inference& op) {
   op.returns(to, op.dtype);
 }
 
+void scan(Inference& op) {
+  checked_axis(op.attrs<FrScanAttrs>().axis, op.input(0));
+  promote_inputs(op, kNumber);
+  op.returns(op.input(0).shape, op.dtype);
+}
+
+constexpr std::array kScanFields{FIELD(FrScanAttrs, axis)};
 constexpr std::array kReduceFields{FIELD(FrReduceAttrs, axes)};
 constexpr std::array kArgmaxFields{FIELD(FrArgmaxAttrs, axis)};
 
@@ -70,6 +78,8 @@ std::vector<Op> reduction_ops() {
       {DECLARED(argmax), 1, position_of_extreme, kArgmaxFields},
       {DECLARED(argmin), 1, position_of_extreme, kArgmaxFields},
       {DECLARED(reduce_as), 1, reduce_as},
+      {DECLARED(cumulative_sum), 1, scan, kScanFields},
+      {DECLARED(cumulative_prod), 1, scan, kScanFields},
   };
 }
 

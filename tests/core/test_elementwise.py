@@ -109,6 +109,10 @@ def test_exact_float_ops_equal_numpys(device, policy, name, dtype):
     with np.errstate(all="ignore"), policy(dtype, name in FALL_BACK_AT_LEVEL_1):
         expected = getattr(np, name)(*([values] if is_unary else [values[:, None], values]))
         actual = getattr(fr, name)(*([x] if is_unary else [x[:, None], x]))
+    if name == "floor_divide":  # The standard prefers a / b to Python's results for infinities.
+        with np.errstate(all="ignore"):
+            is_infinite = np.isinf(values[:, None]) | np.isinf(values)
+            expected = np.where(is_infinite, values[:, None] / values, expected)
     assert_same(actual, expected)
     if name not in ("maximum", "minimum", "sign"):  # Either zero is right for these.
         zeros = expected == 0

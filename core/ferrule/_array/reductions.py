@@ -24,14 +24,14 @@ def sum(
     x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Array:
     """Add up the elements. Without a `dtype`, integers and bools are added in 64 bits."""
-    return _reduce("sum", ops.sum, _for_accumulating("sum", x, dtype), axis, keepdims)
+    return _reduce("sum", ops.sum, for_accumulating("sum", x, dtype), axis, keepdims)
 
 
 def prod(
     x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Array:
     """Multiply the elements, in the dtype that `sum` would use."""
-    return _reduce("prod", ops.prod, _for_accumulating("prod", x, dtype), axis, keepdims)
+    return _reduce("prod", ops.prod, for_accumulating("prod", x, dtype), axis, keepdims)
 
 
 def max(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
@@ -127,7 +127,7 @@ def _position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
     return _drop_axes(op(x, axis=axis), () if keepdims else (axis,))
 
 
-def _for_accumulating(where: str, x: Array, dtype: DType | None) -> Array:
+def for_accumulating(where: str, x: Array, dtype: DType | None) -> Array:
     checked_array(where, x)
     if dtype is not None:
         return _core.cast(x, checked_dtype(dtype))

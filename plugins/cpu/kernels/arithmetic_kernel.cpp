@@ -56,7 +56,7 @@ T floor_divide(T a, T b) {
 // floor(a / b) is wrong where the quotient rounds up to a whole number, as in 1 // 0.1.
 template <Real T>
 T floor_divide(T a, T b) {
-  if (b == 0) return a / b;
+  if (b == 0 || std::isinf(a) || std::isinf(b)) return a / b;
   const T rest = std::fmod(a, b);
   const T quotient = ((a - rest) / b) - (rounded_up(rest, b) ? 1 : 0);
   const T whole = std::floor(quotient);

@@ -23,7 +23,8 @@ FR_PRIMITIVE(maximum, FR_NO_ATTRS);
 FR_OP(minimum, FR_NO_ATTRS);
 
 /* a // b and a % b as in Python, so the remainder has the sign of b. Where b is 0, both are 0 for
- * integers, and a / b and NaN for floats. T is not complex. */
+ * integers, and a / b and NaN for floats. Unlike Python's, a // b is also a / b where either is
+ * infinite. T is not complex. */
 FR_OP(floor_divide, FR_NO_ATTRS);
 FR_OP(remainder, FR_NO_ATTRS);
 

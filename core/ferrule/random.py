@@ -1,0 +1,104 @@
+"""Random arrays. NumPy draws the values on the host, so a seed gives the same ones on any device.
+
+A `seed` is an integer, a `numpy.random.Generator` to continue a sequence, or None for fresh values.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from ferrule import _core, _devices
+from ferrule._array.arguments import Shape, ShapeLike, checked_shape
+from ferrule._array.conversion import asarray
+from ferrule._array.elementwise import clip, nextafter
+from ferrule._array.inspection import finfo, iinfo
+from ferrule._core import Array, Device, DType
+from ferrule._devices import DeviceLike
+from ferrule._dtypes import checked_dtype, float64, int64, to_numpy_dtype
+from ferrule._errors import ArgumentError, DTypeError
+
+__all__ = ["integers", "normal", "uniform"]
+
+_Seed = int | np.random.Generator | None
+
+
+def uniform(
+    shape: ShapeLike,
+    *,
+    low: float = 0.0,
+    high: float = 1.0,
+    seed: _Seed = None,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
+    """Floats that are evenly spread from `low` up to, but not including, `high`."""
+    dtype, place = _float_target("uniform", dtype, device)
+    least, most = (asarray(bound, dtype=dtype, device="cpu") for bound in (low, high))
+    if not (least < most and -finfo(dtype).max <= low and high <= finfo(dtype).max):
+        raise ArgumentError(f"uniform: {low} to {high} is not a rising, finite range in {dtype}")
+    share = _draw("uniform", shape, _generator("uniform", seed).random)
+    values = _core.cast(low * (1 - share) + high * share, dtype)
+    # Rounding can land on `high`, which is out of the range.
+    return clip(values, least, nextafter(most, least)).to_device(place)
+
+
+def normal(
+    shape: ShapeLike,
+    *,
+    mean: float = 0.0,
+    std: float = 1.0,
+    seed: _Seed = None,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
+    """Floats from a normal distribution."""
+    dtype, place = _float_target("normal", dtype, device)
+    if not 0 <= std < math.inf:
+        raise ArgumentError(f"normal: std must be finite and not negative, but is {std}")
+    values = _draw("normal", shape, _generator("normal", seed).standard_normal)
+    return asarray(values * std + mean, dtype=dtype, device=place)
+
+
+def integers(
+    shape: ShapeLike,
+    *,
+    low: int = 0,
+    high: int,
+    seed: _Seed = None,
+    dtype: DType | None = None,
+    device: DeviceLike | None = None,
+) -> Array:
+    """Integers that are evenly spread from `low` up to, but not including, `high`."""
+    limits = iinfo(dtype or int64)
+    if not all(isinstance(bound, int | np.integer) for bound in (low, high)):
+        raise DTypeError(f"integers: low and high must be integers, not {low!r} and {high!r}")
+    if not limits.min <= low < high <= limits.max + 1:
+        raise ArgumentError(f"integers: {low} to {high} is not a rising range in {limits.dtype}")
+    lengths: Shape = _core.empty(
+        checked_shape("integers", shape), limits.dtype, _devices.host()
+    ).shape
+    values = _generator("integers", seed).integers(low, high, lengths, to_numpy_dtype(limits.dtype))
+    return asarray(values, device=device)
+
+
+def _float_target(
+    where: str, dtype: DType | None, device: DeviceLike | None
+) -> tuple[DType, Device]:
+    place = _devices.resolve(device)
+    if checked_dtype(dtype := dtype or place._default_float).kind != "real floating":
+        raise DTypeError(f"{where}: makes real floats, not {dtype}")
+    return dtype, place
+
+
+def _generator(where: str, seed: _Seed) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ArgumentError(f"{where}: {seed!r} is not a seed; give an integer from 0 up") from None
+
+
+def _draw(where: str, shape: ShapeLike, distribution: Callable[..., object]) -> Array:
+    values = _core.empty(checked_shape(where, shape), float64, _devices.host())
+    distribution(out=values.numpy())
+    return values
