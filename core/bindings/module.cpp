@@ -9,6 +9,7 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own style.
   python::bind_dtypes(module);
   python::bind_devices(module);
   python::bind_array(module);
+  python::bind_dlpack(module);
   python::bind_ops(module);
   python::bind_embedder(module);
 }

@@ -37,9 +37,12 @@ DType checked_default_float(const FrPlugin& table) {
   return *dtype;
 }
 
+const void* find_extension(const FrPlugin& table, const char* name, uint32_t version) {
+  return table.get_extension != nullptr ? table.get_extension(name, version) : nullptr;
+}
+
 std::optional<FrStreams> checked_streams(const FrPlugin& table) {
-  if (table.get_extension == nullptr) return std::nullopt;
-  const void* foreign = table.get_extension(FR_STREAMS_EXTENSION, FR_STREAMS_VERSION);
+  const void* foreign = find_extension(table, FR_STREAMS_EXTENSION, FR_STREAMS_VERSION);
   if (foreign == nullptr) return std::nullopt;
   const FrStreams streams = read_struct(static_cast<const FrStreams*>(foreign), FR_STREAMS_SIZE);
   REQUIRE_FUNCTION(streams, "FrStreams", create_stream);
@@ -49,6 +52,20 @@ std::optional<FrStreams> checked_streams(const FrPlugin& table) {
   REQUIRE_FUNCTION(streams, "FrStreams", poll_event);
   REQUIRE_FUNCTION(streams, "FrStreams", release_event);
   return streams;
+}
+
+std::optional<FrInterop> checked_interop(const FrPlugin& table, bool has_streams) {
+  const void* foreign = find_extension(table, FR_INTEROP_EXTENSION, FR_INTEROP_VERSION);
+  if (foreign == nullptr) return std::nullopt;
+  const FrInterop interop = read_struct(static_cast<const FrInterop*>(foreign), FR_INTEROP_SIZE);
+  REQUIRE_FUNCTION(interop, "FrInterop", dlpack_device);
+  REQUIRE_FUNCTION(interop, "FrInterop", native_pointer);
+  REQUIRE_FUNCTION(interop, "FrInterop", wrap_pointer);
+  if (has_streams) {
+    REQUIRE_FUNCTION(interop, "FrInterop", native_stream);
+    REQUIRE_FUNCTION(interop, "FrInterop", make_native_wait);
+  }
+  return interop;
 }
 
 }  // namespace
@@ -71,6 +88,7 @@ Plugin::Plugin(const FrPlugin& table)
     : table_(table),
       default_float_(checked_default_float(table)),
       streams_(checked_streams(table)),
+      interop_(checked_interop(table, streams_.has_value())),
       kernels_(table) {
   FR_CHECK(!has_flag(FR_HOST) || (has_flag(FR_HOST_ADDRESSABLE) && !streams_), kDevice,
            "it declares FR_HOST, so it must be host-addressable and have no streams");
@@ -83,6 +101,13 @@ int32_t Plugin::count_devices() const {
   FR_CHECK(code == FR_OK, kDevice, error.explain(code));
   FR_CHECK(count >= 0, kDevice, "it counts ", count, " devices");
   return count;
+}
+
+DLPackDevice Plugin::dlpack_device(int32_t index) const {
+  DLPackDevice device =
+      has_flag(FR_HOST_ADDRESSABLE) ? kDLPackHost : DLPackDevice{FR_DLPACK_EXT_DEV, index};
+  if (interop_) interop_->dlpack_device(index, &device.first, &device.second);
+  return device;
 }
 
 void Plugin::set_option(const std::string& name, const std::string& value) const {

@@ -1,15 +1,22 @@
 // A loaded plugin: its tables, checked, and its kernels.
 #pragma once
 
+#include <ferrule/interop.h>
 #include <ferrule/streams.h>
 
 #include <filesystem>
 #include <optional>
 #include <string>
+#include <utility>
 
 #include "runtime/kernel_table.h"
 
 namespace ferrule {
+
+// DLPack's device type and device id.
+using DLPackDevice = std::pair<int32_t, int32_t>;
+
+inline constexpr DLPackDevice kDLPackHost{FR_DLPACK_CPU, 0};
 
 class Plugin {
  public:
@@ -19,12 +26,14 @@ class Plugin {
 
   const FrPlugin& table() const { return table_; }
   const FrStreams* streams() const { return streams_ ? &*streams_ : nullptr; }
+  const FrInterop* interop() const { return interop_ ? &*interop_ : nullptr; }
   KernelTable& kernels() { return kernels_; }
   bool has_flag(uint32_t flag) const { return (table_.flags & flag) != 0; }
   DType default_float() const { return default_float_; }
   int64_t alignment() const { return std::max<int64_t>(table_.alignment, 1); }
 
   int32_t count_devices() const;
+  DLPackDevice dlpack_device(int32_t index) const;
   void set_option(const std::string& name, const std::string& value) const;
 
  private:
@@ -33,6 +42,7 @@ class Plugin {
   FrPlugin table_;
   DType default_float_;
   std::optional<FrStreams> streams_;
+  std::optional<FrInterop> interop_;
   KernelTable kernels_;
 };
 

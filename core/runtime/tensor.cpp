@@ -9,6 +9,12 @@
 namespace ferrule {
 namespace {
 
+// 0 for opaque memory that no other library has seen.
+int64_t address_of(const Storage& storage) {
+  const bool addressable = storage.device.plugin().has_flag(FR_HOST_ADDRESSABLE);
+  return static_cast<int64_t>(addressable ? storage.block.buffer : storage.native_address);
+}
+
 // Where two tensors' storages start on a common scale, if they have one. Foreign storages can
 // cover the same memory, which only their addresses reveal.
 std::optional<std::pair<int64_t, int64_t>> common_origins(const Storage& a, const Storage& b) {
@@ -16,7 +22,16 @@ std::optional<std::pair<int64_t, int64_t>> common_origins(const Storage& a, cons
   const bool foreign =
       a.origin == Storage::Origin::kForeign || b.origin == Storage::Origin::kForeign;
   if (!foreign || &a.device != &b.device) return std::nullopt;
-  return {{static_cast<int64_t>(a.block.buffer), static_cast<int64_t>(b.block.buffer)}};
+  if (address_of(a) == 0 || address_of(b) == 0) return std::nullopt;
+  return {{address_of(a), address_of(b)}};
+}
+
+// Hands the owner of foreign memory to the queue, which drops it after the work queued so far.
+void outlive_queued_work(Storage& storage, Queue& queue) noexcept {
+  try {
+    Queue::Submission(queue, kCompute, "release").stage(storage.owner, storage.size);
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the device runs no more work.
+  }
 }
 
 }  // namespace
@@ -27,6 +42,8 @@ Storage::Storage(Device& on, int64_t bytes, Origin from) : device(on), size(byte
 
 Storage::~Storage() {
   if (origin == Origin::kAllocated && block.size > 0) device.allocator().release(block);
+  Queue* queue = device.queue();
+  if (owner && queue != nullptr && !queue->is_idle(block)) outlive_queued_work(*this, *queue);
 }
 
 Tensor::Tensor(const Dims& lengths, DType type) : shape(lengths), dtype(type) {

@@ -16,7 +16,7 @@ class Device;
 struct Storage {
   enum class Origin : uint8_t {
     kAllocated,    // From the device's allocator, to which it returns.
-    kForeign,      // Host memory that `owner` keeps alive.
+    kForeign,      // Memory that `owner` keeps alive.
     kPlaceholder,  // No memory: it stands for an array while a plan is recorded.
   };
 
@@ -32,6 +32,7 @@ struct Storage {
   Block block;
   std::shared_ptr<Health> health;  // Only on a device with streams.
   std::shared_ptr<const void> owner;
+  uintptr_t native_address = 0;  // Known once the memory has been lent or borrowed.
 };
 
 // A range of bytes in a storage.

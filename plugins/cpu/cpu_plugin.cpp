@@ -1,5 +1,6 @@
 // The CPU plugin's entry: one device, whose buffers are plain addresses.
 #include <ferrule/extension.h>
+#include <ferrule/interop.h>
 
 #include <charconv>
 #include <cstring>
@@ -53,6 +54,36 @@ FrCode total_memory(FrDevice* /*device*/, int64_t* size, FrError* error) {
   return guard(error, [&] { *size = physical_memory(); });
 }
 
+void dlpack_device(int32_t /*index*/, int32_t* type, int32_t* id) {
+  *type = FR_DLPACK_CPU;
+  *id = 0;
+}
+
+FrCode native_pointer(FrDevice* /*device*/, FrBuffer buffer, void** pointer, FrError* /*error*/) {
+  *pointer = address(buffer);
+  return FR_OK;
+}
+
+FrCode wrap_pointer(FrDevice* /*device*/, void* pointer, int64_t /*size*/, FrBuffer* buffer,
+                    FrError* /*error*/) {
+  *buffer = reinterpret_cast<uintptr_t>(pointer);
+  return FR_OK;
+}
+
+const void* get_extension(const char* name, uint32_t version) {
+  static constexpr FrInterop kInterop = {
+      .struct_size = FR_INTEROP_SIZE,
+      .dlpack_device = dlpack_device,
+      .native_pointer = native_pointer,
+      .wrap_pointer = wrap_pointer,
+      .unwrap = nullptr,
+      .native_stream = nullptr,
+      .make_native_wait = nullptr,
+  };
+  const bool is_interop = std::string_view(name) == FR_INTEROP_EXTENSION;
+  return is_interop && version == FR_INTEROP_VERSION ? &kInterop : nullptr;
+}
+
 int parse_thread_count(const std::string& text) {
   int count = 0;
   const char* end = text.data() + text.size();
@@ -101,7 +132,7 @@ const FrPlugin* start() {
       .copy_to_device = copy_to_device,
       .copy_to_host = copy_to_host,
       .register_kernels = fr_register_kernels,
-      .get_extension = nullptr,
+      .get_extension = get_extension,
       .set_option = set_option,
       .close_device = nullptr,
       .total_memory = total_memory,

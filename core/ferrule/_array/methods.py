@@ -1,18 +1,31 @@
 """The methods of Array that are written in Python. Importing this attaches them."""
 
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ferrule._array import conversion, indexing
+import ferrule
+from ferrule._array import conversion, dlpack, indexing
 from ferrule._array.elementwise import positive
 from ferrule._array.manipulation import matrix_transpose
 from ferrule._array.products import matmul
 from ferrule._core import Array
 from ferrule._dtypes import is_complex, is_integer
 from ferrule._errors import ArgumentError, DTypeError
+
+_API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
+
+
+def _namespace(x: Array, /, *, api_version: str | None = None) -> ModuleType:
+    """Return the module that has the Array API's functions for this array."""
+    if api_version is not None and api_version not in _API_VERSIONS:
+        raise ArgumentError(
+            f"api_version must be None or one of {', '.join(_API_VERSIONS)}, not {api_version!r}"
+        )
+    return ferrule
 
 
 def _item(x: Array) -> Any:
@@ -98,9 +111,12 @@ _METHODS = {
     "to_device": conversion.to_device,
     "tolist": _tolist,
     "__array__": _as_numpy,
+    "__array_namespace__": _namespace,
     "__array_priority__": 100,  # So that `ndarray + Array` gets our error, not a silent conversion.
     "__bool__": lambda x: bool(_item(x)),
     "__complex__": lambda x: complex(_item(x)),
+    "__dlpack__": dlpack.to_dlpack,
+    "__dlpack_device__": dlpack.dlpack_device,
     "__float__": _as_real(float),
     "__format__": _format,
     "__getitem__": indexing.getitem,

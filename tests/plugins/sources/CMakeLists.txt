@@ -19,3 +19,10 @@ set_source_files_properties("${npu}/npu_plugin.c" PROPERTIES
   COMPILE_DEFINITIONS ferrule_plugin_init=npu_plugin_init)
 target_include_directories(troubled PRIVATE "${npu}")
 target_link_libraries(troubled PRIVATE Threads::Threads m)
+
+foreach(name sharing unified)
+  ferrule_add_plugin(${name} SOURCES sharing.c "${npu}/funcs/stream.c" "${npu}/funcs/threads.c")
+  target_include_directories(${name} PRIVATE "${npu}")
+  target_link_libraries(${name} PRIVATE Threads::Threads)
+endforeach()
+target_compile_definitions(unified PRIVATE UNIFIED)
