@@ -45,10 +45,7 @@ def resolve(device: DeviceLike | None) -> Device:
 
 
 def host() -> Device:
-    device = resolve("cpu")
-    if not device._is_host:
-        raise DeviceError("the plugin that claims the name cpu does not declare FR_HOST")
-    return device
+    return resolve("cpu")
 
 
 def _parse(name: str) -> tuple[str, int]:
@@ -73,7 +70,7 @@ def _plugin(device_type: str) -> _discovery.LoadedPlugin:
             claims = _discovery.find_claims()
             if device_type not in claims:
                 raise UnknownDeviceError(_unknown_type_message(device_type, list(claims)))
-            disabled = _kernels_disabled_by_environment(device_type)
+            disabled = _kernels_disabled_by_environment(device_type, list(claims))
             try:
                 _plugins[device_type] = loaded = _discovery.load(claims[device_type])
             except DeviceError as error:
@@ -206,13 +203,15 @@ def disable_kernels(device: DeviceLike, /, *ops: str) -> Iterator[None]:
             plugin.set_kernel_disabled(op, disabled)
 
 
-def _kernels_disabled_by_environment(device_type: str) -> list[_core.Op]:
+def _kernels_disabled_by_environment(device_type: str, installed: list[str]) -> list[_core.Op]:
     """Read FERRULE_DISABLE_KERNELS, which looks like "npu:matmul,cpu:softmax"."""
     ops = []
     for entry in os.environ.get("FERRULE_DISABLE_KERNELS", "").replace(",", " ").split():
         device, _, op = entry.rpartition(":")
         try:
             entry_type, entry_op = _parse(device)[0], _op_named(op)
+            if entry_type not in installed:
+                raise ArgumentError(_unknown_type_message(entry_type, installed))
         except ArgumentError as error:
             message = f"FERRULE_DISABLE_KERNELS has {entry!r}, which is not DEVICE:OP: {error}"
             raise ArgumentError(message) from None

@@ -81,6 +81,8 @@ def load(claims: list[Claim]) -> LoadedPlugin:
     try:
         path, options = _ask_hook(claim.entry_point)
         plugin = _core.Plugin.load(path)
+        if plugin.is_host != (claim.entry_point.name == "cpu"):
+            raise DeviceError("the plugin named cpu must declare FR_HOST, and no other may")
         set_options(plugin, options)
         device_count = plugin.count_devices()
     except (Exception, SystemExit) as error:

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "runtime/allocator.h"
@@ -35,9 +34,6 @@ class Device {
   // Waits for all queued work, and raises a failure that no wait has raised yet.
   void synchronize();
 
-  // Held while the host rewrites a range of device memory. Wait for it only in a Blocking scope.
-  std::mutex& upload_mutex() { return upload_mutex_; }
-
  private:
   Device(std::unique_ptr<Driver> driver, std::unique_ptr<Queue> queue, int64_t total_memory);
   void close();
@@ -45,7 +41,6 @@ class Device {
   std::unique_ptr<Driver> driver_;
   std::unique_ptr<Queue> queue_;
   Allocator allocator_;
-  std::mutex upload_mutex_;
 };
 
 }  // namespace ferrule

@@ -127,7 +127,9 @@ void call_kernel(const Kernel& kernel, Device& device, const Request& request, T
 
   Queue* queue = device.queue();
   if (queue != nullptr) queue->throttle();
-  const Blocking blocking(largest >= kBlockingBytes);
+  // A kernel may wait for its stream to learn a shape.
+  const Blocking blocking(largest >= kBlockingBytes ||
+                          (queue != nullptr && std::ranges::any_of(outputs, is_data_dependent)));
   std::optional<Queue::Submission> submission;
   if (queue != nullptr) {
     submission.emplace(*queue, kCompute, request.op.name);
@@ -168,11 +170,14 @@ void launch(const Kernel& kernel, Device& device, const Request& request, Tensor
     recorder->record(kernel, request, outputs);
     return;
   }
+  std::optional<Tensors> unallocated;
+  if (std::ranges::any_of(outputs, is_data_dependent)) unallocated = outputs;
   try {
     call_kernel(kernel, device, request, outputs);
   } catch (const Error& error) {
     // The memory that the kernel wanted may only have been busy.
     if (error.fault() != Fault::kOutOfMemory || device.queue() == nullptr) throw;
+    if (unallocated) outputs = *unallocated;
     device.drain();
     device.allocator().empty_cache();
     call_kernel(kernel, device, request, outputs);

@@ -1,5 +1,6 @@
 #include "runtime/transfer.h"
 
+#include <numeric>
 #include <utility>
 
 #include "runtime/builtins.h"
@@ -12,50 +13,93 @@ namespace {
 
 enum class Direction : uint8_t { kToHost, kToDevice };
 
-// Copies all of the contiguous `host` tensor to or from the bytes at `offset`, or queues that.
-void copy_bytes(Direction direction, const Tensor& host, Storage& storage, int64_t offset) {
+// So many copies go to a stream as one piece of work.
+constexpr int64_t kRunsPerSubmission = 64;
+
+// A tensor as equal runs of adjacent bytes, in row-major order.
+class Runs {
+ public:
+  explicit Runs(const Tensor& tensor) : tensor_(tensor), outer_rank_(tensor.rank()) {
+    int64_t length = 1;
+    for (; outer_rank_ > 0; length *= tensor.shape[--outer_rank_]) {
+      if (tensor.shape[outer_rank_ - 1] != 1 && tensor.strides[outer_rank_ - 1] != length) break;
+    }
+    size = length * item_size(tensor.dtype);
+    count = length > 0 ? tensor.count() / length : 0;
+  }
+
+  int64_t offset(int64_t run) const {
+    int64_t elements = 0;
+    for (size_t axis = outer_rank_; axis-- > 0; run /= tensor_.shape[axis]) {
+      elements += run % tensor_.shape[axis] * tensor_.strides[axis];
+    }
+    return tensor_.offset + elements * item_size(tensor_.dtype);
+  }
+
+  int64_t size;
+  int64_t count;
+
+ private:
+  const Tensor& tensor_;
+  size_t outer_rank_;
+};
+
+// Copies between a contiguous host tensor and a device tensor, or queues that. The gaps in a
+// strided tensor are never touched, since another thread may be writing there.
+void copy_runs(Direction direction, const Tensor& host, const Tensor& tensor) {
+  Storage& storage = *tensor.storage;
   check_has_data(storage);
   Driver& driver = storage.device.driver();
   Queue* queue = storage.device.queue();
   const bool to_host = direction == Direction::kToHost;
   const char* name = to_host ? "copy_to_host" : "copy_to_device";
-  const int64_t size = host.bytes();
-  if (size == 0) return;
-  ProfileSpan::count_bytes_moved(size);
+  const Runs runs(tensor);
+  ProfileSpan::count_bytes_moved(tensor.bytes());
 
-  if (queue != nullptr) queue->throttle();
-  const Blocking blocking(size >= kBlockingBytes);
-  std::optional<Queue::Submission> submission;
-  if (queue != nullptr) {
-    submission.emplace(*queue, kCopy, name);
-    to_host ? submission->read(storage) : submission->write(storage);
-    submission->stage(host.storage, size);
+  const int64_t batch = queue != nullptr ? kRunsPerSubmission : runs.count;
+  for (int64_t first = 0; first < runs.count; first += batch) {
+    const int64_t end = std::min(first + batch, runs.count);
+    const int64_t bytes = (end - first) * runs.size;
+    if (queue != nullptr) queue->throttle();
+    const Blocking blocking(bytes >= kBlockingBytes);
+    std::optional<Queue::Submission> submission;
+    if (queue != nullptr) {
+      submission.emplace(*queue, kCopy, name);
+      to_host ? submission->read(storage) : submission->write(storage);
+      submission->stage(host.storage, bytes);
+    }
+    FrStream* stream = submission ? submission->stream() : nullptr;
+    for (int64_t run = first; run < end; ++run) {
+      std::byte* address = host.host_address() + run * runs.size;
+      const auto copy_with = [&](auto function, FrError* error) {
+        return function(driver.handle(), stream, storage.block.buffer, runs.offset(run), address,
+                        runs.size, error);
+      };
+      driver.call(name, [&](FrError* error) {
+        return to_host ? copy_with(driver.table().copy_to_host, error)
+                       : copy_with(driver.table().copy_to_device, error);
+      });
+    }
   }
-  FrStream* stream = submission ? submission->stream() : nullptr;
-  driver.call(name, [&](FrError* error) {
-    const FrBuffer buffer = storage.block.buffer;
-    std::byte* address = host.host_address();
-    return to_host ? driver.table().copy_to_host(driver.handle(), stream, buffer, offset, address,
-                                                 size, error)
-                   : driver.table().copy_to_device(driver.handle(), stream, buffer, offset, address,
-                                                   size, error);
-  });
 }
 
-// A host copy of every byte from the tensor's lowest element to its highest, gaps included.
-Tensor download_extent(const Tensor& tensor) {
-  const Extent extent = tensor.extent();
-  Tensor bytes = empty({extent.size()}, DType::kUInt8, embedder().host());
-  copy_bytes(Direction::kToHost, bytes, *tensor.storage, extent.begin);
-  if (Queue* queue = tensor.device().queue()) queue->wait_to_read(*tensor.storage);
-  return bytes;
-}
-
-Tensor view_in_extent(const Tensor& tensor, const Tensor& extent_bytes) {
-  Tensor view = tensor;
-  view.storage = extent_bytes.storage;
-  view.offset -= tensor.extent().begin;
-  return view;
+// Reorders and reverses the axes of both alike, so that the target's runs are as long as can be.
+void follow_memory_order(Tensor& source, Tensor& target) {
+  SmallVector<size_t, 6> axes(target.rank(), 0);
+  std::iota(axes.begin(), axes.end(), 0);
+  const Dims steps = target.strides;
+  std::ranges::sort(axes, std::greater(), [&](size_t axis) { return std::abs(steps[axis]); });
+  for (Tensor* tensor : {&source, &target}) {
+    const Tensor original = *tensor;
+    for (size_t place = 0; place < axes.size(); ++place) {
+      const int64_t length = original.shape[axes[place]];
+      const int64_t stride = original.strides[axes[place]];
+      const bool reverses = steps[axes[place]] < 0;
+      tensor->shape[place] = length;
+      tensor->strides[place] = reverses ? -stride : stride;
+      if (reverses) tensor->offset += (length - 1) * stride * item_size(tensor->dtype);
+    }
+  }
 }
 
 bool is_private(const Tensor& tensor) {
@@ -65,32 +109,31 @@ bool is_private(const Tensor& tensor) {
 }  // namespace
 
 Tensor download(const Tensor& tensor) {
-  const bool mostly_gaps = tensor.extent().size() > 2 * tensor.bytes() + kBlockingBytes;
+  const Extent extent = tensor.extent();
+  const bool mostly_gaps = extent.size() > 2 * tensor.bytes() + kBlockingBytes;
   if (mostly_gaps && has_strided_copy(tensor.device(), tensor.dtype)) {
     return download(contiguous_copy(tensor));
   }
-  return view_in_extent(tensor, download_extent(tensor));
+
+  // Reading the gaps too is harmless, and takes one copy.
+  Tensor covered({extent.size()}, DType::kUInt8);
+  covered.storage = tensor.storage;
+  covered.offset = extent.begin;
+  const Tensor bytes = empty(covered.shape, covered.dtype, embedder().host());
+  copy_runs(Direction::kToHost, bytes, covered);
+  if (Queue* queue = tensor.device().queue()) queue->wait_to_read(*tensor.storage);
+
+  Tensor view = tensor;
+  view.storage = bytes.storage;
+  view.offset -= extent.begin;
+  return view;
 }
 
-void upload(Tensor source, const Tensor& target) {
-  Device& device = target.device();
-  device.driver().check_ready();
-  // A strided target is patched on the host and written back whole. No other upload may land in
-  // its gaps meanwhile.
-  std::unique_lock lock(device.upload_mutex(), std::try_to_lock);
-  if (!lock) {
-    const Blocking blocking;
-    lock.lock();
-  }
-  if (!target.is_contiguous()) {
-    const Tensor bytes = download_extent(target);
-    copy_into(source, view_in_extent(target, bytes));
-    copy_bytes(Direction::kToDevice, bytes, *target.storage, target.extent().begin);
-    return;
-  }
-  const bool needs_snapshot = device.queue() != nullptr && !is_private(source);
+void upload(Tensor source, Tensor target) {
+  if (!target.is_contiguous()) follow_memory_order(source, target);
+  const bool needs_snapshot = target.device().queue() != nullptr && !is_private(source);
   if (needs_snapshot || !source.is_contiguous()) source = contiguous_copy(source);
-  copy_bytes(Direction::kToDevice, source, *target.storage, target.offset);
+  copy_runs(Direction::kToDevice, source, target);
 }
 
 Tensor copy_to_device(const Tensor& tensor, Device& device) {

@@ -9,9 +9,10 @@ namespace ferrule {
 // device, and raises if the values come from failed work.
 Tensor download(const Tensor& tensor);
 
-// Writes a host tensor into a device tensor of the same shape and dtype, with any strides. `source`
-// may change as soon as this returns. If it is moved in and has no other user, that saves a copy.
-void upload(Tensor source, const Tensor& target);
+// Writes a host tensor into a device tensor of the same shape and dtype, with one plugin copy for
+// each contiguous run of the target. `source` may change as soon as this returns. If it is moved in
+// and has no other user, that saves a copy.
+void upload(Tensor source, Tensor target);
 
 // A contiguous copy on another device.
 Tensor copy_to_device(const Tensor& tensor, Device& device);

@@ -22,9 +22,9 @@ class Reports {
     return reports;
   }
 
-  void add(uint64_t call_id, Report report) {
+  void add(uint64_t call_id, const Report& report) {
     const std::scoped_lock lock(mutex_);
-    by_call_.try_emplace(call_id, std::move(report));
+    by_call_.try_emplace(call_id, report);
     any_ = true;
   }
 
@@ -45,6 +45,16 @@ class Reports {
 
 std::atomic<uint64_t> last_call_id = 0;
 
+// Beyond so many threads, the oldest one's failure is left to its arrays to raise.
+constexpr size_t kMostUnraised = 1024;
+
+// Unlike std::thread::id, this never passes from a thread that has ended to a new one.
+uint64_t this_thread() {
+  static std::atomic<uint64_t> last = 0;
+  static thread_local const uint64_t number = ++last;
+  return number;
+}
+
 }  // namespace
 
 void report_failure(uint64_t call_id, FrCode code, const char* message) {
@@ -57,7 +67,7 @@ WorkLog::Work& WorkLog::append(const char* name) {
   Work& work = pending_.emplace_back();
   work.name = name;
   work.call_id = ++last_call_id;
-  work.thread = std::this_thread::get_id();
+  work.thread = this_thread();
   return work;
 }
 
@@ -82,6 +92,7 @@ void WorkLog::retire(uint64_t count) {
       failure =
           std::make_shared<Error>(driver_.note_failure(work.name, report->code, report->message));
       unraised_.try_emplace(work.thread, failure);
+      if (unraised_.size() > kMostUnraised) unraised_.erase(unraised_.begin());
     }
     for (const auto& health : work.writes) {
       if (!health->failure) health->failure = failure;
@@ -90,7 +101,7 @@ void WorkLog::retire(uint64_t count) {
 }
 
 std::shared_ptr<const Error> WorkLog::take_unraised() {
-  const auto node = unraised_.extract(std::this_thread::get_id());
+  const auto node = unraised_.extract(this_thread());
   return node ? node.mapped() : nullptr;
 }
 

@@ -7,7 +7,6 @@
 #include <deque>
 #include <map>
 #include <memory>
-#include <thread>
 
 #include "runtime/block.h"
 #include "runtime/driver.h"
@@ -23,7 +22,7 @@ class WorkLog {
   struct Work {
     const char* name;
     uint64_t call_id;
-    std::thread::id thread;
+    uint64_t thread;
     SmallVector<std::shared_ptr<Health>, 3> reads;
     SmallVector<std::shared_ptr<Health>, 1> writes;
     std::shared_ptr<const void> staging;  // Host memory that a copy uses.
@@ -53,7 +52,7 @@ class WorkLog {
   Driver& driver_;
   std::deque<Work> pending_;
   int64_t staged_bytes_ = 0;
-  std::map<std::thread::id, std::shared_ptr<const Error>> unraised_;
+  std::map<uint64_t, std::shared_ptr<const Error>> unraised_;  // By thread.
 };
 
 }  // namespace ferrule

@@ -70,6 +70,7 @@ def files(tmp_path, monkeypatch):
     save_linear_model(tmp_path / "model.onnx")
     np.save("x.npy", np.asfortranarray([[1, 1, 1], [-1, 0, 0]], ">f4"))
     (tmp_path / "notes.txt").write_text("1, 2, 3")
+    (tmp_path / "torn.npy").write_bytes((tmp_path / "x.npy").read_bytes().replace(b"}", b" "))
 
 
 def test_run_takes_inputs_from_files_and_saves_outputs(files):
@@ -96,6 +97,8 @@ def test_run_without_inputs_says_that_it_makes_samples(files):
         ("model.onnx --input z=x.npy", 1, "unknown input 'z'"),
         ("model.onnx --input x=absent.npy", 1, "absent.npy"),
         ("model.onnx --input x=notes.txt", 1, "as a .npy file"),
+        ("model.onnx --input x=torn.npy", 1, "as a .npy file"),
+        ("model.onnx --input x=~nobody-here/x.npy", 1, "as a .npy file"),
         ("model.onnx --output absent/y.npz", 1, "cannot write"),
         ("model.onnx --input x.npy", 2, "NAME=FILE.npy"),
         ("model.onnx --input x=x.npy --input x=x.npy", 2, "twice"),

@@ -26,6 +26,14 @@ def test_python_floats_take_the_default_float_and_numpys_keep_theirs():
         assert fr.asarray(numpys, device="npu").dtype is fr.float64
 
 
+def test_integers_past_int64_are_not_rounded_unless_a_float_is_among_them():
+    assert fr.asarray([2**63 + 1, 1], device="npu").tolist() == [2**63 + 1, 1]
+    assert_same(fr.asarray([1.5, 2**64], device="npu"), np.float32([1.5, 2**64]))
+    assert_same(fr.asarray([2**70], dtype=fr.float64), np.float64([2**70]))
+    with pytest.raises(fr.RangeError):
+        fr.asarray([2**63, -1])
+
+
 def test_the_cpu_shares_numpys_memory_unless_asked_to_copy():
     values = np.zeros(3)
     shared, copied = fr.asarray(values, copy=False), fr.asarray(values, copy=True)

@@ -183,6 +183,8 @@ def test_the_environment_switches_kernels_off():
     assert result.stdout.strip() == "['decomposition', 'fallback']"
     result = run_python(script, FERRULE_DISABLE_KERNELS="exp", check=False)
     assert "FERRULE_DISABLE_KERNELS has 'exp', which is not DEVICE:OP" in result.stderr
+    result = run_python(script, FERRULE_DISABLE_KERNELS="nup:exp", check=False)
+    assert "did you mean 'custom:npu'" in result.stderr
 
 
 def test_a_primitive_that_the_cpu_lacks_is_an_error():

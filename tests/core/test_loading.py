@@ -134,6 +134,7 @@ def test_what_is_unknown_is_skipped_in_a_newer_plugin_and_refused_otherwise(site
         ),
         ("table.abi_major = 2", "needs ABI 2.0"),
         ("table.default_float = FR_INT8", "default_float"),
+        ("table.flags = FR_HOST | FR_HOST_ADDRESSABLE", "no other may"),
         ("*plugin = NULL", "gave no table"),
         ('return fr_fail(error, FR_FAILED, "firmware \\xff too old")', "firmware \ufffd too old"),
         ("return 99", "code 99"),

@@ -169,6 +169,24 @@ def test_an_error_inside_a_model_names_its_node(path):
         model.run({"a": sample(2), "b": sample(3)})
 
 
+@pytest.mark.parametrize(
+    ("node", "shapes", "message"),
+    [
+        (make_node("Gemm", [*"abc"], ["y"]), [(1, 2), (2, 2), (3, 2)], "does not broadcast"),
+        (
+            make_node("Conv", [*"ab"], ["y"], kernel_shape=[3]),
+            [(1, 1, 5), (1, 1, 2)],
+            "kernel_shape",
+        ),
+    ],
+)
+def test_a_node_that_contradicts_its_inputs_is_refused(path, node, shapes, message):
+    inputs = dict(zip(node.input, shapes, strict=True))
+    model = fr.onnx.load(save_model(path, [node], inputs, ["y"]))
+    with pytest.raises(fr.ArgumentError, match=message):
+        model.run({name: sample(shape) for name, shape in inputs.items()})
+
+
 def test_without_the_extra_the_error_gives_the_command():
     result = run_python("import sys; sys.modules['onnx'] = None; fr.onnx", check=False)
     assert "MissingExtraError" in result.stderr

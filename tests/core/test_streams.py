@@ -99,6 +99,20 @@ def test_a_failure_surfaces_at_the_next_wait_of_the_thread_that_caused_it():
     assert healthy.tolist() == [1]
 
 
+def test_a_new_thread_does_not_inherit_the_failure_of_one_that_ended():
+    for work in (failed_gather, lambda: fr.ones(1, device="npu").numpy()):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(work).result()
+    with pytest.raises(fr.IndexingError):
+        fr.synchronize("npu")
+
+
+def test_a_kernel_that_runs_out_of_memory_is_launched_once_more(troubled):
+    fr.configure(troubled, starve_once=True)
+    with fr.fallback("error"):
+        assert fr.nonzero(fr.asarray([False, False], device=troubled))[0].tolist() == []
+
+
 def test_a_full_device_is_whole_again_once_everything_is_freed(troubled):
     device = opened(troubled, memory_mb=33)
     arrays = []
@@ -179,6 +193,40 @@ def test_threads_writing_interleaved_views_lose_no_write(level0):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
     assert_same(x, np.full((20000, 4), 10.0))
+
+
+def test_a_strided_fallback_write_leaves_a_kernels_writes_in_its_gaps(picky):
+    x = fr.asarray(np.zeros((2000, 16), np.complex64), device=picky)
+    done = threading.Event()
+
+    def write_a_column():
+        with fr.fallback("allow"):
+            while not done.is_set():
+                x[:, 0] = 1j
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(write_a_column)
+        seen = []
+        for value in range(1000):
+            x[500, 4:8] = value
+            seen.append(x[500, 4].item())
+        done.set()
+        writer.result()
+    assert seen == list(range(1000))
+
+
+def test_a_signal_handler_may_use_the_device_during_a_wait(troubled):
+    run_python(f"""
+        import signal
+        x = fr.ones(1, device="{troubled}")
+        handled = []
+        signal.signal(signal.SIGALRM, lambda *_: handled.append(fr.asarray([2], device=x.device)))
+        fr.configure(x.device, stall_copy=500)
+        signal.setitimer(signal.ITIMER_REAL, 0.2)
+        for _ in range(5000):
+            fr.asarray([1], device=x.device)
+        assert handled[0].tolist() == [2]
+    """)
 
 
 @pytest.mark.parametrize("device", ["cpu", "npu"])

@@ -17,6 +17,7 @@ from ferrule._dtypes import (
     from_numpy_dtype,
     is_complex,
     to_numpy_dtype,
+    uint64,
 )
 from ferrule._errors import ArgumentError, DTypeError, FerruleError, RangeError
 
@@ -124,9 +125,8 @@ def _host_array(obj: object, dtype: DType | None, target: Device) -> tuple[Array
 
 def _from_python(obj: Any, dtype: DType | None, target: Device) -> NDArray[Any]:
     values = np.array(obj)
-    if values.dtype.kind == "O" and all(isinstance(item, numbers.Number) for item in values.flat):
-        # Integers past 64 bits, which only a float that was asked for can hold.
-        return np.array(obj, dtype=to_numpy_dtype(dtype) if dtype else np.int64)
+    if values.dtype == object or (values.dtype == np.float64 and (values >= 2**63).any()):
+        values = _with_huge_integers(np.array(obj, dtype=object), dtype)
     if values.dtype.kind in "OSU":
         return values
     found = from_numpy_dtype(values.dtype)
@@ -137,6 +137,16 @@ def _from_python(obj: Any, dtype: DType | None, target: Device) -> NDArray[Any]:
         return values
     with np.errstate(over="ignore"):
         return np.array(obj, dtype=to_numpy_dtype(dtype))
+
+
+def _with_huge_integers(items: NDArray[np.object_], dtype: DType | None) -> NDArray[Any]:
+    """Integers past int64 make NumPy give up, or round a whole list of integers to floats."""
+    if all(isinstance(item, numbers.Integral) for item in items.flat):
+        return np.array(items.tolist(), dtype=to_numpy_dtype(dtype or uint64))
+    for kind, wide in ((numbers.Real, np.float64), (numbers.Complex, np.complex128)):
+        if all(isinstance(item, kind) for item in items.flat):
+            return items.astype(wide)
+    return items
 
 
 def _holds_python_numbers(obj: object) -> bool:

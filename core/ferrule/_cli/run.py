@@ -1,5 +1,6 @@
 """`ferrule run`"""
 
+import os
 import zipfile
 from collections.abc import Callable
 from functools import partial
@@ -87,7 +88,7 @@ def _input_files(options: tuple[str, ...]) -> dict[str, Path]:
             raise click.BadParameter(f"{option!r} is not NAME=FILE.npy", param_hint="--input")
         if name in files:
             raise click.BadParameter(f"{name!r} is given twice", param_hint="--input")
-        files[name] = Path(file).expanduser()
+        files[name] = Path(os.path.expanduser(file))  # noqa: PTH111 (Path's raises for "~x")
     return files
 
 
@@ -95,7 +96,7 @@ def _read_array(name: str, path: Path) -> NDArray[Any]:
     try:
         with path.open("rb") as file:
             return np.lib.format.read_array(file)
-    except (OSError, ValueError, MemoryError) as error:
+    except Exception as error:  # NumPy lets through whatever parsing a damaged header raises.
         message = f"cannot read input {name!r} from {path} as a .npy file: {error}"
         raise click.ClickException(message) from None
 

@@ -20,6 +20,12 @@ def _per_axis(x: Array, name: str, values: Ints | None, default: int, per_axis: 
     return values or [default] * count
 
 
+def _window_of(w: Array, kernel_shape: Ints | None) -> Ints:
+    if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
+        raise ArgumentError(f"kernel_shape is {kernel_shape}, but w has shape {w.shape}")
+    return w.shape[2:]
+
+
 def _stated_padding(x: Array, auto_pad: str, pads: Ints | None) -> Padding | None:
     """None if the padding is SAME, and has to be worked out."""
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
@@ -62,7 +68,7 @@ def conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    settings = _window_settings(x, w.shape[2:], strides, dilations, auto_pad, pads)
+    settings = _window_settings(x, _window_of(w, kernel_shape), strides, dilations, auto_pad, pads)
     return ops.conv(x, w, bias, groups=group, **settings)
 
 
@@ -81,7 +87,7 @@ def conv_transpose(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    lengths, window = x.shape[2:], _per_axis(x, "the window", w.shape[2:], 0)
+    lengths, window = x.shape[2:], _per_axis(x, "the window", _window_of(w, kernel_shape), 0)
     strides, dilations = (
         _per_axis(x, "strides", strides, 1),
         _per_axis(x, "dilations", dilations, 1),

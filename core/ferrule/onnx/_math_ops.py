@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from ferrule import _core, nn
 from ferrule._array import reductions
 from ferrule._array.arguments import checked_axis
-from ferrule._array.manipulation import reshape
+from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._array.products import matmul
 from ferrule._core import Array, ops
 from ferrule._dtypes import is_floating
@@ -61,7 +61,7 @@ def gemm(
     if alpha != 1:
         y = y * alpha
     if c is not None and beta != 0:
-        y = y + (c if beta == 1 else c * beta)
+        y = y + broadcast_to(c if beta == 1 else c * beta, y.shape)
     return _core.cast(y, a.dtype)
 
 

@@ -234,11 +234,13 @@ typedef struct FrRuntime {
   uint32_t abi_minor;
 
   /* Device memory for this launch alone, which the runtime takes back once the work is done. Call
-   * it from inside the kernel, on the kernel's thread, before writing or queueing anything. */
+   * it from inside the kernel, on the kernel's thread, before it writes to an output. If it gives
+   * FR_OUT_OF_MEMORY, return that: the runtime frees what it can, and launches once more. */
   FrCode (*allocate_scratch)(const FrCall* call, int64_t size, FrBuffer* buffer, FrError* error);
 
   /* Allocates output `index`, whose shape depends on the data, row-major and with the rank that the
-   * op's header gives. `*tensor` is valid until the kernel returns. Call it as allocate_scratch. */
+   * op's header gives. `*tensor` is valid until the kernel returns. Call it as allocate_scratch. To
+   * learn the shape, the kernel may first queue work and wait for its own stream. */
   FrCode (*allocate_output)(const FrCall* call, int32_t index, const int64_t* shape,
                             const FrTensor** tensor, FrError* error);
 
@@ -255,7 +257,7 @@ typedef struct FrRuntime {
 #define FR_HOST_ADDRESSABLE 0x1U
 /* Open devices keep working in a forked child. Otherwise using them there is an error. */
 #define FR_FORK_SAFE 0x2U
-/* This is the CPU itself: host-addressable, without streams, and where other devices fall back. */
+/* This is the CPU, where other devices fall back. Only the plugin named cpu may say so. */
 #define FR_HOST 0x4U
 
 /* The table, and all that it points to, lives as long as the process: no plugin is unloaded. */

@@ -40,8 +40,9 @@ typedef struct FrStreams {
   /* FR_OK if the event is complete, FR_PENDING if not. It may first block for up to `timeout_ns`,
    * and need not: the runtime asks again, and stays interruptible in between.
    *
-   * Any other code means that the device is lost, since nothing is known about the work. A failure
-   * that the device survives goes to FrRuntime.report_failure instead. */
+   * Any other code means that the device is lost, since nothing is known about the work. A queued
+   * copy that fails is such a case. A kernel's failure that the device survives goes to
+   * FrRuntime.report_failure instead. */
   FrCode (*poll_event)(FrDevice* device, FrEvent* event, int64_t timeout_ns, FrError* error);
 
   /* The runtime is done with the event. It may be incomplete, and waits on it still hold. */

@@ -2,16 +2,19 @@
  *   stall_compute, stall_copy   put that stream of device 0 to sleep for so many milliseconds
  *   fail_after                  let so many calls succeed, and fail the next one
  *   lose                        fail every poll from now on
+ *   starve_once                 the next nonzero, which finds nothing, runs out of memory late
  * Any call after close_device aborts the process. It is built with the simulator's sources, whose
  * entry is renamed to npu_plugin_init. */
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): POSIX asks for it. */
 
+#include <ferrule/kernels/nonzero_kernel.h>
 #include <ferrule/streams.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
+#include "funcs/launch.h"
 #include "funcs/stream.h"
 
 FrCode npu_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin, FrError* error);
@@ -21,6 +24,7 @@ static FrStream* first_streams[2];
 static int stream_count;
 static long calls_until_failure = -1;
 static int lost;
+static int starving;
 static FrDevice* closed;
 
 static void check_open(const FrDevice* device) {
@@ -84,6 +88,21 @@ static FrCode poll_event(FrDevice* device, FrEvent* event, int64_t timeout_ns, F
   return npu_streams.poll_event(device, event, 0, error);
 }
 
+FrCode fr_nonzero_kernel(const FrCall* call, FrError* error) {
+  const int64_t length = 0;
+  const FrTensor* out = NULL;
+  const FrCode code = npu_runtime->allocate_output(call, 0, &length, &out, error);
+  if (!starving) return code;
+  starving = 0;
+  return fr_fail(error, FR_OUT_OF_MEMORY, "injected shortage");
+}
+
+static void register_kernels(FrRegistry* registry) {
+  static const FrDType bools[] = {FR_BOOL, 0};
+  npu->register_kernels(registry);
+  FR_ADD_KERNEL(registry, nonzero, bools, 0);
+}
+
 typedef struct Stall {
   Command command;
   long milliseconds;
@@ -111,6 +130,8 @@ static FrCode set_option(const char* name, const char* value, FrError* error) {
     calls_until_failure = number;
   } else if (strcmp(name, "lose") == 0) {
     lost = 1;
+  } else if (strcmp(name, "starve_once") == 0) {
+    starving = 1;
   } else {
     return npu->set_option(name, value, error);
   }
@@ -136,6 +157,7 @@ FrCode ferrule_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin, Fr
   table.deallocate = deallocate;
   table.copy_to_device = copy_to_device;
   table.copy_to_host = copy_to_host;
+  table.register_kernels = register_kernels;
   table.close_device = close_device;
   table.set_option = set_option;
   table.get_extension = get_extension;
