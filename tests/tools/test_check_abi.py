@@ -349,6 +349,13 @@ UNREADABLE = {
     "warning": ("redefined", declare("#define FR_PENDING 99")),
     "not C99": ("is a C11 feature", declare("typedef int32_t FrCode;")),
     "not C++": ("as C++11", append("FrPlugin", "int32_t class", "class")),
+    "a field for C++ alone": (
+        "is laid out differently in C and C++",
+        change(
+            "FrBuffer buffer;", "\n#ifdef __cplusplus\nint64_t hidden;\n#endif\nFrBuffer buffer;"
+        ),
+    ),
+    "bare sum": ("FR_IN_PLACE needs parentheses", define("FR_IN_PLACE", "0x2U + 0x2U")),
     "stale size macro": ("no member named 'imag'", change("double imag;", "double imaginary;")),
     "system header": ("'stdio.h' file not found", declare("#include <stdio.h>")),
     "private header": (

@@ -228,3 +228,18 @@ def test_include_paths_and_macros_come_from_compile_commands(tmp_path, command):
 def test_a_bad_compilation_database_is_refused(tmp_path, text, message):
     write(tmp_path, {"api/a.h": "", "db.json": text, "loop": "@loop"})
     assert message in refusal(tmp_path, *FLAGS, "--compile-commands", "db.json")
+
+
+def test_a_macro_that_an_included_header_redefines_is_followed(tmp_path):
+    files = {
+        "api/a.h": '#define IMPL "inc/ok.h"\n#include "inc/over.h"\n#include IMPL\n',
+        "inc/ok.h": "",
+        "inc/over.h": '#undef IMPL\n#define IMPL "funcs/x.h"\n',
+    }
+    assert leaks(write(tmp_path, files), *FLAGS) == {"api/a.h": "funcs/x.h"}
+
+
+def test_a_compilation_database_from_another_machine_is_refused(tmp_path):
+    command = {"directory": "/elsewhere/build", "command": "cc -I../include -c a.c"}
+    write(tmp_path, {"api/a.h": "#include <cfg.h>\n", "db.json": json.dumps([command])})
+    assert "another machine" in refusal(tmp_path, *FLAGS, "--compile-commands", "db.json")

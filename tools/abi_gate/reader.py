@@ -62,7 +62,11 @@ class _Reader:
         self._target = target
         self._source = "".join(f"#include <{header}>\n" for header in headers)
         unit = parse(self._source, include_dir, target, macros=True)
-        parse(self._source, include_dir, target, cplusplus=True)
+        as_c = _layouts(unit.cursor)
+        as_cplusplus = _layouts(parse(self._source, include_dir, target, cplusplus=True).cursor)
+        for name, layout in as_c.items():
+            if differing := sorted(layout ^ as_cplusplus.get(name, set())):
+                raise InputError(f"{name}.{differing[0][1]} is laid out differently in C and C++")
 
         public = {include_dir / header: header for header in headers}
         self._header_of_file: dict[str, str] = {}
@@ -157,6 +161,10 @@ class _Reader:
             value = _value(probe) if name in expressions else None
             if value is None:
                 yield self._declare(Kind.MACRO, cursors[name], spell_macro(*tokens[name]))
+            elif _has_bare_operator(bodies[name]):
+                raise InputError(
+                    f"{name} needs parentheses, or its value depends on where it is used"
+                )
             else:
                 constant = self._declare(Kind.CONSTANT, cursors[name], str(value))
                 yield replace(constant, value=value if isinstance(value, int) else None)
@@ -178,6 +186,17 @@ def _field(cursor: cindex.Cursor) -> Field:
     return Field(cursor.spelling, offset, size, spell_type(cursor.type) + width)
 
 
+def _layouts(root: cindex.Cursor) -> dict[str, set[tuple[int, str, int]]]:
+    """The offset, name and size of the fields of each named struct."""
+    return {
+        each.spelling: {(f.offset, f.name, f.size) for f in map(_field, each.type.get_fields())}
+        for each in root.walk_preorder()
+        if each.kind == CursorKind.STRUCT_DECL
+        and each.is_definition()
+        and each.spelling.isidentifier()
+    }
+
+
 def _linkage(function: cindex.Cursor) -> str:
     if function.linkage == cindex.LinkageKind.INTERNAL:
         return "static"
@@ -192,6 +211,16 @@ def _measured_struct(enumerator: cindex.Cursor) -> str:
             if named.kind == CursorKind.STRUCT_DECL:
                 return str(named.spelling)
     return ""
+
+
+def _has_bare_operator(body: list[str]) -> bool:
+    """Whether a binary operator stands outside all parentheses."""
+    depth = 0
+    for position, token in enumerate(body):
+        depth += (token == "(") - (token == ")")
+        if position > 0 and depth == 0 and token[0] in "+-*/%<>&|^?=!":
+            return True
+    return False
 
 
 def _is_include_guard(name: str, bodies: dict[str, list[str]]) -> bool:

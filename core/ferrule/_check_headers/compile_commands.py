@@ -37,6 +37,12 @@ def add_compile_commands(search_path: SearchPath, path: str) -> None:
         for option, value in _options(arguments):
             options[option, value if option == "-D" else join(folder, value)] = None
 
+    named = [value for option, value in options if option != "-D"]
+    if named and not any(map(os.path.isdir, named)):
+        raise InputError(
+            f"{path}: none of its include folders exists, such as {named[0]}; "
+            "was it made on another machine?"
+        )
     folders = {
         "-iquote": search_path.quote,
         "-isystem": search_path.system,

@@ -53,9 +53,17 @@ def _definitions_before(
         while branch and (branch.outer, negate(branch.term)) in defined_in:
             branch = branch.outer
         if branch is None or implies(include.condition, branch):
-            return definitions[index:count], True
+            return definitions[index:count], not _includes_between(
+                source, definitions[index], include
+            )
         defined_in.add((branch.outer, branch.term))
     return definitions[:count], False
+
+
+def _includes_between(source: Source, definition: Definition, use: Include) -> bool:
+    """Whether another file is read after the definition, and so could replace it."""
+    following = bisect_left(source.includes, definition.line, key=lambda include: include.line)
+    return source.includes[following].line < use.line
 
 
 class MacroView:
