@@ -29,6 +29,13 @@ std::complex<T> expm1(std::complex<T> z) {
                                     std::exp(x) * std::sin(y)));
 }
 
+// C gives the zero the sign of sin(2y). The Array API gives it that of y.
+template <Real T>
+std::complex<T> tanh(std::complex<T> z) {
+  if (!std::isinf(z.real()) || !std::isfinite(z.imag())) return std::tanh(z);
+  return {std::copysign(T{1}, z.real()), std::copysign(T{}, z.imag())};
+}
+
 template <Real T>
 std::complex<T> log1p(std::complex<T> z) {
   const double x = z.real();

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <complex>
 
+#include "funcs/complex_math.h"
 #include "funcs/elementwise.h"
 #include "funcs/vector_math.h"
 

@@ -7,44 +7,54 @@
 
 #define TILE 256
 
-/* Defines the program `name`. It sums TILE columns of the result at a time, in the type Total. */
-#define MATMUL(name, T, Total)                                                                 \
-  static void name(Job* job) {                                                                 \
-    const Sizes size = sizes_of(job);                                                          \
-    for (int64_t row = 0; row < size.batch * size.rows; ++row) {                               \
-      T* out = (T*)job->views[0].data + row * size.columns;                                    \
-      const T* a = (const T*)job->views[1].data + row * size.depth;                            \
-      const T* b = (const T*)job->views[2].data + row / size.rows * size.depth * size.columns; \
-      for (int64_t first = 0; first < size.columns; first += TILE) {                           \
-        const int64_t width = size.columns - first < TILE ? size.columns - first : TILE;       \
-        Total totals[TILE] = {0};                                                              \
-        for (int64_t k = 0; k < size.depth; ++k) {                                             \
-          const T* b_row = b + k * size.columns + first;                                       \
-          for (int64_t j = 0; j < width; ++j) totals[j] += (Total)a[k] * b_row[j];             \
-        }                                                                                      \
-        for (int64_t j = 0; j < width; ++j) out[first + j] = (T)totals[j];                     \
-      }                                                                                        \
-    }                                                                                          \
+enum { OUT, A, B };
+
+/* Up to TILE neighbouring elements of one row of the result. The positions are in elements. */
+typedef struct Tile {
+  int64_t out, a, b;
+  int64_t width, depth, columns;
+} Tile;
+
+/* Defines `name`, which computes one tile and keeps its sums in the type Total. */
+#define TILE_FUNCTION(name, T, Total)                                                              \
+  static void name(const Job* job, Tile tile) {                                                    \
+    const T* a = (const T*)job->views[A].data + tile.a;                                            \
+    const T* b = (const T*)job->views[B].data + tile.b;                                            \
+    Total totals[TILE] = {0};                                                                      \
+    for (int64_t k = 0; k < tile.depth; ++k) {                                                     \
+      for (int64_t j = 0; j < tile.width; ++j) totals[j] += (Total)a[k] * b[k * tile.columns + j]; \
+    }                                                                                              \
+    for (int64_t j = 0; j < tile.width; ++j) {                                                     \
+      ((T*)job->views[OUT].data)[tile.out + j] = (T)totals[j];                                     \
+    }                                                                                              \
   }
 
-typedef struct Sizes {
-  int64_t batch, rows, depth, columns;
-} Sizes;
+TILE_FUNCTION(tile_f32, f32, double)
+TILE_FUNCTION(tile_i64, u64, u64)
 
-static Sizes sizes_of(const Job* job) {
-  const View* a = &job->views[1];
-  const View* b = &job->views[2];
-  Sizes size = {1, a->shape[a->rank - 2], a->shape[a->rank - 1], b->shape[b->rank - 1]};
-  for (int32_t axis = 0; axis < a->rank - 2; ++axis) size.batch *= a->shape[axis];
-  return size;
+static void matmul(Job* job) {
+  const View* a = &job->views[A];
+  const int64_t rows = a->shape[a->rank - 2];
+  const int64_t depth = a->shape[a->rank - 1];
+  const int64_t columns = job->views[B].shape[a->rank - 1];
+  int64_t batch = 1;
+  for (int32_t axis = 0; axis < a->rank - 2; ++axis) batch *= a->shape[axis];
+
+  for (int64_t row = 0; row < batch * rows; ++row) {
+    for (int64_t first = 0; first < columns; first += TILE) {
+      const Tile tile = {.out = row * columns + first,
+                         .a = row * depth,
+                         .b = row / rows * depth * columns + first,
+                         .width = columns - first < TILE ? columns - first : TILE,
+                         .depth = depth,
+                         .columns = columns};
+      (a->dtype == FR_FLOAT32 ? tile_f32 : tile_i64)(job, tile);
+    }
+  }
 }
 
-MATMUL(matmul_f32, f32, double)
-MATMUL(matmul_i64, u64, u64)
-
 FrCode fr_matmul_kernel(const FrCall* call, FrError* error) {
-  const Program program = call->inputs[0]->dtype == FR_FLOAT32 ? matmul_f32 : matmul_i64;
-  return npu_launch(call, program, NULL, error);
+  return npu_launch(call, matmul, NULL, error);
 }
 
 FR_REGISTER_KERNELS(matmul, registry) { FR_ADD_KERNEL(registry, matmul, NUMBERS, 0); }
