@@ -1,4 +1,4 @@
-"""The methods of Array that are written in Python. Importing this attaches them."""
+"""The methods of the core types that are written in Python. Importing this attaches them."""
 
 from collections.abc import Callable, Iterator
 from types import ModuleType
@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 import ferrule
-from ferrule._array import conversion, dlpack, indexing
+from ferrule._array import conversion, dlpack, indexing, pickling
 from ferrule._array.elementwise import positive
 from ferrule._array.manipulation import matrix_transpose
 from ferrule._array.products import matmul
-from ferrule._core import Array
+from ferrule._core import Array, Device, DType, contiguous_copy
 from ferrule._dtypes import is_complex, is_integer
 from ferrule._errors import ArgumentError, DTypeError
 
@@ -115,6 +115,8 @@ _METHODS = {
     "__array_priority__": 100,  # So that `ndarray + Array` gets our error, not a silent conversion.
     "__bool__": lambda x: bool(_item(x)),
     "__complex__": lambda x: complex(_item(x)),
+    "__copy__": lambda x: contiguous_copy(x),
+    "__deepcopy__": lambda x, memo: contiguous_copy(x),
     "__dlpack__": dlpack.to_dlpack,
     "__dlpack_device__": dlpack.dlpack_device,
     "__float__": _as_real(float),
@@ -127,10 +129,18 @@ _METHODS = {
     "__len__": _length,
     "__matmul__": matmul,
     "__pos__": positive,
+    "__reduce__": pickling.reduce_array,
     "__repr__": _repr,
     "__rmatmul__": lambda x, other: matmul(other, x),
     "__setitem__": indexing.setitem,
 }
 
-for _name, _method in _METHODS.items():
-    setattr(Array, _name, _method)
+_METHODS_BY_TYPE: dict[type, dict[str, object]] = {
+    Array: _METHODS,
+    DType: {"__reduce__": pickling.reduce_dtype},
+    Device: {"__reduce__": pickling.reduce_device},
+}
+
+for _type, _methods in _METHODS_BY_TYPE.items():
+    for _name, _method in _methods.items():
+        setattr(_type, _name, _method)
