@@ -1,4 +1,5 @@
 // The op layer: `ops.NAME(*inputs, out=None, **attributes)` for each op in the catalog.
+// An op with several outputs returns a tuple.
 #include <nanobind/stl/string_view.h>
 
 #include <cstring>
@@ -59,7 +60,11 @@ nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& ke
       if (!request.inputs.back() && !argument.is_none()) refuse_operand(op.name, argument);
     }
   }
-  return to_python(std::move(apply(request)[0]));
+  Tensors results = apply(request);
+  if (results.size() == 1) return to_python(std::move(results[0]));
+  nb::list several;
+  for (Tensor& result : results) several.append(to_python(std::move(result)));
+  return nb::tuple(several);
 }
 
 }  // namespace

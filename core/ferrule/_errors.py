@@ -1,5 +1,7 @@
 """Every error is a FerruleError, and also the built-in that a Python user would catch."""
 
+import numpy as np
+
 
 class FerruleError(Exception):
     """The base of all of Ferrule's errors."""
@@ -15,6 +17,10 @@ class AxisError(ArgumentError, IndexError):
 
 class RangeError(ArgumentError, OverflowError):
     """A number that the dtype cannot hold."""
+
+
+class LinAlgError(FerruleError, np.linalg.LinAlgError):
+    """A matrix that is singular, is not positive definite, or cannot be factored. A ValueError."""
 
 
 class DTypeError(FerruleError, TypeError):

@@ -8,7 +8,7 @@ from ferrule._core import Array, DType
 from ferrule._devices import host
 from ferrule._fallback import allow_fallback
 
-__all__ = ["ERRORS", "allow_fallback", "decompose", "host"]
+__all__ = ["ERRORS", "allow_fallback", "decompose", "host", "run_host_step"]
 
 # In the order of ferrule::Fault.
 ERRORS = (
@@ -32,6 +32,14 @@ def decompose(
     from ferrule import _decompositions  # A program on the CPU may never need them.
 
     return _decompositions.decompose(op, inputs, attrs, shape, dtype)
+
+
+def run_host_step(
+    op: str, inputs: list[Array | None], attrs: dict[str, object], out: Array
+) -> bool:
+    from ferrule import _host_steps  # It imports numpy.fft.
+
+    return _host_steps.run(op, inputs, attrs, out)
 
 
 _core.connect(sys.modules[__name__])

@@ -7,7 +7,7 @@ namespace ferrule::ops {
 std::vector<Op> catalog() {
   std::vector<Op> all;
   for (const auto family : {making_ops, elementwise_ops, reduction_ops, indexing_ops, matrix_ops,
-                            normalization_ops, window_ops}) {
+                            fourier_ops, normalization_ops, window_ops}) {
     for (const Op& op : family()) all.push_back(op);
   }
   return all;

@@ -25,6 +25,11 @@ void unify_inputs(Inference& op, const Domain& domain) {
   }
 }
 
+void refuse_half_precision(const Inference& op) {
+  FR_CHECK(op.dtype != DType::kFloat16 && op.dtype != DType::kBFloat16, kDType, "does not take ",
+           op.dtype, "; convert it to float32");
+}
+
 size_t checked_axis(int64_t axis, const Tensor& x) {
   FR_CHECK(axis >= 0 && axis < std::ssize(x.shape), kArgument, "shape ", x.shape, " has no axis ",
            axis);

@@ -14,6 +14,7 @@ std::vector<Op> elementwise_ops();
 std::vector<Op> reduction_ops();
 std::vector<Op> indexing_ops();
 std::vector<Op> matrix_ops();
+std::vector<Op> fourier_ops();
 std::vector<Op> normalization_ops();
 std::vector<Op> window_ops();
 
@@ -60,6 +61,9 @@ void promote_inputs(Inference& op, const Domain& domain, size_t first = 0);
 
 // The same, and converts each input that is present to it.
 void unify_inputs(Inference& op, const Domain& domain);
+
+// For ops that no library offers in float16 or bfloat16.
+void refuse_half_precision(const Inference& op);
 
 size_t checked_axis(int64_t axis, const Tensor& x);
 

@@ -26,6 +26,9 @@ class Embedder {
 
   // Computes the request from other ops, if it knows how. `outputs` has the shapes and dtypes due.
   virtual std::optional<Tensors> decompose(const Request& request, const Tensors& outputs) = 0;
+
+  // Computes a request that the host has no kernel for into `out`. False if it does not know how.
+  virtual bool run_host_step(const Request& request, const Tensor& out) = 0;
 };
 
 // Set once, before anything else is used.

@@ -59,11 +59,24 @@ void run_on_host(Device& device, const Request& request, Tensors& outputs) {
   }
 }
 
+// The host has nowhere to fall back to, but the embedder may know the op.
+void run_host_step(Device& host, const Request& request, DType dtype, Tensors& outputs) {
+  ProfileSpan span(request.op.name, host, dtype, Route::kKernel);
+  Tensor& out = outputs[0];
+  const bool one_known_output = outputs.size() == 1 && !is_data_dependent(out);
+  if (one_known_output && !out.storage) out.storage = allocate_storage(host, out.bytes());
+  FR_CHECK(one_known_output && embedder().run_host_step(request, out), kUnsupported,
+           request.op.name, ": ", host.name(), " has no kernel for it in ", dtype);
+  span.finish();
+}
+
 }  // namespace
 
 void fall_back(Device& device, const Request& request, DType dtype, Tensors& outputs) {
-  FR_CHECK(!device.is_host(), kUnsupported, request.op.name, ": ", device.name(),
-           " has no kernel for it in ", dtype);
+  if (device.is_host()) {
+    run_host_step(device, request, dtype, outputs);
+    return;
+  }
   device.driver().check_ready();
   embedder().allow_fallback(request.op, dtype, device);
   ProfileSpan span(request.op.name, device, dtype, Route::kFallback);

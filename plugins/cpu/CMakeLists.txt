@@ -6,12 +6,16 @@ ferrule_add_plugin(ferrule_cpu
     cpu_plugin.cpp
     funcs/elementwise.cpp
     funcs/gemm.cpp
+    funcs/lapack.cpp
+    funcs/lapack_library.cpp
     funcs/library_call.cpp
     funcs/loop_nest.cpp
+    funcs/matrix_stack.cpp
     funcs/memory.cpp
     funcs/openblas.cpp
     funcs/parallel.cpp
     funcs/reduction.cpp
+    funcs/shared_library.cpp
     funcs/simd.cpp
     funcs/strided_copy.cpp
     funcs/tiling.cpp

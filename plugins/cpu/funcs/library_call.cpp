@@ -19,8 +19,16 @@ namespace {
 // Counters, not a shared mutex, because a child can simply reset them.
 std::atomic<int> callers = 0;
 std::atomic<int> forks = 0;
+std::atomic<bool> reserved = false;
+thread_local bool is_sole_caller = false;
 
 void wait_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(50)); }
+
+void end_openmp_team() {
+#ifdef _OPENMP
+  omp_pause_resource_all(omp_pause_soft);
+#endif
+}
 
 }  // namespace
 
@@ -29,14 +37,13 @@ void prepare_for_forks() {
   const auto before = [] {
     ++forks;
     while (callers > 0) wait_briefly();
-#ifdef _OPENMP
-    omp_pause_resource_all(omp_pause_soft);
-#endif
+    end_openmp_team();
   };
   const auto in_parent = [] { --forks; };
   const auto in_child = [] {
     forks = 0;
     callers = 0;
+    reserved = false;
   };
   if (pthread_atfork(before, in_parent, in_child) != 0) {
     throw Error(FR_FAILED, "could not register the fork handlers");
@@ -45,12 +52,31 @@ void prepare_for_forks() {
 }
 
 LibraryCall::LibraryCall(int max_callers) {
-  while (++callers > max_callers || forks > 0) {
+  if (is_sole_caller) return;
+  while (++callers > max_callers || forks > 0 || reserved) {
     --callers;
     wait_briefly();
   }
 }
 
-LibraryCall::~LibraryCall() { --callers; }
+LibraryCall::~LibraryCall() {
+  if (!is_sole_caller) --callers;
+}
+
+SoleLibraryCall::SoleLibraryCall() {
+  while (reserved.exchange(true)) wait_briefly();
+  while (++callers > 1 || forks > 0) {
+    --callers;
+    wait_briefly();
+  }
+  is_sole_caller = true;
+  end_openmp_team();
+}
+
+SoleLibraryCall::~SoleLibraryCall() {
+  is_sole_caller = false;
+  --callers;
+  reserved = false;
+}
 
 }  // namespace ferrule::cpu

@@ -17,4 +17,15 @@ class LibraryCall {
   LibraryCall& operator=(const LibraryCall&) = delete;
 };
 
+// Waits for the LibraryCalls in progress and keeps other threads' out, while those of this thread
+// pass. It also ends this thread's OpenMP team, which would spin on the cores that the library
+// wants.
+class SoleLibraryCall {
+ public:
+  SoleLibraryCall();
+  ~SoleLibraryCall();
+  SoleLibraryCall(const SoleLibraryCall&) = delete;
+  SoleLibraryCall& operator=(const SoleLibraryCall&) = delete;
+};
+
 }  // namespace ferrule::cpu

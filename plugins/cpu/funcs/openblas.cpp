@@ -9,50 +9,21 @@
 #include "funcs/error.h"
 #include "funcs/library_call.h"
 #include "funcs/parallel.h"
-
-#ifdef _WIN32
-#include <windows.h>
-#else
-#include <dlfcn.h>
-#endif
+#include "funcs/shared_library.h"
 
 namespace ferrule::cpu::openblas {
 namespace {
-
-// OpenBLAS has a fixed table of work buffers, sized for this many threads.
-constexpr int kMaxCallers = 64;
 
 // No lock guards these, since a fork could strand it. Opening the library twice is harmless, and a
 // path that is replaced is never freed, as another thread may be reading it.
 std::atomic<const std::filesystem::path*> library_path = nullptr;
 std::atomic<void*> library = nullptr;
 
-void* open_library(const std::filesystem::path& path) {
-#ifdef _WIN32
-  void* handle = LoadLibraryExW(path.c_str(), nullptr, LOAD_WITH_ALTERED_SEARCH_PATH);
-  if (handle != nullptr) return handle;
-  const std::string reason = "error " + std::to_string(GetLastError());
-#else
-  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
-  if (handle != nullptr) return handle;
-  const std::string reason = dlerror();
-#endif
-  throw Error(FR_FAILED, "could not open OpenBLAS: " + reason);
-}
-
-void* find_symbol(void* handle, const std::string& name) {
+void* required_symbol(void* handle, const std::string& name) {
   const std::string symbol = "scipy_" + name;
-#ifdef _WIN32
-  void* found =
-      reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(handle), symbol.c_str()));
-#else
-  void* found = dlsym(handle, symbol.c_str());
-#endif
-  if (found == nullptr) {
-    throw Error(FR_FAILED, "the openblas option names a library without " + symbol +
-                               "; it must be the one from scipy-openblas32");
-  }
-  return found;
+  if (void* found = find_symbol(handle, symbol)) return found;
+  throw Error(FR_FAILED, "the openblas option names a library without " + symbol +
+                             "; it must be the one from scipy-openblas32");
 }
 
 using SetThreads = void (*)(int);
@@ -63,8 +34,8 @@ void* opened_library() {
   if (path == nullptr) {
     throw Error(FR_UNSUPPORTED, "this needs OpenBLAS: pip install scipy-openblas32");
   }
-  void* handle = open_library(*path);
-  reinterpret_cast<SetThreads>(find_symbol(handle, "openblas_set_num_threads"))(1);
+  void* handle = open_library(*path, "OpenBLAS");
+  reinterpret_cast<SetThreads>(required_symbol(handle, "openblas_set_num_threads"))(1);
   library = handle;
   return handle;
 }
@@ -77,7 +48,7 @@ class Routine {
 
   template <class... Arguments>
   auto operator()(Arguments... arguments) {
-    if (address_ == nullptr) address_ = find_symbol(opened_library(), std::string(name_));
+    if (address_ == nullptr) address_ = find_routine(std::string(name_));
     const LibraryCall call(kMaxCallers);
     return reinterpret_cast<Signature*>(address_.load())(arguments...);
   }
@@ -94,12 +65,11 @@ constexpr std::string_view name_for(std::string_view s, std::string_view d, std:
   return std::same_as<T, Complex64> ? c : z;
 }
 
+constinit Routine<void(int)> set_threads("openblas_set_num_threads");
+
 // Without a pool of our own, OpenBLAS's does the threading.
 void apply_thread_count() {
-  if constexpr (!kHasThreadPool) {
-    static constinit Routine<void(int)> set_threads("openblas_set_num_threads");
-    set_threads(available_threads());
-  }
+  if constexpr (!kHasThreadPool) set_threads(available_threads());
 }
 
 // CBLAS takes real scalars by value and complex ones by address.
@@ -131,6 +101,21 @@ void set_path(const std::string& path) {
   } else if (!std::filesystem::equivalent(file, *library_path, ignored)) {
     throw Error(FR_INVALID_ARGUMENT, "openblas cannot change once the library is in use");
   }
+}
+
+void* find_routine(const std::string& name) { return required_symbol(opened_library(), name); }
+
+void with_all_threads(const std::function<void()>& body) {
+  // The thread count holds for the whole library, so nobody else may call it meanwhile.
+  const SoleLibraryCall sole;
+  set_threads(available_threads());
+  try {
+    body();
+  } catch (...) {
+    set_threads(1);
+    throw;
+  }
+  set_threads(1);
 }
 
 template <class T>

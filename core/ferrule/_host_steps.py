@@ -1,0 +1,35 @@
+"""The ops that the CPU has no kernel for, because NumPy does them."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ferrule._core import Array
+
+# Each op's function, and the `norm` at which that does not scale.
+_TRANSFORMS: dict[str, tuple[Callable[..., NDArray[Any]], str]] = {
+    "fft": (np.fft.fftn, "backward"),
+    "ifft": (np.fft.ifftn, "forward"),
+    "rfft": (np.fft.rfftn, "backward"),
+    "irfft": (np.fft.irfftn, "forward"),
+}
+
+
+def run(op: str, inputs: list[Array | None], attrs: dict[str, Any], out: Array) -> bool:
+    """Compute the op into `out`, if it is a host step. All arrays are on the CPU."""
+    if op not in _TRANSFORMS:
+        return False
+    transform, norm = _TRANSFORMS[op]
+    x, axes = np.asarray(inputs[0]), range(-attrs["rank"], 0)
+    lengths = (*x.shape[axes.start : -1], attrs["length"])
+    with np.errstate(all="ignore"):
+        result = transform(x, lengths, axes, norm)
+        # Each part on its own, since a complex product would turn an infinity into NaN.
+        np.multiply(_parts(result), attrs["scale"], out=_parts(out.numpy()))
+    return True
+
+
+def _parts(values: NDArray[Any]) -> NDArray[Any]:
+    return values[..., None].view(values.real.dtype)

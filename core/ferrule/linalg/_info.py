@@ -1,0 +1,37 @@
+"""Running the ops that report on each matrix, and turning their reports into errors."""
+
+from typing import cast
+
+import numpy as np
+
+from ferrule._core import Array, Op
+from ferrule._errors import LinAlgError
+
+_NOT_FINITE = -1  # FR_INFO_NOT_FINITE.
+
+# What a positive info means, by op.
+_FAILURES = {
+    "solve": "is singular",
+    "solve_triangular": "is singular",
+    "cholesky": "is not positive definite",
+    "svd": "did not converge",
+    "eigh": "did not converge",
+    "eig": "did not converge",
+}
+
+
+def run_checked(where: str, op: Op, *inputs: Array, **attrs: bool) -> list[Array]:
+    """Return the op's outputs after `info`, or raise for the first matrix that failed."""
+    integers = {name: int(bool(flag)) for name, flag in attrs.items()}
+    info, *results = cast(tuple[Array, ...], op(*inputs, **integers))
+    codes = info.numpy()
+    if not codes.any():
+        return results
+
+    failed = np.argwhere(codes)
+    index = tuple(failed[0].tolist())
+    cause = "holds Inf or NaN" if codes[index] == _NOT_FINITE else _FAILURES.get(op.name, "failed")
+    place = f" at index {index[0] if len(index) == 1 else index} of the batch" if index else ""
+    shapes = f"shape {inputs[0].shape}"
+    count = f"; {len(failed)} of {codes.size} matrices failed" if len(failed) > 1 else ""
+    raise LinAlgError(f"{where}: the matrix{place} {cause} ({shapes}{count})")

@@ -1,0 +1,54 @@
+"""Checks and views of stacks of matrices. `where` names the function in errors."""
+
+from ferrule import _core
+from ferrule._array.arguments import Shape, checked_array, checked_int
+from ferrule._array.creation import eye
+from ferrule._array.elementwise import conj
+from ferrule._array.manipulation import broadcast_to
+from ferrule._core import Array
+from ferrule._dtypes import HALF_FLOATS, is_complex, is_floating
+from ferrule._errors import ArgumentError, DTypeError
+
+
+def diagonal(x: Array, /, *, offset: int = 0) -> Array:
+    """A view of each matrix's diagonal. A positive `offset` is above the main one."""
+    *batch, rows, columns = checked_matrices("diagonal", x).shape
+    offset = checked_int("diagonal", "offset", offset)
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(rows - row, columns - column), 0)
+    *strides, down, across = x._strides
+    shift = row * down + column * across if length and x.size else 0
+    return _core.as_strided(x, (*batch, length), (*strides, down + across), shift)
+
+
+def adjoint(x: Array) -> Array:
+    return (conj(x) if is_complex(x.dtype) else x).mT
+
+
+def identities(like: Array, shape: Shape) -> Array:
+    """A broadcast stack of matrices with ones on the diagonal."""
+    return broadcast_to(eye(*shape[-2:], dtype=like.dtype, device=like.device), shape)
+
+
+def checked_matrices(where: str, x: Array) -> Array:
+    if checked_array(where, x).ndim < 2:
+        raise ArgumentError(f"{where}: takes matrices, not shape {x.shape}")
+    return x
+
+
+def checked_square(where: str, x: Array) -> Array:
+    if checked_matrices(where, x).shape[-1] != x.shape[-2]:
+        raise ArgumentError(f"{where}: takes square matrices, not shape {x.shape}")
+    return x
+
+
+def as_floats(x: Array) -> Array:
+    return x if is_floating(x.dtype) else _core.cast(x, x.device._default_float)
+
+
+def factorable(where: str, x: Array) -> Array:
+    """Return the matrices in a dtype that the factorizations take."""
+    x = as_floats(checked_matrices(where, x))
+    if x.dtype in HALF_FLOATS:
+        raise DTypeError(f"{where}: does not take {x.dtype}; convert it to float32")
+    return x

@@ -1,0 +1,68 @@
+// What the kernels that factor or solve a stack of matrices share.
+#pragma once
+
+#include <ferrule/extension.h>
+
+#include <cstdint>
+#include <functional>
+
+#include "funcs/dtypes.h"
+#include "funcs/matrix.h"
+#include "funcs/strided_copy.h"
+#include "funcs/tensor.h"
+
+namespace ferrule::cpu {
+
+// A tensor of shape (..., rows, columns), with any strides.
+template <class T>
+struct MatrixStack {
+  explicit MatrixStack(const FrTensor& whole)
+      : tensor(whole), rows(whole.shape[whole.rank - 2]), columns(whole.shape[whole.rank - 1]) {}
+
+  // Counts the leading axes in row-major order.
+  Matrix<T> operator[](int64_t index) const {
+    const int row_axis = tensor.rank - 2;
+    T* start = data<T>(tensor);
+    for (int axis = row_axis - 1; axis > 0; --axis) {
+      start += (index % tensor.shape[axis]) * tensor.strides[axis];
+      index /= tensor.shape[axis];
+    }
+    return {start + (index * tensor.strides[0]), rows, columns, tensor.strides[row_axis],
+            tensor.strides[row_axis + 1]};
+  }
+
+  const FrTensor& tensor;
+  int64_t rows;
+  int64_t columns;
+};
+
+// Fills `to` from the top left corner of `from`.
+template <class T, class Source>
+void copy_matrix(const Matrix<T>& to, const Matrix<Source>& from) {
+  const auto plane = [](const auto& matrix) {
+    constexpr int64_t kSize = sizeof(T);
+    return Plane{reinterpret_cast<std::byte*>(const_cast<T*>(matrix.start)),
+                 matrix.row_stride * kSize, matrix.column_stride * kSize};
+  };
+  copy_plane(plane(to), plane(from), to.rows, to.columns, sizeof(T));
+}
+
+// Does one matrix of the stack, and returns its info.
+using MatrixTask = std::function<int32_t(int64_t index)>;
+
+// Fills the call's first output with the info of each matrix. Small matrices are shared out among
+// the threads, and each large one has them all. Each thread calls `prepare` once, for its
+// workspace, and that calls `run(task)`.
+using RunTask = std::function<void(const MatrixTask&)>;
+void for_each_matrix(const FrCall& call, const std::function<void(const RunTask& run)>& prepare);
+
+// Defines an op's kernel from `op<T>(call, first_input, run)`, which is the `prepare` above.
+#define FR_CPU_MATRIX_KERNEL(op)                                              \
+  extern "C" FrCode fr_##op##_kernel(const FrCall* call, FrError* error) {    \
+    return launch<Floats>(call, error, [&]<class T>() {                       \
+      const MatrixStack<const T> a(*call->inputs[0]);                         \
+      for_each_matrix(*call, [&](const RunTask& run) { op(*call, a, run); }); \
+    });                                                                       \
+  }
+
+}  // namespace ferrule::cpu
