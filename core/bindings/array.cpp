@@ -16,7 +16,10 @@ Tensor wrap_buffer(nb::handle source, DType dtype) {
   auto view = std::make_unique<Py_buffer>();
   if (PyObject_GetBuffer(source.ptr(), view.get(), PyBUF_STRIDES) != 0) nb::raise_python_error();
   const std::shared_ptr<Py_buffer> buffer(view.release(), [](Py_buffer* done) {
-    if (const nb::gil_scoped_acquire gil; gil) PyBuffer_Release(done);
+    // A library that imported the array may let go of it after the interpreter has ended.
+    if (Py_IsInitialized() != 0) {
+      if (const nb::gil_scoped_acquire gil; gil) PyBuffer_Release(done);
+    }
     delete done;
   });
   FR_CHECK(buffer->itemsize == item_size(dtype), kDType, "the buffer does not hold ", dtype);

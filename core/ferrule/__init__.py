@@ -25,6 +25,12 @@ from ferrule._array.creation import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
+from ferrule._array.dlpack import (
+    CopyNeededError as CopyNeededError,
+    DLPackError as DLPackError,
+    NoDLPackError as NoDLPackError,
+    from_dlpack as from_dlpack,
+)
 from ferrule._array.elementwise import (
     abs as abs,
     acos as acos,
@@ -133,6 +139,7 @@ from ferrule._array.ordering import (
     unique_inverse as unique_inverse,
     unique_values as unique_values,
 )
+from ferrule._array.pickling import PickleError as PickleError
 from ferrule._array.products import matmul as matmul
 from ferrule._array.rearranging import (
     meshgrid as meshgrid,
@@ -163,16 +170,7 @@ from ferrule._array.running import (
     diff as diff,
 )
 from ferrule._core import Array as Array, Device as Device, DType as DType
-from ferrule._devices import (
-    configure as configure,
-    default_device as default_device,
-    devices as devices,
-    disable_kernels as disable_kernels,
-    empty_cache as empty_cache,
-    memory_stats as memory_stats,
-    set_num_threads as set_num_threads,
-    synchronize as synchronize,
-)
+from ferrule._devices import default_device as default_device, devices as devices
 from ferrule._dtypes import (
     bfloat16 as bfloat16,
     bool_ as _bool,
@@ -199,6 +197,7 @@ from ferrule._errors import (
     FallbackWarning as FallbackWarning,
     FerruleError as FerruleError,
     IndexingError as IndexingError,
+    LinAlgError as LinAlgError,
     MissingExtraError as MissingExtraError,
     ModelError as ModelError,
     ModelNotFoundError as ModelNotFoundError,
@@ -209,6 +208,14 @@ from ferrule._errors import (
 )
 from ferrule._fallback import fallback as fallback
 from ferrule._profile import Profile as Profile, profile as profile
+from ferrule._settings import (
+    configure as configure,
+    disable_kernels as disable_kernels,
+    empty_cache as empty_cache,
+    memory_stats as memory_stats,
+    set_num_threads as set_num_threads,
+    synchronize as synchronize,
+)
 
 if TYPE_CHECKING:
     from ferrule import fft as fft, linalg as linalg, onnx as onnx, random as random

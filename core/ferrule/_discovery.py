@@ -80,7 +80,7 @@ def load(claims: list[Claim]) -> LoadedPlugin:
     (claim,) = claims
     try:
         path, options = _ask_hook(claim.entry_point)
-        plugin = _core.Plugin.load(path)
+        plugin = _core.Plugin.load(path, claim.entry_point.name)
         if plugin.is_host != (claim.entry_point.name == "cpu"):
             raise DeviceError("the plugin named cpu must declare FR_HOST, and no other may")
         set_options(plugin, options)

@@ -52,6 +52,9 @@ int64_t total_memory(Driver& driver) {
 }  // namespace
 
 Device& Device::open(Plugin& plugin, int32_t index, std::string name) {
+  for (Device* device : OpenDevices::instance().list()) {
+    if (device->name() == name) return *device;
+  }
   auto driver = std::make_unique<Driver>(plugin, index, std::move(name));
   int64_t total = 0;
   std::unique_ptr<Queue> queue;

@@ -12,7 +12,8 @@ namespace ferrule {
 
 class Device {
  public:
-  // A device lives as long as the process. The caller opens each one once, and one at a time.
+  // A device lives as long as the process. Opens must not overlap, and one that is repeated, as
+  // after Ctrl-C, gives the same device.
   static Device& open(Plugin& plugin, int32_t index, std::string name);
 
   // For exit: drains and closes each device whose plugin needs that. Later frees are harmless.

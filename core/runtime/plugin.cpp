@@ -1,7 +1,7 @@
 #include "runtime/plugin.h"
 
 #include <ios>
-#include <set>
+#include <map>
 
 #include "runtime/abi.h"
 #include "runtime/launch.h"
@@ -70,18 +70,25 @@ std::optional<FrInterop> checked_interop(const FrPlugin& table, bool has_streams
 
 }  // namespace
 
-Plugin& Plugin::load(const std::filesystem::path& library) {
-  static auto& started = *new std::set<void*>;
+Plugin& Plugin::load(const std::filesystem::path& library, const std::string& device_type) {
+  struct Started {
+    std::string device_type;
+    Plugin* plugin;  // Null if it failed.
+  };
+  static auto& by_entry = *new std::map<void*, Started>;
   void* entry = load_symbol(std::filesystem::absolute(library), "ferrule_plugin_init");
-  FR_CHECK(started.insert(entry).second, kDevice, library.string(),
-           " is already loaded for another device type");
+  const auto [position, is_new] = by_entry.try_emplace(entry, Started{device_type, nullptr});
+  Started& started = position->second;
+  if (started.plugin != nullptr && started.device_type == device_type) return *started.plugin;
+  FR_CHECK(is_new, kDevice, library.string(), " was already started, for ", started.device_type);
 
   const FrPlugin* table = nullptr;
   PluginError error;
   const auto init = reinterpret_cast<decltype(&ferrule_plugin_init)>(entry);
   const FrCode code = init(&runtime_table(), &table, &error);
   FR_CHECK(code == FR_OK, kDevice, error.explain(code));
-  return *new Plugin(checked_table(table));
+  started.plugin = new Plugin(checked_table(table));
+  return *started.plugin;
 }
 
 Plugin::Plugin(const FrPlugin& table)
@@ -94,12 +101,14 @@ Plugin::Plugin(const FrPlugin& table)
            "it declares FR_HOST, so it must be host-addressable and have no streams");
 }
 
-int32_t Plugin::count_devices() const {
+int32_t Plugin::count_devices() {
+  if (device_count_) return *device_count_;
   int32_t count = 0;
   PluginError error;
   const FrCode code = table_.count_devices(&count, &error);
   FR_CHECK(code == FR_OK, kDevice, error.explain(code));
   FR_CHECK(count >= 0, kDevice, "it counts ", count, " devices");
+  device_count_ = count;
   return count;
 }
 

@@ -21,8 +21,8 @@ inline constexpr DLPackDevice kDLPackHost{FR_DLPACK_CPU, 0};
 class Plugin {
  public:
   // Opens and starts the library, or says what is wrong with it. A plugin is never unloaded. Loads
-  // must not overlap.
-  static Plugin& load(const std::filesystem::path& library);
+  // must not overlap. One that is repeated, as after Ctrl-C, gives the same plugin.
+  static Plugin& load(const std::filesystem::path& library, const std::string& device_type);
 
   const FrPlugin& table() const { return table_; }
   const FrStreams* streams() const { return streams_ ? &*streams_ : nullptr; }
@@ -32,7 +32,7 @@ class Plugin {
   DType default_float() const { return default_float_; }
   int64_t alignment() const { return std::max<int64_t>(table_.alignment, 1); }
 
-  int32_t count_devices() const;
+  int32_t count_devices();  // Asks the plugin once. Calls must not overlap.
   DLPackDevice dlpack_device(int32_t index) const;
   void set_option(const std::string& name, const std::string& value) const;
 
@@ -44,6 +44,7 @@ class Plugin {
   std::optional<FrStreams> streams_;
   std::optional<FrInterop> interop_;
   KernelTable kernels_;
+  std::optional<int32_t> device_count_;
 };
 
 }  // namespace ferrule

@@ -144,6 +144,32 @@ def test_a_bad_table_is_refused_by_name(site, at_init, cause):
     assert cause in refusal(site.install_level0(at_init))
 
 
+def test_ctrl_c_while_a_plugin_starts_spoils_nothing(site):
+    code = """
+        #include <signal.h>
+        static int calls;
+        static FrCode count_once(int32_t* count, FrError* error) {
+          raise(SIGINT);
+          return ++calls == 1 ? count_devices(count, error) : FR_FAILED;
+        }
+        static FrCode open_once(int32_t index, FrDevice** device, FrError* error) {
+          raise(SIGINT);
+          return ++calls == 2 ? open_device(index, device, error) : FR_FAILED;
+        }
+    """
+    name = site.install_level0(
+        "table.count_devices = count_once; table.open_device = open_once", code=code
+    )
+    result = run_python(f"""
+        for _ in range(3):
+            try:
+                print(fr.asarray([1], device="{name}").tolist())
+            except KeyboardInterrupt:
+                print("interrupted")
+    """)
+    assert result.stdout.split() == ["interrupted", "interrupted", "[1]"]
+
+
 def test_no_hardware_differs_from_a_mistyped_name(site):
     code = "static FrCode none(int32_t* count, FrError* error) { *count = 0; return FR_OK; }"
     name = site.install_level0("table.count_devices = none", code=code)

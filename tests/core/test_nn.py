@@ -178,7 +178,9 @@ def test_log_softmax_keeps_a_log_probability_close_to_zero(device):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-@pytest.mark.parametrize(("has_weight", "has_bias"), itertools.product([True, False], repeat=2))
+@pytest.mark.parametrize(
+    ("has_weight", "has_bias"), list(itertools.product([True, False], repeat=2))
+)
 def test_norms_match_torch(device, policy, dtype, has_weight, has_bias):
     def affine(shape):
         weight, bias = sample(shape, dtype, seed=1), sample(shape, dtype, seed=2)

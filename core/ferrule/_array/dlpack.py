@@ -10,6 +10,7 @@ from ferrule._array.conversion import asarray
 from ferrule._core import Array, Device
 from ferrule._devices import DeviceLike
 from ferrule._errors import ArgumentError, DeviceError, DTypeError, FerruleError
+from ferrule._names import parse_device
 
 # DLPack's device type and device id.
 Location = tuple[int, int]
@@ -97,7 +98,7 @@ def from_dlpack(
 
 
 def _location_of(device: Device) -> Location:
-    return _core.dlpack_device(device._plugin, _devices._parse(str(device))[1])
+    return _core.dlpack_device(device._plugin, parse_device(str(device))[1])
 
 
 def _shared_with(x: Array, device: Device) -> Array:
@@ -183,7 +184,7 @@ def _device_at(location: Location) -> Device:
     unavailable = ""
     for device_type in _discovery.find_claims():
         try:
-            loaded = _devices._plugin(device_type)
+            loaded = _devices.plugin_named(device_type)
         except DeviceError as error:
             unavailable += f"\n{error}"
             continue

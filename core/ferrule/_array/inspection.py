@@ -54,7 +54,7 @@ def finfo(type: DType | Array, /) -> FloatInfo:
 
     if not is_floating(dtype := _dtype_of(type)):
         raise DTypeError(f"finfo: takes a float dtype, not {dtype}")
-    info = ml_dtypes.finfo(to_numpy_dtype(dtype))
+    info = ml_dtypes.finfo(to_numpy_dtype(dtype))  # type: ignore[no-untyped-call]
     eps, most, least, normal = map(float, (info.eps, info.max, info.min, info.smallest_normal))
     return FloatInfo(info.bits, eps, most, least, normal, from_numpy_dtype(info.dtype))
 

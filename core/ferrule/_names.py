@@ -1,0 +1,60 @@
+"""Reading the names of devices and ops, as users type them."""
+
+import os
+import re
+
+from ferrule import _core
+from ferrule._errors import ArgumentError, DTypeError, UnknownDeviceError
+
+# The names that users know from other frameworks. Every other type is "custom:TYPE".
+_UNPREFIXED = ("cpu", "cuda")
+_DEVICE_NAME = re.compile(r"(?:custom:(?![0-9]|$))?([A-Za-z][\w.-]*)(?::([0-9]{1,9}))?", re.ASCII)
+
+
+def parse_device(name: str) -> tuple[str, int]:
+    if not isinstance(name, str):
+        raise DTypeError(f"a device is a name or a Device, not {type(name).__name__}")
+    match = _DEVICE_NAME.fullmatch(name.strip())
+    if match is None:
+        raise UnknownDeviceError(
+            f"{name!r} is not a device name; those look like 'cpu', 'custom:npu' or 'custom:npu:1'"
+        )
+    return match[1], int(match[2] or 0)
+
+
+def display_name(device_type: str) -> str:
+    return device_type if device_type in _UNPREFIXED else f"custom:{device_type}"
+
+
+def unknown_type_message(device_type: str, installed: list[str]) -> str:
+    import difflib
+
+    close = difflib.get_close_matches(device_type.lower(), installed, n=1)
+    guess = f" (did you mean {display_name(close[0])!r}?)" if close else ""
+    names = ", ".join(sorted(map(_display_name, installed))) or "none"
+    return f"unknown device {device_type!r}{guess}: no plugin has that name. Installed: {names}"
+
+
+def op_named(name: str) -> _core.Op:
+    op = getattr(_core.ops, name, None) if isinstance(name, str) else None
+    if not isinstance(op, _core.Op):
+        known = ", ".join(key for key in vars(_core.ops) if not key.startswith("_"))
+        raise ArgumentError(f"there is no op named {name!r}. The ops are: {known}")
+    return op
+
+
+def kernels_disabled_by_environment(device_type: str, installed: list[str]) -> list[_core.Op]:
+    """Read FERRULE_DISABLE_KERNELS, which looks like "npu:matmul,cpu:softmax"."""
+    ops = []
+    for entry in os.environ.get("FERRULE_DISABLE_KERNELS", "").replace(",", " ").split():
+        device, _, op = entry.rpartition(":")
+        try:
+            entry_type, entry_op = parse_device(device)[0], op_named(op)
+            if entry_type not in installed:
+                raise ArgumentError(unknown_type_message(entry_type, installed))
+        except ArgumentError as error:
+            message = f"FERRULE_DISABLE_KERNELS has {entry!r}, which is not DEVICE:OP: {error}"
+            raise ArgumentError(message) from None
+        if entry_type == device_type:
+            ops.append(entry_op)
+    return ops

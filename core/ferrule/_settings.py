@@ -1,0 +1,65 @@
+"""Controlling a device: its queue, its memory, its options and its kernels."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ferrule import _core, _discovery
+from ferrule._core import Device
+from ferrule._devices import DeviceLike, plugin_named, resolve
+from ferrule._names import op_named, parse_device
+
+
+def synchronize(device: DeviceLike | None = None) -> None:
+    """Wait for the device's queued work, and raise a failure of it that no wait has raised yet."""
+    resolve(device)._synchronize()
+
+
+def _plugin_of(device: DeviceLike) -> _core.Plugin:
+    """Return the plugin without opening a device, which some options must precede."""
+    return (
+        device._plugin
+        if isinstance(device, Device)
+        else plugin_named(parse_device(device)[0]).plugin
+    )
+
+
+def configure(device: DeviceLike, /, **options: object) -> None:
+    """Set a plugin's own options. They hold for all of its devices."""
+    _discovery.set_options(_plugin_of(device), options)
+
+
+def set_num_threads(count: int, /) -> None:
+    """Set how many threads one op may use on the CPU."""
+    configure("cpu", threads=count)
+
+
+@contextmanager
+def disable_kernels(device: DeviceLike, /, *ops: str) -> Iterator[None]:
+    """Switch off a plugin's kernels for these ops, in all threads, as if it had none."""
+    plugin = _plugin_of(device)
+    chosen = {op_named(name) for name in ops}
+    previous = {op: plugin.set_kernel_disabled(op, True) for op in chosen}
+    try:
+        yield
+    finally:
+        for op, disabled in previous.items():
+            plugin.set_kernel_disabled(op, disabled)
+
+
+class MemoryStats(NamedTuple):
+    """Bytes on one device."""
+
+    live: int  # In arrays.
+    cached: int  # Kept for reuse.
+    peak: int  # The most that were ever live.
+
+
+def memory_stats(device: DeviceLike | None = None) -> MemoryStats:
+    """Return how much of the device's memory Ferrule holds."""
+    return MemoryStats(*resolve(device)._memory())
+
+
+def empty_cache(device: DeviceLike | None = None) -> None:
+    """Wait for the device, and give its cached memory back to the plugin."""
+    resolve(device)._empty_cache()
