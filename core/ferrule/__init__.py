@@ -140,7 +140,7 @@ from ferrule._array.ordering import (
     unique_values as unique_values,
 )
 from ferrule._array.pickling import PickleError as PickleError
-from ferrule._array.products import matmul as matmul
+from ferrule._array.products import matmul as matmul, tensordot as tensordot, vecdot as vecdot
 from ferrule._array.rearranging import (
     meshgrid as meshgrid,
     repeat as repeat,
@@ -197,7 +197,6 @@ from ferrule._errors import (
     FallbackWarning as FallbackWarning,
     FerruleError as FerruleError,
     IndexingError as IndexingError,
-    LinAlgError as LinAlgError,
     MissingExtraError as MissingExtraError,
     ModelError as ModelError,
     ModelNotFoundError as ModelNotFoundError,

@@ -31,7 +31,7 @@ def unknown_type_message(device_type: str, installed: list[str]) -> str:
 
     close = difflib.get_close_matches(device_type.lower(), installed, n=1)
     guess = f" (did you mean {display_name(close[0])!r}?)" if close else ""
-    names = ", ".join(sorted(map(_display_name, installed))) or "none"
+    names = ", ".join(sorted(map(display_name, installed))) or "none"
     return f"unknown device {device_type!r}{guess}: no plugin has that name. Installed: {names}"
 
 
