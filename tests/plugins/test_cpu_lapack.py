@@ -153,7 +153,7 @@ def test_the_order_of_imports_changes_nothing():
     assert first == second != ""
 
 
-@pytest.mark.parametrize("shape", [(3001, 4, 4), (301, 9, 9), (3, 260, 260)])
+@pytest.mark.parametrize("shape", [(3001, 4, 4), (301, 9, 9), (3, 512, 512)])
 def test_batches_are_shared_among_threads_from_several_callers(shape):
     a = sample(shape, "float64") + 4 * shape[-1] * np.eye(shape[-1])
     x = fr.asarray(a)
@@ -163,13 +163,24 @@ def test_batches_are_shared_among_threads_from_several_callers(shape):
         assert np.abs(product - np.eye(shape[-1])).max() < 1e-14
 
 
+def test_openblas_gets_no_more_threads_than_there_are_cores():
+    run_python("""
+        import os
+        fr.set_num_threads(os.cpu_count() + 8)
+        x = fr.asarray(np.eye(512))
+        before = len(os.listdir("/proc/self/task"))
+        assert fr.linalg.cholesky(x)[0, 0] == 1
+        assert len(os.listdir("/proc/self/task")) - before < os.cpu_count()
+    """)
+
+
 def test_a_forked_child_can_factor_a_large_matrix():
     run_python("""
         import os
         from ferrule import linalg
-        x = fr.eye(300) * 2
-        assert linalg.trace(linalg.inv(x)) == 150
+        x = fr.eye(512) * 2
+        assert linalg.trace(linalg.inv(x)) == 256
         if os.fork() == 0:
-            os._exit(int(linalg.trace(linalg.inv(x) @ x) != 300))
+            os._exit(int(linalg.trace(linalg.inv(x) @ x) != 512))
         assert os.wait()[1] == 0
     """)

@@ -32,7 +32,7 @@ auto* address_of(Argument& argument) {
 template <class T>
 class Routine {
  public:
-  constexpr explicit Routine(const char* name) : name_(name) {}
+  constexpr explicit Routine(const char* name) noexcept : name_(name) {}
 
   void* find() {
     constexpr char kLetter = "sdcz"[(Complex<T> ? 2 : 0) + (sizeof(RealOf<T>) == 8 ? 1 : 0)];

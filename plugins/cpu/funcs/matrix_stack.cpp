@@ -8,8 +8,8 @@
 namespace ferrule::cpu {
 namespace {
 
-// The work of a 256 x 256 matrix, below which LAPACK gains little from threads.
-constexpr double kLargeWork = 256.0 * 256 * 256;
+// The work of a 512 x 512 matrix. Below it threads gain little, and lose much on a busy machine.
+constexpr double kLargeWork = 512.0 * 512 * 512;
 
 // What even the smallest matrix costs, in the units of kWorkPerThread.
 constexpr int64_t kOverhead = 256;

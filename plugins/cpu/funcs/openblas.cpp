@@ -1,5 +1,6 @@
 #include "funcs/openblas.h"
 
+#include <algorithm>
 #include <atomic>
 #include <filesystem>
 #include <string_view>
@@ -44,7 +45,7 @@ void* opened_library() {
 template <class Signature>
 class Routine {
  public:
-  constexpr explicit Routine(std::string_view name) : name_(name) {}
+  constexpr explicit Routine(std::string_view name) noexcept : name_(name) {}
 
   template <class... Arguments>
   auto operator()(Arguments... arguments) {
@@ -108,7 +109,9 @@ void* find_routine(const std::string& name) { return required_symbol(opened_libr
 void with_all_threads(const std::function<void()>& body) {
   // The thread count holds for the whole library, so nobody else may call it meanwhile.
   const SoleLibraryCall sole;
-  set_threads(available_threads());
+  // Its threads spin while they wait for each other, so with more of them than cores they crawl.
+  static constinit Routine<int()> count_cores("openblas_get_num_procs");
+  set_threads(std::min(available_threads(), count_cores()));
   try {
     body();
   } catch (...) {
