@@ -23,12 +23,7 @@ void bind_plugin(nb::module_& module) {
     return Device::open(plugin, index, std::move(name));
   };
   const auto kernel_dtypes = [](Plugin& plugin, const Op& op) {
-    nb::list dtypes;
-    for (size_t index = 0; index < kDTypes.size(); ++index) {
-      const auto dtype = static_cast<DType>(index);
-      if ((plugin.kernels().declared(op) & set_of(dtype)) != 0) dtypes.append(dtype);
-    }
-    return dtypes;
+    return dtypes_to_python(plugin.kernels().declared(op));
   };
   nb::class_<Plugin>(module, "Plugin", nb::is_final(), nb::never_destruct())
       .def_static("load", &Plugin::load, kImmortal, nb::call_guard<Blocking>())

@@ -3,6 +3,15 @@
 
 namespace ferrule::python {
 
+nb::tuple dtypes_to_python(DTypeSet dtypes) {
+  nb::list members;
+  for (size_t index = 0; index < kDTypes.size(); ++index) {
+    const auto dtype = static_cast<DType>(index);
+    if ((dtypes & set_of(dtype)) != 0) members.append(dtype);
+  }
+  return nb::tuple(members);
+}
+
 void bind_dtypes(nb::module_& module) {
   const auto kind_name = [](const DTypeInfo& dtype) {
     constexpr std::array kNames{"bool", "unsigned integer", "signed integer", "real floating",

@@ -44,8 +44,9 @@ class PythonEmbedder : public Embedder {
     return *host_;
   }
 
-  void allow_fallback(const Op& op, DType dtype, Device& device) override {
-    callbacks.attr("allow_fallback")(op.name, dtype, nb::cast(device, nb::rv_policy::reference));
+  void allow_fallback(const Op& op, DTypeSet dtypes, Device& device) override {
+    callbacks.attr("allow_fallback")(op.name, dtypes_to_python(dtypes),
+                                     nb::cast(device, nb::rv_policy::reference));
   }
 
   std::optional<Tensors> decompose(const Request& request, const Tensors& outputs) override {
@@ -76,8 +77,8 @@ PythonEmbedder& python_embedder() {
 
 }  // namespace
 
-nb::str lenient_str(std::string_view bytes) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace"));
+nb::str lenient_str(const std::string& bytes) {
+  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.c_str(), std::ssize(bytes), "replace"));
 }
 
 void set_python_error(const Error& error) {

@@ -65,7 +65,9 @@ void bind_embedder(nb::module_& module);
 void set_python_error(const Error& error);
 
 // Plugins and file systems give text that need not be UTF-8.
-nb::str lenient_str(std::string_view bytes);
+nb::str lenient_str(const std::string& bytes);
+
+nb::tuple dtypes_to_python(DTypeSet dtypes);
 
 // Null unless the object is an Array.
 const Tensor* as_tensor(nb::handle object);

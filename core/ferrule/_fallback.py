@@ -15,7 +15,7 @@ from ferrule._errors import ArgumentError, FallbackError, FallbackWarning
 Policy = Literal["error", "warn", "allow"]
 
 _policy: ContextVar[str | None] = ContextVar("ferrule.fallback", default=None)
-_warned: set[tuple[Plugin, str, DType]] = set()
+_warned: set[tuple[Plugin, str, tuple[DType, ...]]] = set()
 
 
 @contextmanager
@@ -32,14 +32,14 @@ def fallback(policy: Policy) -> Iterator[None]:
         _policy.reset(token)
 
 
-def allow_fallback(op: str, dtype: DType, device: Device) -> None:
+def allow_fallback(op: str, dtypes: tuple[DType, ...], device: Device) -> None:
     policy = _policy.get() or _checked(
         os.environ.get("FERRULE_FALLBACK", "").strip().lower() or "warn", "FERRULE_FALLBACK"
     )
-    lack = f"{op}: {device} has no kernel for it in {dtype}"
+    lack = f"{op}: {device} has no kernel for it in {' and '.join(map(str, dtypes))}"
     if policy == "error":
         raise FallbackError(f"{lack}, and fallback to the CPU is set to 'error'")
-    if policy == "warn" and (key := (device._plugin, op, dtype)) not in _warned:
+    if policy == "warn" and (key := (device._plugin, op, dtypes)) not in _warned:
         message = f"{lack}, so it falls back to the CPU; ferrule.profile() counts such ops"
         warnings.warn(message, FallbackWarning, stacklevel=_level_of_users_code())
         _warned.add(key)

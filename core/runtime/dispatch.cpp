@@ -36,7 +36,7 @@ class Dispatch {
       recorder->give_up();
       allocate_outputs();
     } else {
-      fall_back(device_, request_, inferred_.dtype, outputs());
+      fall_back(device_, request_, inferred_);
     }
     return std::move(outputs());
   }
@@ -100,7 +100,7 @@ class Dispatch {
 
   const Kernel* choose_kernel() {
     const Op& op = request_.op;
-    const DTypeSet dtypes = set_of(inferred_.dtype) | inferred_.other_dtypes;
+    const DTypeSet dtypes = inferred_.dtypes();
     for (const Kernel& kernel : device_.plugin().kernels().candidates(op)) {
       if ((kernel.dtypes & dtypes) != dtypes || sets_attrs_unknown_to(kernel)) continue;
       // Any other kernel can be given contiguous copies, but this is the one that makes them.

@@ -22,7 +22,7 @@ class Embedder {
   virtual Device& host() = 0;
 
   // Comes before each fallback, and throws to forbid it.
-  virtual void allow_fallback(const Op& op, DType dtype, Device& device) = 0;
+  virtual void allow_fallback(const Op& op, DTypeSet dtypes, Device& device) = 0;
 
   // Computes the request from other ops, if it knows how. `outputs` has the shapes and dtypes due.
   virtual std::optional<Tensors> decompose(const Request& request, const Tensors& outputs) = 0;

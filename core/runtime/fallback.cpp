@@ -72,15 +72,15 @@ void run_host_step(Device& host, const Request& request, DType dtype, Tensors& o
 
 }  // namespace
 
-void fall_back(Device& device, const Request& request, DType dtype, Tensors& outputs) {
+void fall_back(Device& device, const Request& request, Inference& inferred) {
   if (device.is_host()) {
-    run_host_step(device, request, dtype, outputs);
+    run_host_step(device, request, inferred.dtype, inferred.outputs);
     return;
   }
   device.driver().check_ready();
-  embedder().allow_fallback(request.op, dtype, device);
-  ProfileSpan span(request.op.name, device, dtype, Route::kFallback);
-  run_on_host(device, request, outputs);
+  embedder().allow_fallback(request.op, inferred.dtypes(), device);
+  ProfileSpan span(request.op.name, device, inferred.dtype, Route::kFallback);
+  run_on_host(device, request, inferred.outputs);
   span.finish();
 }
 

@@ -5,7 +5,8 @@
 
 namespace ferrule {
 
-// Leaves the results in `outputs`, on the device. An output that has storage is written in place.
-void fall_back(Device& device, const Request& request, DType dtype, Tensors& outputs);
+// Leaves the results in `inferred.outputs`, on the device. An output that has storage is written in
+// place.
+void fall_back(Device& device, const Request& request, Inference& inferred);
 
 }  // namespace ferrule

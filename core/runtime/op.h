@@ -97,6 +97,8 @@ class Inference {
   void convert(size_t index, DType to, const Dims& shape);
   void returns(const Dims& shape, DType of) { outputs.emplace_back(shape, of); }
 
+  DTypeSet dtypes() const { return set_of(dtype) | other_dtypes; }
+
   DType dtype = DType::kBool;  // The T of the kernel's header.
   DTypeSet other_dtypes = 0;   // Any more that the kernel must declare.
   SmallVector<Conversion, 2> conversions;

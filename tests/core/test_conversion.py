@@ -34,6 +34,24 @@ def test_integers_past_int64_are_not_rounded_unless_a_float_is_among_them():
         fr.asarray([2**63, -1])
 
 
+def test_nested_arrays_are_joined_on_their_device(device):
+    x = fr.asarray([1, 2], dtype=fr.float32, device=device)
+    joined = fr.asarray([[x[1], x[0]], x])
+    assert joined.device is device
+    assert_same(joined, np.float32([[2, 1], [1, 2]]))
+    elsewhere = fr.ones(2, dtype=fr.float32, device="npu:1")
+    assert_same(fr.asarray([x, elsewhere], device="cpu"), np.float32([[1, 2], [1, 1]]))
+    with pytest.raises(fr.ArgumentError, match="different devices"):
+        fr.asarray([x, elsewhere])
+
+
+def test_a_list_that_contains_itself_is_refused():
+    for first in ([], [fr.ones(())]):
+        first.append(first)
+        with pytest.raises(fr.ArgumentError):
+            fr.asarray(first)
+
+
 def test_the_cpu_shares_numpys_memory_unless_asked_to_copy():
     values = np.zeros(3)
     shared, copied = fr.asarray(values, copy=False), fr.asarray(values, copy=True)

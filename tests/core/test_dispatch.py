@@ -37,6 +37,8 @@ def test_strict_mode_raises_for_a_missing_kernel():
     ):
         x += x
     assert x.tolist() == [1] * 4
+    with fr.fallback("error"), pytest.raises(fr.FallbackError, match="in float32 and float64"):
+        fr.astype(fr.ones(1, device="npu"), fr.float64)
 
 
 def test_fallback_is_counted_with_the_bytes_it_moves(tmp_path):

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from ferrule import _core, _devices
 from ferrule._array.arguments import checked_array
+from ferrule._array.manipulation import stack
 from ferrule._core import Array, Device, DType
 from ferrule._devices import DeviceLike
 from ferrule._dtypes import (
@@ -40,6 +41,9 @@ def asarray(
     if isinstance(obj, Array):
         source, copied = obj, False
         target = obj.device if device is None else _devices.resolve(device)
+    elif isinstance(first := _first_leaf(obj), Array):
+        target = first.device if device is None else _devices.resolve(device)
+        source, copied = _stacked(obj, dtype, target, moves=device is not None), True
     else:
         target = _devices.resolve(device)
         source, copied = _host_array(obj, dtype, target)
@@ -130,7 +134,8 @@ def _from_python(obj: Any, dtype: DType | None, target: Device) -> NDArray[Any]:
     if values.dtype.kind in "OSU":
         return values
     found = from_numpy_dtype(values.dtype)
-    if dtype is None and found in (float64, complex128) and _holds_python_numbers(obj):
+    from_numpy = isinstance(_first_leaf(obj), np.ndarray | np.generic)
+    if dtype is None and found in (float64, complex128) and not from_numpy:
         default = target._default_float
         dtype = default if found is float64 else _core.complex_dtype(default)
     if dtype is None or dtype is found or (is_complex(found) and not is_complex(dtype)):
@@ -149,7 +154,20 @@ def _with_huge_integers(items: NDArray[np.object_], dtype: DType | None) -> NDAr
     return items
 
 
-def _holds_python_numbers(obj: object) -> bool:
-    while isinstance(obj, list | tuple) and obj:
-        obj = obj[0]
-    return not isinstance(obj, np.ndarray | np.generic | Array)
+def _first_leaf(obj: object) -> object:
+    for _ in range(_core.MAX_RANK + 1):  # A list can contain itself.
+        if isinstance(obj, list | tuple) and obj:
+            obj = obj[0]
+        else:
+            break
+    return obj
+
+
+def _stacked(items: Any, dtype: DType | None, device: Device, moves: bool, depth: int = 0) -> Array:
+    """Join nested sequences of arrays where they are, without a trip through NumPy."""
+    if isinstance(items, list | tuple) and isinstance(_first_leaf(items), Array):
+        if depth == _core.MAX_RANK:
+            raise ArgumentError(f"asarray: the sequences are nested more than {depth} deep")
+        return stack([_stacked(item, dtype, device, moves, depth + 1) for item in items])
+    stays = isinstance(items, Array) and not moves
+    return asarray(items, dtype=dtype, device=None if stays else device)
