@@ -9,15 +9,7 @@ import ferrule as fr
 from support import ROOT, run
 from support.plugins import cmake_build
 
-RELU = """
-#include <ferrule/kernels/activation_kernel.h>
-#include "funcs/elementwise.h"
-
-UNARY_ROW(relu_f32, f32, f32, x < 0 ? 0 : x)
-ELEMENTWISE_KERNEL(relu, relu_f32, NULL, NULL)
-
-FR_REGISTER_KERNELS(activation, registry) { FR_ADD_KERNEL(registry, relu, FLOATS, FR_ANY_LAYOUT); }
-"""
+(RELU,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/vendors.md").read_text(), re.DOTALL)
 
 
 @pytest.fixture
