@@ -12,6 +12,6 @@ target_link_libraries(ferrule_runtime PUBLIC ferrule::extension_api Threads::Thr
 find_package(nanobind CONFIG REQUIRED)
 file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
 nanobind_add_module(_core ${binding_sources}
-  BACKEND_MODULE nanobind_backend STABLE_ABI_VERSION 3.11 NOMINSIZE NB_SUPPRESS_WARNINGS)
+  BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11 NOMINSIZE NB_SUPPRESS_WARNINGS)
 target_link_libraries(_core PRIVATE ferrule_runtime)
 install(TARGETS _core LIBRARY DESTINATION ferrule)

@@ -31,9 +31,6 @@ def main() -> int:
     # The commands may be GCC's: clang lacks some of its flags, and its omp.h.
     compilers_headers = output_of("c++", "-print-file-name=include").strip()
     flags = ["-Wno-ignored-optimization-argument", f"-idirafter{compilers_headers}"]
-    flags += [
-        "-UNB_BACKEND_PYPI"
-    ]  # nanobind's own, which draws a finding with no file to filter by.
 
     def passes(source: Path) -> bool:
         command = ["clang-tidy", "--quiet", f"-p={build_of[source]}", str(source)]

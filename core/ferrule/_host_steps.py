@@ -26,6 +26,9 @@ def run(op: str, inputs: list[Array | None], attrs: dict[str, Any], out: Array) 
     lengths = (*x.shape[axes.start : -1], attrs["length"])
     with np.errstate(all="ignore"):
         result = transform(x, lengths, axes, norm)
+        if attrs["scale"] < 1 and not np.isfinite(result).all():
+            # Single precision may have overflowed on a sum that the scale brings back in range.
+            result = transform(x.astype(np.result_type(x, np.float64)), lengths, axes, norm)
         # Each part on its own, since a complex product would turn an infinity into NaN.
         np.multiply(_parts(result), attrs["scale"], out=_parts(out.numpy()))
     return True

@@ -101,7 +101,7 @@ def fftfreq(
 ) -> Array:
     """The frequency of each element of `fft`, for n samples that are `d` apart."""
     dtype = _frequency_dtype("fftfreq", n, d, dtype, device)
-    return asarray(np.fft.fftfreq(n, float(d)), dtype=dtype, device=device)
+    return asarray(np.fft.fftfreq(int(n), float(d)), dtype=dtype, device=device)
 
 
 def rfftfreq(
@@ -109,7 +109,7 @@ def rfftfreq(
 ) -> Array:
     """The frequency of each element of `rfft`, for n samples that are `d` apart."""
     dtype = _frequency_dtype("rfftfreq", n, d, dtype, device)
-    return asarray(np.fft.rfftfreq(n, float(d)), dtype=dtype, device=device)
+    return asarray(np.fft.rfftfreq(int(n), float(d)), dtype=dtype, device=device)
 
 
 def fftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
@@ -183,7 +183,8 @@ def _floats(where: str, x: Array) -> Array:
 
 
 def _checked_length(where: str, n: int) -> int:
-    if checked_int(where, "n", n) < 1:
+    n = checked_int(where, "n", n)
+    if n < 1:
         raise ArgumentError(f"{where}: n must be at least 1, not {n}")
     return n
 

@@ -9,13 +9,13 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import _core, _devices
-from ferrule._array.arguments import Shape, ShapeLike, checked_shape
+from ferrule._array.arguments import Shape, ShapeLike, checked_real, checked_shape
 from ferrule._array.conversion import asarray
 from ferrule._array.elementwise import clip, nextafter
 from ferrule._array.inspection import finfo, iinfo
 from ferrule._core import Array, Device, DType
 from ferrule._devices import DeviceLike
-from ferrule._dtypes import checked_dtype, float64, int64, to_numpy_dtype
+from ferrule._dtypes import checked_dtype, float64, int64, is_integer, to_numpy_dtype
 from ferrule._errors import ArgumentError, DTypeError
 
 __all__ = ["integers", "normal", "uniform"]
@@ -34,6 +34,7 @@ def uniform(
 ) -> Array:
     """Floats that are evenly spread from `low` up to, but not including, `high`."""
     dtype, place = _float_target("uniform", dtype, device)
+    low, high = checked_real("uniform", "low", low), checked_real("uniform", "high", high)
     least, most = (asarray(bound, dtype=dtype, device="cpu") for bound in (low, high))
     if not (least < most and -finfo(dtype).max <= low and high <= finfo(dtype).max):
         raise ArgumentError(f"uniform: {low} to {high} is not a rising, finite range in {dtype}")
@@ -54,7 +55,8 @@ def normal(
 ) -> Array:
     """Floats from a normal distribution."""
     dtype, place = _float_target("normal", dtype, device)
-    if not 0 <= std < math.inf:
+    checked_real("normal", "mean", mean)
+    if not 0 <= checked_real("normal", "std", std) < math.inf:
         raise ArgumentError(f"normal: std must be finite and not negative, but is {std}")
     values = _draw("normal", shape, _generator("normal", seed).standard_normal)
     return asarray(values * std + mean, dtype=dtype, device=place)
@@ -70,7 +72,9 @@ def integers(
     device: DeviceLike | None = None,
 ) -> Array:
     """Integers that are evenly spread from `low` up to, but not including, `high`."""
-    limits = iinfo(dtype or int64)
+    if not is_integer(dtype := checked_dtype(dtype or int64)):
+        raise DTypeError(f"integers: makes integers, not {dtype}")
+    limits = iinfo(dtype)
     if not all(isinstance(bound, int | np.integer) for bound in (low, high)):
         raise DTypeError(f"integers: low and high must be integers, not {low!r} and {high!r}")
     if not limits.min <= low < high <= limits.max + 1:

@@ -87,6 +87,12 @@ def test_awkward_numpy_layouts_are_read_correctly(device):
         assert_same(fr.asarray(values, device=device), np.arange(1.0, 5.0))
 
 
+@pytest.mark.parametrize("load", [fr.asarray, fr.from_dlpack])
+def test_any_nonzero_byte_is_true(device, load):
+    mask = load(np.uint8([0, 255, 2]).view(bool), device=device)
+    assert (int(fr.sum(mask)), (~mask).tolist()) == (2, [True, False, False])
+
+
 def test_numpy_does_not_read_a_device_array_unasked():
     x = fr.ones(3, device="npu")
     with pytest.raises(fr.DTypeError, match=r"\.numpy\(\)"):

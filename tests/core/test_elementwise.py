@@ -204,6 +204,7 @@ def test_clip_keeps_the_dtype(device):
     x = fr.asarray(values, device=device)
     assert_same(fr.clip(x, -2, 1000), np.clip(values, -2, None))
     assert_same(fr.clip(x), values)
+    assert_same(fr.clip(x[:2], min=fr.asarray([300, 50], device=device)), np.int8([127, 50]))
 
 
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0, 2), (1,) * 32, (2, 1, 2, 1, 2, 1, 2, 3)])

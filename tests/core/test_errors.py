@@ -54,6 +54,7 @@ CASES = [
     (lambda: fr.asarray([300], dtype=fr.int8), OverflowError, "300"),
     (lambda: fr.asarray(2**80), OverflowError, "too large"),
     (lambda: fr.asarray(np.zeros(1, "datetime64[s]")), TypeError, "datetime64"),
+    (lambda: fr.var(ones(2), correction="a"), TypeError, "correction must be a real number"),
     (lambda: fr.Array(), TypeError, "asarray"),
     (lambda: fr.sum(ones(2), axis=1), IndexError, "axis 1 is out of range"),
     (lambda: fr.sum(ones(2), axis=(0, -1)), ValueError, "twice"),

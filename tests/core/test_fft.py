@@ -87,3 +87,9 @@ def test_a_bad_dtype_is_named():
         fft.rfft(fr.asarray([1j]))
     with pytest.raises(TypeError, match="fftfreq: dtype must be a real float"):
         fft.fftfreq(4, dtype=fr.int64)
+
+
+def test_a_scaled_transform_overflows_only_if_its_result_does(device):
+    x = fr.full(1024, 1e36, dtype=fr.float32, device=device)
+    for spectrum in (fft.ifft(x), fft.fft(x, norm="forward")):
+        assert spectrum[0].item() == pytest.approx(1e36, rel=1e-6)

@@ -128,6 +128,21 @@ def test_an_index_out_of_range_raises_and_touches_nothing_else(device, bad):
     assert not base.numpy().any()
 
 
+def test_indices_are_checked_even_if_they_pick_nothing(device):
+    x, index = fr.zeros((3, 2), device=device), fr.asarray([7], device=device)
+    with pytest.raises(fr.IndexingError, match="index 7"):
+        x[index, :0].numpy()
+
+
+def test_a_bad_list_of_indices_leaves_the_array_as_it_was(device):
+    x = fr.zeros(3, device=device)
+    for bad in ([0, 7], np.array([-4]), [2**64]):
+        with pytest.raises(fr.IndexingError):
+            x[bad] = 9
+    x[:2] = [2**70, 1]
+    assert x.tolist() == [2**70, 1, 0]
+
+
 def test_a_huge_unsigned_index_does_not_count_from_the_end(device):
     index = fr.asarray([2**64 - 1], dtype=fr.uint64, device=device)
     with pytest.raises(fr.IndexingError):

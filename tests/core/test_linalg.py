@@ -167,7 +167,10 @@ def test_determinants(device, dtype):
 def test_a_determinant_survives_pivots_whose_running_product_would_not(device):
     for pivots in [[1e30] * 20 + [1e-30] * 20, [1e-30] * 20 + [1e30] * 20]:
         x = fr.asarray(np.diag(np.float32(pivots)), device=device)
-        assert linalg.det(x).item() == pytest.approx(1, rel=1e-3)  # The logarithms sum to 1,400.
+        assert linalg.det(x).item() == pytest.approx(1, rel=1e-5)
+    x = fr.asarray(np.diag(np.float32([1e-22, 3e-23, 1e30, 1e14])), device=device)
+    assert linalg.det(x).item() == pytest.approx(0.3, rel=1e-6)
+    assert linalg.det(10 * fr.eye(40, dtype=fr.complex64, device=device)).item() == np.inf
 
 
 def test_pinv_rank_and_lstsq(device, dtype):

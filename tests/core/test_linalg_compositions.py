@@ -96,3 +96,8 @@ def test_norms_keep_their_range_and_special_values(device):
 def test_a_bad_argument_is_named(name, shapes, options, message):
     with pytest.raises(ValueError, match=f"^{name}: .*{message}"):
         getattr(linalg, name)(*map(fr.ones, shapes), **options)
+
+
+def test_a_norm_of_a_small_order_does_not_overflow(device):
+    x = fr.full(10000, 1e-10, dtype=fr.float32, device=device)
+    assert linalg.vector_norm(x, ord=0.1).item() == pytest.approx(1e30, rel=1e-4)

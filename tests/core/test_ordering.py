@@ -92,6 +92,26 @@ def test_running_totals(device, policy, data, shape, dtype, name, include_initia
         assert_same(actual, getattr(np, name)(values, **options))
 
 
+def test_running_totals_behave_as_a_plain_loops_do(device, policy):
+    def run(function, values):
+        with policy("float32"):
+            return function(fr.asarray(np.float32(values), device=device)).numpy()
+
+    for terms in (np.exp(-np.arange(100) / 3), np.maximum(sample(1000), 0)):
+        assert (np.diff(run(fr.cumulative_sum, terms)) >= 0).all()
+    specials = run(fr.cumulative_sum, [-0.0, 1, np.inf, 1, -np.inf])
+    np.testing.assert_array_equal(specials, [0, 1, np.inf, np.inf, np.nan])
+    assert not run(fr.cumulative_prod, np.arange(40)).any()
+    swings = run(fr.cumulative_prod, [1e-30, 1e30, 1e30, 1e-30])
+    np.testing.assert_allclose(swings, [1e-30, 1, 1e30, 1], rtol=1e-6)
+
+
+def test_isin_takes_complex_numbers(device):
+    values, members = with_ties((4, 9), "complex64"), with_ties(6, "complex64", seed=1)
+    actual = fr.isin(scattered(values, device), scattered(members, device))
+    assert_same(actual, (values[..., None] == members).any(-1))
+
+
 def test_a_long_running_float32_sum_does_not_stall():
     assert fr.cumulative_sum(fr.ones(2**24 + 1000, dtype=fr.float32))[-1] == 2**24 + 1000
 

@@ -47,6 +47,8 @@ def test_rounding_never_reaches_the_upper_bound(dtype):
         lambda: fr.random.uniform(2, low=1, high=1),
         lambda: fr.random.uniform(2, high=1e9, dtype=fr.float16),
         lambda: fr.random.normal(2, std=-1),
+        lambda: fr.random.normal(2, std=None),
+        lambda: fr.random.uniform(2, low="0"),
         lambda: fr.random.normal(2, dtype=fr.int8),
         lambda: fr.random.normal(2, seed=-1),
         lambda: fr.random.integers(2, high=300, dtype=fr.uint8),

@@ -77,6 +77,24 @@ def test_a_long_float32_sum_does_not_stall(device):
     assert float(fr.sum(fr.broadcast_to(fr.ones((), device=device), (2**25,)))) == 2**25
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "complex64"])
+def test_a_product_leaves_the_range_only_if_its_result_does(device, policy, dtype):
+    big, tiny = float(np.finfo(dtype).max) / 4, float(np.finfo(dtype).smallest_subnormal)
+    cases = [
+        (np.arange(300.0), 0),
+        ([8, 0.125] * 400, 1),
+        ([big, big, -3, 1 / big, 1 / big], -3),
+        ([3 * tiny, 0.25, big, 4], 3 * tiny * big),
+        ([big, -big], -np.inf),
+        ([tiny, tiny, big], 0),
+        ([tiny, 3, 1], 3 * tiny),
+    ]
+    for factors, expected in cases:
+        x = fr.asarray(np.array(factors, dtype), device=device)
+        with policy(dtype):
+            assert fr.prod(x).item() == pytest.approx(expected, rel=1e-6, abs=0)
+
+
 def test_the_mean_of_float16_does_not_overflow(device):
     assert float(fr.mean(fr.full(1000, 1000.0, dtype=fr.float16, device=device))) == 1000
 

@@ -1,5 +1,6 @@
 """Checks of the arguments that many functions share. `where` names the function in errors."""
 
+import numbers
 import operator
 from collections.abc import Sequence
 from typing import SupportsIndex
@@ -30,6 +31,12 @@ def checked_int(where: str, name: str, value: SupportsIndex) -> int:
     if number.bit_length() > 63:
         raise ArgumentError(f"{where}: {name} is too large for 64 bits")
     return number
+
+
+def checked_real(where: str, name: str, value: float) -> float:
+    if not isinstance(value, numbers.Real):
+        raise DTypeError(f"{where}: {name} must be a real number, not {value!r}")
+    return value
 
 
 def checked_ints(where: str, name: str, values: int | Sequence[int]) -> tuple[int, ...]:

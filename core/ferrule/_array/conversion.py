@@ -12,6 +12,7 @@ from ferrule._array.manipulation import stack
 from ferrule._core import Array, Device, DType
 from ferrule._devices import DeviceLike
 from ferrule._dtypes import (
+    bool_,
     checked_dtype,
     complex128,
     float64,
@@ -117,6 +118,8 @@ def _host_array(obj: object, dtype: DType | None, target: Device) -> tuple[Array
         raise RangeError(f"asarray: {error}") from None
     except ValueError as error:
         raise ArgumentError(f"asarray: {error}") from None
+    except TypeError as error:
+        raise DTypeError(f"asarray: NumPy cannot read it ({error}); try from_dlpack") from None
     if values.dtype.kind in "OSU":
         raise DTypeError(f"asarray: expected numbers, but this {type(obj).__name__} holds others")
 
@@ -124,7 +127,17 @@ def _host_array(obj: object, dtype: DType | None, target: Device) -> tuple[Array
     whole_steps = all(stride % values.itemsize == 0 for stride in values.strides)
     if not (values.dtype.isnative and values.flags.aligned and whole_steps):
         values, copied = np.array(values, dtype=to_numpy_dtype(found), order="C"), True
-    return _core.wrap_buffer(values, found), copied
+    x = _core.wrap_buffer(values, found)
+    canonical = with_canonical_bools(x)
+    return canonical, copied or canonical is not x
+
+
+def with_canonical_bools(x: Array) -> Array:
+    """Kernels take a bool for 0 or 1, but other libraries may store any byte. Copy if so."""
+    if x.dtype is not bool_ or not x.device._is_host or x.size == 0:
+        return x
+    stored = to_numpy(x).view(np.uint8)
+    return x if stored.max() <= 1 else _core.wrap_buffer(np.asarray(stored != 0), bool_)
 
 
 def _from_python(obj: Any, dtype: DType | None, target: Device) -> NDArray[Any]:

@@ -6,7 +6,7 @@ from enum import Enum
 from typing import Any
 
 from ferrule import _core, _devices, _discovery
-from ferrule._array.conversion import asarray
+from ferrule._array.conversion import asarray, with_canonical_bools
 from ferrule._core import Array, Device
 from ferrule._devices import DeviceLike
 from ferrule._errors import ArgumentError, DeviceError, DTypeError, FerruleError
@@ -91,7 +91,8 @@ def from_dlpack(
         )
     if copy is False and copied:
         raise CopyNeededError(
-            "from_dlpack: copy=False, but the elements are misaligned or the producer copied them"
+            "from_dlpack: copy=False, but the elements are misaligned, or are bools other than 0 "
+            "and 1, or the producer copied them"
         )
     is_own_copy = copied and not source._is_read_only
     return asarray(source, device=target, copy=True if copy and not is_own_copy else None)
@@ -159,9 +160,11 @@ def _import(x: Any, target: Device | None, copy: bool | None) -> tuple[Array, bo
     except TypeError:  # A producer from before DLPack 1.0.
         capsule = x.__dlpack__() if stream is None else x.__dlpack__(stream=stream)
     try:
-        return _core.from_capsule(capsule, device, _location_of(device))
+        imported, copied = _core.from_capsule(capsule, device, _location_of(device))
     except ArgumentError as error:
         raise DLPackError(f"from_dlpack: {error}") from None
+    canonical = with_canonical_bools(imported)
+    return canonical, copied or canonical is not imported
 
 
 def _importing_device(location: Location, target: Device | None) -> Device:

@@ -225,4 +225,6 @@ def clip(x: Array, /, min: Operand | None = None, max: Operand | None = None) ->
         result = ops.minimum(result, max)
     if is_floating(result.dtype) and not is_floating(x.dtype):
         raise DTypeError(f"clip: an array of {x.dtype} cannot have float bounds")
+    if is_integer(x.dtype) and result.dtype is not x.dtype:
+        result = clip(result, limits.min, limits.max)  # A wider bound must not wrap.
     return positive(x) if result is x else _core.cast(result, x.dtype)

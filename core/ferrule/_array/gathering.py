@@ -17,6 +17,8 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
         raise ArgumentError(f"take: needs an axis, since x has shape {x.shape}")
     axis = checked_axis("take", axis or 0, checked_array("take", x).ndim)
     positions = as_positions("take", indices)
+    if x.size == 0:
+        check_positions(positions, x.shape[axis])
     picked = ops.gather(
         x, spread_along(reshape(positions, positions.size), x.shape, axis), axis=axis
     )
@@ -64,6 +66,12 @@ def as_positions(where: str, indices: Array) -> Array:
         # Wrapped, a huge index would turn negative and count from the end.
         indices = ops.minimum(indices, 2**63 - 1)
     return _core.cast(indices, int64)
+
+
+def check_positions(positions: Array, length: int) -> None:
+    """Have the device check indices that pick empty slices, which no kernel would look at."""
+    stand_in = broadcast_to(_core.empty((), bool_, positions.device), length)
+    ops.gather(stand_in, reshape(positions, positions.size), axis=0)
 
 
 def spread_along(positions: Array, shape: Shape, axis: int) -> Array:

@@ -14,7 +14,7 @@ from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.conversion import asarray
 from ferrule._array.creation import arange, full
-from ferrule._array.gathering import as_positions, flat_nonzero, spread_along, take
+from ferrule._array.gathering import as_positions, check_positions, flat_nonzero, spread_along, take
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to, moveaxis, reshape
 from ferrule._core import Array, ops
 from ferrule._dtypes import bool_, int64, is_floating, is_integer
@@ -67,6 +67,8 @@ def setitem(x: Array, key: object, value: object) -> None:
     else:
         unmerged, rows = _as_rows(selection)
         positions = _row_positions(selection)
+        if rows.size == 0:
+            check_positions(positions, rows.shape[0])
         rest = rows.shape[1:]
         updates = _fitted(values, (*rest[:start], *positions.shape, *rest[start:]))
         moved = range(positions.ndim)
@@ -78,7 +80,8 @@ def setitem(x: Array, key: object, value: object) -> None:
 
 
 def _select(x: Array, key: object) -> _Selection:
-    items = [_checked_item(x, item) for item in (key if isinstance(key, tuple) else (key,))]
+    given = key if isinstance(key, tuple) else (key,)
+    items = [_checked_item(x, item) for item in given]
     spare_axes = x.ndim - sum(map(_axes_used, items))
     if spare_axes < 0:
         raise IndexingError(f"too many indices for an array of shape {x.shape}")
@@ -97,10 +100,7 @@ def _select(x: Array, key: object) -> _Selection:
         if isinstance(item, int | Array):
             advanced.append((place, len(shape)))
         if isinstance(item, int):
-            if not -lengths[axis] <= item < lengths[axis]:
-                raise IndexingError(
-                    f"index {item} is out of range for axis {axis}, of length {lengths[axis]}"
-                )
+            _check_bounds(item, axis, lengths[axis])
             shift += item % lengths[axis] * steps[axis]
         elif isinstance(item, slice):
             positions = _sliced(item, lengths[axis])
@@ -113,6 +113,10 @@ def _select(x: Array, key: object) -> _Selection:
             if isinstance(item, Array):
                 if item.dtype is bool_ and item.shape != covered:
                     raise IndexingError(f"a mask of shape {item.shape} cannot index {covered}")
+                if item.dtype is not bool_ and item.size and not isinstance(given[place], Array):
+                    # Found here, a bad index cannot ruin the array as failed device work would.
+                    for extreme in (np.min(given[place]), np.max(given[place])):
+                        _check_bounds(int(extreme), axis, lengths[axis])
                 picks.append(_Pick(item, range(len(shape), len(shape) + max(used, 1))))
             shape += (1,) if adds_axis else covered
             strides += (0,) if adds_axis else steps[axis : axis + used]
@@ -133,6 +137,8 @@ def _checked_item(x: Array, item: Any) -> Any:
             values = np.asarray(item)
         except ValueError:
             raise IndexingError("this list of indices is not a regular array") from None
+        if values.dtype.kind not in "biuf":
+            raise IndexingError("an index array must hold 64-bit integers or bools")
         is_untyped = values.size == 0 and not isinstance(item, np.ndarray)
         wide = is_untyped or values.dtype.kind == "i"
         item = asarray(values, dtype=int64 if wide else None, device=x.device)
@@ -146,6 +152,11 @@ def _checked_item(x: Array, item: Any) -> Any:
         raise IndexingError(
             f"an index is an integer, a slice, None, ... or an array, not {type(item).__name__}"
         ) from None
+
+
+def _check_bounds(index: int, axis: int, length: int) -> None:
+    if not -length <= index < length:
+        raise IndexingError(f"index {index} is out of range for axis {axis}, of length {length}")
 
 
 def _axes_used(item: object) -> int:
@@ -194,7 +205,7 @@ def _row_positions(selection: _Selection) -> Array:
 def _values_for(x: Array, value: object) -> Array:
     if isinstance(value, list | tuple):
         # Python numbers take x's dtype, but floats are not truncated to do so.
-        truncates = is_floating(asarray(value, device="cpu").dtype) and not is_floating(x.dtype)
+        truncates = not is_floating(x.dtype) and is_floating(asarray(value, device="cpu").dtype)
         value = asarray(value, device=x.device, dtype=None if truncates and value else x.dtype)
     elif isinstance(value, np.ndarray):
         value = asarray(value, device=x.device)

@@ -64,6 +64,10 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:
     values, members = _core.as_arrays("isin", x1, x2)
     if members.size == 0:
         return full(values.shape, bool(invert), device=values.device)
+    if is_complex(values.dtype) or is_complex(members.dtype):
+        # Complex numbers have no order to search by, but the numbers of their runs do.
+        runs = unique_inverse(concat([values, members], axis=None)).inverse_indices
+        values, members = reshape(runs[: values.size], values.shape), runs[values.size :]
     members = sort(reshape(members, members.size))
     nearest = take(members, ops.minimum(searchsorted(members, values), members.size - 1))
     return nearest != values if invert else nearest == values

@@ -4,7 +4,7 @@ import builtins
 import math
 
 from ferrule import _core
-from ferrule._array.arguments import Axes, checked_array, checked_axes, checked_axis
+from ferrule._array.arguments import Axes, checked_array, checked_axes, checked_axis, checked_real
 from ferrule._array.manipulation import reshape
 from ferrule._core import Array, DType, Op, ops
 from ferrule._dtypes import (
@@ -150,7 +150,7 @@ def _count(where: str, x: Array, axis: Axes | None) -> int:
 
 
 def _variance(where: str, x: Array, axis: Axes | None, correction: float, keepdims: bool) -> Array:
-    count = _count(where, x, axis)
+    count, correction = _count(where, x, axis), checked_real(where, "correction", correction)
     deviation = x - _reduce(where, ops.sum, x, axis, True) / count
     if is_complex(x.dtype):
         deviation = ops.abs(deviation)

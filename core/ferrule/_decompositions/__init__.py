@@ -9,17 +9,32 @@ from typing import Any
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._core import Array, DType, ops
-from ferrule._decompositions import elementwise, normalization, ordering, reductions, windows
+from ferrule._decompositions import (
+    accumulation,
+    elementwise,
+    normalization,
+    ordering,
+    reductions,
+    windows,
+)
 from ferrule._decompositions.registry import DECOMPOSITIONS
 from ferrule._dtypes import HALF_FLOATS, float32, is_complex
 
-__all__ = ["decompose", "elementwise", "normalization", "ordering", "reductions", "windows"]
+__all__ = [
+    "accumulation",
+    "decompose",
+    "elementwise",
+    "normalization",
+    "ordering",
+    "reductions",
+    "windows",
+]
 
 # These make, move or step through the values of a dtype, which another dtype cannot do for them.
 _NEVER_WIDENED = {"arange", "cast", "copy", "fill", "nextafter"}
 
 # The formulas of the others hold for real numbers only.
-_FOR_COMPLEX_TOO = {"cumulative_prod", "cumulative_sum", "not_equal", "prod", "reduce_as"}
+_FOR_COMPLEX_TOO = {"not_equal", "reduce_as"}
 
 
 def decompose(

@@ -1,4 +1,4 @@
-"""Running totals and searching, in as many passes as the length has bits.
+"""Sorting and searching.
 
 argsort has no decomposition: a sorting network would take hundreds of passes over the array.
 """
@@ -6,29 +6,9 @@ argsort has no decomposition: a sorting network would take hundreds of passes ov
 from ferrule._array.creation import zeros
 from ferrule._array.elementwise import isnan, where
 from ferrule._array.gathering import take
-from ferrule._array.manipulation import concat, slice_axis
-from ferrule._core import Array, Op, ops
+from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition
 from ferrule._dtypes import int64
-
-
-def _scan(op: Op, x: Array, axis: int) -> Array:
-    """Each pass doubles the number of elements that every total covers."""
-    for bit in range((x.shape[axis] - 1).bit_length()):
-        covered = 1 << bit
-        done, rest = slice_axis(x, axis, slice(covered)), slice_axis(x, axis, slice(covered, None))
-        x = concat([done, op(slice_axis(x, axis, slice(-covered)), rest)], axis=axis)
-    return x
-
-
-@decomposition
-def cumulative_sum(x: Array, *, axis: int) -> Array:
-    return _scan(ops.add, x, axis)
-
-
-@decomposition
-def cumulative_prod(x: Array, *, axis: int) -> Array:
-    return _scan(ops.multiply, x, axis)
 
 
 @decomposition

@@ -4,7 +4,7 @@ from ferrule._array.arguments import Shape
 from ferrule._array.creation import arange
 from ferrule._array.elementwise import isnan, where
 from ferrule._array.gathering import spread_along
-from ferrule._array.manipulation import concat, reshape, slice_axis
+from ferrule._array.manipulation import reshape
 from ferrule._array.reductions import axes_mask
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition, decomposition_with_shape
@@ -19,15 +19,6 @@ def _in_reverse_order(x: Array) -> Array:
 @decomposition
 def min(x: Array, *, axes: int) -> Array:
     return _in_reverse_order(ops.max(_in_reverse_order(x), axes=axes))
-
-
-@decomposition
-def prod(x: Array, *, axes: int) -> Array:
-    for axis in range(x.ndim):
-        while axes >> axis & 1 and (half := x.shape[axis] // 2):
-            pairs = slice_axis(x, axis, slice(half)) * slice_axis(x, axis, slice(half, 2 * half))
-            x = concat([pairs, slice_axis(x, axis, slice(2 * half, None))], axis=axis)
-    return x
 
 
 @decomposition

@@ -6,9 +6,9 @@ A kernel never sees matrices without elements, so their factors are filled in he
 from typing import Literal, NamedTuple
 
 from ferrule import _core
-from ferrule._array import elementwise, reductions
+from ferrule._array import reductions
 from ferrule._array.creation import arange, ones
-from ferrule._array.manipulation import broadcast_to
+from ferrule._array.manipulation import broadcast_to, concat
 from ferrule._array.rearranging import tril, triu
 from ferrule._core import Array, ops
 from ferrule._errors import ArgumentError
@@ -109,13 +109,7 @@ def eigvals(x: Array, /) -> Array:
 def det(x: Array, /) -> Array:
     """The determinant."""
     pivots, parity = _pivots("det", x)
-    product = parity * reductions.prod(pivots, axis=-1)
-    # The product is the more accurate, unless it left the range of the dtype on its way.
-    in_range = elementwise.isfinite(product) & (product != 0)
-    if reductions.all(in_range):
-        return product
-    sign, logarithm = _sign_and_logarithm(pivots, parity)
-    return elementwise.where(in_range, product, sign * ops.exp(logarithm))
+    return reductions.prod(concat([parity[..., None], pivots], axis=-1), axis=-1)
 
 
 def slogdet(x: Array, /) -> SlogdetResult:

@@ -81,6 +81,8 @@ def _norm(sizes: Array, axes: tuple[int, ...], order: float) -> Array:
     dominant = (reductions.max if order > 0 else reductions.min)(sizes, axis=axes, keepdims=True)
     if math.isinf(order):
         return dominant
+    if abs(order) < 1:  # These powers stay in range, and it is the scaled root that would not.
+        return total(sizes**order) ** (1 / order)
     rescale = (dominant > 0) & (dominant < math.inf)
     if order == 2:  # Scaling rounds, so leave it out where it is not needed.
         rescale &= (dominant < 1 / _SAFE_TO_SQUARE) | (dominant > _SAFE_TO_SQUARE)

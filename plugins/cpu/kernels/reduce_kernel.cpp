@@ -1,6 +1,11 @@
 #include <ferrule/kernels/reduce_kernel.h>
 
+#include <array>
+
 #include "funcs/arithmetic.h"
+#include "funcs/loop_nest.h"
+#include "funcs/parallel.h"
+#include "funcs/product.h"
 #include "funcs/reduction.h"
 #include "funcs/tensor.h"
 
@@ -15,6 +20,27 @@ FrCode reduce(const FrCall* call, FrError* error) {
   });
 }
 
+// In order, since partial products in separate lanes could overflow where the whole does not.
+template <class T>
+void multiply_floats(const FrTensor& out, const FrTensor& x, uint64_t axes) {
+  const LoopNest results = LoopNest::over(std::array{&out, &x}, ~axes);
+  const LoopNest factors = LoopNest::over(std::array{&x}, axes);
+  const int64_t factor_count = factors.count();
+  parallel_for(results.count(), 4 * factor_count, [&](int64_t begin, int64_t end) {
+    for (Cursor result(results, begin); begin < end; ++begin, result.advance()) {
+      const std::byte* first = data(x) + result.offsets()[1];
+      Product<T> product(*reinterpret_cast<const T*>(first));
+      for_each_run(factors, 1, factor_count, [&](const Offsets& run, int64_t length) {
+        for (int64_t i = 0; i < length; ++i) {
+          product.multiply(
+              *reinterpret_cast<const T*>(first + run[0] + (i * factors.loops[0].stride[0])));
+        }
+      });
+      *reinterpret_cast<T*>(data(out) + result.offsets()[0]) = product.value();
+    }
+  });
+}
+
 }  // namespace
 
 extern "C" FrCode fr_sum_kernel(const FrCall* call, FrError* error) {
@@ -22,7 +48,14 @@ extern "C" FrCode fr_sum_kernel(const FrCall* call, FrError* error) {
 }
 
 extern "C" FrCode fr_prod_kernel(const FrCall* call, FrError* error) {
-  return reduce<Multiply, Numbers>(call, error);
+  return launch<Numbers>(call, error, [&]<class T>() {
+    const uint64_t axes = attrs_of<FrReduceAttrs>(*call).axes;
+    if constexpr (Integer<T>) {
+      run_reduction(*call->outputs[0], *call->inputs[0], axes, kReducer<Multiply, T>);
+    } else {
+      multiply_floats<T>(*call->outputs[0], *call->inputs[0], axes);
+    }
+  });
 }
 
 extern "C" FrCode fr_max_kernel(const FrCall* call, FrError* error) {

@@ -33,7 +33,8 @@ static void check_open(const FrDevice* device) {
 
 static int must_fail(const FrDevice* device) {
   check_open(device);
-  return calls_until_failure >= 0 && calls_until_failure-- == 0;
+  if (calls_until_failure < 0) return 0;
+  return calls_until_failure-- == 0;
 }
 
 #define INJECTED fr_fail(error, FR_FAILED, "injected fault")

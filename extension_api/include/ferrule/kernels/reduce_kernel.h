@@ -11,7 +11,8 @@ typedef struct FrReduceAttrs {
 #define FR_REDUCE_ATTRS_SIZE FR_SIZE_THROUGH(FrReduceAttrs, axes)
 
 /* (x: T) -> (out: T), for any T but bool. Integers wrap. The error of a float sum must not grow in
- * proportion to its length: add pairwise, or in a wider type. */
+ * proportion to its length: add pairwise, or in a wider type. A float product overflows or
+ * underflows only if its result does, as the decomposition sees to. */
 FR_PRIMITIVE(sum, FR_REDUCE_ATTRS_SIZE);
 FR_OP(prod, FR_REDUCE_ATTRS_SIZE);
 

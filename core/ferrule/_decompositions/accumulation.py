@@ -1,0 +1,114 @@
+"""Products and running totals, in as many passes as the length has bits.
+
+Combining out of order would make floats go wrong where a plain loop would not: a partial product
+can overflow, and a running sum of positive terms can step down. So each float travels as a pair.
+"""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ferrule import _core
+from ferrule._array.creation import zeros_like
+from ferrule._array.elementwise import clip, isfinite, where
+from ferrule._array.inspection import finfo
+from ferrule._array.manipulation import concat, slice_axis
+from ferrule._core import Array, ops
+from ferrule._decompositions.registry import decomposition
+from ferrule._dtypes import int64, is_floating
+
+Parts = tuple[Array, ...]
+
+
+class _Arithmetic(NamedTuple):
+    """How to take a value apart, combine two that are apart, and put the result together."""
+
+    split: Callable[[Array], Parts]
+    combine: Callable[[Parts, Parts], Parts]
+    join: Callable[..., Array]
+
+
+def _plain(op: _core.Op) -> _Arithmetic:
+    return _Arithmetic(lambda x: (x,), lambda a, b: (op(*a, *b),), lambda x: x)
+
+
+def _add_with_error(a: Parts, b: Parts) -> Parts:
+    """Knuth's two-sum finds exactly what the addition rounded away."""
+    total = a[0] + b[0]
+    from_b = total - a[0]
+    return total, (a[0] - (total - from_b)) + (b[0] - from_b) + (a[1] + b[1])
+
+
+def _add_error_back(total: Array, error: Array) -> Array:
+    return where(isfinite(error) & (error != 0), total + error, total)
+
+
+def _largest_shift(x: Array) -> int:
+    """Both 2 ** this and its reciprocal are normal numbers."""
+    return -int(math.log2(finfo(x).smallest_normal))
+
+
+def _split_off_exponent(x: Array) -> Parts:
+    limit = _largest_shift(x)
+    estimate = ops.floor(ops.log(ops.abs(x)) / math.log(2))
+    exponent = where(isfinite(estimate), clip(estimate, -limit, limit), 0)
+    return x / 2**exponent, _core.cast(exponent, int64)
+
+
+def _multiply_apart(a: Parts, b: Parts) -> Parts:
+    scaled, exponent = _split_off_exponent(a[0] * b[0])
+    return scaled, exponent + a[1] + b[1]
+
+
+def _apply_exponent(scaled: Array, exponent: Array) -> Array:
+    """Two shifts reach past either end of the dtype's range."""
+    limit = _largest_shift(scaled)
+    last = clip(exponent, -limit, limit)
+    first = clip(exponent - last, -limit, limit)
+    return scaled * 2 ** _core.cast(first, scaled.dtype) * 2 ** _core.cast(last, scaled.dtype)
+
+
+_FLOAT_SUM = _Arithmetic(lambda x: (x, zeros_like(x)), _add_with_error, _add_error_back)
+_FLOAT_PRODUCT = _Arithmetic(_split_off_exponent, _multiply_apart, _apply_exponent)
+
+
+def _sliced(parts: Parts, axis: int, start: int | None, stop: int | None) -> Parts:
+    return tuple(slice_axis(part, axis, slice(start, stop)) for part in parts)
+
+
+def _joined(first: Parts, second: Parts, axis: int) -> Parts:
+    return tuple(concat(pair, axis=axis) for pair in zip(first, second, strict=True))
+
+
+def _scan(arithmetic: _Arithmetic, x: Array, axis: int) -> Array:
+    """Each pass doubles the number of elements that every total covers."""
+    parts = arithmetic.split(x)
+    for bit in range((x.shape[axis] - 1).bit_length()):
+        covered = 1 << bit
+        earlier, later = _sliced(parts, axis, None, -covered), _sliced(parts, axis, covered, None)
+        parts = _joined(
+            _sliced(parts, axis, None, covered), arithmetic.combine(earlier, later), axis
+        )
+    return arithmetic.join(*parts)
+
+
+@decomposition
+def cumulative_sum(x: Array, *, axis: int) -> Array:
+    return _scan(_FLOAT_SUM if is_floating(x.dtype) else _plain(ops.add), x, axis)
+
+
+@decomposition
+def cumulative_prod(x: Array, *, axis: int) -> Array:
+    return _scan(_FLOAT_PRODUCT if is_floating(x.dtype) else _plain(ops.multiply), x, axis)
+
+
+@decomposition
+def prod(x: Array, *, axes: int) -> Array:
+    """Each pass multiplies one half of an axis into the other."""
+    arithmetic = _FLOAT_PRODUCT if is_floating(x.dtype) else _plain(ops.multiply)
+    parts = arithmetic.split(x)
+    for axis in range(x.ndim):
+        while axes >> axis & 1 and (half := parts[0].shape[axis] // 2):
+            halves = _sliced(parts, axis, 0, half), _sliced(parts, axis, half, 2 * half)
+            parts = _joined(arithmetic.combine(*halves), _sliced(parts, axis, 2 * half, None), axis)
+    return arithmetic.join(*parts)

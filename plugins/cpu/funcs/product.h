@@ -1,0 +1,56 @@
+// A float product that overflows or underflows only if its result does.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <type_traits>
+
+#include "funcs/arithmetic.h"
+
+namespace ferrule::cpu {
+
+// The value is `scaled * 2**exponent`. Scaling is exact, and happens only when a product strays.
+template <class T>
+class Product {
+ public:
+  explicit Product(T first) : scaled_(first) {}
+
+  void multiply(T factor) {
+    const Wide product = Multiply{}(scaled_, Wide(factor));
+    const double size = magnitude(product);
+    const bool is_safe = size > 0x1p-500 && size < 0x1p500;
+    scaled_ = is_safe ? product : Multiply{}(normalized(scaled_), normalized(Wide(factor)));
+  }
+
+  [[nodiscard]] T value() const { return static_cast<T>(shifted(scaled_, exponent_)); }
+
+ private:
+  using Wide = std::conditional_t<Complex<T>, Complex128, double>;
+
+  static double magnitude(Wide x) {
+    return std::max(std::abs(std::real(x)), std::abs(std::imag(x)));
+  }
+
+  static Wide shifted(Wide x, int64_t bits) {
+    const int limited = static_cast<int>(std::clamp<int64_t>(bits, -4096, 4096));
+    if constexpr (Complex<T>) {
+      return {std::ldexp(x.real(), limited), std::ldexp(x.imag(), limited)};
+    } else {
+      return std::ldexp(x, limited);
+    }
+  }
+
+  // Moves x's exponent into ours.
+  Wide normalized(Wide x) {
+    const double size = magnitude(x);
+    if (size == 0 || !std::isfinite(size)) return x;
+    exponent_ += std::ilogb(size);
+    return shifted(x, -std::ilogb(size));
+  }
+
+  Wide scaled_;
+  int64_t exponent_ = 0;
+};
+
+}  // namespace ferrule::cpu
