@@ -78,6 +78,12 @@ def test_lists_and_numpy_arrays_are_indices_too(device):
         assert_same(x[key], values[key])
 
 
+def test_a_mask_with_an_empty_axis_picks_nothing(device):
+    x, mask = fr.ones((2, 3, 4), device=device), fr.zeros((0, 3), dtype=fr.bool, device=device)
+    x[mask] = 0
+    assert (x[mask].shape, bool(fr.all(x))) == ((0, 4), True)
+
+
 def test_indexing_stays_on_a_level_1_device():
     x = fr.reshape(fr.arange(12.0, device="npu"), (3, 4))
     with fr.fallback("error"):
@@ -160,7 +166,7 @@ def test_a_huge_unsigned_index_does_not_count_from_the_end(device):
         ([[0], [0, 1]], "not a regular array"),
         (slice("a"), "made of integers"),
         ([True], r"mask of shape \(1,\) cannot index \(2,\)"),
-        (np.zeros(0, bool), r"mask of shape \(0,\)"),
+        (np.zeros((0, 2), bool), r"mask of shape \(0, 2\)"),
         (([0, 1], [0, 1, 2]), "do not match"),
     ],
 )

@@ -53,7 +53,7 @@ def test_dtype_questions_have_the_standards_answers():
     assert (fr.finfo(fr.complex64).dtype, fr.finfo(fr.bfloat16).eps) == (fr.float32, 2**-7)
     assert fr.iinfo(fr.ones(1, dtype=fr.uint64)).max == 2**64 - 1
     assert fr.result_type(fr.int8, fr.uint8, 1000) is fr.int16
-    assert fr.result_type(fr.ones(1, dtype=fr.int8, device="npu"), 1.0) is fr.float32
+    assert fr.result_type(fr.empty(1, dtype=fr.int8, device="npu"), 1.0) is fr.float32
 
 
 @pytest.mark.parametrize(

@@ -95,6 +95,7 @@ def test_constant_arrays(device, policy, dtype):
         assert_same(fr.ones_like(fr.empty(4, **options)), np.ones(4, dtype))
         for k in (-5, -1, 0, 2):
             assert_same(fr.eye(3, 4, k=k, **options), np.eye(3, 4, k, dtype))
+        assert_same(fr.eye(3, k=2**70, **options), np.zeros((3, 3), dtype))
 
 
 @pytest.mark.parametrize(

@@ -23,11 +23,15 @@ def checked_array(where: str, value: object) -> Array:
     return value
 
 
-def checked_int(where: str, name: str, value: SupportsIndex) -> int:
+def any_int(where: str, name: str, value: SupportsIndex) -> int:
     try:
-        number = operator.index(value)
+        return operator.index(value)
     except TypeError:
         raise DTypeError(f"{where}: {name} must be an integer, not {value!r}") from None
+
+
+def checked_int(where: str, name: str, value: SupportsIndex) -> int:
+    number = any_int(where, name, value)
     if number.bit_length() > 63:
         raise ArgumentError(f"{where}: {name} is too large for 64 bits")
     return number

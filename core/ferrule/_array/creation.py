@@ -5,7 +5,14 @@ import math
 import numpy as np
 
 from ferrule import _core, _devices
-from ferrule._array.arguments import Number, ShapeLike, checked_array, checked_int, checked_shape
+from ferrule._array.arguments import (
+    Number,
+    ShapeLike,
+    any_int,
+    checked_array,
+    checked_int,
+    checked_shape,
+)
 from ferrule._array.conversion import asarray
 from ferrule._core import Array, Device, DType, ops
 from ferrule._devices import DeviceLike
@@ -93,7 +100,8 @@ def eye(
     """Make a matrix with ones on its k-th diagonal, and zeros elsewhere."""
     result = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
     rows, columns = result.shape
-    row, column = max(-checked_int("eye", "k", k), 0), max(k, 0)
+    k = any_int("eye", "k", k)
+    row, column = max(-k, 0), max(k, 0)
     length = min(rows - row, columns - column)
     if length > 0:
         _core.fill(_core.as_strided(result, (length,), (columns + 1,), row * columns + column), 1)

@@ -58,7 +58,12 @@ def setitem(x: Array, key: object, value: object) -> None:
     values = _values_for(x, value)
     if not picks:
         ops.copy(_fitted(values, view.shape), out=view)
-    elif len(picks) == 1 and picks[0].array.dtype is bool_ and values.ndim == 0:
+    elif (
+        len(picks) == 1
+        and picks[0].array.dtype is bool_
+        and picks[0].array.size
+        and not values.ndim
+    ):
         # No positions are needed, so the host does not have to learn how many there are.
         mask, axes = picks[0]
         ops.where(
@@ -111,7 +116,7 @@ def _select(x: Array, key: object) -> _Selection:
             covered = lengths[axis : axis + used]
             adds_axis = item is not Ellipsis and used == 0
             if isinstance(item, Array):
-                if item.dtype is bool_ and item.shape != covered:
+                if item.dtype is bool_ and not _mask_fits(item.shape, covered):
                     raise IndexingError(f"a mask of shape {item.shape} cannot index {covered}")
                 if item.dtype is not bool_ and item.size and not isinstance(given[place], Array):
                     # Found here, a bad index cannot ruin the array as failed device work would.
@@ -152,6 +157,11 @@ def _checked_item(x: Array, item: Any) -> Any:
         raise IndexingError(
             f"an index is an integer, a slice, None, ... or an array, not {type(item).__name__}"
         ) from None
+
+
+def _mask_fits(mask: Shape, covered: Shape) -> bool:
+    """The standard lets any axis of a mask be empty. One with no axes fits anywhere."""
+    return all(length in (0, other) for length, other in zip(mask, covered, strict=True))
 
 
 def _check_bounds(index: int, axis: int, length: int) -> None:
