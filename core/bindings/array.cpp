@@ -82,7 +82,6 @@ void bind_array(nb::module_& module) {
           .def_prop_ro("ndim", &Tensor::rank)
           .def_prop_ro("size", &Tensor::count)
           .def_ro("_strides", &Tensor::strides)
-          .def_prop_ro("_is_contiguous", &Tensor::is_contiguous)
           .def_prop_ro("_is_read_only", [](const Tensor& x) { return x.storage->read_only; });
   array_type = reinterpret_cast<PyTypeObject*>(type.ptr());
 

@@ -61,7 +61,6 @@ class Profile:
 class Array:
     __hash__: ClassVar[None]  # type: ignore[assignment]
     _strides: _Shape
-    _is_contiguous: bool
     _is_read_only: bool
     @property
     def shape(self) -> _Shape: ...

@@ -16,7 +16,8 @@ from ferrule import _core, _devices
 from ferrule._array.arguments import checked_array, checked_axes, checked_int, checked_ints
 from ferrule._array.conversion import asarray
 from ferrule._array.elementwise import conj
-from ferrule._array.manipulation import concat, moveaxis, pad, slice_axis
+from ferrule._array.manipulation import moveaxis, pad
+from ferrule._array.rearranging import roll
 from ferrule._core import Array, DType, Op, ops
 from ferrule._devices import DeviceLike
 from ferrule._dtypes import HALF_FLOATS, checked_dtype, float32, is_complex, is_floating
@@ -114,12 +115,12 @@ def rfftfreq(
 
 def fftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
     """Move frequency 0 to the middle of some axes, or all."""
-    return _swap_halves("fftshift", x, axes, longer_half_first=True)
+    return _roll_halfway("fftshift", x, axes, direction=1)
 
 
 def ifftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
     """The inverse of `fftshift`."""
-    return _swap_halves("ifftshift", x, axes, longer_half_first=False)
+    return _roll_halfway("ifftshift", x, axes, direction=-1)
 
 
 def _along_axis(where: str, op: Op, x: Array, n: int | None, axis: int, norm: str) -> Array:
@@ -203,12 +204,6 @@ def _frequency_dtype(
     return dtype
 
 
-def _swap_halves(
-    where: str, x: Array, axes: int | Sequence[int] | None, *, longer_half_first: bool
-) -> Array:
+def _roll_halfway(where: str, x: Array, axes: int | Sequence[int] | None, direction: int) -> Array:
     chosen = checked_axes(where, axes, checked_array(where, x).ndim)
-    for axis in chosen:
-        cut = (x.shape[axis] + longer_half_first) // 2
-        halves = [slice_axis(x, axis, slice(cut, None)), slice_axis(x, axis, slice(cut))]
-        x = concat(halves, axis=axis)
-    return x if chosen else _core.contiguous_copy(x)
+    return roll(x, [direction * (x.shape[axis] // 2) for axis in chosen], axis=chosen)

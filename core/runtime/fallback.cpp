@@ -5,17 +5,12 @@
 #include "runtime/builtins.h"
 #include "runtime/dispatch.h"
 #include "runtime/embedder.h"
+#include "runtime/interop.h"
 #include "runtime/profiler.h"
 #include "runtime/transfer.h"
 
 namespace ferrule {
 namespace {
-
-// The very memory of a tensor on a host-addressable device, once the device is done with it.
-Tensor borrow(const Tensor& tensor) {
-  if (Queue* queue = tensor.device().queue()) queue->wait_to_read(*tensor.storage);
-  return wrap_host_memory(tensor, tensor.host_address(), tensor.storage, false);
-}
 
 // Writes a host result into an output, allocating that first if it has no storage.
 void store(Tensor result, Device& device, Tensor& output) {
@@ -34,14 +29,14 @@ void run_on_host(Device& device, const Request& request, Tensors& outputs) {
   Request on_host{request.op, {}, request.attrs};
   for (const Tensor* input : request.inputs) {
     on_host.inputs.push_back(
-        input != nullptr ? &inputs.emplace_back(addressable ? borrow(*input) : download(*input))
+        input != nullptr ? &inputs.emplace_back(addressable ? host_view(*input) : download(*input))
                          : nullptr);
   }
 
   Tensor& first = outputs[0];
   if (addressable && outputs.size() == 1 && !is_data_dependent(first)) {
     if (!first.storage) first.storage = allocate_storage(device, first.bytes());
-    const Tensor target = borrow(first);
+    const Tensor target = host_view(first);
     on_host.out = &target;
     apply(on_host);
     return;

@@ -23,6 +23,12 @@ def checked_array(where: str, value: object) -> Array:
     return value
 
 
+def checked_matrices(where: str, x: Array) -> Array:
+    if checked_array(where, x).ndim < 2:
+        raise ArgumentError(f"{where}: takes matrices, not shape {x.shape}")
+    return x
+
+
 def any_int(where: str, name: str, value: SupportsIndex) -> int:
     try:
         return operator.index(value)

@@ -14,6 +14,7 @@ from ferrule._array.arguments import (
     checked_axes,
     checked_axis,
     checked_ints,
+    checked_matrices,
     checked_shape,
     with_length,
 )
@@ -63,8 +64,7 @@ def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
 
 def matrix_transpose(x: Array, /) -> Array:
     """Exchange the last two axes."""
-    if checked_array("matrix_transpose", x).ndim < 2:
-        raise ArgumentError(f"matrix_transpose: takes matrices, not shape {x.shape}")
+    checked_matrices("matrix_transpose", x)
     return permute_dims(x, (*range(x.ndim - 2), -1, -2))
 
 

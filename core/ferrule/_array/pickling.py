@@ -14,7 +14,7 @@ import numpy as np
 from ferrule import _core, _devices
 from ferrule._array.conversion import asarray
 from ferrule._core import Array, Device, DType
-from ferrule._dtypes import bool_, is_complex, to_numpy_dtype
+from ferrule._dtypes import is_complex, to_numpy_dtype
 from ferrule._errors import DeviceError, FerruleError, UnknownDeviceError
 
 _VERSION = 1
@@ -83,8 +83,6 @@ def _restore_array(device: Device, dtype: DType, shape: tuple[int, ...], data: b
         )
     word = _word(dtype)
     words = np.frombuffer(data, word.newbyteorder("<")).astype(word)
-    if dtype is bool_:  # Memory from another library may have held any nonzero byte for true.
-        words = np.minimum(words, 1)
     try:
         values = words.view(to_numpy_dtype(dtype)).reshape(shape)
     except ValueError as error:

@@ -10,6 +10,7 @@ from ferrule._array.arguments import (
     checked_axis,
     checked_int,
     checked_ints,
+    checked_matrices,
     with_length,
 )
 from ferrule._array.creation import arange
@@ -117,8 +118,7 @@ def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Arra
 
 def _diagonal_numbers(name: str, x: Array) -> Array:
     """Column minus row for each position of x's matrices, as a view of just one vector."""
-    if checked_array(name, x).ndim < 2:
-        raise ArgumentError(f"{name}: takes matrices, not shape {x.shape}")
+    checked_matrices(name, x)
     if x.size == 0:
         return _core.empty(x.shape, int64, x.device)
     rows, columns = x.shape[-2:]

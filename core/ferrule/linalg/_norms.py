@@ -6,13 +6,13 @@ from typing import Literal
 
 from ferrule import _core
 from ferrule._array import elementwise, reductions
-from ferrule._array.arguments import checked_array, checked_axes
+from ferrule._array.arguments import checked_array, checked_axes, checked_matrices
 from ferrule._array.manipulation import squeeze
 from ferrule._core import Array, ops
 from ferrule._dtypes import HALF_FLOATS, float32
 from ferrule._errors import ArgumentError
 from ferrule.linalg._factorizations import singular_values
-from ferrule.linalg._stacks import as_floats, checked_matrices
+from ferrule.linalg._stacks import as_floats
 
 # Between this and its reciprocal, a sum of squares is safe even in float32.
 _SAFE_TO_SQUARE = 2.0**32

@@ -2,13 +2,13 @@
 
 from ferrule import _core
 from ferrule._array import reductions
-from ferrule._array.arguments import checked_int
+from ferrule._array.arguments import checked_int, checked_matrices
 from ferrule._array.manipulation import stack, unstack
 from ferrule._array.products import paired_vectors, promoted_pair
 from ferrule._core import Array, DType
 from ferrule._errors import ArgumentError
 from ferrule.linalg._solvers import inverse
-from ferrule.linalg._stacks import checked_matrices, checked_square, diagonal, identities
+from ferrule.linalg._stacks import checked_square, diagonal, identities
 
 
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:

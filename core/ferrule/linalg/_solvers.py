@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from ferrule import _core
-from ferrule._array.arguments import checked_array
+from ferrule._array.arguments import checked_array, checked_matrices
 from ferrule._array.manipulation import broadcast_shapes
 from ferrule._array.products import promoted_pair
 from ferrule._core import Array, ops
@@ -11,7 +11,6 @@ from ferrule._errors import ArgumentError, DTypeError
 from ferrule.linalg._info import run_checked
 from ferrule.linalg._stacks import (
     adjoint,
-    checked_matrices,
     checked_square,
     factorable,
     identities,

@@ -1,7 +1,7 @@
 """Checks and views of stacks of matrices. `where` names the function in errors."""
 
 from ferrule import _core
-from ferrule._array.arguments import Shape, checked_array, checked_int
+from ferrule._array.arguments import Shape, checked_int, checked_matrices
 from ferrule._array.creation import eye
 from ferrule._array.elementwise import conj
 from ferrule._array.manipulation import broadcast_to
@@ -28,12 +28,6 @@ def adjoint(x: Array) -> Array:
 def identities(like: Array, shape: Shape) -> Array:
     """A broadcast stack of matrices with ones on the diagonal."""
     return broadcast_to(eye(*shape[-2:], dtype=like.dtype, device=like.device), shape)
-
-
-def checked_matrices(where: str, x: Array) -> Array:
-    if checked_array(where, x).ndim < 2:
-        raise ArgumentError(f"{where}: takes matrices, not shape {x.shape}")
-    return x
 
 
 def checked_square(where: str, x: Array) -> Array:
