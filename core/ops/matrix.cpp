@@ -1,5 +1,6 @@
 // Ops on stacks of matrices.
 #include <ferrule/kernels/factorization_kernel.h>
+#include <ferrule/kernels/fused_kernel.h>
 #include <ferrule/kernels/matmul_kernel.h>
 #include <ferrule/kernels/solve_kernel.h>
 
@@ -63,6 +64,35 @@ void matmul(Inference& op) {
   op.returns(shape, op.dtype);
 }
 
+void fused_matmul(Inference& op) {
+  const Tensor& a = op.input(0);
+  const Tensor& b = op.input(1);
+  FR_CHECK(a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0] && b.shape[0] > 0, kArgument,
+           "takes (M, K) and (K, N), where K is not 0, not shapes ", a.shape, " and ", b.shape);
+  check_vector(op.optional_input(2), "bias", b.shape[1], "columns");
+  unify_inputs(op, kRealFloat);
+  op.returns({a.shape[0], b.shape[1]}, op.dtype);
+  check_epilogue(op, op.attrs<FrFusedMatmulAttrs>().activation);
+}
+
+void attention(Inference& op) {
+  const Stack q(op.input(0).shape);
+  const Stack v(op.input(2).shape);
+  FR_CHECK(q.columns > 0 && v.rows > 0, kArgument, "takes no empty keys");
+  check_shape_of(&op.input(1), "k", q.of({v.rows, q.columns}));
+  check_shape_of(&op.input(2), "v", q.of({v.rows, v.columns}));
+  check_shape_of(op.optional_input(3), "bias", q.of({q.rows, v.rows}));
+  check_shape_of(op.optional_input(4), "keep", q.of({q.rows, v.rows}));
+  set_dtype(op, op.input(0).dtype, kRealFloat);
+  for (size_t index = 1; index < op.input_count(); ++index) {
+    const Tensor* input = op.optional_input(index);
+    const DType due = index == 4 ? DType::kBool : op.dtype;
+    FR_CHECK(input == nullptr || input->dtype == due, kDType, "argument ", index + 1, " must be ",
+             due, ", not ", input->dtype);
+  }
+  op.returns(q.of({q.rows, v.columns}), op.dtype);
+}
+
 // For matrices without elements only this first output is set; the front end knows the others.
 void returns_info(Inference& op, const Stack& stack) {
   refuse_half_precision(op);
@@ -123,6 +153,8 @@ void eig(Inference& op) {
   op.returns(a.of({a.rows, a.rows}), Hermitian ? op.dtype : complex_dtype(real));
 }
 
+constexpr std::array kFusedFields{FIELD(FrFusedMatmulAttrs, activation)};
+constexpr std::array kAttentionFields{FIELD(FrAttentionAttrs, scale)};
 constexpr std::array kTriangularFields{FIELD(FrSolveTriangularAttrs, upper),
                                        FIELD(FrSolveTriangularAttrs, unit_diagonal)};
 constexpr std::array kQrFields{FIELD(FrQrAttrs, complete)};
@@ -134,6 +166,8 @@ constexpr std::array kEigFields{FIELD(FrEigAttrs, vectors)};
 std::vector<Op> matrix_ops() {
   return {
       {DECLARED(matmul), 2, matmul},
+      {DECLARED(fused_matmul), 4, fused_matmul, kFusedFields},
+      {DECLARED(attention), 5, attention, kAttentionFields},
       {DECLARED(solve), 2, solve},
       {DECLARED(solve_triangular), 2, solve, kTriangularFields},
       {DECLARED(lu), 1, lu},

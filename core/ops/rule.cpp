@@ -1,5 +1,7 @@
 #include "ops/rule.h"
 
+#include <ferrule/kernels/fused_kernel.h>
+
 namespace ferrule::ops {
 
 void set_dtype(Inference& op, DType dtype, const Domain& domain) {
@@ -39,6 +41,17 @@ size_t checked_axis(int64_t axis, const Tensor& x) {
 void check_vector(const Tensor* vector, const char* name, int64_t length, const char* things) {
   FR_CHECK(vector == nullptr || vector->shape == Dims{length}, kArgument, name, " has shape ",
            vector->shape, " but there are ", length, ' ', things);
+}
+
+void check_shape_of(const Tensor* tensor, const char* name, const Dims& shape) {
+  FR_CHECK(tensor == nullptr || tensor->shape == shape, kArgument, name, " must have shape ", shape,
+           ", not ", tensor->shape);
+}
+
+void check_epilogue(const Inference& op, int64_t activation) {
+  check_shape_of(op.optional_input(3), "the residual", op.outputs[0].shape);
+  FR_CHECK(activation >= FR_ACTIVATION_NONE && activation <= FR_ACTIVATION_TANH, kArgument,
+           "there is no activation ", activation);
 }
 
 }  // namespace ferrule::ops

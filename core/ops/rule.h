@@ -70,4 +70,10 @@ size_t checked_axis(int64_t axis, const Tensor& x);
 // Checks an optional input that has one element for each of `length` things.
 void check_vector(const Tensor* vector, const char* name, int64_t length, const char* things);
 
+// Checks an optional input whose shape is fixed by the others.
+void check_shape_of(const Tensor* tensor, const char* name, const Dims& shape);
+
+// Checks the residual, which is input 3, and the activation of a fused op.
+void check_epilogue(const Inference& op, int64_t activation);
+
 }  // namespace ferrule::ops

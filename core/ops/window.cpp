@@ -1,6 +1,7 @@
 // Ops that slide a window over the spatial axes of (N, C, spatial...).
 #include <ferrule/kernels/conv_kernel.h>
 #include <ferrule/kernels/conv_transpose_kernel.h>
+#include <ferrule/kernels/fused_kernel.h>
 #include <ferrule/kernels/pool_kernel.h>
 
 #include "ops/rule.h"
@@ -72,8 +73,9 @@ Dims start_convolution(Inference& op, int64_t groups, size_t input_axis) {
   return {x.shape[0], out};
 }
 
+template <class Settings>
 void conv(Inference& op) {
-  const auto& attrs = op.attrs<FrConvAttrs>();
+  const auto& attrs = op.attrs<Settings>();
   const Tensor& x = op.input(0);
   Dims shape = start_convolution(op, attrs.groups, 1);
   for (size_t axis = 0; axis < x.rank() - 2; ++axis) {
@@ -82,8 +84,9 @@ void conv(Inference& op) {
   op.returns(shape, op.dtype);
 }
 
+template <class Settings>
 void conv_transpose(Inference& op) {
-  const auto& attrs = op.attrs<FrConvTransposeAttrs>();
+  const auto& attrs = op.attrs<Settings>();
   const Tensor& x = op.input(0);
   Dims shape = start_convolution(op, attrs.groups, 0);
   for (size_t axis = 0; axis < x.rank() - 2; ++axis) {
@@ -95,6 +98,12 @@ void conv_transpose(Inference& op) {
              " positions of axis ", axis + 2, " (x is ", x.shape, ')');
   }
   op.returns(shape, op.dtype);
+}
+
+template <Rule kConvolution>
+void fused(Inference& op) {
+  kConvolution(op);
+  check_epilogue(op, op.attrs<FrFusedConvAttrs>().activation);
 }
 
 void pool(Inference& op) {
@@ -114,6 +123,11 @@ constexpr std::array kConvFields{FIELD(Settings, stride), FIELD(Settings, dilati
                                  FIELD(Settings, pad_before), FIELD(Settings, pad_after),
                                  FIELD(Settings, groups)};
 
+constexpr std::array kFusedFields{
+    FIELD(FrFusedConvAttrs, stride),     FIELD(FrFusedConvAttrs, dilation),
+    FIELD(FrFusedConvAttrs, pad_before), FIELD(FrFusedConvAttrs, pad_after),
+    FIELD(FrFusedConvAttrs, groups),     FIELD(FrFusedConvAttrs, activation)};
+
 constexpr std::array kPoolFields{FIELD(FrPoolAttrs, window),       FIELD(FrPoolAttrs, stride),
                                  FIELD(FrPoolAttrs, dilation),     FIELD(FrPoolAttrs, pad_before),
                                  FIELD(FrPoolAttrs, pad_after),    FIELD(FrPoolAttrs, ceil_mode),
@@ -123,8 +137,11 @@ constexpr std::array kPoolFields{FIELD(FrPoolAttrs, window),       FIELD(FrPoolA
 
 std::vector<Op> window_ops() {
   return {
-      {DECLARED(conv), 3, conv, kConvFields<FrConvAttrs>},
-      {DECLARED(conv_transpose), 3, conv_transpose, kConvFields<FrConvTransposeAttrs>},
+      {DECLARED(conv), 3, conv<FrConvAttrs>, kConvFields<FrConvAttrs>},
+      {DECLARED(conv_transpose), 3, conv_transpose<FrConvTransposeAttrs>,
+       kConvFields<FrConvTransposeAttrs>},
+      {DECLARED(fused_conv), 4, fused<conv<FrFusedConvAttrs>>, kFusedFields},
+      {DECLARED(fused_conv_transpose), 4, fused<conv_transpose<FrFusedConvAttrs>>, kFusedFields},
       {DECLARED(max_pool), 1, pool, kPoolFields},
       {DECLARED(avg_pool), 1, pool, kPoolFields},
   };

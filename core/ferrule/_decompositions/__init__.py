@@ -12,6 +12,7 @@ from ferrule._core import Array, DType, ops
 from ferrule._decompositions import (
     accumulation,
     elementwise,
+    fused,
     normalization,
     ordering,
     reductions,
@@ -24,6 +25,7 @@ __all__ = [
     "accumulation",
     "decompose",
     "elementwise",
+    "fused",
     "normalization",
     "ordering",
     "reductions",
