@@ -72,13 +72,97 @@ def export_resnet18(path, fold_batch_norm=True):
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
     network = nn.Sequential(*stem, *map(Block, widths[:-1], widths[1:]), *head).eval()
     assert sum(parameter.numel() for parameter in network.parameters()) == 11_689_512
+    image = torch.zeros(1, 3, 224, 224)
+    return _export(network, {"image": image}, path, do_constant_folding=fold_batch_norm)
+
+
+def export_unet(path):
+    """A seeded U-Net. "image" is (batch, 3, height, width), in multiples of 8.
+
+    It has three transposed convolutions, each with a bias.
+    """
+    import torch
+    from torch import nn
+
+    def two_convs(inputs, outputs):
+        return nn.Sequential(
+            *(nn.Conv2d(inputs, outputs, 3, padding=1), nn.ReLU()),
+            *(nn.Conv2d(outputs, outputs, 3, padding=1), nn.ReLU()),
+        )
+
+    class Level(nn.Module):
+        def __init__(self, inputs, width, depth):
+            super().__init__()
+            self.encode = two_convs(inputs, width)
+            self.below = (
+                Level(width, 2 * width, depth - 1) if depth > 1 else two_convs(width, 2 * width)
+            )
+            overlap = depth % 2  # Windows that overlap, and windows that do not.
+            self.up = nn.ConvTranspose2d(2 * width, width, 2 + 2 * overlap, 2, overlap)
+            self.decode = two_convs(2 * width, width)
+
+        def forward(self, x):
+            x = self.encode(x)
+            return self.decode(torch.cat([x, self.up(self.below(torch.max_pool2d(x, 2)))], 1))
+
+    torch.manual_seed(0)
+    network = nn.Sequential(Level(3, 16, 3), nn.Conv2d(16, 2, 1)).eval()
+    for weight in network.parameters():
+        if weight.ndim == 4:
+            nn.init.kaiming_normal_(weight)  # Or the deep levels would hardly reach the output.
+    axes = {"image": {0: "batch", 2: "height", 3: "width"}}
+    return _export(network, {"image": torch.zeros(1, 3, 32, 32)}, path, dynamic_axes=axes)
+
+
+def export_decoder(path):
+    """A seeded decoder in the style of GPT-2. "input_ids" is (batch, up to 128), below 512."""
+    import torch
+    from torch import nn
+
+    vocabulary, positions, width, heads = 512, 128, 64, 4
+
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.qkv = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+            self.project = nn.Linear(width, width)
+            expand, contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
+            self.mlp = nn.Sequential(nn.LayerNorm(width), expand, nn.GELU("tanh"), contract)
+            self.register_buffer("causal", torch.ones(positions, positions).tril().bool())
+
+        def forward(self, x):
+            batch, length, _ = x.shape
+            q, k, v = (
+                part.view(batch, length, heads, -1).transpose(1, 2)
+                for part in self.qkv(x).split(width, dim=2)
+            )
+            scores = q @ k.transpose(2, 3) / (width // heads) ** 0.5
+            scores = scores.masked_fill(~self.causal[:length, :length], -torch.inf)
+            x = x + self.project((scores.softmax(-1) @ v).transpose(1, 2).reshape(x.shape))
+            return x + self.mlp(x)
+
+    class Decoder(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.tokens = nn.Embedding(vocabulary, width)
+            self.places = nn.Embedding(positions, width)
+            self.blocks = nn.Sequential(Block(), Block(), nn.LayerNorm(width))
+
+        def forward(self, ids):
+            x = self.tokens(ids) + self.places(torch.arange(ids.shape[1]))
+            return self.blocks(x) @ self.tokens.weight.T
+
+    torch.manual_seed(0)
+    ids = torch.zeros(2, 8, dtype=torch.int64)
+    axes = {"input_ids": {0: "batch", 1: "length"}}
+    return _export(Decoder().eval(), {"input_ids": ids}, path, dynamic_axes=axes)
+
+
+def _export(network, inputs, path, **options):
+    import torch
+
     with warnings.catch_warnings(action="ignore"):
         torch.onnx.export(
-            network,
-            torch.zeros(1, 3, 224, 224),
-            path,
-            input_names=["image"],
-            do_constant_folding=fold_batch_norm,
-            dynamo=False,
+            network, tuple(inputs.values()), path, input_names=list(inputs), dynamo=False, **options
         )
     return path
