@@ -5,11 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib import metadata
+from pathlib import Path
 
 import pluggy
 
 from ferrule import _core
 from ferrule._errors import DeviceError
+from ferrule._names import LIBRARY_VARIABLE, libraries_in_environment
 
 ENTRY_POINT_GROUP = "ferrule.plugins"
 
@@ -26,7 +28,7 @@ class _Hooks:
 
 
 @dataclass(frozen=True)
-class Claim:
+class WheelClaim:
     """One distribution's entry point for a device type."""
 
     distribution: metadata.Distribution
@@ -37,8 +39,32 @@ class Claim:
         name = self.distribution.name or "an unnamed distribution"
         return name.lower().replace("_", "-").replace(".", "-")
 
+    @property
+    def device_type(self) -> str:
+        return self.entry_point.name
+
+    def locate(self) -> tuple[Library, Mapping[str, object]]:
+        return _ask_hook(self.entry_point)
+
     def __str__(self) -> str:
         return f"{self.project} {self.distribution.version}"
+
+
+@dataclass(frozen=True)
+class PathClaim:
+    """A library that the environment names. It takes the place of any wheel for its device type."""
+
+    device_type: str
+    library: Path
+
+    def locate(self) -> tuple[Library, Mapping[str, object]]:
+        return self.library, {}
+
+    def __str__(self) -> str:
+        return LIBRARY_VARIABLE
+
+
+Claim = WheelClaim | PathClaim
 
 
 @dataclass(frozen=True)
@@ -49,19 +75,24 @@ class LoadedPlugin:
 
 
 def find_claims() -> dict[str, list[Claim]]:
-    """Map each device type to the distributions that claim it. This imports none of them."""
-    claims: dict[str, list[Claim]] = {}
+    """Map each device type to those who claim it. This imports none of them."""
+    wheels: dict[str, list[WheelClaim]] = {}
     for distribution in metadata.distributions():
         try:
             entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
         except (TypeError, ValueError):
             continue  # One package's damaged metadata must not hide every device.
         for entry_point in entry_points:
-            claims.setdefault(entry_point.name, []).append(Claim(distribution, entry_point))
-    return {name: _contenders(name, rivals) for name, rivals in claims.items()}
+            wheels.setdefault(entry_point.name, []).append(WheelClaim(distribution, entry_point))
+    claims: dict[str, list[Claim]] = {
+        name: [*_contenders(name, rivals)] for name, rivals in wheels.items()
+    }
+    for name, library in libraries_in_environment().items():
+        claims[name] = [PathClaim(name, library)]
+    return claims
 
 
-def _contenders(name: str, claims: list[Claim]) -> list[Claim]:
+def _contenders(name: str, claims: list[WheelClaim]) -> list[WheelClaim]:
     if len(claims) == 1:
         return claims
     # A project that is on the path twice counts once, where Python would import it from.
@@ -79,9 +110,9 @@ def load(claims: list[Claim]) -> LoadedPlugin:
         raise DeviceError(f"both {rivals} claim the name; uninstall one")
     (claim,) = claims
     try:
-        path, options = _ask_hook(claim.entry_point)
-        plugin = _core.Plugin.load(path, claim.entry_point.name)
-        if plugin.is_host != (claim.entry_point.name == "cpu"):
+        path, options = claim.locate()
+        plugin = _core.Plugin.load(path, claim.device_type)
+        if plugin.is_host != (claim.device_type == "cpu"):
             raise DeviceError("the plugin named cpu must declare FR_HOST, and no other may")
         set_options(plugin, options)
         device_count = plugin.count_devices()

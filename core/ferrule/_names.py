@@ -2,9 +2,12 @@
 
 import os
 import re
+from pathlib import Path
 
 from ferrule import _core
 from ferrule._errors import ArgumentError, DTypeError, UnknownDeviceError
+
+LIBRARY_VARIABLE = "FERRULE_PLUGIN_LIBRARY"
 
 # The names that users know from other frameworks. Every other type is "custom:TYPE".
 _UNPREFIXED = ("cpu", "cuda")
@@ -58,3 +61,19 @@ def kernels_disabled_by_environment(device_type: str, installed: list[str]) -> l
         if entry_type == device_type:
             ops.append(entry_op)
     return ops
+
+
+def libraries_in_environment() -> dict[str, Path]:
+    """Read FERRULE_PLUGIN_LIBRARY, which looks like "acme=build/acme.so", joined as in PATH."""
+    libraries: dict[str, Path] = {}
+    for entry in os.environ.get(LIBRARY_VARIABLE, "").split(os.pathsep):
+        if not entry.strip():
+            continue
+        name, _, path = (part.strip() for part in entry.partition("="))
+        if not path or not _DEVICE_NAME.fullmatch(name) or ":" in name:
+            message = f"{LIBRARY_VARIABLE} has {entry!r}, which is not like 'acme=build/acme.so'"
+            raise ArgumentError(message)
+        if name in libraries:
+            raise ArgumentError(f"{LIBRARY_VARIABLE} gives {name!r} twice")
+        libraries[name] = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for "~x")
+    return libraries

@@ -43,19 +43,24 @@ class Site:
         return name
 
     def install_level0(self, at_init="", *, code="", link=(), **installation):
-        """Install level0.h's plugin, with more `code` and with statements to run at its start."""
-        source = self.path / f"source{next(_numbers)}.c"
-        source.write_text(f"""
-            #include "level0.h"
-            {code}
-            FrCode ferrule_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin,
-                                       FrError* error) {{
-              *plugin = &table;
-              {at_init};
-              return FR_OK;
-            }}
-        """)
-        return self.install(compile_library(source, *link), **installation)
+        library = compile_level0(self.path, at_init, code=code, link=link)
+        return self.install(library, **installation)
+
+
+def compile_level0(folder, at_init="", *, code="", link=()):
+    """Build level0.h's plugin, with more `code` and with statements to run at its start."""
+    source = folder / f"source{next(_numbers)}.c"
+    source.write_text(f"""
+        #include "level0.h"
+        {code}
+        FrCode ferrule_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin,
+                                   FrError* error) {{
+          *plugin = &table;
+          {at_init};
+          return FR_OK;
+        }}
+    """)
+    return compile_library(source, *link)
 
 
 def compile_library(source, *flags):
