@@ -29,3 +29,10 @@ foreach(target IN ITEMS ferrule_runtime _core ferrule_cpu ferrule_npu)
 endforeach()
 
 install(DIRECTORY extension_api/include extension_api/cmake DESTINATION ferrule/extension_api)
+install(FILES LICENSE DESTINATION ferrule/extension_api)
+
+# Never built. It puts the sources that `ferrule new` writes where clang-tidy and editors find them.
+file(GLOB_RECURSE template_sources CONFIGURE_DEPENDS core/ferrule/_kit/template/*.c)
+add_library(template OBJECT EXCLUDE_FROM_ALL ${template_sources})
+target_include_directories(template PRIVATE core/ferrule/_kit/template)
+target_link_libraries(template PRIVATE ferrule::extension_api)

@@ -72,3 +72,11 @@ def compile_library(source, *flags):
 def cmake_build(source, build, *options, check=True):
     configured = run("cmake", "-GNinja", "-S", source, "-B", build, *options, check=check)
     return configured if configured.returncode else run("cmake", "--build", build, check=check)
+
+
+def build_project(project):
+    """Build what `ferrule new` wrote, with warnings as errors, and return its library."""
+    options = "-DCMAKE_BUILD_TYPE=Release", "-DCMAKE_COMPILE_WARNING_AS_ERROR=ON"
+    cmake_build(project, project / "build", *options)
+    (library,) = (project / "build").glob("*.so")
+    return library

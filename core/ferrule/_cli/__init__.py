@@ -1,13 +1,18 @@
 """The `ferrule` command. It exits with 0 if all is well, 1 on a failure, and 2 on wrong usage."""
 
+import os
 import warnings
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ferrule._cli.devices import devices
+from ferrule._cli.new import new
 from ferrule._cli.run import run
 from ferrule._errors import FerruleError, UnknownDeviceError
+from ferrule._kit.locations import CMAKE_DIR, INCLUDE_DIR
 
 
 class _Commands(click.Group):
@@ -24,8 +29,20 @@ class _Commands(click.Group):
                 raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands, commands=[devices, run])
+def _folder_option(flag: str, folder: Path, holds: str) -> Callable[[Any], Any]:
+    def show(ctx: click.Context, _: click.Parameter, is_given: bool) -> None:
+        if is_given:
+            click.echo(os.fsencode(folder))
+            ctx.exit()
+
+    about = f"Show the folder of {holds} and exit."
+    return click.option(flag, is_flag=True, expose_value=False, callback=show, help=about)
+
+
+@click.group(cls=_Commands, commands=[devices, new, run])
 @click.version_option(package_name="ferrule")
+@_folder_option("--include-dir", INCLUDE_DIR, "the C headers")
+@_folder_option("--cmake-dir", CMAKE_DIR, "the CMake functions")
 def main() -> None:
     """Run arrays and models on any device that has a plugin."""
 

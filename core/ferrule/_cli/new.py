@@ -1,0 +1,38 @@
+"""`ferrule new`"""
+
+import os
+import shlex
+from pathlib import Path
+
+import click
+
+from ferrule._errors import ArgumentError
+from ferrule._kit import project
+
+
+@click.command()
+@click.argument("name")
+@click.option(
+    "--output",
+    type=click.Path(readable=False),
+    metavar="DIR",
+    help="The project's folder, which must be empty or absent. [default: ferrule-NAME]",
+)
+def new(name: str, output: str | None) -> None:
+    """Write a plugin project for the device custom:NAME."""
+    try:
+        project.check_name(name)
+    except ArgumentError as error:
+        raise click.BadParameter(str(error), param_hint="NAME") from None
+    folder = Path(os.path.expanduser(output or f"ferrule-{name}"))  # noqa: PTH111
+    try:
+        project.check_folder(folder)
+        project.write_project(name, folder)
+    except ArgumentError as error:
+        raise click.UsageError(f"{error}. Choose another folder with --output.") from None
+    except OSError as error:
+        raise click.ClickException(f"nothing was written: {error}") from None
+    click.echo(f"Wrote ferrule-{name}, a plugin for custom:{name}. Next:\n")
+    click.echo(f"  cd {shlex.quote(click.format_filename(folder.absolute()))}")
+    click.echo("  pip wheel . --wheel-dir dist && ferrule audit dist/*.whl")
+    click.echo(f"  pip install dist/*.whl && ferrule conform custom:{name}")

@@ -1,0 +1,1 @@
+"""The vendor kit: making, auditing and diagnosing plugins."""
