@@ -4,7 +4,9 @@ set(FERRULE_CPU_KERNELS "" CACHE STRING
 ferrule_add_plugin(ferrule_cpu
   SOURCES
     cpu_plugin.cpp
+    funcs/attention.cpp
     funcs/elementwise.cpp
+    funcs/epilogue.cpp
     funcs/gemm.cpp
     funcs/lapack.cpp
     funcs/lapack_library.cpp
@@ -13,6 +15,7 @@ ferrule_add_plugin(ferrule_cpu
     funcs/matrix_stack.cpp
     funcs/memory.cpp
     funcs/openblas.cpp
+    funcs/packed_gemm.cpp
     funcs/parallel.cpp
     funcs/reduction.cpp
     funcs/shared_library.cpp

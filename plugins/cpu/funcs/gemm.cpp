@@ -40,18 +40,10 @@ void for_each_block(const Product<T>& whole, int64_t side, const Body& body) {
 }
 
 template <class T>
-Plane plane_of(const Matrix<const T>& matrix) {
-  constexpr int64_t kSize = sizeof(T);
-  return {reinterpret_cast<std::byte*>(const_cast<T*>(matrix.start)), matrix.row_stride * kSize,
-          matrix.column_stride * kSize};
-}
-
-template <class T>
 Matrix<const T> packed(const Matrix<const T>& matrix, std::vector<T>& storage) {
   storage.resize(matrix.rows * matrix.columns);
-  const Matrix<const T> copy = {storage.data(), matrix.rows, matrix.columns, matrix.columns};
-  copy_plane(plane_of(copy), plane_of(matrix), matrix.rows, matrix.columns, sizeof(T));
-  return copy;
+  copy_matrix<T>({storage.data(), matrix.rows, matrix.columns, matrix.columns}, matrix);
+  return {storage.data(), matrix.rows, matrix.columns, matrix.columns};
 }
 
 // For products so small that calling a library would take longer.

@@ -14,6 +14,21 @@ inline constexpr size_t kCacheLine = 64;
 std::byte* allocate_block(int64_t size);
 void free_block(std::byte* block);
 
+// Uninitialised elements for one thread's own use, aligned to a cache line.
+template <class T>
+class Workspace {
+ public:
+  explicit Workspace(int64_t count) : block_(allocate_block(count * sizeof(T))) {}
+  ~Workspace() { free_block(block_); }
+  Workspace(const Workspace&) = delete;
+  Workspace& operator=(const Workspace&) = delete;
+
+  [[nodiscard]] T* data() const { return reinterpret_cast<T*>(block_); }
+
+ private:
+  std::byte* block_;
+};
+
 int64_t physical_memory();
 
 void set_runtime(const FrRuntime* table);

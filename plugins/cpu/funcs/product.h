@@ -12,9 +12,9 @@ namespace ferrule::cpu {
 
 // The value is `scaled * 2**exponent`. Scaling is exact, and happens only when a product strays.
 template <class T>
-class Product {
+class RunningProduct {
  public:
-  explicit Product(T first) : scaled_(first) {}
+  explicit RunningProduct(T first) : scaled_(first) {}
 
   void multiply(T factor) {
     const Wide product = Multiply{}(scaled_, Wide(factor));

@@ -65,6 +65,8 @@ template <class Body>
 
 }  // namespace detail
 
+inline Simd current_simd() { return detail::selected_simd.load(std::memory_order_relaxed); }
+
 // Runs `body` at the selected level if it is `Tuned`, that is, worth the build time of a version
 // for each. It should capture by value, so that the compiler can see that stores leave the captures
 // alone.
@@ -72,7 +74,7 @@ template <bool Tuned, class Body>
 auto with_simd_if(Body body) {
 #ifdef CPU_X86_VERSIONS
   if constexpr (Tuned) {
-    const Simd level = detail::selected_simd.load(std::memory_order_relaxed);
+    const Simd level = current_simd();
     if (level == Simd::kAvx2) return detail::run_avx2(body);
     if (level == Simd::kAvx512) return detail::run_avx512(body);
   }

@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "funcs/matrix.h"
+
 namespace ferrule::cpu {
 
 // Two-dimensional memory, with strides in bytes.
@@ -29,6 +31,16 @@ inline Plane flipped(const Plane& plane) {
 
 // Copies elements of `size` bytes on the caller's thread.
 void copy_plane(const Plane& to, const Plane& from, int64_t rows, int64_t columns, int64_t size);
+
+template <class T>
+void copy_matrix(const Matrix<T>& to, const Matrix<const T>& from) {
+  constexpr int64_t kSize = sizeof(T);
+  const auto plane = [](const auto& matrix) {
+    return Plane{reinterpret_cast<std::byte*>(const_cast<T*>(matrix.start)),
+                 matrix.row_stride * kSize, matrix.column_stride * kSize};
+  };
+  copy_plane(plane(to), plane(from), from.rows, from.columns, kSize);
+}
 
 // Copies between tensors of one shape and dtype, in tiles and on several threads.
 void copy_tensor(const FrTensor& to, const FrTensor& from);

@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "funcs/error.h"
+#include "funcs/matrix.h"
 
 namespace ferrule::cpu {
 
@@ -21,11 +22,25 @@ T* data(const FrTensor& tensor) {
   return reinterpret_cast<T*>(address(tensor.buffer) + tensor.offset);
 }
 
+// An optional input of an FrCall or an FrNode.
+template <class Op>
+const FrTensor* input_or_null(const Op& op, int index) {
+  return index < op.input_count ? op.inputs[index] : nullptr;
+}
+
 // The first element of an optional input, or null if it is absent.
 template <class T>
 const T* optional_input(const FrCall& call, int index) {
-  const bool present = index < call.input_count && call.inputs[index] != nullptr;
-  return present ? data<T>(*call.inputs[index]) : nullptr;
+  const FrTensor* input = input_or_null(call, index);
+  return input != nullptr ? data<T>(*input) : nullptr;
+}
+
+// The last two axes, `offset` bytes from the first element.
+template <class T>
+Matrix<T> matrix_of(const FrTensor& tensor, int64_t offset = 0) {
+  const int row_axis = tensor.rank - 2;
+  return {reinterpret_cast<T*>(data(tensor) + offset), tensor.shape[row_axis],
+          tensor.shape[row_axis + 1], tensor.strides[row_axis], tensor.strides[row_axis + 1]};
 }
 
 template <class Attrs>

@@ -17,19 +17,12 @@ template <class T>
 using Element = std::conditional_t<Integer<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
 
 template <class T>
-Matrix<T> matrix_at(const FrTensor& tensor, int64_t offset) {
-  const int row_axis = tensor.rank - 2;
-  return {reinterpret_cast<T*>(data(tensor) + offset), tensor.shape[row_axis],
-          tensor.shape[row_axis + 1], tensor.strides[row_axis], tensor.strides[row_axis + 1]};
-}
-
-template <class T>
 void matmul(const FrTensor& out, const FrTensor& a, const FrTensor& b) {
   const uint64_t leading_axes = (uint64_t{1} << (out.rank - 2)) - 1;
   const LoopNest batch = LoopNest::over(std::array{&out, &a, &b}, leading_axes);
   const auto product_at = [&](const Offsets& at) {
-    Product<T> product = {matrix_at<const T>(a, at[1]), matrix_at<const T>(b, at[2]),
-                          matrix_at<T>(out, at[0])};
+    Product<T> product = {matrix_of<const T>(a, at[1]), matrix_of<const T>(b, at[2]),
+                          matrix_of<T>(out, at[0])};
     // The runtime may give any stride to an axis of length 1.
     product.c.column_stride = 1;
     return product;

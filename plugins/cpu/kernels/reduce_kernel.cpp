@@ -29,7 +29,7 @@ void multiply_floats(const FrTensor& out, const FrTensor& x, uint64_t axes) {
   parallel_for(results.count(), 4 * factor_count, [&](int64_t begin, int64_t end) {
     for (Cursor result(results, begin); begin < end; ++begin, result.advance()) {
       const std::byte* first = data(x) + result.offsets()[1];
-      Product<T> product(*reinterpret_cast<const T*>(first));
+      RunningProduct<T> product(*reinterpret_cast<const T*>(first));
       for_each_run(factors, 1, factor_count, [&](const Offsets& run, int64_t length) {
         for (int64_t i = 0; i < length; ++i) {
           product.multiply(
