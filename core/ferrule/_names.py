@@ -25,6 +25,10 @@ def parse_device(name: str) -> tuple[str, int]:
     return match[1], int(match[2] or 0)
 
 
+def is_device_type(name: str) -> bool:
+    return ":" not in name and _DEVICE_NAME.fullmatch(name) is not None
+
+
 def display_name(device_type: str) -> str:
     return device_type if device_type in _UNPREFIXED else f"custom:{device_type}"
 
@@ -70,7 +74,7 @@ def libraries_in_environment() -> dict[str, Path]:
         if not entry.strip():
             continue
         name, _, path = (part.strip() for part in entry.partition("="))
-        if not path or not _DEVICE_NAME.fullmatch(name) or ":" in name:
+        if not path or not is_device_type(name):
             message = f"{LIBRARY_VARIABLE} has {entry!r}, which is not like 'acme=build/acme.so'"
             raise ArgumentError(message)
         if name in libraries:

@@ -8,6 +8,7 @@ from typing import Any
 
 import click
 
+from ferrule._cli.audit import audit
 from ferrule._cli.devices import devices
 from ferrule._cli.new import new
 from ferrule._cli.run import run
@@ -39,7 +40,7 @@ def _folder_option(flag: str, folder: Path, holds: str) -> Callable[[Any], Any]:
     return click.option(flag, is_flag=True, expose_value=False, callback=show, help=about)
 
 
-@click.group(cls=_Commands, commands=[devices, new, run])
+@click.group(cls=_Commands, commands=[audit, devices, new, run])
 @click.version_option(package_name="ferrule")
 @_folder_option("--include-dir", INCLUDE_DIR, "the C headers")
 @_folder_option("--cmake-dir", CMAKE_DIR, "the CMake functions")
