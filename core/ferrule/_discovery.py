@@ -105,16 +105,9 @@ def _contenders(name: str, claims: list[WheelClaim]) -> list[WheelClaim]:
 
 def load(claims: list[Claim]) -> LoadedPlugin:
     """Start the one plugin that claims a name. Any failure is a DeviceError with the cause."""
-    if len(claims) > 1:
-        rivals = " and ".join(sorted(map(str, claims)))
-        raise DeviceError(f"both {rivals} claim the name; uninstall one")
-    (claim,) = claims
+    claim = sole_claim(claims)
     try:
-        path, options = claim.locate()
-        plugin = _core.Plugin.load(path, claim.device_type)
-        if plugin.is_host != (claim.device_type == "cpu"):
-            raise DeviceError("the plugin named cpu must declare FR_HOST, and no other may")
-        set_options(plugin, options)
+        plugin = start(*claim.locate(), claim.device_type)
         device_count = plugin.count_devices()
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, DeviceError) else f"{type(error).__name__}: {error}"
@@ -122,6 +115,21 @@ def load(claims: list[Claim]) -> LoadedPlugin:
     if device_count == 0:
         raise DeviceError(f"its plugin, from {claim}, is installed but finds no hardware")
     return LoadedPlugin(plugin, claim, device_count)
+
+
+def sole_claim(claims: list[Claim]) -> Claim:
+    if len(claims) > 1:
+        rivals = " and ".join(sorted(map(str, claims)))
+        raise DeviceError(f"both {rivals} claim the name; uninstall one")
+    return claims[0]
+
+
+def start(library: Library, options: Mapping[str, object], device_type: str) -> _core.Plugin:
+    plugin = _core.Plugin.load(library, device_type)
+    if plugin.is_host != (device_type == "cpu"):
+        raise DeviceError("the plugin named cpu must declare FR_HOST, and no other may")
+    set_options(plugin, options)
+    return plugin
 
 
 def set_options(plugin: _core.Plugin, options: Mapping[str, object]) -> None:

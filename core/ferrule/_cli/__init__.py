@@ -10,6 +10,7 @@ import click
 
 from ferrule._cli.audit import audit
 from ferrule._cli.devices import devices
+from ferrule._cli.doctor import doctor
 from ferrule._cli.new import new
 from ferrule._cli.run import run
 from ferrule._errors import FerruleError, UnknownDeviceError
@@ -40,7 +41,7 @@ def _folder_option(flag: str, folder: Path, holds: str) -> Callable[[Any], Any]:
     return click.option(flag, is_flag=True, expose_value=False, callback=show, help=about)
 
 
-@click.group(cls=_Commands, commands=[audit, devices, new, run])
+@click.group(cls=_Commands, commands=[audit, devices, doctor, new, run])
 @click.version_option(package_name="ferrule")
 @_folder_option("--include-dir", INCLUDE_DIR, "the C headers")
 @_folder_option("--cmake-dir", CMAKE_DIR, "the CMake functions")

@@ -1,0 +1,74 @@
+"""The parts of `ferrule doctor` that run a plugin's code. Each is given a process of its own."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+import ferrule as fr
+from ferrule import _core, _discovery
+from ferrule._errors import DeviceError, FerruleError
+from ferrule._names import display_name
+
+Update = dict[str, object]  # Fields of a Diagnosis.
+
+_ROUND_TRIP_BYTES, _ROUND_TRIP_OFFSET = 100_003, 4099
+
+
+def examine(device_type: str) -> Iterator[Update]:
+    """Name each stage before it starts, so that a crash or a hang is put down to the right one."""
+    try:
+        yield from _stages(device_type)
+    except (Exception, SystemExit) as error:
+        is_ours = isinstance(error, FerruleError)
+        yield {"cause": str(error) if is_ours else f"{type(error).__name__}: {error}"}
+    else:
+        yield {"stage": "exit"}
+
+
+def _stages(device_type: str) -> Iterator[Update]:
+    yield {"stage": "import"}
+    claim = _discovery.sole_claim(_discovery.find_claims()[device_type])
+    library, options = claim.locate()
+    yield {"stage": "load", "library": os.fspath(Path(library).absolute())}
+    plugin = _discovery.start(library, options, device_type)
+    yield {"stage": "count", "description": plugin.description}
+    count = plugin.count_devices()
+    if count == 0:
+        raise DeviceError("it finds no hardware")
+    working: list[str] = []
+    for index in range(count):
+        name = display_name(device_type) + ("" if plugin.is_host else f":{index}")
+        yield {"stage": "open", "failed_device": name}
+        device = plugin.open(index, name)
+        yield {"stage": "round trip"}
+        _round_trip(device)
+        working.append(name)
+        yield {"devices": working, "failed_device": None}
+
+
+def _round_trip(device: _core.Device) -> None:
+    sent = np.random.default_rng(0).integers(256, size=_ROUND_TRIP_BYTES, dtype=np.uint8)
+    on_device = fr.asarray(sent, device=device, copy=True)
+    for start in (0, _ROUND_TRIP_OFFSET):
+        if wrong := np.count_nonzero(on_device[start:].numpy() != sent[start:]):
+            share = f"{wrong:,} of {sent.size - start:,} bytes"
+            raise DeviceError(f"{share} came back changed, read from offset {start}")
+
+
+def read_abi(request: tuple[str, int, int]) -> Iterator[str]:
+    """Yield the ABI that a library was built for, even if the runtime would refuse its table.
+
+    Both tables start with their size and their version. The runtime's functions all need a launch,
+    so they can stay null here.
+    """
+    library, major, minor = request
+    words = ctypes.c_uint32 * 128
+    runtime = words(ctypes.sizeof(words), major, minor)
+    error = words(ctypes.sizeof(words))
+    table = ctypes.POINTER(ctypes.c_uint32)()
+    ctypes.CDLL(library).ferrule_plugin_init(runtime, ctypes.byref(table), error)
+    if table:
+        yield f"{table[1]}.{table[2]}"
