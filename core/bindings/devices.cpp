@@ -84,6 +84,7 @@ void bind_profile(nb::module_& module) {
 void bind_devices(nb::module_& module) {
   bind_plugin(module);
   bind_device(module);
+  bind_raw_device(module);
   bind_profile(module);
 }
 

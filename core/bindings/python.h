@@ -56,6 +56,7 @@ namespace ferrule::python {
 
 void bind_dtypes(nb::module_& module);
 void bind_devices(nb::module_& module);
+void bind_raw_device(nb::module_& module);
 void bind_array(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_ops(nb::module_& module);

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from ferrule._cli.audit import audit
+from ferrule._cli.conform import conform
 from ferrule._cli.devices import devices
 from ferrule._cli.doctor import doctor
 from ferrule._cli.new import new
@@ -41,7 +42,7 @@ def _folder_option(flag: str, folder: Path, holds: str) -> Callable[[Any], Any]:
     return click.option(flag, is_flag=True, expose_value=False, callback=show, help=about)
 
 
-@click.group(cls=_Commands, commands=[audit, devices, doctor, new, run])
+@click.group(cls=_Commands, commands=[audit, conform, devices, doctor, new, run])
 @click.version_option(package_name="ferrule")
 @_folder_option("--include-dir", INCLUDE_DIR, "the C headers")
 @_folder_option("--cmake-dir", CMAKE_DIR, "the CMake functions")

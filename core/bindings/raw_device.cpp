@@ -1,0 +1,130 @@
+// A plugin's own functions, with no cache, queue or ordering in between, for the conformance suite.
+// Nothing here is checked: the caller keeps the rules that the public headers give the runtime.
+#include "bindings/python.h"
+#include "runtime/device.h"
+#include "runtime/embedder.h"
+
+namespace ferrule::python {
+namespace {
+
+// Python holds events and host addresses as integers. A stream is 0 for kernels, or 1 for copies.
+class RawDevice {
+ public:
+  explicit RawDevice(Device& device) : driver_(device.driver()) {
+    Queue* queue = device.queue();
+    if (queue == nullptr) return;
+    for (const Lane lane : {kCompute, kCopy}) {
+      streams_.at(lane) = Queue::Submission(*queue, lane, "conform").stream();
+    }
+    queue->drain();
+  }
+
+  bool has_streams() const { return driver_.plugin().streams() != nullptr; }
+  bool is_fork_safe() const { return driver_.plugin().has_flag(FR_FORK_SAFE); }
+
+  // 0 if the plugin does not say.
+  int64_t total_memory() {
+    int64_t size = 0;
+    if (table().total_memory != nullptr) call("total_memory", table().total_memory, &size);
+    return size;
+  }
+
+  FrBuffer allocate(int64_t size) {
+    FrBuffer buffer = 0;
+    call("allocate", table().allocate, size, &buffer);
+    return buffer;
+  }
+
+  void deallocate(FrBuffer buffer) {
+    driver_.call_if_ready([&] { table().deallocate(driver_.handle(), buffer); });
+  }
+
+  void copy_to_device(size_t stream, FrBuffer buffer, int64_t offset, uintptr_t source,
+                      int64_t size) {
+    call("copy_to_device", table().copy_to_device, streams_.at(stream), buffer, offset,
+         reinterpret_cast<const void*>(source), size);
+  }
+
+  void copy_to_host(size_t stream, FrBuffer buffer, int64_t offset, uintptr_t target,
+                    int64_t size) {
+    call("copy_to_host", table().copy_to_host, streams_.at(stream), buffer, offset,
+         reinterpret_cast<void*>(target), size);
+  }
+
+  uintptr_t record_event(size_t stream) {
+    FrEvent* event = nullptr;
+    call("record_event", streams().record_event, streams_.at(stream), &event);
+    return reinterpret_cast<uintptr_t>(event);
+  }
+
+  void wait_event(size_t stream, uintptr_t event) {
+    call("wait_event", streams().wait_event, streams_.at(stream), event_at(event));
+  }
+
+  // Whether the event is complete.
+  bool poll_event(uintptr_t event, int64_t timeout_ns) {
+    const auto poll = streams().poll_event;
+    FrCode code = FR_OK;
+    driver_.call("poll_event", [&](FrError* error) {
+      code = poll(driver_.handle(), event_at(event), timeout_ns, error);
+      return code == FR_PENDING ? FR_OK : code;
+    });
+    return code == FR_OK;
+  }
+
+  void release_event(uintptr_t event) {
+    const auto release = streams().release_event;
+    driver_.call_if_ready([&] { release(driver_.handle(), event_at(event)); });
+  }
+
+ private:
+  static FrEvent* event_at(uintptr_t event) { return reinterpret_cast<FrEvent*>(event); }
+
+  const FrPlugin& table() const { return driver_.table(); }
+
+  const FrStreams& streams() const {
+    FR_CHECK(has_streams(), kUnsupported, driver_.name(), " has no streams");
+    return *driver_.plugin().streams();
+  }
+
+  template <class Function, class... Arguments>
+  void call(const char* name, Function function, Arguments... arguments) {
+    driver_.call(name,
+                 [&](FrError* error) { return function(driver_.handle(), arguments..., error); });
+  }
+
+  Driver& driver_;
+  std::array<FrStream*, 2> streams_{};
+};
+
+// For each kernel: its dtypes, and whether it takes strided inputs, strided outputs and aliasing.
+nb::list declarations(Plugin& plugin, const Op& op) {
+  nb::list rows;
+  for (const Kernel& kernel : plugin.kernels().candidates(op)) {
+    rows.append(nb::make_tuple(dtypes_to_python(kernel.dtypes), kernel.accepts(FR_STRIDED_INPUTS),
+                               kernel.accepts(FR_STRIDED_OUTPUTS), kernel.accepts(FR_IN_PLACE)));
+  }
+  return rows;
+}
+
+}  // namespace
+
+void bind_raw_device(nb::module_& module) {
+  const nb::call_guard<Blocking> blocking;
+  nb::class_<RawDevice>(module, "RawDevice", nb::is_final())
+      .def(nb::init<Device&>())
+      .def_prop_ro("has_streams", &RawDevice::has_streams)
+      .def_prop_ro("is_fork_safe", &RawDevice::is_fork_safe)
+      .def("total_memory", &RawDevice::total_memory, blocking)
+      .def("allocate", &RawDevice::allocate, blocking)
+      .def("deallocate", &RawDevice::deallocate, blocking)
+      .def("copy_to_device", &RawDevice::copy_to_device, blocking)
+      .def("copy_to_host", &RawDevice::copy_to_host, blocking)
+      .def("record_event", &RawDevice::record_event, blocking)
+      .def("wait_event", &RawDevice::wait_event, blocking)
+      .def("release_event", &RawDevice::release_event, blocking)
+      .def("poll_event", &RawDevice::poll_event, blocking);
+  module.def("kernel_declarations", declarations);
+}
+
+}  // namespace ferrule::python

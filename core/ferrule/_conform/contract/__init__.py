@@ -1,0 +1,1 @@
+"""The cases that check a plugin's side of the runtime contract."""

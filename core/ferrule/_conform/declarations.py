@@ -1,0 +1,84 @@
+"""What a plugin says that it can do."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from ferrule import _core
+from ferrule._conform.numerics import NumPyDType, is_inexact, kind_of
+from ferrule._conform.specs import SPECS
+from ferrule._conform.specs.making import cast_to
+from ferrule._conform.specs.spec import Spec
+from ferrule._core import Device, DType, Op
+from ferrule._dtypes import to_numpy_dtype
+from ferrule._settings import disable_kernels
+
+STRIDED_INPUTS, STRIDED_OUTPUTS, IN_PLACE = _FLAGS = ("inputs", "outputs", "in place")
+ANY_LAYOUT = frozenset(_FLAGS)
+
+
+class Signature(NamedTuple):
+    """An op in one dtype. That of a cast is a pair, such as float32-int64."""
+
+    op: str
+    label: str
+    dtype: NumPyDType
+    spec: Spec
+    flags: frozenset[str] = ANY_LAYOUT
+
+
+def catalog() -> dict[str, Op]:
+    return {name: op for name, op in vars(_core.ops).items() if isinstance(op, Op)}
+
+
+def signatures(op: str, dtypes: Iterable[DType]) -> Iterator[Signature]:
+    """Yield those of the dtypes that the op takes."""
+    named = {dtype.name: to_numpy_dtype(dtype) for dtype in dtypes}
+    for name, dtype in named.items():
+        if op == "cast":
+            specs = {f"{name}-{to}": cast_to(named[to]) for to in named if to != name}
+        else:
+            specs = {name: SPECS[op]}
+        is_half = is_inexact(dtype) and dtype.itemsize == 2
+        for label, spec in specs.items():
+            if kind_of(dtype) in spec.takes and (spec.takes_half or not is_half):
+                yield Signature(op, label, dtype, spec)
+
+
+def declared_kernels(device: Device) -> list[Signature]:
+    """Of several kernels for one signature, any one's flags count."""
+    found: dict[tuple[str, str], Signature] = {}
+    for op in SPECS:
+        for dtypes, *accepted in _core.kernel_declarations(device._plugin, catalog()[op]):
+            flags = frozenset(flag for flag, is_set in zip(_FLAGS, accepted, strict=True) if is_set)
+            for signature in signatures(op, dtypes):
+                earlier = found.get((op, signature.label))
+                union = flags | earlier.flags if earlier else flags
+                found[op, signature.label] = signature._replace(flags=union)
+    return list(found.values())
+
+
+def one_for_each_op(declared: Iterable[Signature]) -> list[Signature]:
+    """Choose float32 where there is a choice."""
+    chosen: dict[str, Signature] = {}
+    for signature in declared:
+        if signature.op not in chosen or signature.label == "float32":
+            chosen[signature.op] = signature
+    return list(chosen.values())
+
+
+def unchecked_ops(device: Device) -> list[str]:
+    """Return the ops that the plugin has kernels for and the suite has no oracle for."""
+    others = {name: op for name, op in catalog().items() if name not in SPECS}
+    return [name for name, op in others.items() if device._plugin.kernel_dtypes(op)]
+
+
+@contextmanager
+def only_kernels(device: Device, *ops: str) -> Iterator[None]:
+    """Keep all other kernels out of a case, so that their faults are not laid on these.
+
+    The host is what they would fall back to, so it keeps them.
+    """
+    others = [] if device._is_host else [op for op in SPECS if op not in ops]
+    with disable_kernels(device, *others):
+        yield

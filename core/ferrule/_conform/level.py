@@ -1,0 +1,47 @@
+"""The level that a plugin has reached."""
+
+import re
+from collections.abc import Mapping
+
+from ferrule._conform.case import Result
+from ferrule._conform.declarations import signatures
+from ferrule._conform.inventory import Inventory
+from ferrule._dtypes import bool_, float32, int64
+from ferrule._kit.locations import INCLUDE_DIR
+
+_HEADERS = INCLUDE_DIR / "ferrule/kernels"
+
+
+def primitives() -> list[str]:
+    """Return what level 1 asks for, such as add/float32, as the installed headers declare it."""
+    text = "".join(header.read_text("utf-8") for header in sorted(_HEADERS.glob("*.h")))
+    return [
+        f"{op}/{signature.label}"
+        for op in sorted(re.findall(r"^FR_PRIMITIVE\((\w+),", text, re.MULTILINE))
+        for signature in signatures(op, [float32, int64, bool_])
+    ]
+
+
+def missing_primitives(inventory: Inventory) -> list[str]:
+    return [primitive for primitive in primitives() if primitive not in inventory.kernels]
+
+
+def unproven_primitives(results: Mapping[str, Result]) -> list[str]:
+    """Return those with a case that failed, was declined or was given up."""
+    doubtful = {
+        "/".join(case_id.split("/")[1:3])
+        for case_id, result in results.items()
+        if result.status != "passed" and case_id.startswith(("kernels/", "leaks/"))
+    }
+    return [primitive for primitive in primitives() if primitive in doubtful]
+
+
+def level_reached(inventory: Inventory, results: Mapping[str, Result]) -> int | None:
+    """Judge a whole run. None means that even level 0 fails."""
+    failed = [case_id for case_id, result in results.items() if result.status == "failed"]
+    if any(case_id.startswith("runtime/") for case_id in failed):
+        return None
+    if missing_primitives(inventory) or unproven_primitives(results):
+        return 0
+    offers_more = inventory.extensions or set(inventory.kernels) - set(primitives())
+    return 2 if offers_more and not failed else 1

@@ -1,0 +1,129 @@
+"""Ops that rescale a tensor and keep its shape."""
+
+import math
+from functools import partial
+
+import numpy as np
+
+from ferrule._conform.draw import Draw
+from ferrule._conform.numerics import Expected, Shape, Values, finfo
+from ferrule._conform.specs.reductions import along_axis
+from ferrule._conform.specs.spec import REAL_FLOAT, Call, Spec
+
+
+def _shifted(x: Values, axis: int) -> Values:
+    return np.asarray(x - np.max(x, axis, keepdims=True, initial=-np.inf))
+
+
+def _sum_ulps(length: int) -> float:
+    return 8 + math.log2(max(length, 1))
+
+
+def softmax(x: Values, axis: int) -> Expected:
+    shifted = _shifted(x, axis)
+    powers = np.exp(shifted)
+    # Rounding x - max(x) costs exp a relative error of that size.
+    ulps = _sum_ulps(x.shape[axis]) + np.nan_to_num(-shifted, posinf=0)
+    return Expected(powers / np.sum(powers, axis, keepdims=True), ulps)
+
+
+def _log_softmax(x: Values, axis: int) -> Expected:
+    shifted = _shifted(x, axis)
+    is_peak = (shifted == 0) & (np.cumsum(shifted == 0, axis) == 1)
+    rest = np.sum(np.where(is_peak, 0, np.exp(shifted)), axis, keepdims=True)
+    ulps = _sum_ulps(x.shape[axis]) + np.nan_to_num(np.abs(np.log(rest)), posinf=0)
+    return Expected(shifted - np.log1p(rest), ulps)
+
+
+def _normalized(
+    x: Values,
+    mean: Values,
+    variance: Values,
+    weight: Values | None,
+    bias: Values | None,
+    eps: float,
+) -> Expected:
+    factor = (1 if weight is None else weight) / np.sqrt(variance + eps)
+    shift = 0 if bias is None else bias
+    # A kernel may fold the mean into the bias, so the allowance goes by x and not by x - mean.
+    magnitude = (np.abs(x) + np.abs(mean) + np.sqrt(variance)) * np.abs(factor) + np.abs(shift)
+    return Expected((x - mean) * factor + shift, 1, slack=4 * magnitude)
+
+
+def _layer_norm(x: Values, weight: Values | None, bias: Values | None, eps: float) -> Expected:
+    mean = np.sum(x, -1, keepdims=True) / x.shape[-1]
+    variance = np.sum((x - mean) ** 2, -1, keepdims=True) / x.shape[-1]
+    return _normalized(x, mean, variance, weight, bias, eps)
+
+
+def _batch_norm(
+    x: Values,
+    mean: Values,
+    variance: Values,
+    weight: Values | None,
+    bias: Values | None,
+    eps: float,
+) -> Expected:
+    column = (-1, *[1] * (x.ndim - 2))
+    weight, bias = (None if part is None else part.reshape(column) for part in (weight, bias))
+    return _normalized(x, mean.reshape(column), variance.reshape(column), weight, bias, eps)
+
+
+def _affine(length: int, parts: str, draw: Draw) -> list[Values | None]:
+    return [draw((length,)) if name in parts else None for name in ("weight", "bias")]
+
+
+def _layer(shape: Shape, parts: str, draw: Draw) -> Call:
+    # Far from 0, a variance taken as mean(x * x) - mean(x) ** 2 cancels.
+    centre = float(finfo(draw.dtype).eps) ** -0.5 if "far" in parts else 0
+    x = draw.spoiled(shape) if "special" in parts else draw(shape, centre - 4, centre + 4)
+    return Call(x, *_affine(shape[-1], parts, draw), eps=0.5 if "eps" in parts else 1e-5)
+
+
+def _batch(shape: Shape, parts: str, draw: Draw) -> Call:
+    x = draw.spoiled(shape) if "special" in parts else draw(shape)
+    statistics = draw(shape[1:2]), draw(shape[1:2], 0.1, 4)
+    return Call(x, *statistics, *_affine(shape[1], parts, draw), eps=0.01)
+
+
+_SOFTMAXES = along_axis(Draw.__call__) | {
+    "huge": lambda draw: Call(
+        draw((5, 37), 990, 1000) * draw.of([[1], [-1], [1], [-1], [9]]), axis=1
+    ),
+    "peaked": lambda draw: Call(draw.of([[0, -8, -9], [-30, 0, -31]]), axis=1),
+    "masked": lambda draw: Call(draw.of([[1, -np.inf, 2], [-np.inf] * 3]), axis=1),
+}
+
+SPECS = {
+    "softmax": Spec(REAL_FLOAT, softmax, _SOFTMAXES),
+    "log_softmax": Spec(REAL_FLOAT, _log_softmax, _SOFTMAXES),
+    "layer_norm": Spec(
+        REAL_FLOAT,
+        _layer_norm,
+        {
+            "odd": partial(_layer, (3, 5, 7), "weight bias"),
+            "plain": partial(_layer, (131,), ""),
+            "weight": partial(_layer, (3, 37), "weight"),
+            "bias": partial(_layer, (3, 37), "bias"),
+            "eps": partial(_layer, (3, 37), "eps"),
+            "single": partial(_layer, (3, 1), "weight bias"),
+            "far-from-zero": partial(_layer, (3, 131), "far"),
+            "large": partial(_layer, (257, 263), "weight bias"),
+            "special": partial(_layer, (9, 37), "special weight"),
+            "empty": partial(_layer, (0, 7), "weight bias"),
+        },
+    ),
+    "batch_norm": Spec(
+        REAL_FLOAT,
+        _batch_norm,
+        {
+            "odd": partial(_batch, (2, 3, 5, 7), "weight bias"),
+            "plain": partial(_batch, (5, 19), ""),
+            "weight": partial(_batch, (2, 3, 3), "weight"),
+            "bias": partial(_batch, (2, 3, 3), "bias"),
+            "large": partial(_batch, (3, 19, 33, 35), "weight bias"),
+            "special": partial(_batch, (2, 3, 19), "special weight"),
+            "empty": partial(_batch, (0, 3, 5), "weight bias"),
+        },
+    ),
+}

@@ -1,0 +1,60 @@
+"""All the cases for one device. This runs in the process that holds the plugin."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+
+import numpy as np
+
+from ferrule._conform import kernels
+from ferrule._conform.case import Case, subject_of
+from ferrule._conform.contract import copies, lifetime, memory, streams, threads
+from ferrule._conform.declarations import declared_kernels, unchecked_ops
+from ferrule._conform.inventory import Inventory
+from ferrule._core import RawDevice, has_interop
+from ferrule._devices import resolve
+from ferrule._errors import ArgumentError
+from ferrule._fallback import fallback
+
+
+class Suite:
+    def __init__(self, device: str) -> None:
+        self.device = resolve(device)
+        self._kernels = declared_kernels(self.device)
+        self._cases_about = cache(self._list_cases_about)
+
+    def inventory(self, ops: list[str]) -> Inventory:
+        """With no ops, list everything."""
+        plugin = self.device._plugin
+        extensions = {"streams": RawDevice(self.device).has_streams, "interop": has_interop(plugin)}
+        return Inventory(
+            device=str(self.device),
+            description=plugin.description,
+            extensions=[name for name, offered in extensions.items() if offered],
+            kernels=[f"{signature.op}/{signature.label}" for signature in self._kernels],
+            unchecked_ops=unchecked_ops(self.device),
+            cases=[case.id for case in self._cases(lambda op: not ops or op in ops)],
+        )
+
+    def run(self, case_id: str) -> None:
+        case = self._cases_about(subject_of(case_id).partition("/")[2]).get(case_id)
+        if case is None:
+            raise ArgumentError(f"{self.device} has no case named {case_id!r}")
+        with fallback("allow"), np.errstate(all="ignore"):
+            case.run(self.device)
+
+    def _list_cases_about(self, topic: str) -> dict[str, Case]:
+        """A worker that has been restarted lists only what it is asked for."""
+        return {case.id: case for case in self._cases(lambda op: op == topic)}
+
+    def _cases(self, is_wanted: Callable[[str], bool]) -> Iterator[Case]:
+        device = self.device
+        declared = [signature for signature in self._kernels if is_wanted(signature.op)]
+        yield from streams.event_cases(device)  # Reading back a copy relies on events.
+        yield from copies.cases(device)
+        yield from streams.cases(device)
+        yield from kernels.cases(declared, device)
+        yield from threads.cases(device)
+        yield from memory.cases(device)
+        yield from memory.leak_cases(device)
+        yield from kernels.leak_cases(declared)
+        yield from lifetime.cases(device)
