@@ -11,6 +11,7 @@ from ferrule._conform.specs.making import cast_to
 from ferrule._conform.specs.spec import Spec
 from ferrule._core import Device, DType, Op
 from ferrule._dtypes import to_numpy_dtype
+from ferrule._names import op_named
 from ferrule._settings import disable_kernels
 
 STRIDED_INPUTS, STRIDED_OUTPUTS, IN_PLACE = _FLAGS = ("inputs", "outputs", "in place")
@@ -49,7 +50,7 @@ def declared_kernels(device: Device) -> list[Signature]:
     """Of several kernels for one signature, any one's flags count."""
     found: dict[tuple[str, str], Signature] = {}
     for op in SPECS:
-        for dtypes, *accepted in _core.kernel_declarations(device._plugin, catalog()[op]):
+        for dtypes, *accepted in _core.kernel_declarations(device._plugin, op_named(op)):
             flags = frozenset(flag for flag, is_set in zip(_FLAGS, accepted, strict=True) if is_set)
             for signature in signatures(op, dtypes):
                 earlier = found.get((op, signature.label))

@@ -21,7 +21,8 @@ class Draw:
         if self.kind == "b":
             return self.mask(shape)
         if self.kind in "ui":
-            return self.of(self.random.integers(max(low, 0) if self.kind == "u" else low, 9, shape))
+            least = max(int(low), 0) if self.kind == "u" else int(low)
+            return self.of(self.random.integers(least, 9, shape))
         real, imaginary = self.random.uniform(low, high, (2, *shape))
         return self.of(real + 1j * imaginary if self.kind == "c" else real)
 

@@ -7,13 +7,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule._conform.case import ConformanceError, DeclinedError, require
-from ferrule._conform.declarations import Signature, catalog
+from ferrule._conform.declarations import Signature
 from ferrule._conform.draw import Draw
 from ferrule._conform.numerics import MismatchError, Values, Verdict
 from ferrule._conform.placement import Placed, unwritten
 from ferrule._conform.specs.spec import Call
 from ferrule._core import Array, Device
 from ferrule._errors import IndexingError
+from ferrule._names import op_named
 from ferrule._profile import OpRecord
 from ferrule._settings import synchronize
 
@@ -69,7 +70,7 @@ class Trial:
 
     def launch(self) -> None:
         out = self.outputs[0].array if len(self.outputs) == 1 else None
-        self.keep(catalog()[self.signature.op](*self.arrays, out=out, **self.call.attrs))
+        self.keep(op_named(self.signature.op)(*self.arrays, out=out, **self.call.attrs))
 
     def keep(self, result: Array | tuple[Array, ...]) -> None:
         self.results = list(result) if isinstance(result, tuple) else [result]

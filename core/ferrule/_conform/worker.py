@@ -7,6 +7,8 @@ import sys
 import traceback
 from typing import Any
 
+import numpy as np
+
 from ferrule._conform.case import ConformanceError, DeclinedError, NotApplicableError, Result
 from ferrule._conform.suite import Suite
 from ferrule._errors import FerruleError, UnknownDeviceError
@@ -47,6 +49,7 @@ def main() -> None:
     replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
+    np.seterr(all="ignore")
     server, patience = _Server(), float(sys.argv[1])
     print("null", file=replies, flush=True)
     for line in requests:

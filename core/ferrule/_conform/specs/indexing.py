@@ -1,6 +1,7 @@
 """Ops that read, write, find or sort elements by position."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -46,7 +47,7 @@ def _indexing_samples(with_updates: bool) -> dict[str, Sample]:
 
 
 def _targets(index: Values, axis: int) -> tuple[Values, ...]:
-    positions = list(np.indices(index.shape))
+    positions: list[Any] = list(np.indices(index.shape))
     positions[axis] = index
     return tuple(positions)
 
@@ -96,7 +97,8 @@ def _with_ties(descending: int, draw: Draw) -> Call:
     return Call(draw.random.choice(draw.edges(), (3, 131)), axis=1, descending=descending)
 
 
-_SORTS = along_axis(Draw.anything, descending=0) | {
+_SORTS: dict[str, Sample] = {
+    **along_axis(Draw.anything, descending=0),
     "descending": lambda draw: Call(draw((5, 37)), axis=1, descending=1),
     "ties": partial(_with_ties, 0),
     "descending-ties": partial(_with_ties, 1),

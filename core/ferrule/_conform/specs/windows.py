@@ -45,12 +45,13 @@ def _axes(x: Values, window: Sequence[int], settings: dict[str, Any]) -> list[Ax
     ]
 
 
-def _taps(axes: list[Axis], counts: Sequence[int]) -> Iterator[tuple[Shape, tuple[Any, ...]]]:
-    """For each position in the window, yield the slices of a padded array that it meets."""
+def _taps(axes: list[Axis], counts: Sequence[int]) -> Iterator[tuple[Any, Any]]:
+    """For each position in the window, yield its index and that of what it meets in an array."""
     for tap in np.ndindex(*(axis.window for axis in axes)):
         starts = [k * axis.dilation for k, axis in zip(tap, axes, strict=True)]
         rows = zip(starts, counts, axes, strict=True)
-        yield tap, (..., *(slice(at, at + n * axis.stride, axis.stride) for at, n, axis in rows))
+        met = (slice(at, at + n * axis.stride, axis.stride) for at, n, axis in rows)
+        yield (..., *tap), (..., *met)
 
 
 def _padded(x: Values, axes: list[Axis], value: float) -> Values:
@@ -67,7 +68,7 @@ def _correlate(x: Values, w: Values, axes: list[Axis], groups: int) -> Values:
     padded, weights = _grouped(_padded(x, axes, 0), groups, 1), _grouped(w, groups, 0)
     out = np.zeros((len(x), *weights.shape[:2], *counts), x.dtype)
     for tap, met in _taps(axes, counts):
-        out += np.einsum("ngc...,gmc->ngm...", padded[met], weights[(..., *tap)])
+        out += np.einsum("ngc...,gmc->ngm...", padded[met], weights[tap])
     return out.reshape(len(x), len(w), *counts)
 
 
@@ -76,9 +77,9 @@ def _scatter(x: Values, w: Values, axes: list[Axis], groups: int) -> Values:
     room = [axis.pad_before + axis.spread() + max(axis.pad_after, 0) for axis in axes]
     out = np.zeros((len(x), groups, w.shape[1], *room), x.dtype)
     for tap, met in _taps(axes, x.shape[2:]):
-        out[met] += np.einsum("ngc...,gcm->ngm...", inputs, weights[(..., *tap)])
-    kept = (slice(axis.pad_before, axis.pad_before + axis.spread()) for axis in axes)
-    return out.reshape(len(x), groups * w.shape[1], *room)[(..., *kept)]
+        out[met] += np.einsum("ngc...,gcm->ngm...", inputs, weights[tap])
+    kept: Any = (..., *(slice(axis.pad_before, axis.pad_before + axis.spread()) for axis in axes))
+    return np.asarray(out.reshape(len(x), groups * w.shape[1], *room)[kept])
 
 
 Linear = Callable[[Values, Values, list[Axis], int], Values]
@@ -186,7 +187,7 @@ def _pooling(axes: list[Axis], parts: str, draw: Draw, lead: Shape = (2, 3)) -> 
     shape = (*lead, *(axis.length for axis in axes))
     x = draw.spoiled(shape) if "special" in parts else draw(shape)
     flags = {name: int(name in parts) for name in ("ceil_mode", "count_padding")}
-    return Call(x, **flags, **_settings(axes, "window"))
+    return Call(x, given=None, **flags, **_settings(axes, "window"))
 
 
 _POOLINGS: dict[str, Sample] = {
