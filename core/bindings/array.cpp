@@ -31,8 +31,10 @@ Tensor wrap_buffer(nb::handle source, DType dtype) {
   return wrap_host_memory(std::move(layout), buffer->buf, buffer, buffer->readonly != 0);
 }
 
-uintptr_t host_address(const Tensor& x) {
+// Unless it `lends` the memory, the caller only reads it, and at once.
+uintptr_t host_address(const Tensor& x, bool lends) {
   FR_CHECK(x.device().is_host(), kArgument, "an array on ", x.device().name(), " has no address");
+  x.storage->lent |= lends;
   return reinterpret_cast<uintptr_t>(x.host_address());
 }
 
@@ -70,6 +72,19 @@ nb::object to_python(Tensor tensor) {
   return object;
 }
 
+nb::list arrays_to_python(const Operands& tensors) {
+  nb::list arrays;
+  for (const Tensor* tensor : tensors)
+    arrays.append(tensor != nullptr ? to_python(*tensor) : nb::none());
+  return arrays;
+}
+
+nb::list arrays_to_python(const Tensors& tensors) {
+  nb::list arrays;
+  for (const Tensor& tensor : tensors) arrays.append(to_python(tensor));
+  return arrays;
+}
+
 void bind_array(nb::module_& module) {
   const nb::handle type =
       nb::class_<Tensor>(module, "Array", nb::is_final(), nb::pooled(),
@@ -82,6 +97,13 @@ void bind_array(nb::module_& module) {
           .def_prop_ro("ndim", &Tensor::rank)
           .def_prop_ro("size", &Tensor::count)
           .def_ro("_strides", &Tensor::strides)
+          .def_ro("_offset", &Tensor::offset)
+          .def_prop_ro("_storage",
+                       [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.storage.get()); })
+          .def_prop_ro("_storage_size", [](const Tensor& x) { return x.storage->size; })
+          .def_prop_ro("_is_contiguous", &Tensor::is_contiguous)
+          .def_prop_ro("_is_placeholder",
+                       [](const Tensor& x) { return x.storage->is_placeholder(); })
           .def_prop_ro("_is_read_only", [](const Tensor& x) { return x.storage->read_only; });
   array_type = reinterpret_cast<PyTypeObject*>(type.ptr());
 

@@ -17,6 +17,11 @@ nb::str description(const Plugin& plugin) {
   return lenient_str(line != nullptr ? line : "no description");
 }
 
+nb::object engine_name(const Plugin& plugin) {
+  return plugin.engine() != nullptr ? nb::object(lenient_str(plugin.engine()->table.name))
+                                    : nb::none();
+}
+
 void bind_plugin(nb::module_& module) {
   const auto open = [](Plugin& plugin, int32_t index, std::string name) -> Device& {
     const Blocking blocking;
@@ -29,6 +34,8 @@ void bind_plugin(nb::module_& module) {
       .def_static("load", &Plugin::load, kImmortal, nb::call_guard<Blocking>())
       .def_prop_ro("description", description)
       .def_prop_ro("is_host", [](const Plugin& plugin) { return plugin.has_flag(FR_HOST); })
+      .def_prop_ro("engine_name", engine_name)
+      .def_prop_ro("generation", [](Plugin& plugin) { return plugin.kernels().generation(); })
       .def("count_devices", &Plugin::count_devices, nb::call_guard<Blocking>())
       .def("set_option", &Plugin::set_option)
       .def("open", open, kImmortal)
@@ -64,12 +71,11 @@ void bind_device(nb::module_& module) {
 
 void bind_profile(nb::module_& module) {
   const auto records = [](const Profile& profile) {
-    constexpr std::array kRoutes{"kernel", "decomposition", "fallback", "transfer"};
     nb::list rows;
     for (const ProfileRecord& record : profile.records()) {
       rows.append(nb::make_tuple(record.op, record.device->name(), record.dtype,
-                                 kRoutes[static_cast<size_t>(record.route)], record.start_ns,
-                                 record.duration_ns, record.bytes_moved));
+                                 route_name(record.route), record.start_ns, record.duration_ns,
+                                 record.bytes_moved));
     }
     return rows;
   };
@@ -80,6 +86,11 @@ void bind_profile(nb::module_& module) {
 }
 
 }  // namespace
+
+const char* route_name(Route route) {
+  constexpr std::array kNames{"kernel", "decomposition", "fallback", "transfer", "engine"};
+  return kNames[static_cast<size_t>(route)];
+}
 
 void bind_devices(nb::module_& module) {
   bind_plugin(module);

@@ -221,7 +221,10 @@ void bind_dlpack(nb::module_& module) {
   module.def("is_host_addressable",
              [](const Plugin& plugin) { return plugin.has_flag(FR_HOST_ADDRESSABLE); });
   module.def("is_host_memory", is_host_memory);
-  module.def("host_view", host_view);
+  module.def("host_view", [](const Tensor& x) {
+    x.storage->lent = true;
+    return host_view(x);
+  });
   module.def("native_stream", native_stream);
   module.def("wait_until_written", wait_until_written);
   module.def("order_before_consumer", order_before_consumer, nb::arg(), nb::arg().none());

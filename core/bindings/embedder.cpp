@@ -10,14 +10,6 @@
 namespace ferrule::python {
 namespace {
 
-nb::list inputs_to_python(const Request& request) {
-  nb::list inputs;
-  for (const Tensor* input : request.inputs) {
-    inputs.append(input != nullptr ? to_python(*input) : nb::none());
-  }
-  return inputs;
-}
-
 class PythonEmbedder : public Embedder {
  public:
   void* begin_blocking() override { return PyEval_SaveThread(); }
@@ -51,16 +43,21 @@ class PythonEmbedder : public Embedder {
 
   std::optional<Tensors> decompose(const Request& request, const Tensors& outputs) override {
     const nb::object result = callbacks.attr("decompose")(
-        request.op.name, inputs_to_python(request), attrs_to_python(request.op, request.attrs),
-        outputs[0].shape, outputs[0].dtype);
+        request.op.name, arrays_to_python(request.inputs),
+        attrs_to_python(request.op, request.attrs), outputs[0].shape, outputs[0].dtype);
     if (result.is_none()) return std::nullopt;
     return Tensors{nb::cast<Tensor>(result)};
   }
 
+  void trace(const Request& request, const Tensors& outputs) override {
+    callbacks.attr("trace")(request.op.name, arrays_to_python(request.inputs),
+                            attrs_to_python(request.op, request.attrs), arrays_to_python(outputs));
+  }
+
   bool run_host_step(const Request& request, const Tensor& out) override {
     return nb::cast<bool>(callbacks.attr("run_host_step")(
-        request.op.name, inputs_to_python(request), attrs_to_python(request.op, request.attrs),
-        to_python(out)));
+        request.op.name, arrays_to_python(request.inputs),
+        attrs_to_python(request.op, request.attrs), to_python(out)));
   }
 
   nb::object callbacks;

@@ -11,5 +11,6 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own style.
   python::bind_array(module);
   python::bind_dlpack(module);
   python::bind_ops(module);
+  python::bind_graph(module);
   python::bind_embedder(module);
 }

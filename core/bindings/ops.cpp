@@ -62,9 +62,7 @@ nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& ke
   }
   Tensors results = apply(request);
   if (results.size() == 1) return to_python(std::move(results[0]));
-  nb::list several;
-  for (Tensor& result : results) several.append(to_python(std::move(result)));
-  return nb::tuple(several);
+  return nb::tuple(arrays_to_python(results));
 }
 
 }  // namespace
@@ -83,6 +81,14 @@ nb::dict attrs_to_python(const Op& op, const Attrs& attrs) {
     values[field.name] = field.length > 0 ? nb::object(nb::tuple(items)) : element_at(0);
   }
   return values;
+}
+
+Attrs attrs_from_python(const Op& op, const nb::dict& values) {
+  Attrs attrs;
+  attrs.as<uint32_t>() = op.attrs_size;
+  for (const auto [name, value] : values)
+    set_field(op, attrs, nb::cast<std::string_view>(name), value);
+  return attrs;
 }
 
 void bind_ops(nb::module_& module) {

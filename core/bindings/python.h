@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "runtime/builtins.h"
+#include "runtime/profiler.h"
 
 namespace nb = nanobind;
 
@@ -60,6 +61,7 @@ void bind_raw_device(nb::module_& module);
 void bind_array(nb::module_& module);
 void bind_dlpack(nb::module_& module);
 void bind_ops(nb::module_& module);
+void bind_graph(nb::module_& module);
 void bind_embedder(nb::module_& module);
 
 // Sets the Python exception that stands for the error.
@@ -73,6 +75,8 @@ nb::tuple dtypes_to_python(DTypeSet dtypes);
 // Null unless the object is an Array.
 const Tensor* as_tensor(nb::handle object);
 nb::object to_python(Tensor tensor);
+nb::list arrays_to_python(const Operands& tensors);
+nb::list arrays_to_python(const Tensors& tensors);
 
 // The type slots of Array's operators. They skip nanobind's overload dispatch, which would cost a
 // tenth of a small addition.
@@ -82,5 +86,8 @@ const PyType_Slot* operator_slots();
 Tensor true_divide(nb::handle a, nb::handle b, const Tensor* out);
 
 nb::dict attrs_to_python(const Op& op, const Attrs& attrs);
+Attrs attrs_from_python(const Op& op, const nb::dict& values);
+
+const char* route_name(Route route);
 
 }  // namespace ferrule::python

@@ -193,6 +193,7 @@ from ferrule._errors import (
     AxisError as AxisError,
     DeviceError as DeviceError,
     DTypeError as DTypeError,
+    EngineWarning as EngineWarning,
     FallbackError as FallbackError,
     FallbackWarning as FallbackWarning,
     FerruleError as FerruleError,
@@ -202,6 +203,7 @@ from ferrule._errors import (
     ModelNotFoundError as ModelNotFoundError,
     OutOfMemoryError as OutOfMemoryError,
     RangeError as RangeError,
+    TraceError as TraceError,
     UnknownDeviceError as UnknownDeviceError,
     UnsupportedError as UnsupportedError,
 )
@@ -218,6 +220,7 @@ from ferrule._settings import (
 
 if TYPE_CHECKING:
     from ferrule import fft as fft, linalg as linalg, onnx as onnx, random as random
+    from ferrule._graph import compile as compile
 
 __array_api_version__ = "2025.12"
 bool = _bool
@@ -230,6 +233,10 @@ def __getattr__(name: str) -> object:
         import importlib
 
         return importlib.import_module(f"ferrule.{name}")
+    if name == "compile":
+        from ferrule._graph import compile
+
+        return compile
     if name == "__version__":
         from importlib import metadata
 

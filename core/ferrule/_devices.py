@@ -37,11 +37,16 @@ if hasattr(os, "register_at_fork"):
 def resolve(device: DeviceLike | None) -> Device:
     """Return the open device that a `device=` argument means."""
     if device is None:
-        return _default.get() or resolve(os.environ.get("FERRULE_DEVICE") or "cpu")
+        device = default_choice()
     if isinstance(device, Device):
         return device
     key = parse_device(device)
     return _devices.get(key) or _open(*key)
+
+
+def default_choice() -> DeviceLike:
+    """The default device, which this does not open."""
+    return _default.get() or os.environ.get("FERRULE_DEVICE") or "cpu"
 
 
 def host() -> Device:

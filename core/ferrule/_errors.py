@@ -51,6 +51,10 @@ class FallbackError(FerruleError, RuntimeError):
     """An op would have to run on the CPU, and the fallback policy is "error"."""
 
 
+class TraceError(FerruleError, TypeError):
+    """A compiled function does what cannot be traced, such as branching on an array's contents."""
+
+
 class ModelError(ArgumentError):
     """The file is not a valid model."""
 
@@ -65,3 +69,7 @@ class MissingExtraError(FerruleError, ImportError):
 
 class FallbackWarning(UserWarning):
     """An op ran on the CPU because its device has no way to run it."""
+
+
+class EngineWarning(UserWarning):
+    """A device's engine failed to compile a subgraph, whose nodes therefore run one by one."""

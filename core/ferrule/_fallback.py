@@ -1,16 +1,15 @@
 """The policy for ops that a device can neither run nor decompose."""
 
 import os
-import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
 from typing import Literal, get_args
 
 from ferrule._core import Device, DType, Plugin
 from ferrule._errors import ArgumentError, FallbackError, FallbackWarning
+from ferrule._tracing import users_frame
 
 Policy = Literal["error", "warn", "allow"]
 
@@ -41,7 +40,7 @@ def allow_fallback(op: str, dtypes: tuple[DType, ...], device: Device) -> None:
         raise FallbackError(f"{lack}, and fallback to the CPU is set to 'error'")
     if policy == "warn" and (key := (device._plugin, op, dtypes)) not in _warned:
         message = f"{lack}, so it falls back to the CPU; ferrule.profile() counts such ops"
-        warnings.warn(message, FallbackWarning, stacklevel=_level_of_users_code())
+        warnings.warn(message, FallbackWarning, stacklevel=users_frame()[1])
         _warned.add(key)
 
 
@@ -49,12 +48,3 @@ def _checked(policy: str, source: str) -> str:
     if policy not in get_args(Policy):
         raise ArgumentError(f"{source} must be 'error', 'warn' or 'allow', not {policy!r}")
     return policy
-
-
-def _level_of_users_code() -> int:
-    level = 1
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "ferrule":
-        level += 1
-        frame = frame.f_back
-    return level

@@ -9,7 +9,7 @@ from ferrule import _core
 from ferrule._core import DType
 from ferrule._table import format_table
 
-Route = Literal["kernel", "decomposition", "fallback", "transfer"]
+Route = Literal["kernel", "decomposition", "fallback", "transfer", "engine"]
 
 
 class OpRecord(NamedTuple):

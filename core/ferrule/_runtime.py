@@ -3,12 +3,12 @@
 import atexit
 import sys
 
-from ferrule import _core, _errors
+from ferrule import _core, _errors, _tracing
 from ferrule._core import Array, DType
 from ferrule._devices import host
 from ferrule._fallback import allow_fallback
 
-__all__ = ["ERRORS", "allow_fallback", "decompose", "host", "run_host_step"]
+__all__ = ["ERRORS", "allow_fallback", "decompose", "host", "run_host_step", "trace"]
 
 # In the order of ferrule::Fault.
 ERRORS = (
@@ -19,6 +19,7 @@ ERRORS = (
     _errors.OutOfMemoryError,
     _errors.UnsupportedError,
     _errors.DeviceError,
+    _errors.TraceError,
 )
 
 
@@ -32,6 +33,13 @@ def decompose(
     from ferrule import _decompositions  # A program on the CPU may never need them.
 
     return _decompositions.decompose(op, inputs, attrs, shape, dtype)
+
+
+def trace(
+    op: str, inputs: list[Array | None], attrs: dict[str, object], outputs: list[Array]
+) -> None:
+    assert _tracing.state.trace is not None
+    _tracing.state.trace.record(op, inputs, attrs, outputs)
 
 
 def run_host_step(

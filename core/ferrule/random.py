@@ -5,18 +5,21 @@ A `seed` is an integer, a `numpy.random.Generator` to continue a sequence, or No
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ferrule import _core, _devices
-from ferrule._array.arguments import Shape, ShapeLike, checked_real, checked_shape
+from ferrule._array.arguments import ShapeLike, checked_real, checked_shape
 from ferrule._array.conversion import asarray
 from ferrule._array.elementwise import clip, nextafter
 from ferrule._array.inspection import finfo, iinfo
 from ferrule._core import Array, Device, DType
 from ferrule._devices import DeviceLike
-from ferrule._dtypes import checked_dtype, float64, int64, is_integer, to_numpy_dtype
+from ferrule._dtypes import checked_dtype, float64, int64, is_integer
 from ferrule._errors import ArgumentError, DTypeError
+from ferrule._tracing import host_step
 
 __all__ = ["integers", "normal", "uniform"]
 
@@ -38,7 +41,7 @@ def uniform(
     least, most = (asarray(bound, dtype=dtype, device="cpu") for bound in (low, high))
     if not (least < most and -finfo(dtype).max <= low and high <= finfo(dtype).max):
         raise ArgumentError(f"uniform: {low} to {high} is not a rising, finite range in {dtype}")
-    share = _draw("uniform", shape, _generator("uniform", seed).random)
+    share = _draw("uniform", shape, float64, seed, np.random.Generator.random)
     values = _core.cast(low * (1 - share) + high * share, dtype)
     # Rounding can land on `high`, which is out of the range.
     return clip(values, least, nextafter(most, least)).to_device(place)
@@ -58,7 +61,7 @@ def normal(
     checked_real("normal", "mean", mean)
     if not 0 <= checked_real("normal", "std", std) < math.inf:
         raise ArgumentError(f"normal: std must be finite and not negative, but is {std}")
-    values = _draw("normal", shape, _generator("normal", seed).standard_normal)
+    values = _draw("normal", shape, float64, seed, np.random.Generator.standard_normal)
     return asarray(values * std + mean, dtype=dtype, device=place)
 
 
@@ -79,11 +82,12 @@ def integers(
         raise DTypeError(f"integers: low and high must be integers, not {low!r} and {high!r}")
     if not limits.min <= low < high <= limits.max + 1:
         raise ArgumentError(f"integers: {low} to {high} is not a rising range in {limits.dtype}")
-    lengths: Shape = _core.empty(
-        checked_shape("integers", shape), limits.dtype, _devices.host()
-    ).shape
-    values = _generator("integers", seed).integers(low, high, lengths, to_numpy_dtype(limits.dtype))
-    return asarray(values, device=device)
+
+    def distribution(generator: np.random.Generator, out: NDArray[Any]) -> None:
+        out[...] = generator.integers(low, high, out.shape, out.dtype)
+
+    values = _draw("integers", shape, limits.dtype, seed, distribution)
+    return values.to_device(_devices.resolve(device))
 
 
 def _float_target(
@@ -102,7 +106,14 @@ def _generator(where: str, seed: _Seed) -> np.random.Generator:
         raise ArgumentError(f"{where}: {seed!r} is not a seed; give an integer from 0 up") from None
 
 
-def _draw(where: str, shape: ShapeLike, distribution: Callable[..., object]) -> Array:
-    values = _core.empty(checked_shape(where, shape), float64, _devices.host())
-    distribution(out=values.numpy())
+def _draw(
+    where: str, shape: ShapeLike, dtype: DType, seed: _Seed, distribution: Callable[..., object]
+) -> Array:
+    """A host step, so that a compiled function draws again at each call."""
+    values = _core.empty(checked_shape(where, shape), dtype, _devices.host())
+
+    def fill(out: Array) -> None:
+        distribution(_generator(where, seed), out=out.numpy())
+
+    host_step(f"random_{where}", fill, outputs=[values])
     return values

@@ -4,8 +4,8 @@
 
 #include "runtime/dispatch.h"
 #include "runtime/embedder.h"
-#include "runtime/plan.h"
 #include "runtime/profiler.h"
+#include "runtime/recorder.h"
 #include "runtime/transfer.h"
 
 namespace ferrule {

@@ -5,8 +5,10 @@
 #include <unordered_map>
 #include <utility>
 
+#include "runtime/builtins.h"
 #include "runtime/device.h"
 #include "runtime/embedder.h"
+#include "runtime/recorder.h"
 
 namespace ferrule {
 namespace {
@@ -78,7 +80,7 @@ std::string signature(Device& device, const Request& request, const Tensors& out
 }
 
 std::shared_ptr<const Plan> trace(const Request& request, const Tensors& outputs) {
-  Recorder recorder(request.inputs);
+  Recorder recorder(request.inputs, Recorder::Subject::kOp);
   std::optional<Tensors> results =
       embedder().decompose({request.op, recorder.inputs(), request.attrs}, outputs);
   if (!results) return nullptr;
@@ -87,7 +89,10 @@ std::shared_ptr<const Plan> trace(const Request& request, const Tensors& outputs
   };
   FR_CHECK(std::ranges::equal(*results, outputs, alike), kUnsupported, request.op.name,
            ": its decomposition gives other shapes or dtypes than its rule");
-  return recorder.finish(std::move(*results));
+  for (Tensor& result : *results) {
+    if (!recorder.fills_own_slot(result)) result = contiguous_copy(result);
+  }
+  return recorder.finish(*results);
 }
 
 }  // namespace

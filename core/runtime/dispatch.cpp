@@ -5,9 +5,11 @@
 
 #include "runtime/builtins.h"
 #include "runtime/decomposition.h"
+#include "runtime/embedder.h"
 #include "runtime/fallback.h"
 #include "runtime/launch.h"
-#include "runtime/profiler.h"
+#include "runtime/recorder.h"
+#include "runtime/tracing.h"
 #include "runtime/views.h"
 
 namespace ferrule {
@@ -18,6 +20,18 @@ class Dispatch {
  public:
   explicit Dispatch(const Request& request)
       : request_(request), device_(device_of(request)), inferred_(request) {}
+  Dispatch(const Dispatch&) = delete;
+  Dispatch& operator=(const Dispatch&) = delete;
+  ~Dispatch() {
+    if (request_.out != nullptr) request_.out->storage->note_write();
+  }
+
+  Route route() {
+    if (request_.out != nullptr) adopt_out();
+    if (choose_kernel() != nullptr) return Route::kKernel;
+    return find_decomposition(device_, request_, outputs()) ? Route::kDecomposition
+                                                            : Route::kFallback;
+  }
 
   Tensors run() {
     if (request_.out != nullptr) adopt_out();
@@ -28,15 +42,14 @@ class Dispatch {
     convert_inputs();
     if (std::ranges::any_of(request_.inputs, is_empty)) {
       run_without_kernel();
+    } else if (is_tracing) {
+      trace();
     } else if (const Kernel* kernel = choose_kernel()) {
       run_kernel(*kernel);
     } else if (const auto plan = find_decomposition(device_, request_, outputs())) {
       run_plan(*plan);
-    } else if (Recorder* recorder = Recorder::current()) {
-      recorder->give_up();
-      allocate_outputs();
     } else {
-      fall_back(device_, request_, inferred_);
+      run_on_host();
     }
     return std::move(outputs());
   }
@@ -89,6 +102,14 @@ class Dispatch {
     }
   }
 
+  void trace() {
+    FR_CHECK(std::ranges::none_of(outputs(), is_data_dependent), kTrace, request_.op.name,
+             ": the shape of its result depends on the data, but a compiled function's shapes are "
+             "fixed; use where, or do this outside the function");
+    allocate_outputs();
+    embedder().trace(request_, outputs());
+  }
+
   // As a kernel that declares no strides expects it.
   bool is_plain(const Tensor& tensor) const {
     return tensor.is_contiguous() && tensor.offset % device_.plugin().alignment() == 0;
@@ -102,7 +123,7 @@ class Dispatch {
     const Op& op = request_.op;
     const DTypeSet dtypes = inferred_.dtypes();
     for (const Kernel& kernel : device_.plugin().kernels().candidates(op)) {
-      if ((kernel.dtypes & dtypes) != dtypes || sets_attrs_unknown_to(kernel)) continue;
+      if (!kernel.takes(request_, dtypes)) continue;
       // Any other kernel can be given contiguous copies, but this is the one that makes them.
       if (&op == &copy_op() && !(accepts(kernel, FR_STRIDED_INPUTS, *request_.inputs[0]) &&
                                  accepts(kernel, FR_STRIDED_OUTPUTS, outputs()[0]))) {
@@ -111,14 +132,6 @@ class Dispatch {
       if (supports(kernel, device_, request_, outputs())) return &kernel;
     }
     return nullptr;
-  }
-
-  bool sets_attrs_unknown_to(const Kernel& kernel) const {
-    const size_t known = std::max<size_t>(kernel.attrs_size, sizeof(uint32_t));
-    for (size_t byte = known; byte < request_.op.attrs_size; ++byte) {
-      if (request_.attrs.bytes[byte] != std::byte{0}) return true;
-    }
-    return false;
   }
 
   bool can_write_directly(const Kernel& kernel, const Tensor& out) const {
@@ -144,16 +157,30 @@ class Dispatch {
 
     ProfileSpan span(request_.op.name, device_, inferred_.dtype, Route::kKernel);
     allocate_outputs();
-    launch(kernel, device_, request_, outputs());
+    if (Recorder* recorder = Recorder::current()) {
+      recorder->record(&kernel, request_, outputs(), inferred_.dtype);
+    } else {
+      launch(kernel, device_, request_, outputs());
+    }
     span.finish();
     if (via_temporary) move_result_to_out();
   }
 
   void run_plan(const Plan& plan) {
     ProfileSpan span(request_.op.name, device_, inferred_.dtype, Route::kDecomposition);
-    outputs() = plan.run(device_, request_.inputs);
+    outputs() = plan.run(request_.inputs);
     span.finish();
     if (request_.out != nullptr) move_result_to_out();
+  }
+
+  void run_on_host() {
+    if (Recorder* recorder = Recorder::current()) {
+      allocate_outputs();
+      recorder->record(Plan::Fallback{inferred_.dtypes()}, request_, outputs(), inferred_.dtype);
+      return;
+    }
+    ask_to_fall_back(device_, request_.op, inferred_.dtypes());
+    fall_back(device_, request_, inferred_.dtype, outputs());
   }
 
   void move_result_to_out() {
@@ -170,5 +197,7 @@ class Dispatch {
 }  // namespace
 
 Tensors apply(const Request& request) { return Dispatch(request).run(); }
+
+Route route_of(const Request& request) { return Dispatch(request).route(); }
 
 }  // namespace ferrule

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <utility>
 
 #include "runtime/op.h"
 
@@ -27,6 +28,10 @@ class Embedder {
   // Computes the request from other ops, if it knows how. `outputs` has the shapes and dtypes due.
   virtual std::optional<Tensors> decompose(const Request& request, const Tensors& outputs) = 0;
 
+  // Takes an op in place of the device, while this thread traces. The inputs are promoted and
+  // broadcast, and the outputs are placeholders or else the request's `out`.
+  virtual void trace(const Request& request, const Tensors& outputs) = 0;
+
   // Computes a request that the host has no kernel for into `out`. False if it does not know how.
   virtual bool run_host_step(const Request& request, const Tensor& out) = 0;
 };
@@ -35,19 +40,24 @@ class Embedder {
 void set_embedder(Embedder& embedder);
 Embedder& embedder();
 
-// Lets other threads run until the end of the scope. Scopes do not nest, and the embedder is not
+// Lets other threads run until the end of the scope. Scopes may nest, but the embedder is not
 // called inside one. Leaving may wait for those threads, so hold no lock that they could want.
 class Blocking {
  public:
   explicit Blocking(bool worthwhile = true)
-      : token_(worthwhile ? embedder().begin_blocking() : nullptr) {}
+      : token_(worthwhile && !std::exchange(active_, true) ? embedder().begin_blocking()
+                                                           : nullptr) {}
   Blocking(const Blocking&) = delete;
   Blocking& operator=(const Blocking&) = delete;
   ~Blocking() {
-    if (token_ != nullptr) embedder().end_blocking(token_);
+    if (token_ == nullptr) return;
+    embedder().end_blocking(token_);
+    active_ = false;
   }
 
  private:
+  static inline thread_local bool active_ = false;
+
   void* token_;
 };
 

@@ -18,7 +18,8 @@ enum class Fault : uint8_t {
   kOverflow,
   kOutOfMemory,
   kUnsupported,
-  kDevice
+  kDevice,
+  kTrace
 };
 
 class Error : public std::runtime_error {
@@ -58,5 +59,19 @@ struct PluginError : FrError {
 };
 
 Fault fault_of(FrCode code);
+
+// Runs `action()` for a plugin, which must get a code instead of an exception.
+template <class Action>
+FrCode as_code(FrError* error, Action action) noexcept {
+  try {
+    action();
+    return FR_OK;
+  } catch (const Error& failure) {
+    const bool no_memory = failure.fault() == Fault::kOutOfMemory;
+    return fr_fail(error, no_memory ? FR_OUT_OF_MEMORY : FR_FAILED, failure.what());
+  } catch (const std::exception& failure) {
+    return fr_fail(error, FR_FAILED, failure.what());
+  }
+}
 
 }  // namespace ferrule

@@ -67,15 +67,19 @@ void run_host_step(Device& host, const Request& request, DType dtype, Tensors& o
 
 }  // namespace
 
-void fall_back(Device& device, const Request& request, Inference& inferred) {
+void ask_to_fall_back(Device& device, const Op& op, DTypeSet dtypes) {
+  if (device.is_host()) return;
+  device.driver().check_ready();
+  embedder().allow_fallback(op, dtypes, device);
+}
+
+void fall_back(Device& device, const Request& request, DType dtype, Tensors& outputs) {
   if (device.is_host()) {
-    run_host_step(device, request, inferred.dtype, inferred.outputs);
+    run_host_step(device, request, dtype, outputs);
     return;
   }
-  device.driver().check_ready();
-  embedder().allow_fallback(request.op, inferred.dtypes(), device);
-  ProfileSpan span(request.op.name, device, inferred.dtype, Route::kFallback);
-  run_on_host(device, request, inferred.outputs);
+  ProfileSpan span(request.op.name, device, dtype, Route::kFallback);
+  run_on_host(device, request, outputs);
   span.finish();
 }
 

@@ -5,8 +5,11 @@
 
 namespace ferrule {
 
-// Leaves the results in `inferred.outputs`, on the device. An output that has storage is written in
-// place.
-void fall_back(Device& device, const Request& request, Inference& inferred);
+// Comes before fall_back, and throws if the policy forbids it or the device is unusable.
+void ask_to_fall_back(Device& device, const Op& op, DTypeSet dtypes);
+
+// Runs the op on the host and writes the outputs, allocating those that have no storage. The inputs
+// are converted already, and `dtype` is the op's.
+void fall_back(Device& device, const Request& request, DType dtype, Tensors& outputs);
 
 }  // namespace ferrule

@@ -92,6 +92,7 @@ void* native_pointer(const Tensor& tensor) {
     return interop.native_pointer(driver.handle(), storage.block.buffer, &pointer, error);
   });
   storage.native_address = reinterpret_cast<uintptr_t>(pointer);
+  storage.lent = true;
   return reinterpret_cast<void*>(storage.native_address + tensor.offset);
 }
 

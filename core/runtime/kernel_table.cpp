@@ -7,9 +7,18 @@
 
 namespace ferrule {
 
-KernelTable::KernelTable(const FrPlugin& plugin)
-    : by_op_(all_ops().size()), disabled_(all_ops().size()) {
-  if (plugin.register_kernels == nullptr) return;
+bool Kernel::takes(const Request& request, DTypeSet needed) const {
+  if ((dtypes & needed) != needed) return false;
+  const size_t known = std::max<size_t>(attrs_size, sizeof(uint32_t));
+  for (size_t byte = known; byte < request.op.attrs_size; ++byte) {
+    if (request.attrs.bytes[byte] != std::byte{0}) return false;
+  }
+  return true;
+}
+
+KernelTable::KernelTable(const FrPlugin& plugin, void (*declare)(FrRegistry*), Declares declares)
+    : declares_(declares), by_op_(all_ops().size()), disabled_(all_ops().size()) {
+  if (declare == nullptr) return;
 
   struct Registry : FrRegistry {
     KernelTable& table;
@@ -25,7 +34,7 @@ KernelTable::KernelTable(const FrPlugin& plugin)
     }
   };
   Registry registry{{FR_REGISTRY_SIZE, collect}, *this, plugin.abi_minor > FR_ABI_MINOR, nullptr};
-  plugin.register_kernels(&registry);
+  declare(&registry);
   if (registry.first_error) std::rethrow_exception(registry.first_error);
 }
 
@@ -33,8 +42,9 @@ void KernelTable::add(const FrKernel* declaration, bool plugin_is_newer) {
   FR_CHECK(declaration, kDevice, "it registers a null kernel");
   const FrKernel kernel = read_struct(declaration, FR_KERNEL_SIZE);
   FR_CHECK(kernel.op, kDevice, "it registers a kernel with no op");
-  FR_CHECK(kernel.launch && kernel.dtypes, kDevice, "its kernel for ", kernel.op, " lacks ",
-           kernel.launch ? "dtypes" : "a launch function");
+  FR_CHECK(kernel.launch || declares_ == Declares::kOpsAlone, kDevice, "its kernel for ", kernel.op,
+           " lacks a launch function");
+  FR_CHECK(kernel.dtypes, kDevice, "its kernel for ", kernel.op, " lacks dtypes");
   const Op* op = find_op(kernel.op);
   FR_CHECK(op || plugin_is_newer, kDevice, "it registers a kernel for the unknown op ", kernel.op);
   if (op == nullptr) return;

@@ -12,6 +12,9 @@ namespace ferrule {
 struct Kernel {
   bool accepts(uint32_t flag) const { return (flags & flag) != 0; }
 
+  // Whether it declares these dtypes, and knows every attribute that the request sets.
+  bool takes(const Request& request, DTypeSet needed) const;
+
   FrKernelFn launch;
   FrSupportsFn supports;
   DTypeSet dtypes;
@@ -21,15 +24,19 @@ struct Kernel {
 
 class KernelTable {
  public:
+  enum class Declares : uint8_t { kKernels, kOpsAlone };
+
   // Collects the plugin's declarations. An unknown op or dtype is skipped if the plugin is newer
   // than the runtime, and is otherwise a mistake that refuses the plugin.
-  explicit KernelTable(const FrPlugin& plugin);
+  KernelTable(const FrPlugin& plugin, void (*declare)(FrRegistry*), Declares declares);
 
   // In order of preference, and none if the op is switched off.
   std::span<const Kernel> candidates(const Op& op) const {
-    if (disabled_[op.id].load(std::memory_order_relaxed)) return {};
+    if (is_disabled(op)) return {};
     return by_op_[op.id];
   }
+
+  bool is_disabled(const Op& op) const { return disabled_[op.id].load(std::memory_order_relaxed); }
 
   // The dtypes of all the op's kernels, switched off or not.
   DTypeSet declared(const Op& op) const;
@@ -43,6 +50,7 @@ class KernelTable {
  private:
   void add(const FrKernel* declaration, bool plugin_is_newer);
 
+  Declares declares_;
   std::vector<std::vector<Kernel>> by_op_;
   std::vector<std::atomic<bool>> disabled_;
   std::atomic<uint64_t> generation_ = 0;

@@ -4,20 +4,9 @@
 #include <optional>
 
 #include "runtime/embedder.h"
-#include "runtime/plan.h"
 
 namespace ferrule {
 namespace {
-
-FrTensor describe(const Tensor& tensor) {
-  return {FR_TENSOR_SIZE,
-          info(tensor.dtype).abi,
-          tensor.storage ? tensor.storage->block.buffer : 0,
-          tensor.offset,
-          tensor.shape.data(),
-          tensor.strides.data(),
-          static_cast<int32_t>(tensor.rank())};
-}
 
 // An FrCall and all that it points to.
 class CallFrame {
@@ -95,15 +84,7 @@ template <class Action>
 FrCode serve(const FrCall* call, FrError* error, Action action) noexcept {
   if (call->context == nullptr)
     return fr_fail(error, FR_INVALID_ARGUMENT, "the call has no context");
-  try {
-    action(*static_cast<KernelContext*>(call->context));
-    return FR_OK;
-  } catch (const Error& failure) {
-    const bool no_memory = failure.fault() == Fault::kOutOfMemory;
-    return fr_fail(error, no_memory ? FR_OUT_OF_MEMORY : FR_FAILED, failure.what());
-  } catch (const std::exception& failure) {
-    return fr_fail(error, FR_FAILED, failure.what());
-  }
+  return as_code(error, [&] { action(*static_cast<KernelContext*>(call->context)); });
 }
 
 FrCode allocate_scratch(const FrCall* call, int64_t size, FrBuffer* buffer, FrError* error) {
@@ -116,7 +97,18 @@ FrCode allocate_output(const FrCall* call, int32_t index, const int64_t* shape,
                [&](auto& context) { *tensor = context.allocate_output(index, shape); });
 }
 
-void call_kernel(const Kernel& kernel, Device& device, const Request& request, Tensors& outputs) {
+FrCode enter(const Kernel& kernel, Queue::Submission*, const FrCall* call, FrError* error) {
+  return kernel.launch(call, error);
+}
+
+FrCode enter(const std::shared_ptr<Program>& program, Queue::Submission* submission,
+             const FrCall* call, FrError* error) {
+  if (submission != nullptr) submission->stage(program, 0);
+  return program->run(call, error);
+}
+
+template <class Code>
+void launch_once(const Code& code, Device& device, const Request& request, Tensors& outputs) {
   int64_t largest = 0;
   const auto measure = [&](const Tensor& tensor) {
     check_has_data(*tensor.storage);
@@ -139,10 +131,31 @@ void call_kernel(const Kernel& kernel, Device& device, const Request& request, T
     frame.call.stream = submission->stream();
     frame.call.id = submission->call_id();
   }
-  KernelContext context(device, submission ? &*submission : nullptr, outputs);
+  Queue::Submission* queued = submission ? &*submission : nullptr;
+  KernelContext context(device, queued, outputs);
   frame.call.context = &context;
   device.driver().call(request.op.name,
-                       [&](FrError* error) { return kernel.launch(&frame.call, error); });
+                       [&](FrError* error) { return enter(code, queued, &frame.call, error); });
+}
+
+template <class Code>
+void launch_with_retry(const Code& code, Device& device, const Request& request, Tensors& outputs) {
+  std::optional<Tensors> unallocated;
+  if (std::ranges::any_of(outputs, is_data_dependent)) unallocated = outputs;
+  try {
+    launch_once(code, device, request, outputs);
+  } catch (const Error& error) {
+    // The memory that the kernel wanted may only have been busy.
+    if (error.fault() != Fault::kOutOfMemory || device.queue() == nullptr) throw;
+    if (unallocated) outputs = *unallocated;
+    device.drain();
+    device.allocator().empty_cache();
+    launch_once(code, device, request, outputs);
+  }
+  for (const Tensor& output : outputs) {
+    FR_CHECK(output.storage, kDevice, request.op.name, " on ", device.name(),
+             ": the kernel did not allocate its output");
+  }
 }
 
 }  // namespace
@@ -151,6 +164,16 @@ const FrRuntime& runtime_table() {
   static constexpr FrRuntime kTable{FR_RUNTIME_SIZE,  FR_ABI_MAJOR,    FR_ABI_MINOR,
                                     allocate_scratch, allocate_output, report_failure};
   return kTable;
+}
+
+FrTensor describe(const Tensor& tensor) {
+  return {FR_TENSOR_SIZE,
+          info(tensor.dtype).abi,
+          tensor.storage ? tensor.storage->block.buffer : 0,
+          tensor.offset,
+          tensor.shape.data(),
+          tensor.strides.data(),
+          static_cast<int32_t>(tensor.rank())};
 }
 
 bool supports(const Kernel& kernel, Device& device, const Request& request,
@@ -166,26 +189,12 @@ bool supports(const Kernel& kernel, Device& device, const Request& request,
 }
 
 void launch(const Kernel& kernel, Device& device, const Request& request, Tensors& outputs) {
-  if (Recorder* recorder = Recorder::current()) {
-    recorder->record(kernel, request, outputs);
-    return;
-  }
-  std::optional<Tensors> unallocated;
-  if (std::ranges::any_of(outputs, is_data_dependent)) unallocated = outputs;
-  try {
-    call_kernel(kernel, device, request, outputs);
-  } catch (const Error& error) {
-    // The memory that the kernel wanted may only have been busy.
-    if (error.fault() != Fault::kOutOfMemory || device.queue() == nullptr) throw;
-    if (unallocated) outputs = *unallocated;
-    device.drain();
-    device.allocator().empty_cache();
-    call_kernel(kernel, device, request, outputs);
-  }
-  for (const Tensor& output : outputs) {
-    FR_CHECK(output.storage, kDevice, request.op.name, " on ", device.name(),
-             ": the kernel did not allocate its output");
-  }
+  launch_with_retry(kernel, device, request, outputs);
+}
+
+void launch(const std::shared_ptr<Program>& program, Device& device, const Request& request,
+            Tensors& outputs) {
+  launch_with_retry(program, device, request, outputs);
 }
 
 }  // namespace ferrule

@@ -1,4 +1,4 @@
-// Handing one op to one kernel, across the C ABI.
+// Handing work to a kernel or to an engine's program, across the C ABI.
 #pragma once
 
 #include "runtime/device.h"
@@ -9,11 +9,18 @@ namespace ferrule {
 // The table that plugins get at start.
 const FrRuntime& runtime_table();
 
+// It points into the tensor.
+FrTensor describe(const Tensor& tensor);
+
 // Asks the kernel's `supports` function, if it has one.
 bool supports(const Kernel& kernel, Device& device, const Request& request, const Tensors& outputs);
 
-// Runs or queues the kernel, or adds it to the plan that this thread records. The tensors are as
-// the kernel accepts them. An output without storage gets its shape and storage from the kernel.
+// Runs or queues the kernel. The tensors are as it accepts them. An output without storage gets its
+// shape and storage from the kernel.
 void launch(const Kernel& kernel, Device& device, const Request& request, Tensors& outputs);
+
+// The same for a program, which then lives at least until that work is done.
+void launch(const std::shared_ptr<Program>& program, Device& device, const Request& request,
+            Tensors& outputs);
 
 }  // namespace ferrule

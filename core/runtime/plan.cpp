@@ -2,31 +2,44 @@
 
 #include <utility>
 
-#include "runtime/builtins.h"
+#include "runtime/embedder.h"
+#include "runtime/fallback.h"
 #include "runtime/launch.h"
+#include "runtime/profiler.h"
+#include "runtime/recorder.h"
+#include "runtime/transfer.h"
 
 namespace ferrule {
 
-Tensors Plan::run(Device& device, const Operands& inputs) const {
-  std::vector<std::shared_ptr<Storage>> storages(slots_.size());
-  const auto bind = [&](const View& view) {
+class Plan::Run {
+ public:
+  Run(const Plan& plan, const Operands& inputs, const RunHostStep& run_host_step)
+      : plan_(plan),
+        inputs_(inputs),
+        run_host_step_(run_host_step),
+        storages_(plan.slots_.size()) {}
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  ~Run() {
+    for (const size_t index : plan_.written_inputs_) inputs_[index]->storage->note_write();
+  }
+
+  Tensor bind(const View& view) {
     Tensor tensor = view.layout;
-    if (view.slot < inputs.size()) {
-      tensor.storage = inputs[view.slot]->storage;
-      tensor.offset += inputs[view.slot]->offset;
+    if (tensor.storage) return tensor;
+    if (view.slot < inputs_.size()) {
+      tensor.storage = inputs_[view.slot]->storage;
+      tensor.offset += inputs_[view.slot]->offset;
       return tensor;
     }
-    std::shared_ptr<Storage>& storage = storages[view.slot];
-    if (!storage) storage = allocate_storage(device, slots_[view.slot].size);
+    std::shared_ptr<Storage>& storage = storages_[view.slot];
+    const Slot& slot = plan_.slots_[view.slot];
+    if (!storage) storage = allocate_storage(*slot.device, slot.size);
     tensor.storage = storage;
     return tensor;
-  };
+  }
 
-  for (size_t index = 0; index < steps_.size(); ++index) {
-    const Step& step = steps_[index];
-    const auto release_if_last_use = [&](const View& view) {
-      if (slots_[view.slot].last_step == index) storages[view.slot].reset();
-    };
+  void take(const Step& step) {
     SmallVector<Tensor, 3> bound;
     bound.reserve(step.inputs.size());
     Request request{*step.op, {}, step.attrs};
@@ -35,73 +48,61 @@ Tensors Plan::run(Device& device, const Operands& inputs) const {
     }
     Tensors outputs;
     for (const View& output : step.outputs) outputs.emplace_back(bind(output));
-    launch(*step.kernel, device, request, outputs);
-    for (const auto& input : step.inputs) {
-      if (input) release_if_last_use(*input);
+
+    if (Recorder* recorder = Recorder::current()) {
+      recorder->record(step.action, request, outputs, step.dtype);
+    } else {
+      std::visit([&](const auto& action) { perform(action, step, request, outputs); }, step.action);
     }
-    std::ranges::for_each(step.outputs, release_if_last_use);
   }
 
+ private:
+  static void perform(const Kernel* kernel, const Step& step, Request& request, Tensors& outputs) {
+    ProfileSpan span(step.op->name, *step.device, step.dtype, Route::kKernel);
+    launch(*kernel, *step.device, request, outputs);
+    span.finish();
+  }
+
+  static void perform(const std::shared_ptr<Program>& program, const Step& step, Request& request,
+                      Tensors& outputs) {
+    ProfileSpan span(step.op->name, *step.device, step.dtype, Route::kEngine);
+    launch(program, *step.device, request, outputs);
+    span.finish();
+  }
+
+  static void perform(Fallback, const Step& step, Request& request, Tensors& outputs) {
+    if (outputs.size() == 1) request.out = outputs.data();
+    fall_back(*step.device, request, step.dtype, outputs);
+  }
+
+  static void perform(Transfer, const Step&, Request& request, Tensors& outputs) {
+    transfer(*request.inputs[0], outputs[0]);
+  }
+
+  void perform(HostStep host_step, const Step&, Request& request, Tensors& outputs) const {
+    run_host_step_(host_step.index, request.inputs, outputs);
+  }
+
+  const Plan& plan_;
+  const Operands& inputs_;
+  const RunHostStep& run_host_step_;
+  std::vector<std::shared_ptr<Storage>> storages_;
+};
+
+Tensors Plan::run(const Operands& inputs, const RunHostStep& run_host_step) const {
+  // Asked first, so that a refusal leaves nothing half done.
+  for (const size_t index : distinct_fallbacks_) {
+    const Step& step = steps_[index];
+    ask_to_fall_back(*step.device, *step.op, std::get<Fallback>(step.action).dtypes);
+  }
+  Run run(*this, inputs, run_host_step);
+  {
+    const Blocking blocking(blocks_throughout_ && Recorder::current() == nullptr);
+    for (const Step& step : steps_) run.take(step);
+  }
   Tensors results;
-  for (const View& result : results_) results.emplace_back(bind(result));
+  for (const View& result : results_) results.emplace_back(run.bind(result));
   return results;
-}
-
-Recorder::Recorder(const Operands& inputs) : outer_(current_) {
-  for (const Tensor* input : inputs) {
-    Tensor& placeholder = inputs_.emplace_back(input != nullptr ? *input : Tensor());
-    if (input != nullptr) {
-      placeholder.storage = std::make_shared<Storage>(input->device(), input->storage->size,
-                                                      Storage::Origin::kPlaceholder);
-      placeholder.storage->read_only = true;
-      slot_of_[placeholder.storage] = plan_.slots_.size();
-    }
-    plan_.slots_.emplace_back();
-  }
-  current_ = this;
-}
-
-Operands Recorder::inputs() const {
-  Operands operands;
-  for (const Tensor& input : inputs_) operands.push_back(input.storage ? &input : nullptr);
-  return operands;
-}
-
-void Recorder::record(const Kernel& kernel, const Request& request, const Tensors& outputs) {
-  Plan::Step step{&request.op, &kernel, request.attrs, {}, {}};
-  for (const Tensor* input : request.inputs) {
-    step.inputs.push_back(input != nullptr ? std::optional(view_of(*input)) : std::nullopt);
-  }
-  for (const Tensor& output : outputs) step.outputs.push_back(view_of(output));
-  plan_.steps_.push_back(std::move(step));
-}
-
-std::shared_ptr<const Plan> Recorder::finish(Tensors results) {
-  for (Tensor& result : results) {
-    if (!fills_own_slot(result)) result = contiguous_copy(result);
-  }
-  if (gave_up_) return nullptr;
-  for (const Tensor& result : results) plan_.results_.push_back(view_of(result));
-  return std::make_shared<Plan>(std::move(plan_));
-}
-
-// Also marks the slot as needed by the next step, which for a result is one past the last.
-Plan::View Recorder::view_of(const Tensor& tensor) {
-  FR_CHECK(tensor.storage && tensor.storage->origin == Storage::Origin::kPlaceholder, kUnsupported,
-           "a plan can use only its own inputs, and only shapes that are known beforehand");
-  const auto [entry, is_new] = slot_of_.try_emplace(tensor.storage, plan_.slots_.size());
-  if (is_new) plan_.slots_.push_back({tensor.storage->size, 0});
-  Plan::View view{entry->second, tensor};
-  plan_.slots_[view.slot].last_step = plan_.steps_.size();
-  view.layout.storage.reset();
-  if (view.slot < inputs_.size()) view.layout.offset -= inputs_[view.slot].offset;
-  return view;
-}
-
-bool Recorder::fills_own_slot(const Tensor& tensor) const {
-  const auto entry = slot_of_.find(tensor.storage);
-  const bool is_input = entry != slot_of_.end() && entry->second < inputs_.size();
-  return !is_input && tensor.is_contiguous() && tensor.bytes() == tensor.storage->size;
 }
 
 }  // namespace ferrule

@@ -1,39 +1,64 @@
-// A fixed list of kernel launches on one device: recorded once, replayed without the front end.
+// A fixed list of steps over planned memory: recorded once, replayed without the front end.
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
-#include <unordered_map>
+#include <variant>
 #include <vector>
 
 #include "runtime/kernel_table.h"
 
 namespace ferrule {
 
+class Program;
+
+// Any number of threads may run one plan at once: each run has memory of its own.
 class Plan {
  public:
+  // The op goes to the CPU, or on the CPU to the embedder.
+  struct Fallback {
+    DTypeSet dtypes;
+  };
+  // The one input is copied into the one output, which is on any device.
+  struct Transfer {};
+  // The caller of `run` fills the outputs.
+  struct HostStep {
+    size_t index;
+  };
+  using Action =
+      std::variant<const Kernel*, std::shared_ptr<Program>, Fallback, Transfer, HostStep>;
+
+  using RunHostStep = std::function<void(size_t index, const Operands&, const Tensors& outputs)>;
+
   // The inputs have the shapes, strides and dtypes of those it was recorded with.
-  Tensors run(Device& device, const Operands& inputs) const;
+  Tensors run(const Operands& inputs, const RunHostStep& run_host_step = {}) const;
+
+  // The bytes that a run takes for all its temporaries.
+  int64_t temporary_bytes() const { return temporary_bytes_; }
 
  private:
   friend class Recorder;
+  class Run;
 
-  // One storage. The first ones are the inputs', in order; the rest exist only while steps use
-  // them.
+  // A storage that differs from run to run. The first ones are the inputs', and the rest are new.
   struct Slot {
+    Device* device;
     int64_t size;
-    size_t last_step;
   };
 
-  // A view of a slot. The offset counts from the input's first element, if the slot is an input.
+  // A view of a slot or, if the layout has storage, of a constant. The offset into an input counts
+  // from its first element.
   struct View {
     size_t slot;
     Tensor layout;
   };
 
   struct Step {
+    Action action;
     const Op* op;
-    const Kernel* kernel;
+    Device* device;
+    DType dtype;
     Attrs attrs;
     std::vector<std::optional<View>> inputs;
     std::vector<View> outputs;
@@ -42,41 +67,10 @@ class Plan {
   std::vector<Slot> slots_;
   std::vector<Step> steps_;
   std::vector<View> results_;
-};
-
-// While one exists, its thread's allocations give placeholders and its launches are written down.
-// Recorders nest.
-class Recorder {
- public:
-  static Recorder* current() { return current_; }
-
-  explicit Recorder(const Operands& inputs);
-  Recorder(const Recorder&) = delete;
-  Recorder& operator=(const Recorder&) = delete;
-  ~Recorder() { current_ = outer_; }
-
-  // Read-only placeholders laid out as the inputs are.
-  Operands inputs() const;
-
-  void record(const Kernel& kernel, const Request& request, const Tensors& outputs);
-
-  // Some op has no way to stay on the device, so there will be no plan.
-  void give_up() { gave_up_ = true; }
-
-  // Null after give_up. Each result is made to be contiguous and to own its storage.
-  std::shared_ptr<const Plan> finish(Tensors results);
-
- private:
-  Plan::View view_of(const Tensor& tensor);
-  bool fills_own_slot(const Tensor& tensor) const;
-
-  static inline thread_local Recorder* current_ = nullptr;
-
-  Recorder* outer_;
-  std::vector<Tensor> inputs_;  // Without storage where an input is absent.
-  std::unordered_map<std::shared_ptr<Storage>, size_t> slot_of_;
-  Plan plan_;
-  bool gave_up_ = false;
+  std::vector<size_t> written_inputs_;
+  std::vector<size_t> distinct_fallbacks_;  // The first step of each op, dtypes and device.
+  int64_t temporary_bytes_ = 0;
+  bool blocks_throughout_ = false;  // It is long, and has no use for the embedder.
 };
 
 }  // namespace ferrule

@@ -79,4 +79,10 @@ ForkSafeMutex::ForkSafeMutex() { ForkLocks::instance().add(*this); }
 
 #endif
 
+uint64_t fork_depth() {
+  static uint64_t depth = 0;
+  [[maybe_unused]] static const bool counting = (on_fork_in_child([] { ++depth; }), true);
+  return depth;
+}
+
 }  // namespace ferrule

@@ -1,6 +1,7 @@
 // All that differs between operating systems.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <mutex>
 
@@ -11,6 +12,9 @@ void* load_symbol(const std::filesystem::path& library, const char* symbol);
 
 // Runs `handler` in each forked child, where processes can fork.
 void on_fork_in_child(void (*handler)());
+
+// How many forks lie between this process and the one that first asked.
+uint64_t fork_depth();
 
 // A mutex that no other thread holds at a fork, so that the child can use what it guards. It lives
 // as long as the process, and no other lock is taken while it is held.

@@ -68,6 +68,18 @@ std::optional<FrInterop> checked_interop(const FrPlugin& table, bool has_streams
   return interop;
 }
 
+std::unique_ptr<Engine> checked_engine(const FrPlugin& table) {
+  const void* foreign = find_extension(table, FR_ENGINE_EXTENSION, FR_ENGINE_VERSION);
+  if (foreign == nullptr) return nullptr;
+  const FrEngine engine = read_struct(static_cast<const FrEngine*>(foreign), FR_ENGINE_SIZE);
+  FR_CHECK(engine.name, kDevice, "its engine has no name");
+  REQUIRE_FUNCTION(engine, "FrEngine", register_ops);
+  REQUIRE_FUNCTION(engine, "FrEngine", compile);
+  REQUIRE_FUNCTION(engine, "FrEngine", run);
+  REQUIRE_FUNCTION(engine, "FrEngine", destroy);
+  return std::make_unique<Engine>(engine, table);
+}
+
 }  // namespace
 
 Plugin& Plugin::load(const std::filesystem::path& library, const std::string& device_type) {
@@ -96,7 +108,8 @@ Plugin::Plugin(const FrPlugin& table)
       default_float_(checked_default_float(table)),
       streams_(checked_streams(table)),
       interop_(checked_interop(table, streams_.has_value())),
-      kernels_(table) {
+      kernels_(table, table.register_kernels, KernelTable::Declares::kKernels),
+      engine_(checked_engine(table)) {
   FR_CHECK(!has_flag(FR_HOST) || (has_flag(FR_HOST_ADDRESSABLE) && !streams_), kDevice,
            "it declares FR_HOST, so it must be host-addressable and have no streams");
 }

@@ -9,6 +9,7 @@
 #include <string>
 #include <utility>
 
+#include "runtime/engine.h"
 #include "runtime/kernel_table.h"
 
 namespace ferrule {
@@ -27,6 +28,7 @@ class Plugin {
   const FrPlugin& table() const { return table_; }
   const FrStreams* streams() const { return streams_ ? &*streams_ : nullptr; }
   const FrInterop* interop() const { return interop_ ? &*interop_ : nullptr; }
+  const Engine* engine() const { return engine_.get(); }
   KernelTable& kernels() { return kernels_; }
   bool has_flag(uint32_t flag) const { return (table_.flags & flag) != 0; }
   DType default_float() const { return default_float_; }
@@ -44,6 +46,7 @@ class Plugin {
   std::optional<FrStreams> streams_;
   std::optional<FrInterop> interop_;
   KernelTable kernels_;
+  std::unique_ptr<Engine> engine_;
   std::optional<int32_t> device_count_;
 };
 

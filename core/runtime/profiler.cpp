@@ -1,6 +1,7 @@
 #include "runtime/profiler.h"
 
-#include "runtime/plan.h"
+#include "runtime/recorder.h"
+#include "runtime/tracing.h"
 
 namespace ferrule {
 namespace {
@@ -38,7 +39,7 @@ std::vector<ProfileRecord> Profile::records() const {
 }
 
 void ProfileSpan::begin(const ProfileRecord& record) {
-  if (open_ != nullptr || Recorder::current() != nullptr) return;
+  if (open_ != nullptr || is_tracing || Recorder::current() != nullptr) return;
   record.device->drain();
   record_ = record;
   record_.start_ns = now_ns();

@@ -9,7 +9,7 @@
 
 namespace ferrule {
 
-enum class Route : uint8_t { kKernel, kDecomposition, kFallback, kTransfer };
+enum class Route : uint8_t { kKernel, kDecomposition, kFallback, kTransfer, kEngine };
 
 struct ProfileRecord {
   const char* op;

@@ -4,7 +4,8 @@
 
 #include "runtime/device.h"
 #include "runtime/embedder.h"
-#include "runtime/plan.h"
+#include "runtime/recorder.h"
+#include "runtime/tracing.h"
 
 namespace ferrule {
 namespace {
@@ -75,10 +76,12 @@ std::byte* Tensor::host_address() const {
   return reinterpret_cast<std::byte*>(storage->block.buffer + offset);
 }
 
+std::shared_ptr<Storage> make_placeholder(Device& device, int64_t size) {
+  return std::make_shared<Storage>(device, size, Storage::Origin::kPlaceholder);
+}
+
 std::shared_ptr<Storage> allocate_storage(Device& device, int64_t size) {
-  if (Recorder::current() != nullptr) {
-    return std::make_shared<Storage>(device, size, Storage::Origin::kPlaceholder);
-  }
+  if (is_tracing || Recorder::current() != nullptr) return make_placeholder(device, size);
   auto storage = std::make_shared<Storage>(device, size, Storage::Origin::kAllocated);
   storage->block = device.allocate(size);
   return storage;
@@ -87,6 +90,10 @@ std::shared_ptr<Storage> allocate_storage(Device& device, int64_t size) {
 Tensor empty(const Dims& shape, DType dtype, Device& device) {
   Tensor tensor(shape, dtype);
   tensor.storage = allocate_storage(device, tensor.bytes());
+  if (is_tracing) [[unlikely]] {
+    static const Op op{"empty", 0, 0, nullptr};
+    embedder().trace({op, {}}, {tensor});
+  }
   return tensor;
 }
 
@@ -118,8 +125,8 @@ bool is_same_view(const Tensor& a, const Tensor& b) {
 }
 
 void check_has_data(const Storage& storage) {
-  FR_CHECK(storage.origin != Storage::Origin::kPlaceholder, kArgument,
-           "this array was made while a plan was recorded, and has no data");
+  FR_CHECK(!storage.is_placeholder(), kTrace,
+           "this array has no data: it stood for one while a compiled function was traced");
 }
 
 }  // namespace ferrule

@@ -1,6 +1,7 @@
 // Storage, and strided views of it.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 
@@ -17,7 +18,7 @@ struct Storage {
   enum class Origin : uint8_t {
     kAllocated,    // From the device's allocator, to which it returns.
     kForeign,      // Memory that `owner` keeps alive.
-    kPlaceholder,  // No memory: it stands for an array while a plan is recorded.
+    kPlaceholder,  // No memory: it stands for an array in a trace, or while a plan is recorded.
   };
 
   Storage(Device& on, int64_t bytes, Origin from);
@@ -25,10 +26,23 @@ struct Storage {
   Storage& operator=(const Storage&) = delete;
   ~Storage();
 
+  bool is_placeholder() const { return origin == Origin::kPlaceholder; }
+
+  // Whether another library can write to it.
+  bool is_shared() const { return origin == Origin::kForeign || lent; }
+
+  // Follows each write to an array that exists already.
+  void note_write() {
+    version.store(version.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
+
   Device& device;
   const int64_t size;
   const Origin origin;
   bool read_only = false;
+  bool lent = false;  // Its address has been given out.
+  std::atomic<uint64_t> version = 0;
+
   Block block;
   std::shared_ptr<Health> health;  // Only on a device with streams.
   std::shared_ptr<const void> owner;
@@ -77,7 +91,9 @@ inline bool is_data_dependent(const Tensor& output) {
   return output.rank() > 0 && output.shape[0] == kDataDependent;
 }
 
-// Uninitialized memory, or a placeholder while this thread records a plan.
+std::shared_ptr<Storage> make_placeholder(Device& device, int64_t size);
+
+// Uninitialized memory, or a placeholder while this thread traces or records a plan.
 std::shared_ptr<Storage> allocate_storage(Device& device, int64_t size);
 
 Tensor empty(const Dims& shape, DType dtype, Device& device);
@@ -92,7 +108,7 @@ bool may_overlap(const Tensor& a, const Tensor& b);
 // True if the two are the same elements in the same order.
 bool is_same_view(const Tensor& a, const Tensor& b);
 
-// Refuses a placeholder that has outlived its recording.
+// Refuses a placeholder.
 void check_has_data(const Storage& storage);
 
 }  // namespace ferrule

@@ -7,6 +7,8 @@
 #include "runtime/device.h"
 #include "runtime/embedder.h"
 #include "runtime/profiler.h"
+#include "runtime/recorder.h"
+#include "runtime/tracing.h"
 
 namespace ferrule {
 namespace {
@@ -106,6 +108,16 @@ bool is_private(const Tensor& tensor) {
   return tensor.storage.use_count() == 1 && tensor.storage->origin == Storage::Origin::kAllocated;
 }
 
+// The tensor itself if it is on the host, and otherwise a contiguous copy there.
+Tensor fetch(const Tensor& tensor) {
+  if (tensor.device().is_host()) return tensor;
+  ProfileSpan span("to_host", tensor.device(), tensor.dtype, Route::kTransfer);
+  Tensor on_host = download(tensor);
+  if (!on_host.is_contiguous()) on_host = contiguous_copy(on_host);
+  span.finish();
+  return on_host;
+}
+
 }  // namespace
 
 Tensor download(const Tensor& tensor) {
@@ -136,20 +148,29 @@ void upload(Tensor source, Tensor target) {
   copy_runs(Direction::kToDevice, source, target);
 }
 
-Tensor copy_to_device(const Tensor& tensor, Device& device) {
-  Tensor on_host = tensor;
-  if (!tensor.device().is_host()) {
-    ProfileSpan span("to_host", tensor.device(), tensor.dtype, Route::kTransfer);
-    on_host = download(tensor);
-    if (!on_host.is_contiguous()) on_host = contiguous_copy(on_host);
+void transfer(const Tensor& source, const Tensor& target) {
+  static const Op op{"to_device", 0, 1, nullptr};
+  if (target.count() == 0) return;
+  if (is_tracing) {
+    embedder().trace({op, {&source}}, {target});
+  } else if (Recorder* recorder = Recorder::current()) {
+    recorder->record(Plan::Transfer{}, {op, {&source}}, {target}, target.dtype);
+  } else if (target.device().is_host()) {
+    const Tensor on_host = fetch(source);
+    const ProfileSpan unlisted(op.name, target.device(), target.dtype, Route::kTransfer);
+    copy_into(on_host, target);
+  } else {
+    Tensor on_host = fetch(source);
+    ProfileSpan span(op.name, target.device(), target.dtype, Route::kTransfer);
+    upload(std::move(on_host), target);
     span.finish();
   }
-  if (device.is_host()) return on_host;
+}
 
-  ProfileSpan span("to_device", device, tensor.dtype, Route::kTransfer);
+Tensor copy_to_device(const Tensor& tensor, Device& device) {
+  if (device.is_host() && !is_tracing && Recorder::current() == nullptr) return fetch(tensor);
   Tensor result = empty(tensor.shape, tensor.dtype, device);
-  upload(std::move(on_host), result);
-  span.finish();
+  transfer(tensor, result);
   return result;
 }
 

@@ -14,6 +14,9 @@ Tensor download(const Tensor& tensor);
 // and has no other user, that saves a copy.
 void upload(Tensor source, Tensor target);
 
+// Copies into a contiguous tensor of the same shape and dtype on any device, by way of the host.
+void transfer(const Tensor& source, const Tensor& target);
+
 // A contiguous copy on another device.
 Tensor copy_to_device(const Tensor& tensor, Device& device);
 

@@ -76,6 +76,16 @@ std::optional<Tensor> reshape_view(const Tensor& base, const Dims& shape) {
   return view;
 }
 
+Tensor covering(const Tensor& base, int64_t alignment) {
+  const Extent extent = base.extent();
+  const int64_t lead = base.count() > 0 ? extent.begin % alignment : 0;
+  if (lead == 0 && base.is_contiguous()) return base;
+  Tensor vector({(lead + extent.size()) / item_size(base.dtype)}, base.dtype);
+  vector.storage = base.storage;
+  vector.offset = extent.end - vector.bytes();
+  return vector;
+}
+
 Tensor complex_part(const Tensor& base, bool imaginary) {
   FR_CHECK(kind_of(base.dtype) == Kind::kComplex, kDType, "expected a complex array, not ",
            base.dtype);

@@ -15,6 +15,10 @@ Tensor broadcast_to(const Tensor& base, const Dims& shape);
 // The same elements in row-major order, if strides can express that. `shape` has their count.
 std::optional<Tensor> reshape_view(const Tensor& base, const Dims& shape);
 
+// A tensor without gaps over all of the extent of `base`, from a multiple of `alignment` bytes on.
+// It is `base` itself if that is such a one, and otherwise a vector.
+Tensor covering(const Tensor& base, int64_t alignment);
+
 // The real or the imaginary parts of a complex tensor.
 Tensor complex_part(const Tensor& base, bool imaginary);
 

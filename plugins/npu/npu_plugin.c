@@ -8,6 +8,7 @@
  *   funcs/copies.c   to and from the host         level 0
  *   kernels/         one file per public header   level 1
  *   funcs/stream.c   streams and events           level 2
+ *   funcs/engine.c   whole subgraphs              level 2
  */
 #include <ferrule/extension.h>
 #include <ferrule/streams.h>
@@ -15,12 +16,14 @@
 #include <string.h>
 
 #include "funcs/copies.h"
+#include "funcs/engine.h"
 #include "funcs/launch.h"
 #include "funcs/memory.h"
 #include "funcs/stream.h"
 
 static const void* get_extension(const char* name, uint32_t version) {
   if (strcmp(name, FR_STREAMS_EXTENSION) == 0 && version == FR_STREAMS_VERSION) return &npu_streams;
+  if (strcmp(name, FR_ENGINE_EXTENSION) == 0 && version == FR_ENGINE_VERSION) return &npu_engine;
   return NULL;
 }
 

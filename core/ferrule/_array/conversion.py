@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule import _core, _devices
+from ferrule import _core, _devices, _tracing
 from ferrule._array.arguments import checked_array
 from ferrule._array.manipulation import stack
 from ferrule._core import Array, Device, DType
@@ -55,6 +55,8 @@ def asarray(
         raise ArgumentError(f"asarray: copy=False, but {dtype} on {target} takes a copy")
     if converts:
         return _convert(source, dtype, target)
+    if copied and _tracing.state.trace is not None:
+        return _core.contiguous_copy(source)  # Each run gets a new one, which it may write to.
     return _core.contiguous_copy(source) if copy and not copied else source
 
 
@@ -75,20 +77,35 @@ def to_device(x: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
 
 def to_numpy(x: Array) -> NDArray[Any]:
     """Return a NumPy array: the same memory on the CPU, and a copy from any other device."""
+    return _as_numpy(x, lends=True)
+
+
+def peek(x: Array) -> NDArray[Any]:
+    """As `to_numpy`, to be read at once. Plans need not then watch for writes through NumPy."""
+    return _as_numpy(x, lends=False)
+
+
+def _as_numpy(x: Array, *, lends: bool) -> NDArray[Any]:
+    if (trace := _tracing.state.trace) is not None:
+        known = trace.read(x)
+        with _tracing.untraced():
+            values = peek(known).copy()
+        values.flags.writeable = False  # No run of the plan would repeat a write.
+        return values
     if not x.device._is_host:
         x = _core.copy_to_device(x, _devices.host())
-    return np.asarray(_NumPyView(x)).view(to_numpy_dtype(x.dtype))
+    return np.asarray(_NumPyView(x, lends)).view(to_numpy_dtype(x.dtype))
 
 
 class _NumPyView:
     """Shows NumPy the memory of a host array, and keeps it alive as the new array's base."""
 
-    def __init__(self, x: Array) -> None:
+    def __init__(self, x: Array, lends: bool) -> None:
         self.array = x
         size = x.dtype.itemsize
         self.__array_interface__ = {
             "version": 3,
-            "data": (_core.host_address(x), x._is_read_only),
+            "data": (_core.host_address(x, lends), x._is_read_only),
             "shape": x.shape,
             "strides": tuple([stride * size for stride in x._strides]),
             "typestr": f"|V{size}",
@@ -136,7 +153,7 @@ def with_canonical_bools(x: Array) -> Array:
     """Kernels take a bool for 0 or 1, but other libraries may store any byte. Copy if so."""
     if x.dtype is not bool_ or not x.device._is_host or x.size == 0:
         return x
-    stored = to_numpy(x).view(np.uint8)
+    stored = peek(x).view(np.uint8)
     return x if stored.max() <= 1 else _core.wrap_buffer(np.asarray(stored != 0), bool_)
 
 

@@ -34,12 +34,12 @@ def _item(x: Array) -> Any:
         raise ArgumentError(
             f"an array of shape {x.shape} is not a single value; reduce it with all, any or sum"
         )
-    return x.numpy().item()
+    return conversion.peek(x).item()
 
 
 def _tolist(x: Array) -> Any:
     """Return the elements as nested lists of Python numbers."""
-    return x.numpy().tolist()
+    return conversion.peek(x).tolist()
 
 
 def _as_real(convert: type[int] | type[float]) -> Callable[[Array], float]:
@@ -77,7 +77,9 @@ def _as_numpy(x: Array, dtype: DTypeLike | None = None, copy: bool | None = None
 
 
 def _repr(x: Array) -> str:
-    values = x.numpy()
+    if x._is_placeholder:
+        return f"Array(<traced>, shape={x.shape}, dtype={x.dtype}, device='{x.device}')"
+    values = conversion.peek(x)
     elements = np.array2string(values, separator=", ", prefix="Array(")
     is_abridged = x.size > np.get_printoptions()["threshold"] or (x.size == 0 and x.ndim != 1)
     shape = f" shape={x.shape}," if is_abridged else ""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ferrule import _core, _devices
-from ferrule._array.conversion import asarray
+from ferrule._array.conversion import asarray, peek
 from ferrule._core import Array, Device, DType
 from ferrule._dtypes import is_complex, to_numpy_dtype
 from ferrule._errors import DeviceError, FerruleError, UnknownDeviceError
@@ -27,7 +27,7 @@ class PickleError(FerruleError, pickle.UnpicklingError):
 
 
 def reduce_array(x: Array) -> Reduction:
-    words = np.ascontiguousarray(x.numpy()).reshape(-1).view(_word(x.dtype))
+    words = np.ascontiguousarray(peek(x)).reshape(-1).view(_word(x.dtype))
     data = words.astype(words.dtype.newbyteorder("<"), copy=False).tobytes()
     return restore, (_VERSION, "array", str(x.device), x.dtype.name, x.shape, data)
 

@@ -1,11 +1,15 @@
 """Running the ops that report on each matrix, and turning their reports into errors."""
 
+from functools import partial
 from typing import cast
 
 import numpy as np
 
+from ferrule._array.arguments import Shape
+from ferrule._array.conversion import peek
 from ferrule._core import Array, Op
 from ferrule._errors import LinAlgError
+from ferrule._tracing import host_step
 
 _NOT_FINITE = -1  # FR_INFO_NOT_FINITE.
 
@@ -24,14 +28,18 @@ def run_checked(where: str, op: Op, *inputs: Array, **attrs: bool) -> list[Array
     """Return the op's outputs after `info`, or raise for the first matrix that failed."""
     integers = {name: int(bool(flag)) for name, flag in attrs.items()}
     info, *results = cast(tuple[Array, ...], op(*inputs, **integers))
-    codes = info.numpy()
+    host_step(f"check_{op.name}", partial(_check, where, op, inputs[0].shape), [info])
+    return results
+
+
+def _check(where: str, op: Op, shape: Shape, info: Array) -> None:
+    codes = peek(info)
     if not codes.any():
-        return results
+        return
 
     failed = np.argwhere(codes)
     index = tuple(failed[0].tolist())
     cause = "holds Inf or NaN" if codes[index] == _NOT_FINITE else _FAILURES.get(op.name, "failed")
     place = f" at index {index[0] if len(index) == 1 else index} of the batch" if index else ""
-    shapes = f"shape {inputs[0].shape}"
     count = f"; {len(failed)} of {codes.size} matrices failed" if len(failed) > 1 else ""
-    raise LinAlgError(f"{where}: the matrix{place} {cause} ({shapes}{count})")
+    raise LinAlgError(f"{where}: the matrix{place} {cause} (shape {shape}{count})")

@@ -33,7 +33,7 @@ typedef struct FrValue {
  * In the tensors of a graph, `buffer` is an index into FrGraph.values, and `offset` counts from the
  * start of that value. An output is the whole of its value. An input is any strided view of one, so
  * reshapes, transposes, slices and broadcasts are not nodes. Its dtype is that of its value, except
- * in a view of the real or imaginary parts of a complex one. */
+ * where complex numbers are viewed as their parts, or parts as complex numbers. */
 typedef struct FrNode {
   uint32_t struct_size;
   int32_t input_count;
@@ -65,7 +65,7 @@ typedef struct FrGraph {
                           FrError* error);
 
   /* Device memory that the program holds until it is destroyed. No queued work uses it, so compile
-   * may write to it with a null stream. */
+   * may write to it at once, but must finish before it returns. */
   FrCode (*hold_memory)(const struct FrGraph* graph, int64_t size, FrBuffer* buffer,
                         FrError* error);
 

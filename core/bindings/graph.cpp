@@ -1,0 +1,171 @@
+// What the compiler needs of the runtime: tracing, routes, engines, constants and plans.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include "bindings/python.h"
+#include "runtime/device.h"
+#include "runtime/dispatch.h"
+#include "runtime/recorder.h"
+#include "runtime/tracing.h"
+#include "runtime/transfer.h"
+#include "runtime/views.h"
+
+namespace ferrule::python {
+namespace {
+
+using OptionalTensors = std::vector<std::optional<Tensor>>;
+
+// Python holds these and not the objects themselves, whose last owner may lack the GIL.
+struct SharedPlan {
+  std::shared_ptr<const Plan> plan;
+};
+struct SharedProgram {
+  std::shared_ptr<Program> program;
+};
+
+Operands operands_of(nb::handle arrays) {
+  Operands operands;
+  for (const nb::handle array : arrays) {
+    operands.push_back(as_tensor(array));
+    FR_CHECK(operands.back() || array.is_none(), kDType, "expected arrays");
+  }
+  return operands;
+}
+
+Tensors tensors_of(nb::handle arrays) {
+  Tensors tensors;
+  for (const nb::handle array : arrays) tensors.push_back(nb::cast<const Tensor&>(array));
+  return tensors;
+}
+
+// All about an argument that a plan can depend on.
+nb::bytes layout_key(const Tensor& x) {
+  Device& device = x.device();
+  SmallVector<int64_t, 16> words{static_cast<int64_t>(x.dtype), reinterpret_cast<intptr_t>(&device),
+                                 x.offset % device.plugin().alignment()};
+  for (size_t axis = 0; axis < x.rank(); ++axis) {
+    words.push_back(x.shape[axis]);
+    words.push_back(x.shape[axis] > 1 ? x.strides[axis] : 0);
+  }
+  return nb::bytes(words.data(), words.size() * sizeof(int64_t));
+}
+
+// `offset` is in bytes, from the first element of `base`.
+Tensor view(Tensor base, DType dtype, const Dims& shape, const Dims& strides, int64_t offset) {
+  base.dtype = dtype;
+  base.offset += offset;
+  return as_strided(base, shape, strides, 0);
+}
+
+Tensor placeholder(const Dims& shape, DType dtype, Device& device) {
+  Tensor tensor(shape, dtype);
+  tensor.storage = make_placeholder(device, tensor.bytes());
+  return tensor;
+}
+
+std::optional<size_t> first_overlap(const Tensor& x, nb::handle others, size_t except) {
+  const Operands tensors = operands_of(others);
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    if (index != except && may_overlap(x, *tensors[index])) return index;
+  }
+  return std::nullopt;
+}
+
+// How dispatch would run the op, and the dtypes that a kernel for it must declare.
+nb::tuple route(const Op& op, nb::handle inputs, const Tensor* out, const nb::dict& attrs) {
+  const Attrs values = attrs_from_python(op, attrs);
+  const Request request{op, operands_of(inputs), values, out};
+  return nb::make_tuple(route_name(route_of(request)),
+                        dtypes_to_python(Inference(request).dtypes()));
+}
+
+Subgraph subgraph_of(
+    const std::vector<std::tuple<Tensor, bool, std::optional<std::shared_ptr<Constant>>>>& values,
+    size_t input_count, size_t output_count,
+    const std::vector<std::tuple<const Op*, nb::dict, OptionalTensors, std::vector<Tensor>>>&
+        nodes) {
+  Subgraph graph{{}, input_count, output_count, {}};
+  for (const auto& [layout, is_constant, constant] : values) {
+    graph.values.push_back({layout, is_constant, constant.value_or(nullptr)});
+  }
+  for (const auto& [op, attrs, inputs, outputs] : nodes) {
+    graph.nodes.push_back({op, attrs_from_python(*op, attrs), inputs, outputs});
+  }
+  return graph;
+}
+
+// `body` takes placeholders for the inputs, and returns the results.
+SharedPlan record_plan(nb::handle inputs, const nb::callable& body) {
+  Recorder recorder(operands_of(inputs), Recorder::Subject::kGraph);
+  return {recorder.finish(tensors_of(body(arrays_to_python(recorder.inputs()))))};
+}
+
+void record_step(Plan::Action action, const Op& op, nb::handle inputs, nb::handle outputs) {
+  FR_CHECK(Recorder::current(), kArgument, "no plan is being recorded");
+  const Tensors written = tensors_of(outputs);
+  const DType dtype = written.empty() ? DType::kBool : written[0].dtype;
+  Recorder::current()->record(std::move(action), {op, operands_of(inputs)}, written, dtype);
+}
+
+nb::list run_plan(const SharedPlan& shared, nb::handle inputs, nb::handle host_steps) {
+  const auto run_host_step = [&](size_t index, const Operands& read, const Tensors& written) {
+    nb::object step = host_steps[index];
+    step(*arrays_to_python(read), *arrays_to_python(written));
+  };
+  return arrays_to_python(shared.plan->run(operands_of(inputs), run_host_step));
+}
+
+void bind_tracing(nb::module_& module) {
+  module.def("set_tracing", [](bool tracing) { is_tracing = tracing; });
+  module.def("layout_key", layout_key);
+  module.def("view", view);
+  module.def("placeholder", placeholder);
+  module.def("covering",
+             [](const Tensor& x) { return covering(x, x.device().plugin().alignment()); });
+  module.def("first_overlap", first_overlap);
+  module.def("transfer", transfer);
+  module.def("has_strided_copy", has_strided_copy);
+  module.def("route", route, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  nb::class_<Constant>(module, "Constant", nb::is_final())
+      .def(nb::init<Tensor>())
+      .def("rely_on_contents", &Constant::rely_on_contents)
+      .def("is_stale", &Constant::is_stale);
+  module.def("any_stale", [](nb::handle constants) {
+    return std::any_of(constants.begin(), constants.end(), [](nb::handle constant) {
+      return nb::cast<Constant&>(constant).is_stale();
+    });
+  });
+}
+
+void bind_plans(nb::module_& module) {
+  nb::class_<Subgraph>(module, "Subgraph", nb::is_final())
+      .def(nb::new_(&subgraph_of))
+      .def("is_claimed", engine_claims)
+      .def("compile",
+           [](const Subgraph& graph) { return SharedProgram{std::make_shared<Program>(graph)}; });
+  nb::class_<SharedProgram>(module, "Program", nb::is_final())
+      .def("record", [](const SharedProgram& shared, nb::handle inputs, nb::handle outputs) {
+        record_step(shared.program, shared.program->op(), inputs, outputs);
+      });
+  module.def("record_host_step", [](size_t index, nb::handle inputs, nb::handle outputs) {
+    static const Op op{"host_step", 0, 0, nullptr};
+    record_step(Plan::HostStep{index}, op, inputs, outputs);
+  });
+  nb::class_<SharedPlan>(module, "Plan", nb::is_final())
+      .def(nb::new_(&record_plan))
+      .def("run", run_plan)
+      .def_prop_ro("temporary_bytes",
+                   [](const SharedPlan& shared) { return shared.plan->temporary_bytes(); });
+}
+
+}  // namespace
+
+void bind_graph(nb::module_& module) {
+  bind_tracing(module);
+  bind_plans(module);
+}
+
+}  // namespace ferrule::python

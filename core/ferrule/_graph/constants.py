@@ -1,0 +1,95 @@
+"""Captured arrays, and the values that follow from them alone.
+
+Both are looked up among those that other plans hold, so all plans share one copy of each, and of
+whatever an engine has packed from it.
+"""
+
+import itertools
+import math
+from collections.abc import Hashable, Sequence
+from weakref import WeakValueDictionary
+
+from ferrule import _core
+from ferrule._core import Array
+from ferrule._graph.ir import Node, Value, View
+from ferrule._graph.replay import Replay
+from ferrule._tracing import untraced
+
+_serials = itertools.count()
+
+
+class Constant:
+    def __init__(self, data: Array) -> None:
+        self.data = data
+        self.buffer = _core.covering(data)
+        self.watch = _core.Constant(data)
+        self.key = b"%d" % next(_serials)
+
+
+_captured: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
+_derived: WeakValueDictionary[bytes | None, Constant] = WeakValueDictionary()
+
+
+def captured_part(x: Array) -> tuple[Hashable, Array]:
+    """Return a name for the memory that x reads, and an array of just that."""
+    buffer = _core.covering(x)
+    name = (x._storage, buffer._offset, buffer.size, x.dtype)
+    shape = tuple([n if step else min(n, 1) for n, step in zip(x.shape, x._strides, strict=True)])
+    if math.prod(shape) >= buffer.size:
+        return name, buffer
+    return (name, x._offset, shape, x._strides), _core.as_strided(x, shape, x._strides, 0)
+
+
+def capture(name: Hashable, data: Array) -> Value:
+    with untraced():
+        constant = _captured.get(name)
+        if constant is None or constant.watch.is_stale():
+            constant = _captured[name] = Constant(data)
+    value = Value(constant.buffer)
+    value.constant, value.key, value.sources = constant, constant.key, data.size
+    return value
+
+
+def evaluate(values: Sequence[Value]) -> None:
+    """Put the data of values that have a key at hand."""
+    with untraced():
+        nodes = _nodes_to_run(values)
+        replay = Replay(nodes, kept=values)
+        replay.run_all()
+        for value in values:
+            if value.constant is None:
+                value.constant = _derived[value.key] = Constant(replay.buffer_of(value))
+
+
+def read(view: View) -> Array:
+    """The data of a view of a value that has a key. It must not be written."""
+    evaluate([view.value])
+    assert view.value.constant is not None
+    return view.on(view.value.constant.buffer)
+
+
+def number_in(view: View) -> float | None:
+    """The one real float that fills the view, if it is known."""
+    if not view.value.key or any(view.strides) or view.dtype.kind != "real floating":
+        return None
+    with untraced():
+        return float(read(view.unrepeated))
+
+
+def _nodes_to_run(values: Sequence[Value]) -> list[Node]:
+    """In an order in which they can run. A chain may be longer than Python can recurse."""
+    order: dict[Node, None] = {}
+    entered: set[Node] = set()
+    pending: list[Value | Node] = list(values)
+    while pending:
+        item = pending.pop()
+        if isinstance(item, Node):
+            order[item] = None
+            continue
+        item.constant = item.constant or _derived.get(item.key)
+        if item.constant is not None:
+            item.constant.watch.rely_on_contents()
+        elif item.producer is not None and item.producer not in entered:
+            entered.add(item.producer)
+            pending += [item.producer, *reversed(item.producer.reads)]
+    return list(order)

@@ -1,0 +1,108 @@
+"""Traces one call of a user's function into a graph."""
+
+import inspect
+import linecache
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ferrule import _core
+from ferrule._core import Array
+from ferrule._errors import TraceError
+from ferrule._graph import trees
+from ferrule._graph.constants import Constant
+from ferrule._graph.ir import Graph, Node, Value, View
+from ferrule._graph.replay import duplicate
+from ferrule._graph.trace import Trace
+from ferrule._tracing import is_ours, tracing
+
+
+class Result(NamedTuple):
+    exit: int  # Which input of `return` it is a view of.
+    view: View
+
+
+@dataclass
+class TracedCall:
+    """`return` reads one value for each storage that outlives the call. These are its exits."""
+
+    graph: Graph
+    parameters: list[View]  # Each array argument, as a view of its value.
+    written: list[int]  # The arguments that change.
+    exit_arguments: list[int | None]  # For each exit, the argument whose storage it is, if any.
+    results: list[Result]
+    result_tree: object
+    captured: list[Constant]
+
+
+def trace_call(
+    function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> TracedCall:
+    trace = Trace()
+    parameters = [_parameter(name, x) for name, x in _named_arrays(function, args, kwargs)]
+    stand_ins = [trace.adopt(view) for view in parameters]
+    call = trees.rebuilt((args, kwargs), iter(stand_ins))
+    before = _identities(call)
+    try:
+        with tracing(trace):
+            result_tree = function(*call[0], **call[1])
+            returned = [
+                x if x._is_placeholder else duplicate(x) for _, x in trees.leaves(result_tree)
+            ]
+    except TraceError as error:
+        raise _with_users_line(error) from None
+    if _identities(call) != before:
+        raise TraceError(
+            "a compiled function cannot change the lists, dicts or dataclasses that it is given; "
+            "return new ones, or write into their arrays, as in `params['w'][...] = new`"
+        )
+
+    written = [i for i, x in enumerate(stand_ins) if trace.value_of(x) is not parameters[i].value]
+    exits = {x._storage: x for x in [*(stand_ins[i] for i in written), *returned]}
+    last = Node("return", [trace.value_of(x).whole for x in exits.values()], {}, [])
+    exit_at = {storage: index for index, storage in enumerate(exits)}
+    argument_at = {x._storage: index for index, x in enumerate(stand_ins)}
+    return TracedCall(
+        Graph([view.value for view in parameters], [*trace.nodes, last]),
+        parameters,
+        written,
+        [argument_at.get(storage) for storage in exits],
+        [Result(exit_at[x._storage], trace.view_of(x)) for x in returned],
+        result_tree,
+        [value.constant for value in trace.captured.values() if value.constant],
+    )
+
+
+def _parameter(name: str, x: Array) -> View:
+    buffer = _core.covering(x)
+    return View.like(x, Value(buffer, name), buffer._offset)
+
+
+def _named_arrays(
+    function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> list[tuple[str, Array]]:
+    try:
+        declared = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):
+        declared = []
+    names = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    names += [f"arg{index}" for index in range(len(names), len(args))]
+    given = [*zip(names, args, strict=False), *kwargs.items()]
+    return [leaf for name, tree in given for leaf in trees.leaves(tree, name)]
+
+
+def _identities(tree: object) -> object:
+    arrays: list[Array] = []
+    return trees.describe(tree, arrays), [(x._storage, x._offset) for x in arrays]
+
+
+def _with_users_line(error: TraceError) -> TraceError:
+    steps = [step for step in traceback.walk_tb(error.__traceback__) if not is_ours(step[0])]
+    if steps:
+        frame, line = steps[-1]
+        file = frame.f_code.co_filename
+        source = linecache.getline(file, line, frame.f_globals).strip()
+        place = f'File "{file}", line {line}, in {frame.f_code.co_name}'
+        error.args = (f"{error}\n  {place}\n    {source}".rstrip(),)
+    return error

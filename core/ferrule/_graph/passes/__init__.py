@@ -1,0 +1,50 @@
+"""The passes, by name and in order."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+
+from ferrule._errors import ArgumentError
+from ferrule._graph.ir import Graph
+from ferrule._graph.passes import layers, recognition, simplification
+from ferrule._graph.rewriting import Rule, apply_rules
+
+PASS_NAMES = (
+    "dead_code",
+    "shapes",
+    "duplicates",
+    *dict.fromkeys(rule.name for rule in (*recognition.RULES, *layers.RULES)),
+    "constants",
+    "decompositions",
+    "engines",  # The partitioner, which comes last.
+)
+
+
+def checked_passes(names: Iterable[str]) -> frozenset[str]:
+    chosen = frozenset([names] if isinstance(names, str) else names)
+    if unknown := sorted(map(repr, chosen.difference(PASS_NAMES))):
+        raise ArgumentError(f"there is no pass {unknown[0]}; they are {', '.join(PASS_NAMES)}")
+    return chosen
+
+
+def optimize(graph: Graph, disabled: Collection[str]) -> None:
+    use_engines = "engines" not in disabled
+
+    def run(name: str, graph_pass: Callable[[Graph], None]) -> None:
+        if name not in disabled:
+            graph_pass(graph)
+
+    def fuse(rules: Sequence[Rule]) -> None:
+        apply_rules(graph, [r for r in rules if r.name not in disabled], use_engines=use_engines)
+
+    def tidy() -> None:
+        run("dead_code", simplification.remove_dead_code)
+        run("shapes", simplification.remove_idle_copies)
+        run("duplicates", simplification.merge_duplicates)
+
+    tidy()
+    fuse(recognition.RULES)  # First, since a layer would take the products of an attention.
+    fuse(layers.RULES)
+    run("constants", simplification.fold_constants)
+    run("decompositions", partial(simplification.expand_decompositions, use_engines=use_engines))
+    tidy()
+    run("constants", simplification.fold_constants)

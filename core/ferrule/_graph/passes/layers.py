@@ -1,0 +1,130 @@
+"""Fuses a convolution or a matrix product with what follows it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ferrule import _core
+from ferrule._array.manipulation import reshape
+from ferrule._core import Array, ops
+from ferrule._decompositions.fused import ACTIVATIONS
+from ferrule._dtypes import HALF_FLOATS
+from ferrule._graph import patterns
+from ferrule._graph.patterns import Op
+from ferrule._graph.rewriting import Match, Matched, Rule
+
+_CODES = {name: code for code, name in ACTIVATIONS.items()}
+
+
+class Layer(NamedTuple):
+    """activation(op(x, w) + bias + residual). In each kind, axis 1 of the result has channels."""
+
+    op: str
+    settings: dict[str, Any]
+    activation: int
+    x: Array
+    w: Array
+    bias: Array | None = None
+    residual: Array | None = None
+
+    @classmethod
+    def of(cls, node: Matched) -> "Layer":
+        settings = dict(node.attrs)
+        activation = settings.pop("activation", 0)
+        return cls(node.op.removeprefix("fused_"), settings, activation, *node.inputs)
+
+    def compute(self) -> Array:
+        op, settings, activation, *inputs = self
+        if op == "matmul" or activation or self.residual is not None:
+            return getattr(ops, f"fused_{op}")(*inputs, activation=activation, **settings)  # type: ignore[no-any-return]
+        return getattr(ops, op)(*inputs[:3], **settings)  # type: ignore[no-any-return]
+
+
+def _is_linear(m: Match) -> bool:
+    """Whether more can be added to the layer. A stack of matrix products is no layer."""
+    is_stack = m.layer.op == "matmul" and len(m.layer.shape) > 2
+    return not is_stack and not m.layer.attrs.get("activation")
+
+
+def _addend(m: Match) -> Array | None:
+    return _core.reshape_view(m.extra, m.layer.shape)
+
+
+def _per_channel(m: Match) -> Array | None:
+    """The addend as a vector. Strides decide, since a shape cannot tell channels from columns."""
+    if (x := _addend(m)) is None:
+        return None
+    varies = [n > 1 and step != 0 for n, step in zip(x.shape, x._strides, strict=True)]
+    if varies[0] or any(varies[2:]):
+        return None
+    return _core.as_strided(x, x.shape[1:2], x._strides[1:2], 0)
+
+
+def _is_bias(m: Match) -> bool:
+    if not _is_linear(m) or _per_channel(m) is None:
+        return False
+    bias = Layer.of(m.layer).bias
+    return bias is None or m.are_constant(bias, m.extra)
+
+
+def _with_bias(m: Match) -> Array:
+    layer, extra = Layer.of(m.layer), _per_channel(m)
+    return layer._replace(
+        bias=extra if layer.bias is None else ops.add(layer.bias, extra)
+    ).compute()
+
+
+def _is_residual(m: Match) -> bool:
+    return _is_linear(m) and Layer.of(m.layer).residual is None and _addend(m) is not None
+
+
+def _with_residual(m: Match) -> Array:
+    return Layer.of(m.layer)._replace(residual=_addend(m)).compute()
+
+
+def _with_activation(m: Match) -> Array:
+    return Layer.of(m.layer)._replace(activation=_CODES[m.activation.op]).compute()
+
+
+def _has_fixed_statistics(m: Match) -> bool:
+    """Scaled weights could overflow or lose too much in half precision."""
+    layer = Layer.of(m.layer)
+    return (
+        m.shape == m.layer.shape
+        and m.dtype not in HALF_FLOATS
+        and m.are_constant(layer.w, layer.bias, *m.norm.inputs[1:])
+    )
+
+
+def _with_batch_norm(m: Match) -> Array:
+    layer = Layer.of(m.layer)
+    _, mean, variance, weight, shift = m.norm.inputs
+    scale = (1 if weight is None else weight) / ops.sqrt(variance + m.norm.attrs["eps"])
+    bias = (-mean if layer.bias is None else layer.bias - mean) * scale
+
+    # As (groups, axis 0 of w within a group, axis 1 of w, taps).
+    groups, shape = layer.settings["groups"], layer.w.shape
+    w = reshape(layer.w, (groups, shape[0] // groups, shape[1], -1))
+    scale = reshape(scale, (groups, -1, 1, 1) if layer.op == "conv" else (groups, 1, -1, 1))
+    bias = bias if shift is None else bias + shift
+    return layer._replace(w=reshape(w * scale, shape), bias=bias).compute()
+
+
+def _epilogue_rules(family: str, kinds: Sequence[str]) -> list[Rule]:
+    layer = Op([*kinds, *(f"fused_{kind}" for kind in kinds)], name="layer")
+    added = Op("add", layer, patterns.Any("extra"))
+    activated = Op(list(_CODES), layer, name="activation")
+    return [
+        Rule(f"{family}_bias", added, _is_bias, _with_bias),
+        Rule(f"{family}_residual", added, _is_residual, _with_residual),
+        Rule(f"{family}_activation", activated, _is_linear, _with_activation),
+    ]
+
+
+_CONVOLUTIONS = ("conv", "conv_transpose")
+_NORMALIZED = Op("batch_norm", Op(_CONVOLUTIONS, name="layer"), name="norm")
+
+RULES = [
+    Rule("conv_batch_norm", _NORMALIZED, _has_fixed_statistics, _with_batch_norm),
+    *_epilogue_rules("conv", _CONVOLUTIONS),
+    *_epilogue_rules("matmul", ["matmul"]),
+]

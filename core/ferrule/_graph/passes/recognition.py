@@ -1,0 +1,137 @@
+"""Recognises ops that were written out in their parts."""
+
+import math
+
+from ferrule import _core
+from ferrule._array.inspection import finfo
+from ferrule._core import Array, ops
+from ferrule._graph.patterns import Any, Either, Number, Op, PerRow, scaled
+from ferrule._graph.rewriting import Match, Matched, Rule
+
+_X = Any("x")
+
+
+def _is_about(m: Match, number: float, exact: float) -> bool:
+    return math.isclose(number, exact, rel_tol=2 * finfo(m.dtype).eps)
+
+
+def _reduces_rows(*reductions: Matched) -> bool:
+    return all(node.attrs["axes"] == (1 << len(node.shape)) >> 1 for node in reductions)
+
+
+# x ** 2 and x ** 3, which libraries compute far more slowly than products.
+_POWER = Rule(
+    "powers",
+    Op("pow", _X, Number("exponent")),
+    lambda m: m.exponent in (2, 3),
+    lambda m: m.x * m.x if m.exponent == 2 else m.x * m.x * m.x,
+)
+
+# x * (1 + erf(x / sqrt(2))) / 2, with the half in any of its three places.
+_STEP = Op("add", Op("erf", scaled(_X, "inner")), Number(1))
+_GELU = Rule(
+    "gelu",
+    Either(
+        scaled(Op("multiply", _STEP, _X), "outer"),
+        Op("multiply", _STEP, scaled(_X, "outer")),
+        Op("multiply", scaled(_STEP, "outer"), _X),
+    ),
+    lambda m: m.outer == 0.5 and _is_about(m, m.inner, math.sqrt(0.5)),
+    lambda m: ops.gelu(m.x),
+)
+
+# (x - mean) / sqrt(variance + eps), along the last axis.
+_CENTERED = Op("subtract", _X, PerRow(scaled(Op("sum", _X, name="total"), "to_mean")))
+_SQUARES = Op("sum", Op("multiply", _CENTERED, _CENTERED), name="squares")
+_VARIANCE = Op("add", scaled(_SQUARES, "to_variance"), Number("eps"))
+_SPREAD = Op("sqrt", _VARIANCE)
+_INVERSE_SPREAD = Either(Op("divide", Number(1), _SPREAD), Op("pow", _VARIANCE, Number(-0.5)))
+_LAYER_NORM = Rule(
+    "layer_norm",
+    Either(
+        Op("divide", _CENTERED, PerRow(_SPREAD)), Op("multiply", _CENTERED, PerRow(_INVERSE_SPREAD))
+    ),
+    lambda m: (
+        _reduces_rows(m.total, m.squares)
+        and m.eps >= 0
+        and all(_is_about(m, factor, 1 / m.x.shape[-1]) for factor in (m.to_mean, m.to_variance))
+    ),
+    lambda m: ops.layer_norm(m.x, None, None, eps=m.eps),
+)
+
+
+def _is_per_column(m: Match) -> bool:
+    x = m.vector
+    varies = [n > 1 and step != 0 for n, step in zip(x.shape, x._strides, strict=True)]
+    return x.shape[-1:] == m.norm.shape[-1:] and not any(varies[:-1])
+
+
+def _with_vector(m: Match, position: int) -> Array:
+    inputs, x = m.norm.inputs, m.vector
+    inputs[position] = _core.as_strided(x, x.shape[-1:], x._strides[-1:], 0)
+    return ops.layer_norm(*inputs, **m.norm.attrs)
+
+
+_NORM = Op("layer_norm", name="norm")
+_NORM_WEIGHT = Rule(
+    "layer_norm",
+    Op("multiply", _NORM, Any("vector")),
+    lambda m: all(part is None for part in m.norm.inputs[1:]) and _is_per_column(m),
+    lambda m: _with_vector(m, 1),
+)
+_NORM_BIAS = Rule(
+    "layer_norm",
+    Op("add", _NORM, Any("vector")),
+    lambda m: m.norm.inputs[2] is None and _is_per_column(m),
+    lambda m: _with_vector(m, 2),
+)
+
+# exp(x - max(x)) over its sum, along the last axis.
+_WEIGHTS = Op("exp", Op("subtract", _X, PerRow(Op("max", _X, name="largest"))))
+_SOFTMAX = Rule(
+    "softmax",
+    Op("divide", _WEIGHTS, PerRow(Op("sum", _WEIGHTS, name="total"))),
+    lambda m: _reduces_rows(m.largest, m.total),
+    lambda m: ops.softmax(m.x, axis=m.x.ndim - 1),
+)
+
+# softmax(q k^T) v, whose scores may be scaled, then masked, then biased.
+_PRODUCT = Op("matmul", Any("q"), Any("keys"), name="scores")
+_SCALED = Either(scaled(_PRODUCT, "scale"), _PRODUCT)
+_MASKED = Either(
+    Op("where", Any("keep"), _SCALED, Number(-math.inf)),
+    Op("where", Any("drop"), Number(-math.inf), _SCALED),
+    _SCALED,
+)
+_SOFTENED = Op("softmax", Either(Op("add", _MASKED, Any("bias")), _MASKED), name="softmax")
+
+
+def _is_attention(m: Match) -> bool:
+    shape, softened = m.scores.shape, m.softmax.shape
+    return (
+        m.mixing.inputs[0].shape == shape
+        and (m.softmax.attrs["axis"], softened[-1]) == (len(softened) - 1, shape[-1])
+        and all(x is None or _per_score(m, x) is not None for x in (m.keep, m.drop, m.bias))
+    )
+
+
+def _per_score(m: Match, x: Array | None) -> Array | None:
+    return None if x is None else _core.reshape_view(x, m.scores.shape)
+
+
+def _attention(m: Match) -> Array:
+    keep = _per_score(m, m.keep)
+    if (drop := _per_score(m, m.drop)) is not None:
+        distinct = tuple(
+            [n if step else 1 for n, step in zip(drop.shape, drop._strides, strict=True)]
+        )
+        keep = _core.broadcast_to(~_core.as_strided(drop, distinct, drop._strides, 0), drop.shape)
+    scale = 1 if m.scale is None else m.scale
+    return ops.attention(m.q, m.keys.mT, m.v, _per_score(m, m.bias), keep, scale=scale)
+
+
+_ATTENTION = Rule(
+    "attention", Op("matmul", _SOFTENED, Any("v"), name="mixing"), _is_attention, _attention
+)
+
+RULES = [_POWER, _GELU, _LAYER_NORM, _NORM_WEIGHT, _NORM_BIAS, _SOFTMAX, _ATTENTION]

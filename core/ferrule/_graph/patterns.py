@@ -1,0 +1,123 @@
+"""Patterns: trees that describe a node and where its inputs come from.
+
+    Op("add", Op("conv", name="conv"), Any("extra"))
+
+An Op inside another matches only if the outer reads all of its result in order, perhaps reshaped.
+So from one elementwise op to the next, an element keeps its row-major position.
+"""
+
+import itertools
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+
+from ferrule._graph.constants import number_in
+from ferrule._graph.ir import Node, View
+
+# What each name, and each Op that has matched, stands for.
+Bindings = dict["str | Op", View | Node | float]
+
+_COMMUTATIVE = ("add", "multiply")
+
+
+class Pattern(ABC):
+    @abstractmethod
+    def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
+        """Each way in which the view fits, given what is bound already."""
+
+    @property
+    def root_ops(self) -> set[str]:
+        """The ops that the node at its root can have."""
+        return set()
+
+
+class Any(Pattern):
+    """Any view. All uses of one name must be the same view."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
+        if bound.get(self._name, view) == view:
+            yield {**bound, self._name: view}
+
+
+class Number(Pattern):
+    """One constant real float throughout: this one, or any, which is then bound to the name."""
+
+    def __init__(self, name_or_value: str | float, *, inverted: bool = False) -> None:
+        self._wanted = name_or_value
+        self._inverted = inverted
+
+    def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
+        number = number_in(view)
+        if number is None or (self._inverted and number == 0):
+            return
+        if isinstance(self._wanted, str):
+            yield {**bound, self._wanted: 1 / number if self._inverted else number}
+        elif number == self._wanted:
+            yield bound
+
+
+class Op(Pattern):
+    """The result of one of some ops, whose first inputs fit. Used twice, it is the same node."""
+
+    def __init__(self, ops: str | Sequence[str], *inputs: Pattern, name: str = "") -> None:
+        self._ops = {ops} if isinstance(ops, str) else set(ops)
+        self._inputs = inputs
+        self._name = name
+
+    @property
+    def root_ops(self) -> set[str]:
+        return self._ops
+
+    def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
+        node = view.value.producer
+        if node is None or node.op not in self._ops or node.function or not view.is_whole:
+            return
+        if self in bound:
+            if bound[self] is node:
+                yield bound
+            return
+        bound = {**bound, self: node, self._name: node}
+        is_commutative = node.op in _COMMUTATIVE and self._inputs
+        for views in itertools.permutations(node.inputs) if is_commutative else [node.inputs]:
+            yield from _all_match(self._inputs, views, bound)
+
+
+class Either(Pattern):
+    def __init__(self, *choices: Pattern) -> None:
+        self._choices = choices
+
+    @property
+    def root_ops(self) -> set[str]:
+        return {op for choice in self._choices for op in choice.root_ops}
+
+    def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
+        for choice in self._choices:
+            yield from choice.matches(view, bound)
+
+
+class PerRow(Pattern):
+    """One element for each row, repeated along the last axis."""
+
+    def __init__(self, column: Pattern) -> None:
+        self._column = column
+
+    def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
+        if view.shape and view.strides[-1] == 0:
+            yield from self._column.matches(view._replace(shape=(*view.shape[:-1], 1)), bound)
+
+
+def scaled(x: Pattern, factor: str) -> Pattern:
+    """x times a number, or x divided by one. Either way, the name is bound to the factor."""
+    return Either(Op("multiply", x, Number(factor)), Op("divide", x, Number(factor, inverted=True)))
+
+
+def _all_match(
+    patterns: Sequence[Pattern], views: Sequence[View | None], bound: Bindings
+) -> Iterator[Bindings]:
+    if not patterns:
+        yield bound
+    elif views[0] is not None:
+        for extended in patterns[0].matches(views[0], bound):
+            yield from _all_match(patterns[1:], views[1:], extended)

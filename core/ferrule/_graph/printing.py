@@ -1,0 +1,78 @@
+"""Values, views and nodes as text."""
+
+from typing import Any
+
+from ferrule._array.arguments import Shape
+from ferrule._core import DType
+from ferrule._decompositions.fused import ACTIVATIONS
+from ferrule._graph.ir import Node, Value, View, row_major
+
+
+def printable(text: str) -> str:
+    """A user's text, kept to one line and free of control characters."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def type_text(dtype: DType, shape: Shape) -> str:
+    return f"{dtype}[{','.join(map(str, shape))}]"
+
+
+class Printer:
+    """Names values as it meets them: arguments by their names, constants $n, and the rest %n."""
+
+    def __init__(self) -> None:
+        self._names: dict[Value, str] = {}
+        self._counts = {"$": 0, "%": 0}
+
+    def name(self, value: Value) -> str:
+        if value.name is not None:
+            return printable(value.name)
+        if value not in self._names:
+            kind = "%" if value.constant is None else "$"
+            self._counts[kind] += 1
+            self._names[value] = f"{kind}{self._counts[kind]}"
+        return self._names[value]
+
+    def typed(self, value: Value) -> str:
+        return f"{self.name(value)}: {type_text(value.buffer.dtype, value.buffer.shape)}"
+
+    def view(self, view: View | None) -> str:
+        """Broadcasting and reshaping go unmarked, since the types tell of them."""
+        if view is None:
+            return "_"
+        constant, distinct = view.value.constant, view.unrepeated
+        if constant is not None and constant.buffer.size == 1:
+            number = distinct.on(constant.buffer).item()
+            return f"{number:.7g}" if isinstance(number, float) else str(number)
+        if distinct.is_whole:
+            return self.name(view.value)
+        parts = [f"shape={view.shape}"]
+        parts += [f"strides={view.strides}"] if view.strides != row_major(view.shape) else []
+        parts += [f"offset={view.offset // view.dtype.itemsize}"] if view.offset else []
+        return f"{self.name(view.value)}[{' '.join(part.replace(' ', '') for part in parts)}]"
+
+    def node(self, node: Node) -> str:
+        inputs = list(node.inputs)
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        call = f"{node.op}({', '.join([*map(self.view, inputs), *_settings(node)])})"
+        return f"{', '.join(map(self.typed, node.outputs))} = {call}" if node.outputs else call
+
+
+def _settings(node: Node) -> list[str]:
+    """The attributes that say something."""
+    shown: dict[str, Any] = {}
+    for name, value in node.attrs.items():
+        neutral = 1 if name in ("stride", "dilation", "groups") else 0
+        if isinstance(value, tuple):
+            value = value[: node.outputs[0].buffer.ndim - 2]
+            if set(value) != {neutral}:
+                shown[name] = str(value).replace(" ", "")
+        elif name == "axes":
+            axes = [axis for axis in range(value.bit_length()) if value >> axis & 1]
+            shown[name] = str(tuple(axes)).replace(" ", "")
+        elif name == "activation" and value:
+            shown[name] = ACTIVATIONS[value]
+        elif value != neutral or name == "axis":
+            shown[name] = f"{value:.7g}" if isinstance(value, float) else value
+    return [f"{name}={value}" for name, value in shown.items()]

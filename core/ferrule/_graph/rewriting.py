@@ -1,0 +1,118 @@
+"""Rules, each a pattern, a condition and a replacement, and the sweep that applies them."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from ferrule._array.arguments import Shape
+from ferrule._core import Array, DType, contiguous_copy
+from ferrule._graph import routes
+from ferrule._graph.ir import Graph, Node, View, is_dead, remove, replace
+from ferrule._graph.patterns import Bindings, Op, Pattern
+from ferrule._graph.trace import Trace
+from ferrule._tracing import tracing
+
+
+class Matched(NamedTuple):
+    """A node, as a rule sees it."""
+
+    op: str
+    inputs: list[Any]  # Arrays, or None.
+    attrs: dict[str, Any]
+    shape: Shape  # Of its result.
+
+
+class Match:
+    """Each name of the pattern is an attribute: an array, a number, a Matched, or else None."""
+
+    def __init__(self, root: Node, bound: Bindings, trace: Trace) -> None:
+        self._bound = bound
+        self._trace = trace
+        self.shape: Shape = root.outputs[0].buffer.shape
+        self.dtype: DType = root.outputs[0].buffer.dtype
+
+    def __getattr__(self, name: str) -> Any:
+        found = self._bound.get(name)
+        if isinstance(found, Node):
+            inputs = [view and self._trace.adopt(view) for view in found.inputs]
+            return Matched(found.op, inputs, found.attrs, found.outputs[0].buffer.shape)
+        return self._trace.adopt(found) if isinstance(found, View) else found
+
+    def are_constant(self, *arrays: Array | None) -> bool:
+        return all(x is None or self._trace.is_known(x) for x in arrays)
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Rewrites real floats. `replacement` is array code: it gives the same elements, in order."""
+
+    name: str  # Of the pass that it belongs to.
+    pattern: Pattern
+    condition: Callable[[Match], bool]
+    replacement: Callable[[Match], Array]
+
+
+def apply_rules(graph: Graph, rules: Sequence[Rule], *, use_engines: bool) -> None:
+    """One sweep is enough for a chain, since each rule sees what earlier ones have made."""
+    by_root: dict[str, list[Rule]] = {}
+    for rule in rules:
+        for op in rule.pattern.root_ops:
+            by_root.setdefault(op, []).append(rule)
+
+    def rewrite(node: Node) -> list[Node] | None:
+        if node.op not in by_root or node.is_constant or node.function:
+            return None
+        if node.outputs[0].buffer.dtype.kind != "real floating":
+            return None
+        for rule in by_root[node.op]:
+            for bound in rule.pattern.matches(node.outputs[0].whole, {}):
+                if nodes := _try_rule(rule, node, bound, use_engines):
+                    return nodes
+        return None
+
+    graph.sweep(rewrite)
+
+
+def _try_rule(rule: Rule, root: Node, bound: Bindings, use_engines: bool) -> list[Node] | None:
+    matched = {n for key, n in bound.items() if isinstance(key, Op) and isinstance(n, Node)}
+    if not all(node.outputs[0].users.keys() <= matched for node in matched - {root}):
+        return None  # A part has a second user, for which it would be computed again.
+    trace = Trace()
+    match = Match(root, bound, trace)
+    with tracing(trace):
+        if not rule.condition(match):
+            return None
+        result = trace.view_of(rule.replacement(match))
+    *helpers, fused = trace.nodes
+    assert result.is_whole
+    assert result.value.producer is fused
+
+    def is_native(node: Node) -> bool:
+        return (use_engines and routes.is_claimed(node)) or routes.dispatch(node).route == "kernel"
+
+    if not is_native(fused) or any(
+        routes.is_op(node) and routes.dispatch(node).route == "fallback" for node in helpers
+    ):
+        remove(fused)
+        return None
+    parts = sorted(matched, key=lambda node: node.serial)
+    fused.fuses = tuple([op for part in parts for op in part.fuses or (part.op,)])
+    for node in trace.nodes:
+        node.place, node.serial = parts[0].place, parts[0].serial
+    replace(root, [result.value])
+    return trace.nodes
+
+
+def expand(node: Node, compute: Callable[[list[Array | None]], Array]) -> list[Node]:
+    """Replace a node by what `compute` does with its inputs, and return the new nodes."""
+    trace = Trace()
+    with tracing(trace):
+        result = compute([view and trace.adopt(view) for view in node.inputs])
+        if not trace.view_of(result).is_whole:
+            result = contiguous_copy(result)
+    replace(node, [trace.view_of(result).value])
+    for part in trace.nodes:
+        part.place, part.part_of = node.place, node.part_of or node.op
+        if not part.is_removed and is_dead(part):
+            remove(part)
+    return trace.nodes

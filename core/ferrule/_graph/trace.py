@@ -1,0 +1,122 @@
+"""Builds nodes from the ops that a function calls on placeholders.
+
+Each placeholder's storage stands for one value at a time. A write makes a new value, which all
+views of that storage then read: so the graph has no side effects, though the function has.
+"""
+
+import os
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from ferrule import _core, _tracing
+from ferrule._core import Array
+from ferrule._errors import TraceError
+from ferrule._graph import constants
+from ferrule._graph.ir import Node, Value, View
+
+
+class Trace:
+    def __init__(self) -> None:
+        self.nodes: list[Node] = []
+        self.captured: dict[Hashable, Value] = {}
+        self._contents: dict[int, Value] = {}  # By storage, as are the next.
+        self._unset: dict[int, Array] = {}  # From `empty`, and not yet read or written.
+        self._storages: list[Array] = []  # Kept, so that no later storage has the same address.
+
+    def adopt(self, view: View) -> Array:
+        """Return a placeholder for a view of a value that was made elsewhere."""
+        x = view.placeholder
+        self._hold(x, view.value)
+        return x
+
+    def value_of(self, x: Array) -> Value:
+        """What a placeholder's storage holds now."""
+        storage = x._storage
+        if storage not in self._contents:
+            if storage not in self._unset and x.size > 0:
+                raise TraceError("this array has no data: it is left over from another trace")
+            like = self._unset.pop(storage, x)
+            self._hold(x, self._add("empty", [], {}, [like])[0])
+        return self._contents[storage]
+
+    def view_of(self, x: Array) -> View:
+        if x._is_placeholder:
+            return View.like(x, self.value_of(x))
+        name, data = constants.captured_part(x)
+        if name not in self.captured:
+            self.captured[name] = constants.capture(name, data)
+        return View.like(x, self.captured[name], _core.covering(x)._offset)
+
+    def is_known(self, x: Array) -> bool:
+        """Whether only constants go into x."""
+        return self.view_of(x).value.key is not None
+
+    def read(self, x: Array) -> Array:
+        """The data of x, which must not be written."""
+        if not self.is_known(x):
+            raise TraceError(
+                f"Python needs the contents of a traced array, {x.dtype} of shape {x.shape}, but a "
+                "compiled function knows only shapes and dtypes; choose with ferrule.where, or "
+                "pass the value in as a Python argument"
+            )
+        return constants.read(self.view_of(x))
+
+    def record(
+        self,
+        op: str,
+        inputs: Sequence[Array | None],
+        attrs: dict[str, Any],
+        outputs: Sequence[Array],
+        function: Callable[..., object] | None = None,
+    ) -> None:
+        if op == "empty":
+            self._unset[outputs[0]._storage] = outputs[0]
+            self._storages.append(outputs[0])
+            return
+        if not all(out._is_placeholder for out in outputs):
+            raise TraceError(
+                "a compiled function cannot write to an array that it captures; pass the array as "
+                "an argument, or copy it first"
+            )
+        views = [None if x is None else self.view_of(x) for x in inputs]
+        if op == "copy" and not _fills_storage(outputs[0]):
+            self._update(outputs[0], views[0])
+            return
+        for out, value in zip(outputs, self._add(op, views, attrs, outputs, function), strict=True):
+            if _fills_storage(out):
+                self._unset.pop(out._storage, None)
+                self._hold(out, value)
+            else:
+                self._update(out, value.whole)
+
+    def _update(self, target: Array, source: View | None) -> None:
+        window = self.view_of(target)
+        if window != source:  # As it is in the last step of `x[1:] += y`.
+            self._hold(target, self._add("update", [window, source], {}, [window.value.buffer])[0])
+
+    def _hold(self, x: Array, value: Value) -> None:
+        self._contents[x._storage] = value
+        self._storages.append(x)
+
+    def _add(
+        self,
+        op: str,
+        inputs: list[View | None],
+        attrs: dict[str, Any],
+        like: Sequence[Array],
+        function: Callable[..., object] | None = None,
+    ) -> list[Value]:
+        outputs = [Value(x) for x in like]
+        self.nodes.append(Node(op, inputs, attrs, outputs, _place(), function))
+        return outputs
+
+
+def _fills_storage(x: Array) -> bool:
+    return x._is_contiguous and x.size * x.dtype.itemsize == x._storage_size
+
+
+def _place() -> str:
+    if _tracing.state.label is not None:
+        return _tracing.state.label
+    frame, _ = _tracing.users_frame()
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119

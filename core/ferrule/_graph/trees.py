@@ -1,0 +1,83 @@
+"""Arguments and results: arrays, nested in tuples, lists, dicts and dataclasses."""
+
+import copy
+import dataclasses
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from ferrule import _core
+from ferrule._core import Array
+from ferrule._errors import ArgumentError, DTypeError
+
+MAX_DEPTH = 64
+
+
+def _children(tree: Any, depth: int) -> dict[Any, Any] | None:
+    """None for a leaf."""
+    if depth > MAX_DEPTH:
+        raise ArgumentError(f"compile: arguments and results nest at most {MAX_DEPTH} deep")
+    if type(tree) in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
+        return dict(enumerate(tree))
+    if isinstance(tree, dict):
+        return tree
+    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
+    return None
+
+
+def describe(tree: object, arrays: list[Array], depth: int = 0) -> Hashable:
+    """Return all about the tree that a plan can depend on, and append its arrays."""
+    if type(tree) is Array:
+        arrays.append(tree)
+        return _core.layout_key(tree)
+    if type(tree) in (tuple, list) and depth < MAX_DEPTH:
+        return type(tree), *[describe(item, arrays, depth + 1) for item in tree]  # type: ignore[attr-defined]
+    if (children := _children(tree, depth)) is None:
+        return _setting(tree)
+    return type(tree), *[
+        (_setting(name), describe(item, arrays, depth + 1)) for name, item in children.items()
+    ]
+
+
+def _setting(value: object) -> tuple[object, object]:
+    """Equality would not do: 1 equals True, 0.0 equals -0.0, and NaN equals nothing."""
+    if isinstance(value, float | complex | np.generic | slice):
+        return type(value), repr(value)
+    try:
+        hash(value)
+    except TypeError:
+        advice = "; convert it with ferrule.asarray" if isinstance(value, np.ndarray) else ""
+        raise DTypeError(
+            "compile: an argument that is no Ferrule array is part of the plan's key, so it must "
+            f"be hashable, unlike {type(value).__name__}{advice}"
+        ) from None
+    return type(value), value
+
+
+def leaves(tree: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, Array]]:
+    """Each array, with its path."""
+    if type(tree) is Array:
+        yield path, tree
+    else:
+        for name, item in (_children(tree, depth) or {}).items():
+            yield from leaves(item, f"{path}.{name}", depth + 1)
+
+
+def rebuilt(tree: Any, arrays: Iterator[Array]) -> Any:
+    """A copy of the tree, with the next of `arrays` in place of each of its own."""
+    if type(tree) is Array:
+        return next(arrays)
+    if (children := _children(tree, 0)) is None:
+        return tree
+    items = {name: rebuilt(item, arrays) for name, item in children.items()}
+    if isinstance(tree, tuple | list):
+        return getattr(tree, "_make", type(tree))(items.values())
+    result = copy.copy(tree)
+    for name, item in items.items():
+        if isinstance(result, dict):
+            result[name] = item
+        else:
+            object.__setattr__(result, name, item)
+    return result

@@ -1,0 +1,77 @@
+"""What array functions need to know of tracing. It imports none of the compiler."""
+
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from types import FrameType
+from typing import TYPE_CHECKING
+
+from ferrule import _core
+from ferrule._core import Array
+
+if TYPE_CHECKING:
+    from ferrule._graph.trace import Trace
+
+
+class _ThreadState(threading.local):
+    trace: "Trace | None" = None
+    label: str | None = None
+
+
+state = _ThreadState()
+
+
+@contextmanager
+def tracing(trace: "Trace | None") -> Iterator[None]:
+    """Send this thread's ops to the trace, or run them if there is none."""
+    outer, state.trace = state.trace, trace
+    try:
+        _core.set_tracing(trace is not None)
+        yield
+    finally:
+        state.trace = outer
+        _core.set_tracing(outer is not None)
+
+
+def untraced() -> AbstractContextManager[None]:
+    """Run ops at once, even inside a compiled function."""
+    return tracing(None)
+
+
+@contextmanager
+def labelled(label: str) -> Iterator[None]:
+    """Name the source of the nodes that are traced meanwhile, in place of a file and line."""
+    outer, state.label = state.label, label
+    try:
+        yield
+    finally:
+        state.label = outer
+
+
+def host_step(
+    name: str,
+    function: Callable[..., object],
+    inputs: Sequence[Array] = (),
+    outputs: Sequence[Array] = (),
+) -> None:
+    """Call `function(*inputs, *outputs)`: now, or in each run of the plan that is being traced.
+
+    The outputs are new arrays for it to fill. Host steps are never dropped, merged or reordered.
+    """
+    if state.trace is None:
+        function(*inputs, *outputs)
+    else:
+        state.trace.record(name, inputs, {}, outputs, function)
+
+
+def is_ours(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").partition(".")[0] == "ferrule")
+
+
+def users_frame() -> tuple[FrameType, int]:
+    """Return the innermost frame that is not Ferrule's, and its `stacklevel` for the caller."""
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and is_ours(frame):
+        frame, level = frame.f_back, level + 1
+    return frame, level

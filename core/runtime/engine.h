@@ -1,0 +1,72 @@
+// A plugin's engine, and the programs that it compiles.
+#pragma once
+
+#include <ferrule/engine.h>
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "runtime/constant.h"
+#include "runtime/kernel_table.h"
+
+namespace ferrule {
+
+class Driver;
+
+struct Engine {
+  Engine(const FrEngine& checked, const FrPlugin& plugin);
+
+  FrEngine table;
+  KernelTable ops;  // With no functions.
+  Op as_op;         // What a program's run goes by, in errors and profiles.
+};
+
+// Nodes over values. A tensor tells its value by its storage, which is that value's alone.
+struct Subgraph {
+  struct Value {
+    Tensor layout;
+    bool is_constant;
+    std::shared_ptr<Constant> constant;  // Only compiling needs it.
+  };
+
+  struct Node {
+    const Op* op;
+    Attrs attrs;
+    std::vector<std::optional<Tensor>> inputs;
+    std::vector<Tensor> outputs;
+  };
+
+  Device& device() const { return values[0].layout.device(); }
+
+  std::vector<Value> values;  // The inputs, the outputs, and then the rest.
+  size_t input_count;
+  size_t output_count;
+  std::vector<Node> nodes;
+};
+
+// Whether the device has an engine that takes the one node of the graph.
+bool engine_claims(const Subgraph& graph);
+
+class Program {
+ public:
+  // Has the device's engine compile the graph. Calls must not overlap.
+  explicit Program(const Subgraph& graph);
+  Program(const Program&) = delete;
+  Program& operator=(const Program&) = delete;
+  ~Program();
+
+  const Op& op() const { return engine_.as_op; }
+
+  // Waits for its turn among this program's runs.
+  FrCode run(const FrCall* call, FrError* error);
+
+ private:
+  Driver& driver_;
+  const Engine& engine_;
+  std::vector<std::shared_ptr<Storage>> memory_;
+  FrProgram* handle_ = nullptr;
+  std::atomic<uint64_t> running_in_ = 0;
+};
+
+}  // namespace ferrule
