@@ -3,6 +3,7 @@
  *   fail_after                  let so many calls succeed, and fail the next one
  *   lose                        fail every poll from now on
  *   starve_once                 the next nonzero, which finds nothing, runs out of memory late
+ *   break_engine                the engine fails to compile, after it has packed its weights
  * Any call after close_device aborts the process. It is built with the simulator's sources, whose
  * entry is renamed to npu_plugin_init. */
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): POSIX asks for it. */
@@ -14,6 +15,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "funcs/engine.h"
 #include "funcs/launch.h"
 #include "funcs/stream.h"
 
@@ -25,6 +27,7 @@ static int stream_count;
 static long calls_until_failure = -1;
 static int lost;
 static int starving;
+static int engine_is_broken;
 static FrDevice* closed;
 
 static void check_open(const FrDevice* device) {
@@ -133,13 +136,27 @@ static FrCode set_option(const char* name, const char* value, FrError* error) {
     lost = 1;
   } else if (strcmp(name, "starve_once") == 0) {
     starving = 1;
+  } else if (strcmp(name, "break_engine") == 0) {
+    engine_is_broken = 1;
   } else {
     return npu->set_option(name, value, error);
   }
   return FR_OK;
 }
 
+static FrCode compile(const FrGraph* graph, FrProgram** program, FrError* error) {
+  const FrCode code = npu_engine.compile(graph, program, error);
+  if (code != FR_OK || !engine_is_broken) return code;
+  npu_engine.destroy(graph->device, *program);
+  return INJECTED;
+}
+
 static const void* get_extension(const char* name, uint32_t version) {
+  static FrEngine engine;
+  engine = npu_engine;
+  engine.compile = compile;
+  if (npu->get_extension(name, version) == &npu_engine) return &engine;
+
   static FrStreams streams;
   if (npu->get_extension(name, version) != &npu_streams) return NULL;
   streams = npu_streams;
