@@ -1,12 +1,12 @@
 """The docs' examples run, and their links and lists are right."""
 
 import re
+import runpy
 
 import pytest
 
 import ferrule as fr
 from ferrule._decompositions import DECOMPOSITIONS
-from ferrule.onnx._registry import CONVERTERS
 from support import ROOT, run_python
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,9 +27,10 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_table_of_onnx_ops_is_complete():
-    rows = re.findall(r"^\| \w+ \| (.*,.*) \|$", (ROOT / "docs/onnx.md").read_text(), re.MULTILINE)
-    assert set(", ".join(rows).split(", ")) == {*CONVERTERS, "Constant"}
+def test_the_table_of_onnx_ops_is_current():
+    tool = runpy.run_path(str(ROOT / "tools/onnx_table.py"))
+    page = tool["PAGE"].read_text()
+    assert tool["updated"](page) == page, "run python tools/onnx_table.py"
 
 
 def test_the_list_of_what_falls_back_is_complete():

@@ -1,5 +1,6 @@
 """The ops that the CPU has no kernel for, because NumPy does them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -24,13 +25,16 @@ def run(op: str, inputs: list[Array | None], attrs: dict[str, Any], out: Array) 
     transform, norm = _TRANSFORMS[op]
     x, axes = np.asarray(inputs[0]), range(-attrs["rank"], 0)
     lengths = (*x.shape[axes.start : -1], attrs["length"])
+    scale = attrs["scale"]
+    if norm == "forward" and scale == math.prod(lengths) ** -1.0:
+        norm, scale = "backward", 1.0  # The usual inverse, which then has NumPy's very roundings.
     with np.errstate(all="ignore"):
         result = transform(x, lengths, axes, norm)
         if attrs["scale"] < 1 and not np.isfinite(result).all():
             # Single precision may have overflowed on a sum that the scale brings back in range.
             result = transform(x.astype(np.result_type(x, np.float64)), lengths, axes, norm)
         # Each part on its own, since a complex product would turn an infinity into NaN.
-        np.multiply(_parts(result), attrs["scale"], out=_parts(out.numpy()))
+        np.multiply(_parts(result), scale, out=_parts(out.numpy()))
     return True
 
 

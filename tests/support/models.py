@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import onnx
+import onnx.parser
 from onnx import TensorProto, helper, numpy_helper
 
 
@@ -18,6 +19,13 @@ def save_model(path, nodes, inputs, outputs, constants=None, opset=17):
     )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8)
     onnx.save(model, path)
+    return path
+
+
+def save_text_model(path, graph, opset=21, functions=""):
+    """`graph` is in ONNX's text format, from its inputs on. The functions' domain is "local"."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]> test '
+    onnx.save(onnx.parser.parse_model(header + graph + functions), path)
     return path
 
 

@@ -35,7 +35,7 @@ def _sliding(
     return _core.as_strided(x, shape, (*outer, *across, *within), 0)
 
 
-def _windows(
+def windows_behind(
     x: Array,
     shape: Shape,
     window: PerAxis,
@@ -70,7 +70,7 @@ def conv(
     pad_after: PerAxis,
     groups: int,
 ) -> Array:
-    patches = _windows(x, shape, w.shape[2:], stride, dilation, pad_before, 0)
+    patches = windows_behind(x, shape, w.shape[2:], stride, dilation, pad_before, 0)
     patches = moveaxis(patches, range(2, x.ndim), range(2 - x.ndim, 0))
     columns = reshape(patches, (shape[0], groups, -1, math.prod(shape[2:])))
     filters = reshape(w, (groups, shape[1] // groups, -1))
@@ -123,7 +123,7 @@ def max_pool(
     pad_before: PerAxis,
     **_: object,
 ) -> Array:
-    windows = _windows(x, shape, window, stride, dilation, pad_before, -math.inf)
+    windows = windows_behind(x, shape, window, stride, dilation, pad_before, -math.inf)
     return _over_windows(ops.max, windows, shape)
 
 
@@ -141,7 +141,7 @@ def avg_pool(
     **_: object,
 ) -> Array:
     def sums(values: Array, before: PerAxis) -> Array:
-        windows = _windows(values, shape, window, stride, dilation, before, 0)
+        windows = windows_behind(values, shape, window, stride, dilation, before, 0)
         return _over_windows(ops.sum, windows, shape)
 
     counted = list(x.shape[2:])

@@ -1,42 +1,107 @@
-"""Runs a graph op by op.
+"""Loading a model, and running it on named inputs."""
 
-Shapes, and integers derived only from shapes and constants, are computed on the host, because the
-host is who needs them. All else is on the model's device.
-"""
-
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
 
 from ferrule import _core, _devices
 from ferrule._array.conversion import asarray
 from ferrule._core import Array, Device
 from ferrule._devices import DeviceLike
-from ferrule._dtypes import is_floating
-from ferrule._errors import ArgumentError, DTypeError, FerruleError, ModelError
-from ferrule.onnx._reader import Graph, Step, TensorInfo, read
+from ferrule._errors import (
+    ArgumentError,
+    DTypeError,
+    ModelError,
+    ModelNotFoundError,
+    UnsupportedError,
+)
+from ferrule._graph import Explanation
+from ferrule._graph.passes import checked_passes
+from ferrule.onnx._ir import TensorInfo, Value
+from ferrule.onnx._limits import LimitError
+from ferrule.onnx._placement import Constants, Placement, belongs_on_host
+from ferrule.onnx._program import Program, account
+from ferrule.onnx._reader import INVALID, Reader
+from ferrule.onnx._tensors import owned, read_tensor
 
 __all__ = ["Model", "TensorInfo", "load"]
 
+_MAX_PROGRAMS = 4  # One for each choice of the inputs with defaults that runs are given.
 
-def load(path: str | os.PathLike[str], device: DeviceLike | None = None) -> "Model":
-    """Read a model and put its weights on a device. One error lists all that is unsupported."""
+
+def load(
+    path: str | os.PathLike[str],
+    device: DeviceLike | None = None,
+    *,
+    disable_passes: Iterable[str] = (),
+) -> "Model":
+    """Read a model and put its weights on a device. One error lists all that is unsupported.
+
+    The first run with each set of input shapes compiles it. `disable_passes` is as for `compile`.
+    """
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"onnx.load: takes a path, not {type(path).__name__}")
-    place = _devices.resolve(device)
-    return Model(read(Path(path)), place)
+    place, file = _devices.resolve(device), Path(path)
+    with reading(file):
+        proto = onnx.load(file, format="protobuf", load_external_data=False)
+    return Model(proto, file, place, disable_passes)
+
+
+@contextmanager
+def reading(path: Path | None) -> Iterator[None]:
+    """Give whatever goes wrong its type, and the model's name."""
+    name = path or "the model"
+    try:
+        yield
+    except UnsupportedError as error:
+        raise UnsupportedError(f"{name} needs what Ferrule does not support: {error}") from None
+    except DecodeError:
+        raise ModelError(f"{name} is not an ONNX model, or is truncated or damaged") from None
+    except OSError as error:
+        kind = ModelNotFoundError if isinstance(error, FileNotFoundError) else ModelError
+        raise kind(f"cannot read {error.filename or name}: {error.strerror or error}") from None
+    except LimitError as error:
+        raise ModelError(f"{name} is too large: {error}") from None
+    except INVALID as error:
+        raise ModelError(f"{name} is not a valid ONNX model: {error}") from None
 
 
 class Model:
-    """A loaded model. Any number of threads may run it at once."""
+    """The result of `load`. Any number of threads may run it at once."""
 
-    def __init__(self, graph: Graph, device: Device) -> None:
+    def __init__(
+        self,
+        proto: onnx.ModelProto,
+        path: Path | None,
+        device: Device,
+        disable_passes: Iterable[str] = (),
+    ) -> None:
+        disabled = sorted(checked_passes(disable_passes))
+        with reading(path):
+            reader = Reader(proto, path)
+            constants = Constants(dict(_stored_arrays(reader, path, device)))
+        graph = reader.graph
+
+        @functools.lru_cache(_MAX_PROGRAMS)
+        def program_for(overridden: frozenset[Value]) -> Program:
+            return Program(
+                "model", graph, Placement(graph, device, constants, overridden), disabled
+            )
+
         self._device = device
-        self._steps = graph.steps
-        self._outputs = graph.outputs
-        self._inputs = {info.name: info for info in graph.inputs}
-        self._constants = {name: self._settle(value) for name, value in graph.constants.items()}
-        self._moved_constants: dict[str, Array] = {}
+        self._constants = constants
+        self._program_for = program_for
+        self._values = {value.name: value for value in graph.inputs}
+        self._inputs = {
+            x.name: TensorInfo(x.name, x.dtype, x.shape) for x in graph.inputs if x.dtype
+        }
+        self._needed = [x.name for x in graph.inputs if x not in reader.stored]
+        self._outputs = [output.name for output in proto.graph.output]
 
     @property
     def device(self) -> Device:
@@ -45,7 +110,7 @@ class Model:
     @property
     def inputs(self) -> list[TensorInfo]:
         """The inputs that `run` needs."""
-        return [info for name, info in self._inputs.items() if name not in self._constants]
+        return [self._inputs[name] for name in self._needed]
 
     @property
     def outputs(self) -> list[str]:
@@ -55,50 +120,33 @@ class Model:
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Take NumPy or Ferrule arrays by name, and return Ferrule arrays in the model's order."""
         given = self._checked_inputs(inputs)
-        values = self._constants | given
-        for step in self._steps:
-            values[step.output] = self._run_step(step, values)
-            for name in step.last_uses:
-                del values[name]
+        overridden = given.keys() - self._needed
+        program = self._program_for(frozenset([self._values[name] for name in overridden]))
+        results = program.run({}, *[given.get(name) for name in self._values])
 
-        # A result is the caller's to change, so it may not be a view of a weight or of an input.
-        taken = [*self._constants.values(), *given.values()]
-        results = {}
-        for name in self._outputs:
-            result = values[name].to_device(self._device)
-            if any(_core.may_overlap(result, other) for other in taken):
-                result = _core.contiguous_copy(result)
-            taken.append(result)
-            results[name] = result
-        return results
+        # A result is the caller's to change, so it may share no memory, not even with itself.
+        taken = [*given.values(), *([] if program.shows_no_constant else self._constants.copies())]
+        for position, result in enumerate(results):
+            if not result._is_contiguous or any(_core.may_overlap(result, x) for x in taken):
+                results[position] = _core.contiguous_copy(result)
+            taken.append(results[position])
+        return dict(zip(self._outputs, results, strict=True))
 
-    def _settle(self, value: Array) -> Array:
-        return value.to_device(self._device) if is_floating(value.dtype) else value
+    def explain(self, inputs: Mapping[str, object]) -> Explanation:
+        """Show the plans for these inputs, and the nodes that run outside them.
 
-    def _run_step(self, step: Step, values: dict[str, Array]) -> Array:
-        names = step.inputs[: step.converter.first_setting]
+        This runs the model, since what comes later may depend on the data.
+        """
+        told: dict[object, Explanation | str] = {}
+        token = account.set(told)
         try:
-            arrays = [values.get(name) for name in names]
-            if any(x is not None and x.device is self._device for x in arrays):
-                arrays = [self._on_device(name, values[name]) if name else None for name in names]
-            settings = [
-                values[name].tolist() if name else None for name in step.inputs[len(names) :]
-            ]
-            return self._settle(step.converter.function(*arrays, *settings, **step.attributes))
-        except FerruleError as error:
-            raise type(error)(f"{step.label}: {error}") from None
-        except (IndexError, TypeError, ValueError) as error:
-            raise ModelError(f"{step.label} is malformed: {error}") from error
-
-    def _on_device(self, name: str, value: Array) -> Array:
-        if value is not self._constants.get(name):
-            return value.to_device(self._device)
-        if name not in self._moved_constants:
-            self._moved_constants[name] = value.to_device(self._device)
-        return self._moved_constants[name]
+            self.run(inputs)
+        finally:
+            account.reset(token)
+        return Explanation.join(told.values())
 
     def _checked_inputs(self, inputs: Mapping[str, object]) -> dict[str, Array]:
-        needed = [info.name for info in self.inputs]
+        needed = self._needed
         listing = f"the model's inputs are {', '.join(map(repr, needed)) or 'none'}"
         if not isinstance(inputs, Mapping):
             raise DTypeError(f"run takes a dict of arrays by name; {listing}")
@@ -127,3 +175,14 @@ class Model:
         ):
             raise ArgumentError(f"{what} must have shape {info.shape}, not {x.shape}")
         return x
+
+
+def _stored_arrays(
+    reader: Reader, path: Path | None, device: Device
+) -> Iterator[tuple[Value, Array]]:
+    """One at a time, so that only one is ever held twice."""
+    for value in (*reader.graph.inputs, *reader.graph.captures):
+        if value in reader.stored:
+            data = read_tensor(reader.stored[value], path)
+            place = _devices.host() if belongs_on_host(value, data.size) else device
+            yield value, owned(data, device=place)

@@ -1,164 +1,268 @@
-"""Reads an ONNX file into checked steps and constants, or says all that is wrong with it."""
+"""Reads a model into checked steps and stored tensors, or says all that it lacks support for."""
 
-from dataclasses import dataclass, field
+import math
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
-from onnx import checker, helper, numpy_helper
+from numpy.typing import NDArray
+from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, checker, helper
+from onnx.defs import OpSchema
 
-from ferrule._core import Array, DType
-from ferrule._errors import ModelError, ModelNotFoundError, UnsupportedError
-from ferrule.onnx import _layer_ops, _math_ops, _shape_ops  # noqa: F401 (they fill the table)
-from ferrule.onnx._registry import OLDEST_OPSET, Converter, find_converter
+from ferrule._errors import UnsupportedError
+from ferrule.onnx import _functions, _ops, _types  # noqa: F401 (_ops fills the table)
+from ferrule.onnx._attributes import attributes_of, constant_of
+from ferrule.onnx._functions import CALLERS, LocalFunctions, domain_of, op_name
+from ferrule.onnx._ir import Graph, Step, Value
+from ferrule.onnx._limits import LimitError, check_depth, check_node_count
+from ferrule.onnx._registry import NEWEST_OPSET, OLDEST_OPSET, Converter, find_converter
 from ferrule.onnx._tensors import DTYPES, dtype_name, read_tensor
 
-_STANDARD_DOMAINS = ("", "ai.onnx")
-_CONSTANT_FORMS = {
-    "value_float": np.float32,
-    "value_floats": np.float32,
-    "value_int": np.int64,
-    "value_ints": np.int64,
-}
+INVALID = (checker.ValidationError, ValueError, TypeError)
 
-
-class TensorInfo(NamedTuple):
-    """An input of a model. A length that is free is a name or None, and so may the shape be."""
-
-    name: str
-    dtype: DType
-    shape: tuple[int | str | None, ...] | None
+_LARGEST_SETTING = 64  # Type inference sees the values of constants up to this size.
 
 
 @dataclass
-class Step:
-    label: str
-    converter: Converter
-    inputs: list[str]  # "" where an optional input is left out.
-    attributes: dict[str, Any]
-    output: str
-    last_uses: list[str] = field(default_factory=list)
+class _Scope:
+    """The graph or function body that is being read."""
+
+    opsets: dict[str, int]
+    steps: list[Step] = field(default_factory=list)
+    names: ChainMap[str, Value] = field(default_factory=ChainMap)
+    declared: dict[str, TypeProto] = field(default_factory=dict)
+    caller: "_Scope | None" = None
+    prefix: str = ""  # Of labels: the calls that lead here.
+    depth: int = 0
+
+    def find(self, name: str) -> Value:
+        if name in self.names:
+            return self.names[name]
+        if self.caller and name.startswith(CALLERS):
+            return self.caller.find(name.removeprefix(CALLERS))
+        raise ValueError(f"nothing before it gives {name!r}")
 
 
-@dataclass
-class Graph:
-    inputs: list[TensorInfo]  # Those that are constants too may be left out of a run.
-    outputs: list[str]
-    constants: dict[str, Array]  # On the host.
-    steps: list[Step]
+def _is_outdated(schema: OpSchema, opset: int) -> bool:
+    return (
+        opset < OLDEST_OPSET
+        and onnx.defs.get_schema(schema.name, OLDEST_OPSET).since_version > opset
+    )
 
 
-def read(path: Path) -> Graph:
-    try:
-        model = onnx.load(path, format="protobuf")
-        return _read_graph(model)
-    except UnsupportedError as error:
-        raise UnsupportedError(f"{path} needs what Ferrule does not support: {error}") from None
-    except DecodeError:
-        raise ModelError(f"{path} is not an ONNX model, or is truncated or damaged") from None
-    except OSError as error:
-        kind = ModelNotFoundError if isinstance(error, FileNotFoundError) else ModelError
-        raise kind(f"cannot read the model {path}: {error.strerror or error}") from None
-    except (checker.ValidationError, ValueError, TypeError) as error:
-        raise ModelError(f"{path} is not a valid ONNX model: {error}") from None
+class Reader:
+    """`graph` is the model, and `stored` has its constants, whose data is yet to be read.
 
+    `find` gives the converter for an op's name and opset. An op in a vendor's domain needs no
+    schema: the types of its results are then those that the model declares, if any.
+    """
 
-def _read_graph(model: onnx.ModelProto) -> Graph:
-    graph = model.graph
-    opset = next((o.version for o in model.opset_import if o.domain in _STANDARD_DOMAINS), None)
-    if not graph.output or not model.opset_import:
-        lack = "opset" if graph.output else "outputs"
-        raise ValueError(f"it has no {lack}, so it may be empty or truncated")
-    opset = onnx.defs.onnx_opset_version() if opset is None else opset
-    if gaps := _unsupported(graph, opset):
-        raise UnsupportedError("; ".join(gaps))
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        path: Path | None,
+        find: Callable[[str, int], Converter | None] = find_converter,
+    ) -> None:
+        if not model.graph.output or not model.opset_import:
+            lack = "opset" if model.graph.output else "outputs"
+            raise ValueError(f"it has no {lack}, so it may be empty or truncated")
+        self.stored: dict[Value, TensorProto] = {}
+        self._path = path
+        self._find = find
+        self._types: dict[Value, TypeProto] = {}
+        self._settings: dict[Value, TensorProto] = {}
+        self._gaps: set[str] = set()
+        self._faults: list[str] = []
+        self._node_count = 0
+        self._functions = LocalFunctions(model.functions)
+        self._functions.check_expansion(model.graph.node)
 
-    context = checker.C.CheckerContext()
-    context.ir_version = model.ir_version
-    context.opset_imports = dict.fromkeys(_STANDARD_DOMAINS, opset)
-    inputs = [_describe(value) for value in graph.input]
-    constants = {tensor.name: read_tensor(tensor) for tensor in graph.initializer}
-    known = {"", *constants, *(info.name for info in inputs)}
-    steps = []
-    for node in graph.node:
-        node.domain = ""
-        checker.check_node(node, context)
-        label = f"{node.op_type} node {node.name or node.output[0]!r}"
-        if missing := [name for name in node.input if name not in known]:
-            raise ValueError(f"{label} reads {missing[0]!r}, which nothing before it gives")
-        if node.output[0] in known:
-            raise ValueError(f"{label} gives {node.output[0]!r}, which exists already")
-        known.add(node.output[0])
-        attributes = {attribute.name: _value_of(attribute) for attribute in node.attribute}
-        if converter := find_converter(node.op_type, opset):
-            steps.append(Step(label, converter, list(node.input), attributes, node.output[0]))
+        scope = _Scope(self._opsets(model.opset_import))
+        self.graph = self._graph(model.graph, scope, [TypeProto()] * len(model.graph.input))
+        for role, values in (("input", self.graph.inputs), ("output", self.graph.outputs)):
+            self._gaps.update(
+                f"the {role} {x.name!r}, which is not a tensor" for x in values if not x.is_tensor
+            )
+        # A fault may only be the effect of a gap, so gaps come first.
+        if self._gaps:
+            raise UnsupportedError("; ".join(sorted(self._gaps)))
+        untyped = [f"the input {x.name!r} has no dtype" for x in self.graph.inputs if not x.dtype]
+        if faults := untyped + self._faults:
+            raise ValueError(faults[0])
+
+    def _opsets(self, imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
+        opsets = {domain_of(entry.domain): entry.version for entry in imports}
+        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+        if opsets.get("", newest) > newest:
+            self._gaps.add(f"opset {opsets['']} (the newest that it reads is {newest})")
+        return {domain: min(max(version, 0), newest) for domain, version in opsets.items()}
+
+    def _graph(self, graph: GraphProto, outer: _Scope, given: Sequence[TypeProto]) -> Graph:
+        declared = {x.name: x.type for x in (*graph.value_info, *graph.output, *graph.input)}
+        scope = replace(outer, steps=[], names=outer.names.new_child(), declared=declared)
+        inputs = [self._define(x.name, t, scope) for x, t in zip(graph.input, given, strict=True)]
+        with_defaults = {value.name: value for value in inputs}
+        for tensor in graph.initializer:
+            if tensor.name not in with_defaults:
+                self._constant(tensor.name, tensor, scope)
+            elif not scope.depth:
+                self._check_dtype(tensor.data_type)
+                self.stored[with_defaults[tensor.name]] = tensor
+        for sparse in graph.sparse_initializer:
+            self._gaps.add("sparse tensors")
+            self._define(sparse.values.name, TypeProto(), scope)
+        self._nodes(graph.node, scope)
+        if missing := [x.name for x in graph.output if x.name not in scope.names]:
+            raise ValueError(f"nothing gives its output {missing[0]!r}")
+        return Graph(inputs, scope.steps, [scope.find(x.name) for x in graph.output])
+
+    def _nodes(self, nodes: Sequence[NodeProto], scope: _Scope) -> None:
+        self._node_count += len(nodes)
+        check_node_count(self._node_count)
+        check_depth(scope.depth)
+        for node in nodes:
+            name = str(node.name or next(filter(None, node.output), "")).replace(CALLERS, "")
+            label = f"{scope.prefix}{node.op_type} node {name!r}"
+            try:
+                self._node(node, label, scope)
+            except LimitError:
+                raise
+            except INVALID as error:
+                self._faults.append(f"{label}: {error}")
+            # Read on, to find every gap.
+            for name in filter(None, node.output):
+                if name not in scope.names:
+                    self._define(name, TypeProto(), scope)
+
+    def _node(self, node: NodeProto, label: str, scope: _Scope) -> None:
+        domain = domain_of(node.domain)
+        name, opset = op_name(domain, node.op_type), scope.opsets.get(domain, 0)
+        has_schema = onnx.defs.has(node.op_type, opset, domain)
+        schema = onnx.defs.get_schema(node.op_type, opset, domain) if has_schema else None
+        if name == "Constant":
+            if (tensor := constant_of(node)) is None:
+                self._gaps.add("sparse tensors")
+            else:
+                self._constant(node.output[0], tensor, scope)
+        elif function := self._functions.called_by(node):
+            self._call(function, _functions.as_call(node), label, scope)
+        elif schema and not domain and _is_outdated(schema, opset):
+            self._gaps.add(f"the op {name} as it was before opset {OLDEST_OPSET}")
+        elif converter := self._find(name, opset):
+            if schema is None and not domain:
+                raise ValueError(f"opset {opset} has no such op")
+            self._step(converter, schema, node, label, scope)
+        elif schema and _functions.has_body(schema):
+            self._standard_call(schema, opset, node, label, scope)
         else:
-            constants[node.output[0]] = _constant(attributes)
+            self._gaps.add(f"the op {name}")
+            for body in _functions.graphs_of(node):
+                inner = replace(scope, depth=scope.depth + 1)
+                self._graph(body, inner, [TypeProto()] * len(body.input))
 
-    outputs = [value.name for value in graph.output]
-    if missing := [name for name in outputs if not name or name not in known]:
-        raise ValueError(f"nothing gives its output {missing[0]!r}")
-    last_user = {name: step for step in steps for name in (step.output, *step.inputs)}
-    for name in last_user.keys() - {"", *outputs}:
-        last_user[name].last_uses.append(name)
-    return Graph(inputs, outputs, constants, steps)
-
-
-def _unsupported(graph: onnx.GraphProto, opset: int) -> list[str]:
-    newest = onnx.defs.onnx_opset_version()
-    if not OLDEST_OPSET <= opset <= newest:
-        return [f"opset {opset} (it reads {OLDEST_OPSET} to {newest})"]
-    gaps = {"sparse initializers"} if graph.sparse_initializer else set()
-    dtypes = {tensor.data_type for tensor in graph.initializer}
-    for value in graph.input:
-        if value.type.HasField("tensor_type"):
-            dtypes.add(value.type.tensor_type.elem_type)
-        else:
-            gaps.add(f"the input {value.name!r}, which is not a tensor")
-    for node in graph.node:
-        gaps.update(_unsupported_in(node, opset))
+    def _step(
+        self,
+        converter: Converter,
+        schema: OpSchema | None,
+        node: NodeProto,
+        label: str,
+        scope: _Scope,
+    ) -> None:
+        attributes = attributes_of(node, self._attribute_tensor)
+        if "outputs" in converter.parameters:
+            attributes["outputs"] = len(node.output)
+        if converter.is_random and "seed" in attributes:
+            attributes["seed"] = np.random.default_rng(np.float32(attributes["seed"]).view("u4"))
+        inputs = [scope.find(name) if name else None for name in node.input]
+        refusals = converter.refusals(inputs[0].shape if inputs and inputs[0] else None, attributes)
+        self._gaps.update(f"{node.op_type} with {form}" for form in refusals)
+        bodies, types = {}, []
         for attribute in node.attribute:
-            if attribute.HasField("t"):
-                dtypes.add(attribute.t.data_type)
-            elif (node.op_type, attribute.name) == ("Cast", "to"):
-                dtypes.add(attribute.i)
-    return sorted(gaps | {f"the dtype {dtype_name(code)}" for code in dtypes - DTYPES.keys()})
+            if attribute.HasField("g"):
+                given = _types.of_body_inputs(node, attribute.g, self._types_of(inputs))
+                body = self._graph(attribute.g, replace(scope, depth=scope.depth + 1), given)
+                bodies[attribute.name] = body
+                types = _types.of_body_results(node, self._types_of(body.outputs))
+        if schema and not bodies:
+            types = self._inferred(schema, node, scope)
+        outputs = [
+            self._define(name, kind or TypeProto(), scope) if name else None
+            for name, kind in zip_longest(node.output, types[: len(node.output)])
+        ]
+        scope.steps.append(Step(label, converter, inputs, outputs, attributes, bodies))
 
+    def _standard_call(
+        self, schema: OpSchema, opset: int, node: NodeProto, label: str, scope: _Scope
+    ) -> None:
+        types = self._types_of([scope.find(name) if name else None for name in node.input])
+        if not any(_functions.graphs_of(node)):
+            self._inferred(schema, node, scope)
+        call = _functions.as_call(node)
+        is_typed = all(
+            _types.is_known(t) for t, name in zip(types, node.input, strict=True) if name
+        )
+        if is_typed and (function := _functions.standard_body(schema, opset, call, types)):
+            self._call(function, call, label, scope)
+        elif is_typed or not (self._gaps or self._faults):
+            self._gaps.add(f"the op {node.op_type} in this form, or with inputs of unknown rank")
 
-def _unsupported_in(node: onnx.NodeProto, opset: int) -> list[str]:
-    if node.domain not in _STANDARD_DOMAINS:
-        return [f"the op {node.domain}.{node.op_type}"]
-    names = [attribute.name for attribute in node.attribute]
-    if node.op_type == "Constant":
-        unknown = [name for name in names if name != "value" and name not in _CONSTANT_FORMS]
-    elif converter := find_converter(node.op_type, opset):
-        unknown = converter.unknown_attributes(names)
-    else:
-        return [f"the op {node.op_type}"]
-    gaps = [f"the attribute {name} of {node.op_type}" for name in unknown]
-    return [*gaps, f"more than one output of {node.op_type}"] if any(node.output[1:]) else gaps
+    def _call(self, function: FunctionProto, call: NodeProto, label: str, scope: _Scope) -> None:
+        if len(call.input) > len(function.input) or len(call.output) > len(function.output):
+            raise ValueError("it has more inputs or outputs than its function")
+        arguments = dict(zip_longest(function.input, call.input, fillvalue=""))
+        inner = _Scope(
+            scope.opsets | self._opsets(function.opset_import),
+            scope.steps,
+            ChainMap({name: scope.find(given) for name, given in arguments.items() if given}),
+            caller=scope,
+            prefix=f"{label}, ",
+            depth=scope.depth + 1,
+        )
+        self._nodes(_functions.bound_nodes(function, call), inner)
+        for name, result in zip(call.output, function.output, strict=False):
+            if name:
+                self._name(name, inner.find(result), scope)
 
+    def _inferred(self, schema: OpSchema, node: NodeProto, scope: _Scope) -> list[TypeProto]:
+        inputs = {name: scope.find(name) for name in node.input if name}
+        types = {name: self._types[x] for name, x in inputs.items()}
+        data = {name: self._settings[x] for name, x in inputs.items() if x in self._settings}
+        return _types.inferred(schema, node, types, data, scope.opsets)
 
-def _value_of(attribute: onnx.AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
+    def _types_of(self, values: Sequence[Value | None]) -> list[TypeProto]:
+        return [self._types[value] if value else TypeProto() for value in values]
 
+    def _constant(self, name: str, tensor: TensorProto, scope: _Scope) -> None:
+        self._check_dtype(tensor.data_type)
+        kind = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        value = self._define(name, kind, scope)
+        self.stored[value] = tensor
+        if math.prod(tensor.dims) <= _LARGEST_SETTING and not tensor.external_data:
+            self._settings[value] = tensor
 
-def _constant(attributes: dict[str, Any]) -> Array:
-    ((form, value),) = attributes.items()
-    if form != "value":
-        value = numpy_helper.from_array(np.array(value, dtype=_CONSTANT_FORMS[form]))
-    return read_tensor(value)
+    def _attribute_tensor(self, tensor: TensorProto) -> NDArray[Any] | None:
+        return read_tensor(tensor, self._path) if self._check_dtype(tensor.data_type) else None
 
+    def _define(self, name: str, found: TypeProto, scope: _Scope) -> Value:
+        kind = _types.merged(found, scope.declared.get(name))
+        if code := _types.element_type(kind):
+            self._check_dtype(code)
+        value = _types.value_of_type(name, kind)
+        self._types[value] = kind
+        self._name(name, value, scope)
+        return value
 
-def _describe(value: onnx.ValueInfoProto) -> TensorInfo:
-    tensor = value.type.tensor_type
-    shape = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
-    )
-    return TensorInfo(
-        value.name, DTYPES[tensor.elem_type], shape if tensor.HasField("shape") else None
-    )
+    def _name(self, name: str, value: Value, scope: _Scope) -> None:
+        if name in scope.names.maps[0]:
+            raise ValueError(f"{name!r} is given twice")
+        scope.names[name] = value
+
+    def _check_dtype(self, code: int) -> bool:
+        if code not in DTYPES:
+            self._gaps.add(f"the dtype {dtype_name(code)}")
+        return code in DTYPES

@@ -1,48 +1,82 @@
 """The table of ONNX ops.
 
 A converter takes a node's inputs by position and its attributes by keyword, so a setting that moved
-from attribute to input between opsets arrives in the same parameter either way.
+from attribute to input between opsets arrives in the same parameter either way. An attribute that
+it has no parameter for, or whose value is not in the parameter's `Literal`, is refused at load.
+A parameter named `outputs` gets the number of the node's outputs.
 """
 
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import cached_property
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
 from ferrule._core import Array
 
-# From here on, ONNX broadcasts as NumPy does.
-OLDEST_OPSET = 7
+OLDEST_OPSET = 7  # An op of an older one is read only if it still had the same meaning here.
+NEWEST_OPSET = 29  # A later one may give an op another meaning.
 
-_Function = TypeVar("_Function", bound=Callable[..., Array])
+Lengths = tuple[int | str | None, ...]  # One that is free is a name or None.
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
 class Converter:
-    function: Callable[..., Array]
-    since: int
-    first_setting: int | None  # Inputs from this one on arrive as Python numbers or lists.
+    function: Callable[..., Any]
+    since: int = 1
+    # The inputs that the host reads. They arrive as Python numbers or lists or, for a parameter
+    # annotated `Array`, as arrays on the host.
+    settings: Sequence[str] = ()
+    untraceable: str = ""  # Why the op can never be part of a plan.
+    is_random: bool = False
+    reads_shape_only: bool = False
+    # Names a form that is not supported, from the first input's shape and the attributes. It is
+    # asked at load, when some lengths may be unknown, and again when all are known.
+    refuses: Callable[[Lengths | None, Mapping[str, Any]], str] | None = None
+    attributes_of: Callable[..., Any] | None = None  # The converter that it passes them all on to.
 
-    def unknown_attributes(self, names: Iterable[str]) -> list[str]:
-        parameters = inspect.signature(self.function).parameters
-        return [name for name in names if name not in parameters]
+    @cached_property
+    def parameters(self) -> Mapping[str, inspect.Parameter]:
+        return inspect.signature(self.attributes_of or self.function).parameters
+
+    @cached_property
+    def setting_positions(self) -> dict[int, bool]:
+        """The position of each setting among the inputs, and whether it stays an array."""
+        return {
+            position: parameter.annotation is Array
+            for position, parameter in enumerate(self.parameters.values())
+            if parameter.name in self.settings
+        }
+
+    def refusals(self, shape: Lengths | None, attributes: Mapping[str, object]) -> Iterator[str]:
+        if self.refuses and (form := self.refuses(shape, attributes)):
+            yield form
+        for name, value in attributes.items():
+            if (parameter := self.parameters.get(name)) is None:
+                yield f"the attribute {name}"
+            elif get_origin(kind := parameter.annotation) is Literal and value not in get_args(
+                kind
+            ):
+                yield f"{name}={value!r}"
 
 
+# By the op's name, which outside the standard domain is "domain.Name".
 CONVERTERS: dict[str, list[Converter]] = {}
 
 
-def converter(
-    op_type: str, *, since: int = OLDEST_OPSET, first_setting: int | None = None
-) -> Callable[[_Function], _Function]:
-    """Register the meaning that an op has from opset `since` until its next registered one."""
+def converter(*names: str, **traits: Any) -> Callable[[_Function], _Function]:
+    """Register the meaning that ops have from opset `since` until their next registered one."""
 
     def register(function: _Function) -> _Function:
-        CONVERTERS.setdefault(op_type, []).append(Converter(function, since, first_setting))
+        for name in names:
+            CONVERTERS.setdefault(name, []).append(Converter(function, **traits))
         return function
 
     return register
 
 
-def find_converter(op_type: str, opset: int) -> Converter | None:
-    versions = [entry for entry in CONVERTERS.get(op_type, []) if entry.since <= opset]
+def find_converter(name: str, opset: int) -> Converter | None:
+    versions = [entry for entry in CONVERTERS.get(name, []) if entry.since <= opset]
     return max(versions, key=lambda entry: entry.since, default=None)

@@ -1,10 +1,20 @@
 """ONNX's dtypes and stored tensors."""
 
-import onnx
-from onnx import TensorProto, numpy_helper
+import math
+import os
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from onnx import TensorProto, external_data_helper, numpy_helper
+
+from ferrule import _core, _devices
 from ferrule._array.conversion import asarray
-from ferrule._core import Array, DType, dtypes
+from ferrule._core import Array, Device, DType, dtypes
+from ferrule._dtypes import to_numpy_dtype
+from ferrule._tracing import untraced
+from ferrule.onnx._limits import checked_size
 
 _ONNX_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
 
@@ -14,10 +24,60 @@ DTYPES: dict[int, DType] = {
 }
 
 
+CODES = {dtype: code for code, dtype in DTYPES.items()}
+
+
 def dtype_name(code: int) -> str:
     known = code in TensorProto.DataType.values()
     return str(TensorProto.DataType.Name(code)) if known else f"number {code}"
 
 
-def read_tensor(tensor: onnx.TensorProto) -> Array:
-    return asarray(numpy_helper.to_array(tensor), device="cpu")
+def owned(values: ArrayLike, dtype: DType | None = None, device: Device | None = None) -> Array:
+    """A copy in memory that nobody else can write, which a plan therefore need not watch."""
+    place = _devices.resolve(device)
+    with untraced():
+        x = asarray(np.asarray(values), dtype=dtype, device=_devices.host())
+        return _core.contiguous_copy(x) if place is x.device else x.to_device(place)
+
+
+def read_tensor(tensor: TensorProto, model_path: Path | None) -> NDArray[Any]:
+    """`model_path` is None for a model that came from no file, and so has no folder."""
+    dtype = DTYPES[tensor.data_type]
+    shape = checked_size(tensor.dims, dtype)
+    if not external_data_helper.uses_external_data(tensor):
+        return numpy_helper.to_array(tensor)
+    info = external_data_helper.ExternalDataInfo(tensor)
+    what = f"the data of {tensor.name!r}, {info.location!r},"
+    if model_path is None:
+        raise ValueError(f"{what} has not been loaded, and the model has no folder")
+    file = _file_beside(model_path, info.location, what)
+    offset, count = info.offset or 0, math.prod(shape)
+    size = count * dtype.itemsize
+    if info.length not in (None, size):
+        raise ValueError(f"{what} is said to be {info.length} bytes, but its shape takes {size}")
+    if offset + size > file.stat().st_size:
+        raise ValueError(f"{what} is truncated: it should have at least {offset + size} bytes")
+    return np.fromfile(file, to_numpy_dtype(dtype), count, offset=offset).reshape(shape)
+
+
+def _file_beside(model_path: Path, location: str, what: str) -> Path:
+    """Follow links, as long as they end in the model's folder.
+
+    In a download cache the model and its weights are all links into one folder of blobs, so a link
+    may also end right beside the file that the model's own link leads to.
+    """
+    folder = _real(model_path.parent)
+    named = Path(os.path.normpath(folder / location))
+    file = _real(named)
+    stays_inside = not Path(location).is_absolute() and named.is_relative_to(folder)
+    if not stays_inside or not (
+        file.is_relative_to(folder) or file.parent == _real(model_path).parent
+    ):
+        raise ValueError(f"{what} lies outside the model's folder")
+    if not file.is_file():
+        raise ValueError(f"{what} is not a file in {folder}")
+    return file
+
+
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links.

@@ -1,82 +1,14 @@
 import random
-import warnings
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
-from onnx import TensorProto, numpy_helper
-from onnx.backend.test.loader import load_model_tests
 from onnx.helper import make_node
 
 import ferrule as fr
-from ferrule.onnx._registry import CONVERTERS
 from support import run_python
-from support.arrays import assert_close, sample
-from support.models import save_linear_model, save_model
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "model.onnx"
-
-
-@pytest.fixture(scope="module")
-def node_cases():
-    with warnings.catch_warnings(action="ignore"):
-        cases = load_model_tests(kind="node")
-    return [
-        case
-        for case in cases
-        if {n.op_type for n in case.model.graph.node} <= {*CONVERTERS, "Constant"}
-    ]
-
-
-def as_numpy(value):
-    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
-
-
-def test_onnxs_own_cases_pass_or_are_refused(device, node_cases, path):
-    passed = set()
-    for case in node_cases:
-        onnx.save(case.model, path)
-        ((inputs, outputs),) = case.data_sets
-        try:
-            model = fr.onnx.load(path, device)
-            results = model.run(
-                {i.name: as_numpy(x) for i, x in zip(model.inputs, inputs, strict=True)}
-            )
-        except fr.UnsupportedError:
-            continue
-        for result, expected in zip(results.values(), map(as_numpy, outputs), strict=True):
-            actual = result.numpy()
-            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), case.name
-            np.testing.assert_allclose(
-                actual.astype(float),
-                expected.astype(float),
-                case.rtol,
-                case.atol,
-                err_msg=case.name,
-            )
-        passed.update(node.op_type for node in case.model.graph.node)
-    assert passed >= CONVERTERS.keys()
-
-
-@pytest.mark.parametrize(
-    ("opset", "node"),
-    [
-        (11, make_node("Softmax", ["x"], ["y"], axis=1)),
-        (13, make_node("Softmax", ["x"], ["y"], axis=1)),
-        (9, make_node("Slice", ["x"], ["y"], starts=[1, -3], ends=[9, -1], axes=[0, 2])),
-        (11, make_node("Unsqueeze", ["x"], ["y"], axes=[-1, 0])),
-        (13, make_node("ReduceMean", ["x"], ["y"], axes=[0, -1], keepdims=0)),
-    ],
-)
-def test_each_opset_has_its_own_meaning(path, opset, node):
-    save_model(path, [node], {"x": [2, 3, 4]}, ["y"], opset=opset)
-    inputs = {"x": sample((2, 3, 4))}
-    (expected,) = onnxruntime.InferenceSession(path).run(None, inputs)
-    assert_close(fr.onnx.load(path).run(inputs)["y"], expected, "float32")
+from support.arrays import sample
+from support.models import save_linear_model, save_model, save_text_model
 
 
 def test_results_come_in_the_models_order_and_are_the_callers_own(device, path):
@@ -88,15 +20,6 @@ def test_results_come_in_the_models_order_and_are_the_callers_own(device, path):
         assert [(name, y.tolist()) for name, y in results.items()] == [("z", [1, 2]), ("a", [3, 4])]
         for result in results.values():
             result += 1
-
-
-def test_weights_may_be_in_a_file_beside_the_model(path):
-    model = onnx.load(save_linear_model(path))
-    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
-    assert fr.onnx.load(path).run({"x": [[1, 1, 1]]})["y"].tolist() == [[6, 0]]
-    (path.parent / "weights").unlink()
-    with pytest.raises(fr.ModelError, match="weights"):
-        fr.onnx.load(path)
 
 
 def test_a_missing_model(path):
@@ -130,17 +53,83 @@ def test_a_damaged_model_runs_or_gives_a_typed_error(path):
 
 
 def test_one_error_lists_all_that_is_unsupported(path):
-    nodes = [
-        make_node("LSTM", ["x"], ["a"]),
-        make_node("Einsum", ["a"], ["b"]),
-        make_node("Secret", ["b"], ["c"], domain="com.acme"),
-        make_node("Cast", ["c"], ["y"], to=TensorProto.STRING),
-    ]
+    graph = """(float[2] x, bool c, seq(float) s) => (y) {
+        a = ImageDecoder(x)
+        b = Pad<mode = "mirror">(a, x)
+        d = local.Wrapper(b)
+        y = If(c) <
+            then_branch = one() => (z) { z = com.acme.Secret(d) },
+            else_branch = other() => (z) { z = Cast<to = 8>(x) }>
+    }"""
+    functions = """<domain: "local", opset_import: ["": 21]> Wrapper(x) => (y) {
+        small = Constant<value = int4[1] {1}>()
+        y = StringConcat(x, small)
+    }"""
     with pytest.raises(NotImplementedError) as caught:
-        fr.onnx.load(save_model(path, nodes, {"x": [1]}, ["y"]))
-    assert all(
-        name in str(caught.value) for name in ("LSTM", "Einsum", "com.acme.Secret", "STRING")
-    )
+        fr.onnx.load(save_text_model(path, graph, functions=functions))
+    assert str(caught.value).partition("support: ")[2].split("; ") == [
+        "Pad with mode='mirror'",
+        "the dtype INT4",
+        "the dtype STRING",
+        "the input 's', which is not a tensor",
+        "the op ImageDecoder",
+        "the op StringConcat",
+        "the op com.acme.Secret",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("opset", "message"), [(6, "the op Add as it was before opset 7$"), (99, "opset 99")]
+)
+def test_an_opset_whose_meaning_is_not_known(path, opset, message):
+    save_text_model(path, "(float[2] x) => (y) { a = Relu(x) y = Add(a, x) }", opset)
+    with pytest.raises(fr.UnsupportedError, match=message):
+        fr.onnx.load(path)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("y = Add(x, n)", "Add node 'y'.*inconsistent type"),
+        ("y = Add(x, z)", "nothing before it gives 'z'"),
+        ("y = Relu(x) y = Relu(x)", "'y' is given twice"),
+        ("y = Relu(x, x)", "Relu node 'y'"),
+        ("z = Relu(x)", "nothing gives its output 'y'"),
+    ],
+)
+def test_an_invalid_graph(path, nodes, message):
+    with pytest.raises(fr.ModelError, match=message):
+        fr.onnx.load(save_text_model(path, f"(float[2] x, int64[2] n) => (y) {{ {nodes} }}"))
+
+
+def test_a_disputed_average_is_refused_once_the_length_is_known(path):
+    pool = "AveragePool<kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1>"
+    model = fr.onnx.load(save_text_model(path, f"(float[1, 1, n] x) => (y) {{ y = {pool}(x) }}"))
+    assert model.run({"x": [[[1, 3]]]})["y"].tolist() == [[[2]]]
+    with pytest.raises(fr.UnsupportedError, match="give pads"):
+        model.run({"x": [[[1, 3, 5]]]})
+
+
+def test_an_input_with_a_default_may_be_left_out(target, path):
+    graph = "(float[6] x, int64[2] shape = {2, 3}) => (y) { y = Reshape(x, shape) }"
+    model, x = fr.onnx.load(save_text_model(path, graph)), {"x": sample(6)}
+    assert [info.name for info in model.inputs] == ["x"]
+    assert model.run(x)["y"].shape == (2, 3)
+    assert model.run(x | {"shape": [6, 1]})["y"].shape == (6, 1)
+    assert model.run(x)["y"].shape == (2, 3)
+
+
+def test_the_backend_runs_on_the_default_device(target, path):
+    backend, x = fr.onnx.backend, np.float32([[1, 1, 1]])
+    proto = onnx.load(save_linear_model(path))
+    prepared = backend.prepare(proto)
+    assert prepared.model.device is target
+    assert prepared.run(x)["y"].tolist() == backend.run_model(proto, [x])[0].tolist() == [[6, 0]]
+    assert backend.run_node(make_node("Sub", ["a", "b"], ["c"]), [x * 3, x]).c.tolist() == [[2] * 3]
+    assert backend.is_compatible(proto)
+    proto.graph.node[1].op_type = "Unheard"
+    assert not backend.is_compatible(proto)
+    assert [backend.supports_device(name) for name in ("CPU", "CUDA")] == [True, False]
 
 
 @pytest.mark.parametrize(
@@ -165,7 +154,7 @@ def test_wrong_inputs(path, inputs, error, message):
 def test_an_error_inside_a_model_names_its_node(path):
     node = make_node("Add", ["a", "b"], ["y"], name="join")
     model = fr.onnx.load(save_model(path, [node], {"a": ["n"], "b": ["m"]}, ["y"]))
-    with pytest.raises(fr.ArgumentError, match=r"Add node 'join': add: shapes \(2,\) and \(3,\)"):
+    with pytest.raises(fr.ArgumentError, match=r"Add node 'join': shapes \(2,\) and \(3,\)"):
         model.run({"a": sample(2), "b": sample(3)})
 
 

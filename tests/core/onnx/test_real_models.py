@@ -6,7 +6,7 @@ import pytest
 
 import ferrule as fr
 from support.arrays import sample
-from support.models import export_resnet18, minilm_path
+from support.models import export_decoder, export_resnet18, export_unet, minilm_path
 
 
 def assert_matches_onnxruntime(path, device, *feeds):
@@ -16,11 +16,15 @@ def assert_matches_onnxruntime(path, device, *feeds):
         for inputs in feeds:
             with fr.profile() as profile:
                 (actual,) = model.run(inputs).values()
+            explanation = model.explain(inputs)
+            assert "outside the plans" not in str(explanation)
+            assert str(explanation).count("Engine calls") == 1
             (expected,) = session.run(None, inputs)
             assert (actual.shape, actual.dtype) == (expected.shape, fr.float32)
             assert np.abs(actual.numpy() - expected).max() <= 1e-4 * np.abs(expected).max()
             places = {record.device for record in profile.records if record.dtype is fr.float32}
             assert places == {str(model.device)}
+    return explanation
 
 
 def tokens(batch, length):
@@ -40,3 +44,20 @@ def test_minilm(device):
 def test_resnet18(device, fold_batch_norm, tmp_path):
     path = export_resnet18(tmp_path / "resnet18.onnx", fold_batch_norm)
     assert_matches_onnxruntime(path, device, {"image": sample((1, 3, 224, 224))})
+
+
+@pytest.mark.parametrize("device", ["cpu", "custom:npu"])
+def test_unet(device, tmp_path):
+    feeds = [{"image": sample(shape)} for shape in ((1, 3, 32, 32), (2, 3, 8, 24))]
+    plan = assert_matches_onnxruntime(export_unet(tmp_path / "unet.onnx"), device, *feeds)
+    if device == "cpu":
+        nodes = [node for node in plan.nodes if "ConvTranspose" in node.place]
+        assert len(nodes) == 3
+        assert all(node.op.endswith("conv_transpose") for node in nodes)
+
+
+@pytest.mark.parametrize("device", ["cpu", "custom:npu"])
+def test_decoder(device, tmp_path):
+    draw = np.random.default_rng(0).integers
+    feeds = [{"input_ids": draw(0, 512, shape)} for shape in ((1, 1), (3, 17), (2, 128))]
+    assert_matches_onnxruntime(export_decoder(tmp_path / "decoder.onnx"), device, *feeds)

@@ -1,0 +1,140 @@
+"""Activations that have parameters or take several ops, and the softmax family."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from ferrule import _core, nn
+from ferrule._array.arguments import checked_axis
+from ferrule._array.creation import arange
+from ferrule._array.elementwise import clip, where
+from ferrule._array.inspection import finfo
+from ferrule._array.manipulation import broadcast_to, reshape
+from ferrule._core import Array, ops
+from ferrule._dtypes import float16
+from ferrule.onnx._ops.common import along, rounded_once
+from ferrule.onnx._registry import converter
+
+
+@converter("LeakyRelu")
+@rounded_once
+def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
+    return where(x < 0, x * alpha, x)
+
+
+@converter("PRelu")
+def parametric_relu(x: Array, slope: Array) -> Array:
+    return where(x < 0, x * broadcast_to(slope, x.shape), x)
+
+
+@converter("ThresholdedRelu")
+def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
+    return where(x > alpha, x, 0)
+
+
+@converter("Elu")
+@rounded_once
+def elu(x: Array, *, alpha: float = 1.0) -> Array:
+    return where(x < 0, ops.expm1(x) * alpha, x)
+
+
+@converter("Selu")
+@rounded_once
+def selu(
+    x: Array, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Array:
+    return elu(x, alpha=alpha) * gamma
+
+
+@converter("Celu")
+@rounded_once
+def celu(x: Array, *, alpha: float = 1.0) -> Array:
+    return where(x < 0, ops.expm1(x / alpha) * alpha, x)
+
+
+@converter("Gelu")
+def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
+    return ops.gelu(x) if approximate == "none" else _gelu_by_tanh(x)
+
+
+@rounded_once
+def _gelu_by_tanh(x: Array) -> Array:
+    """(1 + tanh(y)) / 2 is sigmoid(2 y), which does not cancel where y is very negative."""
+    return x * ops.sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
+
+
+@converter("HardSigmoid")
+@rounded_once
+def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
+    return clip(x * alpha + beta, 0, 1)
+
+
+@converter("HardSwish")
+@rounded_once
+def hard_swish(x: Array) -> Array:
+    return x * hard_sigmoid(x, alpha=1 / 6)
+
+
+@converter("Swish")
+@rounded_once
+def swish(x: Array, *, alpha: float = 1.0) -> Array:
+    return x * ops.sigmoid(x if alpha == 1 else x * alpha)
+
+
+@converter("Softplus")
+def softplus(x: Array) -> Array:
+    return ops.logaddexp(x, 0)
+
+
+@converter("Softsign")
+@rounded_once
+def softsign(x: Array) -> Array:
+    return x / (ops.abs(x) + 1)
+
+
+@converter("Mish")
+@rounded_once
+def mish(x: Array) -> Array:
+    return x * ops.tanh(softplus(x))
+
+
+@converter("Shrink")
+@rounded_once
+def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
+    return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))
+
+
+def _softmax(x: Array, axis: int) -> Array:
+    """ONNX defines it by these steps, and in float16 its own cases depend on their rounding."""
+    axis = checked_axis("Softmax", axis, x.ndim)
+    if x.dtype is not float16 or not 0 < x.shape[axis] <= finfo(float16).max:
+        return ops.softmax(x, axis=axis)
+    weights = ops.exp(x - ops.max(x, axes=1 << axis))
+    return weights / ops.sum(weights, axes=1 << axis)
+
+
+def _hardmax(x: Array, axis: int) -> Array:
+    axis = checked_axis("Hardmax", axis, x.ndim)
+    if x.size == 0:
+        return x
+    return _core.cast(
+        along(arange(x.shape[axis]), axis, x.ndim) == ops.argmax(x, axis=axis), x.dtype
+    )
+
+
+def _over_one_axis(op: Callable[[Array, int], Array], x: Array, *, axis: int = -1) -> Array:
+    return op(x, axis)
+
+
+def _over_trailing_axes(op: Callable[[Array, int], Array], x: Array, *, axis: int = 1) -> Array:
+    axis = checked_axis("the op", axis, x.ndim)
+    rows = reshape(x, (*x.shape[:axis], math.prod(x.shape[axis:])))
+    return reshape(op(rows, -1), x.shape)
+
+
+_SOFTMAXES = {"Softmax": _softmax, "LogSoftmax": nn.log_softmax, "Hardmax": _hardmax}
+
+for _name, _op in _SOFTMAXES.items():
+    converter(_name)(partial(_over_trailing_axes, _op))
+    converter(_name, since=13)(partial(_over_one_axis, _op))

@@ -1,0 +1,71 @@
+"""What many converters share. They run with the device that they compute on as the default."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
+
+from ferrule import _core
+from ferrule._array.arguments import with_length
+from ferrule._array.elementwise import clip
+from ferrule._array.inspection import iinfo
+from ferrule._array.manipulation import broadcast_shapes, concat, reshape
+from ferrule._core import Array, DType, ops
+from ferrule._dtypes import HALF_FLOATS, float32
+from ferrule._errors import ArgumentError
+from ferrule.onnx._limits import checked_size
+
+Ints = Sequence[int]
+Floats = Sequence[float]
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def scalar(setting: Any) -> Any:
+    """Models give a single number with no axis or with one, whichever the op's definition says."""
+    while isinstance(setting, list):
+        if len(setting) != 1:
+            raise ArgumentError(f"expected a single value, not {len(setting)}")
+        setting = setting[0]
+    return setting
+
+
+def listed(setting: Any) -> Any:
+    """The reverse slip: a single number where a list of one is meant."""
+    return [setting] if isinstance(setting, int | float) else setting
+
+
+def along(vector: Array, axis: int, ndim: int) -> Array:
+    """Shape a vector so that it broadcasts along one axis."""
+    return reshape(vector, with_length((1,) * ndim, axis, vector.size))
+
+
+def check_broadcast(*arrays: Array) -> None:
+    checked_size(broadcast_shapes(*[x.shape for x in arrays]), arrays[-1].dtype)
+
+
+def joined(parts: Sequence[Array], axis: int) -> Array:
+    if parts:
+        checked_size([sum(part.size for part in parts)], parts[0].dtype)
+    return concat(parts, axis=axis)
+
+
+def saturated(x: Array, dtype: DType) -> Array:
+    """Round floats to the nearest integer that the dtype has."""
+    return _core.cast(clip(ops.round(x), float(iinfo(dtype).min), float(iinfo(dtype).max)), dtype)
+
+
+def widened(x: Any) -> Any:
+    return _core.cast(x, float32) if isinstance(x, Array) and x.dtype in HALF_FLOATS else x
+
+
+def rounded_once(function: _Function) -> _Function:
+    """Compute half floats in float32, for an op of several steps."""
+
+    @functools.wraps(function)
+    def wrapper(x: Array, *inputs: object, **attributes: object) -> Any:
+        results = function(widened(x), *map(widened, inputs), **attributes)
+        if isinstance(results, Array):
+            return _core.cast(results, x.dtype)
+        return tuple(_core.cast(result, x.dtype) for result in results)
+
+    return cast(_Function, wrapper)

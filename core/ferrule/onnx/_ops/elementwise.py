@@ -1,0 +1,160 @@
+"""Arithmetic, logic and casts."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Literal
+
+from ferrule import _core
+from ferrule._array import elementwise
+from ferrule._array.creation import zeros_like
+from ferrule._array.manipulation import reshape
+from ferrule._core import Array, ops
+from ferrule._dtypes import float64, int64, is_floating
+from ferrule.onnx._ops.common import check_broadcast, rounded_once, widened
+from ferrule.onnx._registry import converter
+from ferrule.onnx._tensors import DTYPES
+
+_UNARY: dict[str, Callable[[Array], Array]] = {
+    "Abs": ops.abs,
+    "Acos": ops.acos,
+    "Acosh": ops.acosh,
+    "Asin": ops.asin,
+    "Asinh": ops.asinh,
+    "Atan": ops.atan,
+    "Atanh": ops.atanh,
+    "BitwiseNot": ops.bitwise_invert,
+    "Ceil": ops.ceil,
+    "Cos": ops.cos,
+    "Cosh": ops.cosh,
+    "Erf": lambda x: _core.cast(ops.erf(x), x.dtype),
+    "Exp": ops.exp,
+    "Expm1": ops.expm1,
+    "Floor": ops.floor,
+    "IsNaN": elementwise.isnan,
+    "Log": ops.log,
+    "Log1p": ops.log1p,
+    "Neg": ops.negative,
+    "Not": ops.bitwise_invert,
+    "Reciprocal": elementwise.reciprocal,
+    "Relu": ops.relu,
+    "Round": ops.round,
+    "Sigmoid": ops.sigmoid,
+    "Sign": ops.sign,
+    "Sin": ops.sin,
+    "Sinh": ops.sinh,
+    "Sqrt": ops.sqrt,
+    "Tan": ops.tan,
+    "Tanh": ops.tanh,
+}
+
+# Max, Min and Sum take any number of inputs, and the others two.
+_FOLDS: dict[str, Callable[[Array, Array], Array]] = {
+    "Add": ops.add,
+    "And": ops.bitwise_and,
+    "BitwiseAnd": ops.bitwise_and,
+    "BitwiseOr": ops.bitwise_or,
+    "BitwiseXor": ops.bitwise_xor,
+    "Div": ops.divide,
+    "Equal": ops.equal,
+    "Greater": elementwise.greater,
+    "GreaterOrEqual": elementwise.greater_equal,
+    "Less": ops.less,
+    "LessOrEqual": ops.less_equal,
+    "Max": ops.maximum,
+    "Min": ops.minimum,
+    "Mul": ops.multiply,
+    "Or": ops.bitwise_or,
+    "Sub": ops.subtract,
+    "Sum": ops.add,
+    "Xor": ops.bitwise_xor,
+}
+
+
+def _apply(op: Callable[[Array], Array], x: Array, /) -> Array:
+    return op(x)
+
+
+def _fold(op: Callable[[Array, Array], Array], /, *arrays: Array) -> Array:
+    check_broadcast(*arrays)
+    return functools.reduce(op, arrays)
+
+
+for _name, _unary in _UNARY.items():
+    converter(_name)(functools.partial(_apply, _unary))
+for _name, _binary in _FOLDS.items():
+    converter(_name)(functools.partial(_fold, _binary))
+
+
+@converter("Mean")
+@rounded_once
+def mean(*arrays: Array) -> Array:
+    return _fold(ops.add, *arrays) / len(arrays)
+
+
+@converter("Pow")
+def power(base: Array, exponent: Array) -> Array:
+    """The two dtypes may differ, and the result has that of the base."""
+    if base.dtype is exponent.dtype:
+        return _fold(ops.pow, base, exponent)
+    if is_floating(base.dtype):
+        dtype = widened(base).dtype
+    else:
+        dtype = float64 if is_floating(exponent.dtype) else int64
+    result = _fold(ops.pow, _core.cast(base, dtype), _core.cast(exponent, dtype))
+    return _core.cast(result, base.dtype)
+
+
+@converter("Mod")
+def modulo(a: Array, b: Array, *, fmod: Literal[0, 1] = 0) -> Array:
+    if not fmod:
+        return _fold(ops.remainder, a, b)
+    if is_floating(a.dtype):
+        return ops.copysign(_fold(ops.remainder, ops.abs(a), ops.abs(b)), a)
+    return a - _fold(ops.divide, a, b) * b
+
+
+@converter("BitShift")
+def bit_shift(x: Array, count: Array, *, direction: Literal["LEFT", "RIGHT"]) -> Array:
+    return _fold(
+        ops.bitwise_left_shift if direction == "LEFT" else ops.bitwise_right_shift, x, count
+    )
+
+
+@converter("Where")
+def where(condition: Array, a: Array, b: Array) -> Array:
+    check_broadcast(condition, a, b)
+    return ops.where(condition, a, b)
+
+
+@converter("IsInf")
+def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+    if detect_negative and detect_positive:
+        return elementwise.isinf(x)
+    if detect_negative or detect_positive:
+        return x == (math.inf if detect_positive else -math.inf)
+    return zeros_like(x == 0)
+
+
+@converter("Clip")
+def clip(x: Array, min: Array | float | None = None, max: Array | float | None = None) -> Array:
+    for bound, limit in ((min, ops.maximum), (max, ops.minimum)):
+        if bound is not None:
+            x = limit(x, reshape(bound, ()) if isinstance(bound, Array) else bound)
+    return x
+
+
+@converter("Cast")
+def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
+    """`saturate` and `round_mode` concern only 8-bit floats, which are refused at load."""
+    return _core.cast(x, DTYPES[to])
+
+
+@converter("CastLike")
+def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up") -> Array:
+    return _core.cast(x, like.dtype)
+
+
+@converter("ai.onnx.ml.Binarizer")
+def binarizer(x: Array, *, threshold: float = 0.0) -> Array:
+    return _core.cast(x > threshold, x.dtype)

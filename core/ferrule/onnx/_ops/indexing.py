@@ -1,0 +1,93 @@
+"""Picking elements by position."""
+
+import math
+
+from ferrule._array.arguments import Shape, checked_axis
+from ferrule._array.creation import arange, zeros
+from ferrule._array.elementwise import where
+from ferrule._array.gathering import as_positions, flat_nonzero, nonzero, take, take_along_axis
+from ferrule._array.manipulation import reshape, slice_axis, stack
+from ferrule._core import Array, ops
+from ferrule._dtypes import int64
+from ferrule._errors import ArgumentError
+from ferrule.onnx._limits import checked_size
+from ferrule.onnx._ops.common import along
+from ferrule.onnx._registry import converter
+
+DATA_DEPENDENT = "the shape of its result depends on the data"
+
+
+@converter("Gather")
+def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    axis = checked_axis("Gather", axis, x.ndim)
+    checked_size((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
+    return take(x, indices, axis=axis)
+
+
+@converter("GatherElements")
+def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
+    axis = checked_axis("GatherElements", axis, x.ndim)
+    return ops.gather(cropped_to(indices, x, axis), as_positions("indices", indices), axis=axis)
+
+
+def cropped_to(indices: Array, x: Array, axis: int) -> Array:
+    """The indices may cover only a corner of the other axes."""
+    others = [other for other in range(x.ndim) if other != axis]
+    if indices.ndim != x.ndim or any(indices.shape[other] > x.shape[other] for other in others):
+        raise ArgumentError(f"indices of shape {indices.shape} do not fit in shape {x.shape}")
+    for other in others:
+        x = slice_axis(x, other, slice(indices.shape[other]))
+    return x
+
+
+@converter("GatherND")
+def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
+    batch = x.shape[:batch_dims]
+    if not 0 <= batch_dims < indices.ndim or indices.shape[:batch_dims] != batch:
+        raise ArgumentError(f"shapes {x.shape} and {indices.shape} lack {batch_dims} common axes")
+    positions = flat_positions(indices, x.shape[batch_dims:])
+    indexed = batch_dims + indices.shape[-1]
+    starts = arange(math.prod(batch)) * math.prod(x.shape[batch_dims:indexed])
+    if batch:
+        positions = positions + reshape(starts, batch + (1,) * (positions.ndim - batch_dims))
+    return gather(reshape(x, (math.prod(x.shape[:indexed]), *x.shape[indexed:])), positions)
+
+
+def flat_positions(indices: Array, shape: Shape) -> Array:
+    """Turn each tuple along the last axis into a position in the merged first axes of `shape`."""
+    if indices.ndim == 0 or indices.shape[-1] > len(shape):
+        raise ArgumentError(f"indices of shape {indices.shape} cannot index shape {shape}")
+    positions = zeros(indices.shape[:-1], dtype=int64)
+    for axis, length in enumerate(shape[: indices.shape[-1]]):
+        positions = positions * length + checked_positions(indices[..., axis], length)
+    return positions
+
+
+def checked_positions(indices: Array, length: int) -> Array:
+    """Looking an index up checks it, and counts a negative one back from the end."""
+    return take(arange(length), indices)
+
+
+@converter("ai.onnx.ml.ArrayFeatureExtractor")
+def array_feature_extractor(x: Array, indices: Array) -> Array:
+    return gather(x[None] if x.ndim == 1 else x, reshape(indices, indices.size), axis=-1)
+
+
+@converter("ReverseSequence")
+def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Array:
+    if {batch_axis, time_axis} != {0, 1} or lengths.shape != (x.shape[batch_axis],):
+        raise ArgumentError(f"lengths of shape {lengths.shape} do not fit shape {x.shape}")
+    times = along(arange(x.shape[time_axis]), time_axis, x.ndim)
+    ends = along(as_positions("lengths", lengths), batch_axis, x.ndim)
+    return take_along_axis(x, where(times < ends, ends - 1 - times, times), axis=time_axis)
+
+
+@converter("NonZero", untraceable=DATA_DEPENDENT)
+def positions_of_nonzero(x: Array) -> Array:
+    return stack(nonzero(x)) if x.ndim else zeros((0, flat_nonzero(x).size), dtype=int64)
+
+
+@converter("Compress", untraceable=DATA_DEPENDENT)
+def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
+    x = reshape(x, x.size) if axis is None else x
+    return take(x, flat_nonzero(condition), axis=axis or 0)

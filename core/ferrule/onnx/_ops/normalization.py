@@ -1,0 +1,152 @@
+"""The norms."""
+
+import math
+from typing import Literal
+
+from ferrule import _core
+from ferrule._array.arguments import checked_axis
+from ferrule._array.elementwise import isfinite, where
+from ferrule._array.manipulation import broadcast_to, reshape
+from ferrule._array.reductions import mean, var
+from ferrule._core import Array, ops
+from ferrule._decompositions.windows import windows_behind
+from ferrule._errors import ArgumentError
+from ferrule.onnx._ops.common import along, rounded_once, widened
+from ferrule.onnx._ops.reductions import extreme, total
+from ferrule.onnx._registry import converter
+from ferrule.onnx._tensors import DTYPES
+
+
+@converter("BatchNormalization", since=14)
+def batch_normalization(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    running_mean: Array,
+    running_variance: Array,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> tuple[Array, ...]:
+    running = statistics = running_mean, running_variance
+    channels = reshape(x, (x.size, 1)) if x.ndim == 1 else x
+    if training_mode:
+        others, wide = (0, *range(2, x.ndim)), widened(channels)
+        statistics = mean(wide, axis=others), var(wide, axis=others)
+    y = ops.batch_norm(channels, *statistics, scale, bias, eps=epsilon)
+    updated = [
+        _core.cast(old * momentum + new * (1 - momentum), old.dtype)
+        for old, new in zip(running, statistics, strict=True)
+        if training_mode
+    ]
+    return _core.cast(reshape(y, x.shape), x.dtype), *updated
+
+
+@converter("BatchNormalization")
+def early_batch_normalization(
+    x: Array,
+    *parameters: Array,
+    outputs: Literal[1],  # More would ask for training, whose outputs these opsets leave vague.
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    spatial: int = 1,
+) -> Array:
+    """Without `spatial`, each position of each channel has statistics of its own."""
+    rows = x if spatial else reshape(x, (x.shape[0], math.prod(x.shape[1:])))
+    vectors = [reshape(parameter, parameter.size) for parameter in parameters]
+    return reshape(batch_normalization(rows, *vectors, epsilon=epsilon)[0], x.shape)
+
+
+@converter("LayerNormalization")
+def layer_normalization(
+    x: Array,
+    scale: Array,
+    bias: Array | None = None,
+    *,
+    outputs: int,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Array, ...]:
+    axis = checked_axis("LayerNormalization", axis, x.ndim)
+    features = x.shape[axis:]
+    rows = reshape(x, (*x.shape[:axis], math.prod(features)))
+    if scale.shape == features and (bias is None or bias.shape == features):
+        vectors = [None if part is None else reshape(part, part.size) for part in (scale, bias)]
+        y = reshape(ops.layer_norm(rows, *vectors, eps=epsilon), x.shape)
+    else:
+        y = reshape(ops.layer_norm(rows, None, None, eps=epsilon), x.shape)
+        y = y * broadcast_to(scale, x.shape)
+        y = y if bias is None else y + broadcast_to(bias, x.shape)
+    if outputs == 1:
+        return (y,)
+    wide, axes = widened(x), range(axis, x.ndim)
+    center, variance = mean(wide, axis=axes, keepdims=True), var(wide, axis=axes, keepdims=True)
+    return y, *[
+        _core.cast(z, DTYPES[stash_type]) for z in (center, 1 / ops.sqrt(variance + epsilon))
+    ]
+
+
+@converter("GroupNormalization", since=21)
+@rounded_once
+def group_normalization(
+    x: Array,
+    scale: Array,
+    bias: Array,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Array:
+    if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
+        raise ArgumentError(
+            f"cannot split the channels of shape {x.shape} into {num_groups} groups"
+        )
+    groups = reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
+    y = reshape(ops.layer_norm(groups, None, None, eps=epsilon), x.shape)
+    scale, bias = (broadcast_to(along(part, 1, x.ndim), x.shape) for part in (scale, bias))
+    return y * scale + bias
+
+
+@converter("GroupNormalization")
+def group_normalization_with_a_scale_per_group(
+    x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5
+) -> Array:
+    groups = reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
+    return reshape(instance_normalization(groups, scale, bias, epsilon=epsilon), x.shape)
+
+
+@converter("InstanceNormalization")
+def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
+    return group_normalization(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
+
+
+def norm(x: Array, axes: tuple[int, ...], p: int) -> tuple[Array, Array]:
+    """The p-norm as two factors: a scale, and the norm of x / scale, which cannot overflow."""
+    magnitudes = ops.abs(x)
+    largest = extreme(ops.max, magnitudes, axes)
+    scale = where(isfinite(largest) & (largest > 0), largest, 1)
+    return scale, total((magnitudes / scale) ** p, axes) ** (1 / p)
+
+
+@converter("LpNormalization")
+@rounded_once
+def lp_normalization(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Array:
+    scale, scaled_norm = norm(x, (checked_axis("LpNormalization", axis, x.ndim),), p)
+    return x / scale / where(scaled_norm == 0, 1, scaled_norm)
+
+
+@converter("LRN")
+@rounded_once
+def local_response_normalization(
+    x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Array:
+    if size < 1:
+        raise ArgumentError(f"size must be positive, not {size}")
+    batch, channels = x.shape[:2]
+    before, after = min((size - 1) // 2, channels), min(size // 2, channels)
+    squares = reshape(x * x, (batch, 1, channels, math.prod(x.shape[2:])))
+    geometry = squares.shape, (before + 1 + after, 1), (1, 1), (1, 1), (before, 0)
+    sums = total(windows_behind(squares, *geometry, 0), (4,))
+    return x / (reshape(sums, x.shape) * (alpha / size) + bias) ** beta

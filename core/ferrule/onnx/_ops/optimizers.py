@@ -1,0 +1,83 @@
+"""The update rules of ai.onnx.preview.training.
+
+After the rate and the count of steps, the inputs are every tensor, then every gradient, then every
+state of each kind. The outputs are laid out likewise.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Literal
+
+from ferrule import _core
+from ferrule._array.elementwise import where
+from ferrule._core import Array, ops
+from ferrule.onnx._registry import converter
+
+_Arrays = tuple[Array, ...]
+
+
+def _for_each(update: Callable[..., _Arrays], arrays: Sequence[Array], kinds: int) -> _Arrays:
+    count = len(arrays) // kinds
+    results = [update(*arrays[position::count]) for position in range(count)]
+    return tuple(result for kind in zip(*results, strict=True) for result in kind)
+
+
+@converter("ai.onnx.preview.training.Adagrad")
+def adagrad(
+    rate: Array,
+    steps: Array,
+    *arrays: Array,
+    decay_factor: float = 0.0,
+    epsilon: float = 1e-6,
+    norm_coefficient: float = 0.0,
+) -> _Arrays:
+    rate = rate / (_core.cast(steps, rate.dtype) * decay_factor + 1)
+
+    def update(x: Array, gradient: Array, squares: Array) -> _Arrays:
+        gradient = gradient + x * norm_coefficient
+        squares = squares + gradient * gradient
+        return x - _core.cast(rate, x.dtype) * gradient / (ops.sqrt(squares) + epsilon), squares
+
+    return _for_each(update, arrays, 3)
+
+
+@converter("ai.onnx.preview.training.Momentum")
+def momentum(
+    rate: Array,
+    steps: Array,
+    *arrays: Array,
+    alpha: float,
+    beta: float,
+    mode: Literal["standard", "nesterov"],
+    norm_coefficient: float,
+) -> _Arrays:
+    def update(x: Array, gradient: Array, velocity: Array) -> _Arrays:
+        gradient = gradient + x * norm_coefficient
+        velocity = velocity * alpha + where(steps > 0, gradient * beta, gradient)
+        change = gradient + velocity * alpha if mode == "nesterov" else velocity
+        return x - _core.cast(rate, x.dtype) * change, velocity
+
+    return _for_each(update, arrays, 3)
+
+
+@converter("ai.onnx.preview.training.Adam")
+def adam(
+    rate: Array,
+    steps: Array,
+    *arrays: Array,
+    alpha: float = 0.9,
+    beta: float = 0.999,
+    epsilon: float = 1e-6,
+    norm_coefficient: float = 0.0,
+    norm_coefficient_post: float = 0.0,
+) -> _Arrays:
+    count = _core.cast(steps, rate.dtype)
+    rate = where(steps > 0, rate * ops.sqrt(1 - beta**count) / (1 - alpha**count), rate)
+
+    def update(x: Array, gradient: Array, velocity: Array, squares: Array) -> _Arrays:
+        gradient = gradient + x * norm_coefficient
+        velocity = velocity * alpha + gradient * (1 - alpha)
+        squares = squares * beta + gradient * gradient * (1 - beta)
+        x = x - _core.cast(rate, x.dtype) * velocity / (ops.sqrt(squares) + epsilon)
+        return x * (1 - norm_coefficient_post), velocity, squares
+
+    return _for_each(update, arrays, 4)

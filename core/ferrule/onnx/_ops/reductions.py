@@ -1,0 +1,135 @@
+"""Reductions, running totals and the largest elements."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from ferrule import _core
+from ferrule._array import reductions
+from ferrule._array.arguments import checked_axes, checked_axis
+from ferrule._array.creation import full
+from ferrule._array.elementwise import isfinite, where
+from ferrule._array.inspection import iinfo
+from ferrule._array.manipulation import flip, pad, slice_axis, squeeze
+from ferrule._core import Array, Op, ops
+from ferrule._dtypes import bool_, float64, is_floating
+from ferrule._errors import ArgumentError
+from ferrule.onnx._ops.common import Ints, listed, scalar, widened
+from ferrule.onnx._registry import converter
+
+Axes = tuple[int, ...]
+
+# It keeps the reduced axes, and may give a wider dtype.
+_Reduction = Callable[[Array, Axes], Array]
+
+
+def total(x: Array, axes: Axes) -> Array:
+    return ops.sum(x, axes=reductions.axes_mask(axes))
+
+
+def extreme(op: Op, x: Array, axes: Axes) -> Array:
+    """The largest of no elements is the least value of the dtype, and the other way round."""
+    if all(x.shape[axis] for axis in axes):
+        return op(x, axes=reductions.axes_mask(axes))
+    if is_floating(x.dtype):
+        least, most = -math.inf, math.inf
+    else:
+        least, most = (
+            (False, True) if x.dtype is bool_ else (iinfo(x.dtype).min, iinfo(x.dtype).max)
+        )
+    shape = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
+    return full(shape, least if op is ops.max else most, dtype=x.dtype)
+
+
+def _as_floats(x: Array) -> Array:
+    return widened(x) if is_floating(x.dtype) else _core.cast(x, float64)
+
+
+def _mean(x: Array, axes: Axes) -> Array:
+    if is_floating(x.dtype):
+        return reductions.mean(x, axis=axes, keepdims=True)
+    sums = reductions.sum(x, axis=axes, keepdims=True)
+    return ops.divide(sums, math.prod(x.shape[axis] for axis in axes))
+
+
+def _sum_of_squares(x: Array, axes: Axes) -> Array:
+    x = widened(x)
+    return total(x * x, axes)
+
+
+def _log_sum_exp(x: Array, axes: Axes) -> Array:
+    x = _as_floats(x)
+    largest = extreme(ops.max, x, axes)
+    shift = where(isfinite(largest), largest, 0)
+    return ops.log(total(ops.exp(x - shift), axes)) + shift
+
+
+_REDUCTIONS: dict[str, _Reduction] = {
+    "ReduceL1": lambda x, axes: total(ops.abs(x), axes),
+    "ReduceL2": lambda x, axes: ops.sqrt(_sum_of_squares(_as_floats(x), axes)),
+    "ReduceLogSum": lambda x, axes: ops.log(total(_as_floats(x), axes)),
+    "ReduceLogSumExp": _log_sum_exp,
+    "ReduceMax": partial(extreme, ops.max),
+    "ReduceMean": _mean,
+    "ReduceMin": partial(extreme, ops.min),
+    "ReduceProd": lambda x, axes: ops.prod(x, axes=reductions.axes_mask(axes)),
+    "ReduceSum": total,
+    "ReduceSumSquare": _sum_of_squares,
+}
+
+
+def _reduce(
+    reduction: _Reduction,
+    x: Array,
+    axes: Ints | None = None,
+    *,
+    keepdims: int = 1,
+    noop_with_empty_axes: int = 0,
+) -> Array:
+    chosen = checked_axes("axes", listed(axes) or (() if noop_with_empty_axes else None), x.ndim)
+    result = _core.cast(reduction(x, chosen), x.dtype)
+    return result if keepdims else squeeze(result, chosen)
+
+
+def _position(
+    op: Op, x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
+) -> Array:
+    axis = checked_axis(op.name, axis, x.ndim)
+    if select_last_index:
+        found = x.shape[axis] - 1 - op(flip(x, axis=axis), axis=axis)
+    else:
+        found = op(x, axis=axis)
+    return found if keepdims else squeeze(found, axis)
+
+
+def _running(
+    op: Op, identity: int, x: Array, axis: int, *, exclusive: int = 0, reverse: int = 0
+) -> Array:
+    axis = checked_axis(op.name, scalar(axis), x.ndim)
+    x = flip(x, axis=axis) if reverse else x
+    if exclusive:
+        shifted = pad(x, [(1, 0)] + [(0, 0)] * (x.ndim - axis - 1), identity)
+        x = slice_axis(shifted, axis, slice(-1))
+    totals = op(x, axis=axis)
+    return flip(totals, axis=axis) if reverse else totals
+
+
+for _name, _reduction in _REDUCTIONS.items():
+    converter(_name, settings=["axes"])(partial(_reduce, _reduction))
+converter("ArgMax")(partial(_position, ops.argmax))
+converter("ArgMin")(partial(_position, ops.argmin))
+converter("CumSum", settings=["axis"])(partial(_running, ops.cumulative_sum, 0))
+converter("CumProd", settings=["axis"])(partial(_running, ops.cumulative_prod, 1))
+
+
+@converter("TopK", settings=["k"])
+def top_k(
+    x: Array, k: int, *, axis: int = -1, largest: int = 1, sorted: int = 1
+) -> tuple[Array, Array]:
+    """The result is always in order, which `sorted=0` allows too."""
+    axis, k = checked_axis("TopK", axis, x.ndim), scalar(k)
+    if not 0 <= k <= x.shape[axis]:
+        raise ArgumentError(f"cannot take {k} of the {x.shape[axis]} elements on axis {axis}")
+    order = ops.argsort(x, axis=axis, descending=int(largest != 0))
+    positions = slice_axis(order, axis, slice(k))
+    return ops.gather(x, positions, axis=axis), positions

@@ -1,0 +1,176 @@
+"""Ops that change a shape, or lay the elements out anew."""
+
+import itertools
+import math
+from typing import Literal
+
+import numpy as np
+
+from ferrule._array import manipulation, rearranging
+from ferrule._array.arguments import checked_axes, checked_axis
+from ferrule._array.gathering import take
+from ferrule._array.manipulation import permute_dims, slice_axis
+from ferrule._core import Array
+from ferrule._dtypes import int64
+from ferrule._errors import ArgumentError
+from ferrule.onnx._limits import checked_size
+from ferrule.onnx._ops.common import Ints, joined, listed, scalar
+from ferrule.onnx._registry import converter
+from ferrule.onnx._tensors import owned
+
+
+@converter("Identity")
+def identity(x: Array) -> Array:
+    return x
+
+
+@converter("Shape", reads_shape_only=True)
+def shape_of(x: Array, *, start: int = 0, end: int | None = None) -> Array:
+    return owned(np.array(x.shape[start:end], np.int64))
+
+
+@converter("Size", reads_shape_only=True)
+def size_of(x: Array) -> Array:
+    return owned(math.prod(x.shape), int64)
+
+
+@converter("Reshape", settings=["shape"])
+def reshape(x: Array, shape: Ints, *, allowzero: int = 0) -> Array:
+    shape = listed(shape)
+    if not allowzero:
+        shape = [x.shape[axis] if length == 0 else length for axis, length in enumerate(shape)]
+    return manipulation.reshape(x, shape)
+
+
+@converter("Flatten")
+def flatten(x: Array, *, axis: int = 1) -> Array:
+    if axis != x.ndim:
+        axis = checked_axis("Flatten", axis, x.ndim)
+    return manipulation.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
+
+
+@converter("Unsqueeze", settings=["axes"])
+def unsqueeze(x: Array, axes: Ints) -> Array:
+    return manipulation.expand_dims(x, axes)
+
+
+@converter("Squeeze", settings=["axes"])
+def squeeze(x: Array, axes: Ints | None = None) -> Array:
+    if axes is None:
+        axes = [axis for axis, length in enumerate(x.shape) if length == 1]
+    return manipulation.squeeze(x, axes)
+
+
+@converter("Transpose")
+def transpose(x: Array, *, perm: Ints | None = None) -> Array:
+    return permute_dims(x, range(x.ndim)[::-1] if perm is None else perm)
+
+
+@converter("Expand", settings=["shape"])
+def expand(x: Array, shape: Ints) -> Array:
+    shape = manipulation.broadcast_shapes(x.shape, tuple(listed(shape)))
+    return manipulation.broadcast_to(x, checked_size(shape, x.dtype))
+
+
+@converter("Tile", settings=["repeats"])
+def tile(x: Array, repeats: Ints) -> Array:
+    if len(repeats) != x.ndim:
+        raise ArgumentError(f"{len(repeats)} repeats for shape {x.shape}")
+    checked_size([length * count for length, count in zip(x.shape, repeats, strict=True)], x.dtype)
+    return rearranging.tile(x, repeats)
+
+
+@converter("Concat")
+def concat(*parts: Array, axis: int) -> Array:
+    return joined(parts, axis)
+
+
+@converter("Split", settings=["split"])
+def split_up(
+    x: Array, split: Ints | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0
+) -> tuple[Array, ...]:
+    axis = checked_axis("Split", axis, x.ndim)
+    length = x.shape[axis]
+    if not split:
+        # Only with num_outputs may the last part be shorter.
+        size = -(-length // outputs)
+        split = [size] * (outputs - 1) + [length - size * (outputs - 1) if num_outputs else size]
+    if len(split) != outputs or num_outputs not in (0, outputs):
+        raise ArgumentError(f"{num_outputs or len(split)} parts for {outputs} outputs")
+    return tuple(parts_of(x, split, axis))
+
+
+def parts_of(x: Array, lengths: Ints, axis: int) -> list[Array]:
+    if sum(lengths) != x.shape[axis] or min(lengths, default=0) < 0:
+        raise ArgumentError(f"cannot split axis {axis} of shape {x.shape} into {lengths}")
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return [slice_axis(x, axis, slice(*pair)) for pair in bounds]
+
+
+@converter("Slice", settings=["starts", "ends", "axes", "steps"])
+def slice_of(
+    x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+) -> Array:
+    axes = checked_axes("Slice", range(len(starts)) if axes is None else axes, x.ndim)
+    for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
+        if step == 0:
+            raise ArgumentError("Slice: a step cannot be 0")
+        # Going backwards from before the first element, ONNX keeps it and Python does not.
+        x = slice_axis(x, axis, slice(max(start, -x.shape[axis]), end, step))
+    return x
+
+
+@converter("Pad", settings=["pads", "value", "axes"])
+def pad(
+    x: Array,
+    pads: Ints,
+    value: float | None = None,
+    axes: Ints | None = None,
+    *,
+    mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
+) -> Array:
+    axes = checked_axes("Pad", axes, x.ndim)
+    if len(pads) != 2 * len(axes):
+        raise ArgumentError(f"{len(pads)} pads for {len(axes)} axes")
+    widths = [(0, 0)] * x.ndim
+    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
+        length = x.shape[axis]
+        if length + before + after < 0:
+            raise ArgumentError(f"cannot cut {-before - after} from axis {axis} of shape {x.shape}")
+        # Negative pads cut, and do so first.
+        x = slice_axis(x, axis, slice(max(-before, 0), max(length + min(after, 0), 0)))
+        added = length + before + after - x.shape[axis]
+        widths[axis] = (first := min(max(before, 0), added), added - first)
+    checked_size([n + sum(width) for n, width in zip(x.shape, widths, strict=True)], x.dtype)
+    if mode == "constant":
+        return manipulation.pad(x, widths, scalar(value or False))
+    for axis, width in enumerate(widths):
+        if any(width):
+            x = take(x, owned(np.pad(np.arange(x.shape[axis]), width, mode)), axis=axis)
+    return x
+
+
+@converter("Trilu", settings=["k"])
+def triangle(x: Array, k: int | None = None, *, upper: int = 1) -> Array:
+    return (rearranging.triu if upper else rearranging.tril)(x, k=scalar(k) or 0)
+
+
+@converter("DepthToSpace")
+def depth_to_space(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Array:
+    batch, channels, height, width = x.shape
+    depth = channels // blocksize**2
+    if mode == "DCR":
+        inner, order = (blocksize, blocksize, depth), (0, 3, 4, 1, 5, 2)
+    else:
+        inner, order = (depth, blocksize, blocksize), (0, 1, 4, 2, 5, 3)
+    blocks = permute_dims(manipulation.reshape(x, (batch, *inner, height, width)), order)
+    return manipulation.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
+
+
+@converter("SpaceToDepth")
+def space_to_depth(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Array:
+    batch, channels, height, width = x.shape
+    rows, columns = height // blocksize, width // blocksize
+    blocks = manipulation.reshape(x, (batch, channels, rows, blocksize, columns, blocksize))
+    blocks = permute_dims(blocks, (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4))
+    return manipulation.reshape(blocks, (batch, channels * blocksize**2, rows, columns))

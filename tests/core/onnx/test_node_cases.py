@@ -1,0 +1,50 @@
+"""Each node case of the onnx package passes, or is refused at load, in the published numbers."""
+
+import re
+from collections import Counter
+
+import ferrule as fr
+from support import ROOT
+from support.node_cases import NOT_BY_VALUE, node_cases, outcome
+
+
+def published(device, policy):
+    row = rf"^\| `{device}` \| `{policy}` \| ([\d,]+) \| ([\d,]+) \|"
+    (counts,) = re.findall(row, (ROOT / "docs/onnx.md").read_text(), re.MULTILINE)
+    return [int(count.replace(",", "")) for count in counts]
+
+
+def outcomes(cases, device, policy):
+    results = {}
+    with fr.default_device(device), fr.fallback(policy):
+        for case in cases:
+            try:
+                results[case.name] = outcome(case)
+            except Exception as error:
+                results[case.name] = f"failed: {error!r}"
+    assert {name: result for name, result in results.items() if "failed" in result} == {}
+    return results
+
+
+def test_on_the_cpu():
+    counts = Counter(outcomes(node_cases(), "cpu", "error").values())
+    assert [counts["passed"], counts["refused"]] == published("cpu", "error")
+    assert counts["passed"] >= 1800
+    assert counts["not by value"] == len(NOT_BY_VALUE) == 28
+    assert counts["falls back"] == 0
+
+
+def test_on_the_npu():
+    strict = outcomes(node_cases(), "custom:npu", "error")
+    counts = Counter(strict.values())
+    assert [counts["passed"], counts["refused"]] == published("custom:npu", "error")
+
+    # The policy makes no difference to the others.
+    falling_back = [case for case in node_cases() if strict[case.name] == "falls back"]
+    counts = Counter((strict | outcomes(falling_back, "custom:npu", "allow")).values())
+    assert [counts["passed"], counts["refused"]] == published("custom:npu", "allow")
+    assert counts["passed"] >= 1800
+
+
+def test_a_sample_on_a_plugin_without_kernels(level0):
+    assert "passed" in outcomes(node_cases()[::20], level0, "allow").values()

@@ -1,0 +1,228 @@
+"""Whole graphs: control flow, functions, and what is inside and outside the plans."""
+
+import gc
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import ferrule as fr
+from support.arrays import sample
+from support.models import save_linear_model, save_text_model
+
+FUNCTIONS = """
+<domain: "local", opset_import: ["": 21, "local": 1]>
+Twice <slope> (x, low) => (y) {
+    a = local.Leak<rate: float = @slope>(x)
+    b = local.Leak(a)
+    y = Clip(b, low)
+}
+<domain: "local", opset_import: ["": 21]>
+Leak <rate: float = 0.5> (x) => (y) { y = LeakyRelu<alpha: float = @rate>(x) }
+"""
+
+GRAPHS = {
+    "functions": """(float[n, 3] x) => (y, z) <float a = {-0.01}> {
+        y = local.Twice<slope = 0.25>(x, a)
+        z = local.Twice<slope = 2.0>(y)
+    }""",
+    "nested captures": """(float[n, 3] x) => (y, rows) <int64 three = {3}, float zero = {0}> {
+        shape = Shape(x)
+        doubled = Add(x, x)
+        y, rows = Loop(three, , x) <body = step(int64 i, bool c, float[n, 3] s) => (d, t, row) {
+            d = Identity(c)
+            total = ReduceSum<keepdims = 0>(s)
+            is_low = Less(total, zero)
+            t = If(is_low) <
+                then_branch = up() => (u) { ones = ConstantOfShape<value = float[1] {2}>(shape)
+                                            u = Add(s, ones) },
+                else_branch = down() => (v) { e = Abs(doubled) v = Sub(s, e) }>
+            row = Gather<axis = 1>(t, i)
+        }>
+    }""",
+    "a while loop that grows": """(float[n, 3] x) => (y) <int64 most = {20}> {
+        size = Size(x)
+        starts = Less(size, most)
+        y = Loop(, starts, x) <body = step(int64 i, bool c, float[m, 3] s) => (d, t) {
+            t = Concat<axis = 0>(s, x)
+            count = Size(t)
+            d = Less(count, most)
+        }>
+    }""",
+    "a loop of no rounds": """(float[n, 3] x) => (y, z) <int64 none = {0}> {
+        y, z = Loop(none, , x) <body = step(int64 i, bool c, float[n, 3] s) => (d, t, float[3] r) {
+            d = Identity(c)
+            t = Neg(s)
+            r = Gather(s, i)
+        }>
+    }""",
+    "a scan across and backwards": """(float[n, 3] x) => (y, z) <int64[1] one = {1}> {
+        start = ReduceSum<keepdims = 0>(x, one)
+        y, z = Scan(start, x, x) <
+            num_scan_inputs = 2, scan_input_axes = [1, -1], scan_input_directions = [0, 1],
+            scan_output_axes = [1], scan_output_directions = [1],
+            body = step(float[n] s, float[n] a, float[n] b) => (t, u) {
+                t = Add(s, a)
+                u = Mul(t, b)
+            }>
+    }""",
+    "shapes from data": """(float[n, 3] x) => (y, shape) <float zero = {0}> {
+        before = Shape<end = 1>(x)
+        positive = Greater(x, zero)
+        places = NonZero(positive)
+        pairs = Transpose(places)
+        values = GatherND(x, pairs)
+        after = Shape(values)
+        shape = Concat<axis = 0>(before, after)
+        y = Expand(values, shape)
+    }""",
+    "float settings from shapes": """(float[n, 3] x) => (y) <float[2] wanted = {12, 6}> {
+        shape = Shape(x)
+        lengths = Cast<to = 1>(shape)
+        scales = Div(wanted, lengths)
+        z = Resize(x, , scales)
+        y = Mul(z, z)
+    }""",
+    "sequences": """(float[n, 3] x) => (y, count) <int64 last = {-1}, int64 first = {0}> {
+        columns = SplitToSequence<axis = 1, keepdims = 0>(x)
+        column = SequenceAt(columns, last)
+        longer = SequenceInsert(columns, column, first)
+        shorter = SequenceErase(longer)
+        out_sequence = Neg(column)
+        mapped = SequenceMap(shorter) <body = f(float[n] a) => (float[n] b) {
+            b = Add(a, out_sequence)
+        }>
+        maybe = Optional(mapped)
+        again = OptionalGetElement(maybe)
+        count = SequenceLength(again)
+        y = ConcatFromSequence<axis = -1, new_axis = 1>(again)
+    }""",
+}
+
+
+@pytest.mark.parametrize("name", GRAPHS)
+def test_a_graph_gives_onnxruntimes_results(target, path, name):
+    save_text_model(path, GRAPHS[name], functions=FUNCTIONS)
+    model, session = fr.onnx.load(path), onnxruntime.InferenceSession(path)
+    for seed, rows in enumerate([4, 2, 4]):
+        inputs = {"x": np.random.default_rng(seed).standard_normal((rows, 3), np.float32)}
+        results = model.run(inputs).values()
+        for actual, expected in zip(results, session.run(None, inputs), strict=True):
+            assert actual.device is target
+            np.testing.assert_allclose(actual.numpy(), expected, 1e-5, 1e-6, strict=True)
+
+
+def explained(path, name):
+    return str(fr.onnx.load(save_text_model(path, GRAPHS[name])).explain({"x": sample((4, 3))}))
+
+
+def test_explain_shows_what_runs_outside_the_plans_and_why(path):
+    text = explained(path, "shapes from data")
+    assert "NonZero node 'places' runs outside the plans: the shape of its result depends" in text
+    assert (text.count("runs outside"), text.count("Engine calls")) == (1, 2)
+    text = explained(path, "nested captures")
+    assert text.count("Loop node 'y' runs outside the plans: it is control flow") == 1
+    assert "body of Loop node 'y'(" in text
+    assert "runs outside" not in explained(path, "float settings from shapes")
+
+
+def test_a_setting_that_is_an_input_is_read_at_each_run(target, path):
+    graph = "(float[6] x, int64[2] s) => (y) { a = Reshape(x, s) y = Neg(a) }"
+    model = fr.onnx.load(save_text_model(path, graph))
+    for shape in ((2, 3), (3, 2)):
+        inputs = {"x": sample(6), "s": shape}
+        assert model.run(inputs)["y"].shape == shape
+    assert "the host must read 's'" in str(model.explain(inputs))
+
+
+def test_a_run_of_one_plan_has_no_python_for_each_node(path):
+    def calls_in_a_run(length):
+        nodes = " ".join(f"x{n + 1} = Sin(x{n})" for n in range(length))
+        model = fr.onnx.load(save_text_model(path, f"(float[2] x0) => (x{length}) {{ {nodes} }}"))
+        inputs, events = {"x0": sample(2)}, []
+        model.run(inputs)
+        gc.collect()
+        sys.setprofile(lambda *event: events.append(event[1]))
+        model.run(inputs)
+        sys.setprofile(None)
+        return len(events)
+
+    assert calls_in_a_run(2) == calls_in_a_run(50) > 0
+
+
+def test_passes_can_be_switched_off(path):
+    def ops(**options):
+        model = fr.onnx.load(save_linear_model(path), "cpu", **options)
+        return [node.op for node in model.explain({"x": sample((2, 3))}).nodes]
+
+    assert ops() == ["fused_matmul"]
+    assert ops(disable_passes=fr._graph.PASS_NAMES) == ["matmul", "relu"]
+    with pytest.raises(fr.ArgumentError, match="nonsense"):
+        ops(disable_passes=["nonsense"])
+
+
+def test_results_from_outside_the_plans_are_the_callers_own(target, path):
+    graph = """(int64[1] s, float[2] x) => (a, b, c, d) <float[2] w = {1, 2}> {
+        a = Reshape(w, s) b = Reshape(x, s) c = Identity(b) d = Expand(w, s)
+    }"""
+    model, x = fr.onnx.load(save_text_model(path, graph)), fr.asarray([3, 4], dtype=fr.float32)
+    for _ in range(2):
+        results = model.run({"s": [2], "x": x}).values()
+        for result in results:
+            result += 1
+        assert [result.tolist() for result in results] == [[2, 3], [4, 5], [4, 5], [2, 3]]
+
+
+def test_threads_share_a_model(target, path):
+    model = fr.onnx.load(save_text_model(path, GRAPHS["a while loop that grows"]))
+
+    def rows_after(rows):
+        return model.run({"x": sample((rows, 3))})["y"].shape[0]
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(rows_after, [1, 2, 3, 4] * 4)) == [7, 8, 9, 8] * 4
+
+
+def test_dropping_a_model_frees_its_weights(path):
+    model = fr.onnx.load(save_linear_model(path))
+    model.run({"x": sample((1, 3))})
+    weights = weakref.ref(model._constants)
+    del model
+    gc.collect()
+    assert weights() is None
+
+
+def test_an_op_in_numpy_is_fallback(path):
+    model = fr.onnx.load(save_text_model(path, "(float[3] x) => (y) { y = Unique(x) }"), "npu")
+    with fr.fallback("error"), pytest.raises(fr.FallbackError, match="Unique"):
+        model.run({"x": [2, 1, 2]})
+
+
+@pytest.mark.parametrize(
+    ("node", "mean", "spread"),
+    [
+        ("RandomUniform<shape = [4000], low = 1.0, high = 3.0{}>()", 2, 3**-0.5),
+        ("RandomNormalLike<mean = 1.0, scale = 2.0{}>(x)", 1, 2),
+        ("Bernoulli<dtype = 7{}>(x)", 0.2, 0.4),
+        ("Multinomial<sample_size = 4000{}>(logits)", 0.75, 0.433),
+        ("Dropout(x, ratio, yes)", 0.2, 0.1),
+    ],
+)
+def test_random_ops_draw_afresh_at_each_run(target, path, node, mean, spread):
+    def two_runs(seed):
+        graph = f"""(float[4000] x) => (y)
+            <float[1, 2] logits = {{0, 1.0986}}, float ratio = {{0.2}}, bool yes = {{1}}>
+            {{ y = {node.format(seed)} }}"""
+        model = fr.onnx.load(save_text_model(path, graph))
+        return np.array([model.run({"x": [0.2] * 4000})["y"].numpy() for _ in range(2)])
+
+    first, second = two_runs("")
+    assert not np.array_equal(first, second)
+    np.testing.assert_allclose([first.mean(), first.std()], [mean, spread], atol=spread / 8)
+    if "{}" in node:
+        seeded = two_runs(", seed = 1.5")
+        assert np.array_equal(seeded, two_runs(", seed = 1.5"))
+        assert not np.array_equal(*seeded)

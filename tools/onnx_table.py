@@ -1,0 +1,65 @@
+"""Write the table of ops in docs/onnx.md from the importer's own."""
+
+import re
+from collections import defaultdict
+from pathlib import Path
+
+import onnx
+
+from ferrule.onnx._functions import has_body, op_name
+from ferrule.onnx._registry import CONVERTERS
+
+PAGE = Path(__file__).resolve().parents[1] / "docs/onnx.md"
+
+_TABLE = re.compile(r"(?<=<!-- tools/onnx_table.py writes this table. -->\n)(\|.*\n)*")
+
+# By the module of the converter.
+_FAMILIES = {
+    "elementwise": "Elementwise",
+    "activations": "Activations",
+    "reductions": "Reductions",
+    "products": "Products",
+    "convolution": "Convolution and pooling",
+    "pooling": "Convolution and pooling",
+    "normalization": "Normalization",
+    "recurrent": "Recurrent",
+    "shapes": "Shapes",
+    "creation": "Creation and random",
+    "indexing": "Indexing",
+    "scattering": "Indexing",
+    "resizing": "Images",
+    "sampling": "Images",
+    "signals": "Signals",
+    "quantization": "Quantization",
+    "optimizers": "Optimizers",
+    "control": "Control flow",
+    "sequences": "Sequences and optionals",
+    "on_host": "In NumPy, on the host",
+}
+_BY_BODY, _LACKING = "Through ONNX's function body", "Not supported"
+
+
+def table() -> str:
+    rows = defaultdict(set, {"Creation and random": {"Constant"}})
+    for name, (converter, *_) in CONVERTERS.items():
+        function = getattr(converter.function, "__wrapped__", converter.function)
+        module = getattr(function, "func", function).__module__
+        rows[_FAMILIES[module.rpartition(".")[2]]].add(name)
+    for schema in onnx.defs.get_all_schemas():
+        name = op_name(schema.domain, schema.name)
+        if name not in (*CONVERTERS, "Constant") and (has_body(schema) or not schema.domain):
+            rows[_BY_BODY if has_body(schema) else _LACKING].add(name)
+    titles = dict.fromkeys([*_FAMILIES.values(), _BY_BODY, _LACKING])
+    lines = [f"| {title} | {', '.join(sorted(rows[title]))} |\n" for title in titles]
+    return "| Kind | Ops |\n|---|---|\n" + "".join(lines)
+
+
+def updated(page: str) -> str:
+    text, count = _TABLE.subn(lambda _: table(), page, count=1)
+    if not count:
+        raise SystemExit(f"{PAGE} has lost the comment that marks its table")
+    return text
+
+
+if __name__ == "__main__":
+    PAGE.write_text(updated(PAGE.read_text()))
