@@ -14,7 +14,8 @@ endif()
 #
 # Adds the library <target>.so (.dll on Windows), which exports ferrule_plugin_init alone and may
 # leave no symbol undefined. The current source folder is on its include path. PACKAGE names the
-# Python package that holds the plugin's hook: it is installed with the library inside it.
+# Python package that holds the plugin's hook: it is installed with the library inside it, and the
+# loader looks there for any other library that the plugin links.
 function(ferrule_add_plugin target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "PACKAGE" "SOURCES")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_SOURCES)
@@ -43,6 +44,11 @@ function(ferrule_add_plugin target)
     cmake_path(GET arg_PACKAGE FILENAME package)
     install(DIRECTORY "${arg_PACKAGE}/" DESTINATION "${package}" PATTERN "__pycache__" EXCLUDE)
     install(TARGETS ${target} LIBRARY DESTINATION "${package}")
+    if(APPLE)
+      set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "@loader_path")
+    else()
+      set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "$ORIGIN")
+    endif()
   endif()
 endfunction()
 

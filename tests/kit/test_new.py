@@ -36,6 +36,26 @@ def test_a_project_builds_and_passes_its_tests_even_under_a_keyword(name, folder
     assert "3 passed" in result.stdout
 
 
+def test_an_sdk_that_is_installed_into_the_package_ships_and_loads(tmp_path):
+    new("acme")
+    project = tmp_path / "ferrule-acme"
+    (project / "sdk.c").write_text("int sdk_start(void) { return 0; }\n")
+    (project / "funcs/driver.c").write_text("int sdk_start(void), (*start)(void) = sdk_start;\n")
+    with (project / "CMakeLists.txt").open("a") as file:
+        file.write("""
+            add_library(sdk SHARED sdk.c)
+            target_link_libraries(ferrule_acme PRIVATE sdk)
+            install(TARGETS sdk DESTINATION ferrule_acme)
+        """)
+    pip = sys.executable, "-m", "pip"
+    run(*pip, "wheel", "--no-build-isolation", project)
+    (wheel,) = tmp_path.glob("*.whl")
+    run(*pip, "install", "--target", "site", wheel)
+    assert "libsdk" in run("readelf", "-d", "site/ferrule_acme/ferrule_acme.so").stdout
+    assert run_ferrule("audit", wheel).returncode == 0
+    assert run_ferrule("doctor", "acme", PYTHONPATH=tmp_path / "site").returncode == 0
+
+
 def test_a_project_carries_the_public_api_as_it_is(tmp_path):
     new("acme")
     for folder in ("include", "cmake"):

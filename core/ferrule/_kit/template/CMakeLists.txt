@@ -13,6 +13,7 @@ file(GLOB funcs CONFIGURE_DEPENDS funcs/*.c)
 ferrule_add_plugin(ferrule_acme SOURCES plugin.c ${funcs} PACKAGE ferrule_acme)
 ferrule_register_kernels(ferrule_acme kernels)
 
+# To ship a library of yours in the wheel, install it with DESTINATION ferrule_acme.
 # Link your SDK here.
 target_link_libraries(ferrule_acme PRIVATE $<$<BOOL:${UNIX}>:m>)
 
