@@ -340,6 +340,12 @@ def test_a_library_that_is_cut_short_is_named(shop, good, length):
     assert_one_finding(shop.wheel({PLUGIN: good[:length]}), "exports", f"{PLUGIN} is damaged")
 
 
+def test_a_damaged_library_that_nothing_links_gets_a_note(shop, good):
+    report = audit_wheel(shop.wheel({PLUGIN: good, "ferrule_acme/libextra.so.2": good[:100]}))
+    assert report.findings == []
+    assert any("libextra.so.2 is damaged" in note.message for note in report.notes)
+
+
 def test_the_command_exits_as_it_should_and_keeps_names_inert(shop, tmp_path):
     def audit(path):
         return CliRunner().invoke(main, ["audit", str(path)], catch_exceptions=False)

@@ -45,10 +45,17 @@ def _check_plugins(
         linkage.check_libraries(loading, wheel, binaries, external, report)
     for path in dict.fromkeys(path for loading in loadings.values() for path in loading.loaded):
         metadata.check_platform(wheel, path, binaries[path], report)
+    for complaint in _unreadable_libraries(wheel, binaries):
+        report.note("libraries", complaint)
     needs = {need for loading in loadings.values() for need in loading.outside}
     for pattern in external:
         if not any(linkage.is_declared(need, pattern) for need in needs):
             report.note("libraries", f"--external {pattern} matches nothing that the wheel lacks")
+
+
+def _unreadable_libraries(wheel: Wheel, binaries: dict[str, Binary]) -> list[str]:
+    paths = (path for path in wheel.files if LIBRARY_NAME.search(path) and path not in binaries)
+    return [f"{path} is damaged, or is not a shared library" for path in paths]
 
 
 def _why_no_plugin(wheel: Wheel, binaries: dict[str, Binary]) -> str:
@@ -56,7 +63,6 @@ def _why_no_plugin(wheel: Wheel, binaries: dict[str, Binary]) -> str:
     for path, binary in binaries.items():
         if mangled := [symbol for symbol in binary.exports if ENTRY_SYMBOL in symbol]:
             return f"{problem}. {path} has {mangled[0]}: in C++, declare it with FR_EXPORT."
-    for path in wheel.files:
-        if LIBRARY_NAME.search(path) and path not in binaries:
-            return f"{problem}. {path} is damaged, or is not a shared library."
+    if complaints := _unreadable_libraries(wheel, binaries):
+        return f"{problem}. {complaints[0]}."
     return problem if binaries else f"{problem}: the wheel has no shared library at all"

@@ -88,7 +88,7 @@ def _why_absent(need: str, wheel: Wheel, binaries: dict[str, Binary]) -> str:
     name = posixpath.basename(need)
     copy = next((path for path in wheel.files if posixpath.basename(path) == name), None)
     if copy is None:
-        return f"which the wheel lacks. If a driver installs it, pass --external {name}"
+        return f"which the wheel lacks. Ship it, or if a driver installs it pass --external {name}"
     if copy not in binaries:
         return f"but {copy} is not a library. A wheel cannot hold symbolic links."
     about = f"{binaries[copy].system} on {listing(binaries[copy].machines)}"
