@@ -9,7 +9,22 @@ import ferrule as fr
 from support import ROOT, run
 from support.plugins import cmake_build
 
-(RELU,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/vendors.md").read_text(), re.DOTALL)
+RELU = """
+#include <ferrule/kernels/activation_kernel.h>
+
+#include "funcs/elementwise.h"
+
+UNARY_ROW(relu_f32, f32, f32, x < 0 ? 0 : x)
+
+FrCode fr_relu_kernel(const FrCall* call, FrError* error) {
+  return npu_launch_rows(call, relu_f32, error);
+}
+
+FR_REGISTER_KERNELS(activation, registry) {
+  static const FrDType dtypes[] = {FR_FLOAT32, 0};
+  FR_ADD_KERNEL(registry, relu, dtypes, FR_ANY_LAYOUT);
+}
+"""
 
 
 @pytest.fixture
