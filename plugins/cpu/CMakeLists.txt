@@ -4,6 +4,18 @@ set(FERRULE_CPU_KERNELS "" CACHE STRING
 ferrule_add_plugin(ferrule_cpu
   SOURCES
     cpu_plugin.cpp
+    engine/arena.cpp
+    engine/builder.cpp
+    engine/chain.cpp
+    engine/chain_pass.cpp
+    engine/convolution.cpp
+    engine/direct_convolution.cpp
+    engine/engine.cpp
+    engine/matmul.cpp
+    engine/pool.cpp
+    engine/schedule.cpp
+    engine/view.cpp
+    engine/winograd.cpp
     funcs/attention.cpp
     funcs/elementwise.cpp
     funcs/epilogue.cpp
@@ -17,6 +29,7 @@ ferrule_add_plugin(ferrule_cpu
     funcs/openblas.cpp
     funcs/packed_gemm.cpp
     funcs/parallel.cpp
+    funcs/pool.cpp
     funcs/reduction.cpp
     funcs/shared_library.cpp
     funcs/simd.cpp

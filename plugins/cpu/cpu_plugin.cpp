@@ -1,4 +1,5 @@
 // The CPU plugin's entry: one device, whose buffers are plain addresses.
+#include <ferrule/engine.h>
 #include <ferrule/extension.h>
 #include <ferrule/interop.h>
 
@@ -7,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "engine/engine.h"
 #include "funcs/error.h"
 #include "funcs/library_call.h"
 #include "funcs/memory.h"
@@ -80,8 +82,10 @@ const void* get_extension(const char* name, uint32_t version) {
       .native_stream = nullptr,
       .make_native_wait = nullptr,
   };
-  const bool is_interop = std::string_view(name) == FR_INTEROP_EXTENSION;
-  return is_interop && version == FR_INTEROP_VERSION ? &kInterop : nullptr;
+  const std::string_view wanted = name;
+  if (wanted == FR_INTEROP_EXTENSION && version == FR_INTEROP_VERSION) return &kInterop;
+  if (wanted == FR_ENGINE_EXTENSION && version == FR_ENGINE_VERSION) return &engine::kTable;
+  return nullptr;
 }
 
 int parse_thread_count(const std::string& text) {

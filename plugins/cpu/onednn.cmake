@@ -37,7 +37,8 @@ if(NOT valid)
 endif()
 message(STATUS "CPU plugin: oneDNN ${dnnl_VERSION}")
 
-target_sources(ferrule_cpu PRIVATE funcs/onednn.cpp)
+target_sources(ferrule_cpu PRIVATE
+  engine/onednn_convolution.cpp funcs/onednn.cpp funcs/onednn_library.cpp)
 target_compile_definitions(ferrule_cpu PRIVATE FERRULE_WITH_ONEDNN)
 target_link_libraries(ferrule_cpu PRIVATE DNNL::dnnl)
 set_target_properties(ferrule_cpu PROPERTIES INSTALL_RPATH "$ORIGIN")

@@ -20,8 +20,9 @@ struct Convolution {
   int64_t out_channels;  // Of one group.
   Window window;
 
-  template <class Attrs>
-  Convolution(const FrCall& call, const Attrs& attrs, bool is_transposed)
+  // `call` is an FrCall or an FrNode.
+  template <class Op, class Attrs>
+  Convolution(const Op& call, const Attrs& attrs, bool is_transposed)
       : transposed(is_transposed),
         batch(call.inputs[0]->shape[0]),
         groups(attrs.groups),
@@ -30,6 +31,12 @@ struct Convolution {
         window(transposed ? *call.outputs[0] : *call.inputs[0],
                transposed ? *call.inputs[0] : *call.outputs[0], call.inputs[1]->shape + 2, attrs) {}
 
+  [[nodiscard]] int64_t x_pixels() const {
+    return transposed ? window.positions() : window.pixels();
+  }
+  [[nodiscard]] int64_t out_pixels() const {
+    return transposed ? window.pixels() : window.positions();
+  }
   auto operator<=>(const Convolution&) const = default;
 };
 
@@ -39,7 +46,7 @@ inline int64_t unfolded_columns(int64_t rows, int64_t positions) {
   constexpr int64_t kElements = 131072;
   constexpr int64_t kWorthAProduct = 128;
   const int64_t most = std::clamp<int64_t>(kElements / rows, kWorthAProduct, 4096);
-  return ceil_div(positions, ceil_div(positions, most));
+  return even_part(positions, most);
 }
 
 }  // namespace ferrule::cpu

@@ -115,8 +115,6 @@ void run_tiled(Operands operands, BlockLoop loop, Cost cost) {
   });
 }
 
-}  // namespace
-
 void run_elementwise(const FrCall& call, BlockLoop loop, Cost cost) {
   std::array<const FrTensor*, kMaxOperands> tensors = {call.outputs[0]};
   for (int i = 1; i < kMaxOperands; ++i) {
@@ -130,10 +128,28 @@ void run_elementwise(const FrCall& call, BlockLoop loop, Cost cost) {
   }
 }
 
+// Never destroyed, because other threads may still be compiling at exit.
+std::map<std::string_view, ElementwiseOp>& registered() {
+  static auto* const ops = new std::map<std::string_view, ElementwiseOp>;
+  return *ops;
+}
+
+}  // namespace
+
+FrCode launch_elementwise(const FrCall* call, FrError* error,
+                          decltype(ElementwiseOp::loop_for) loop_for, Cost cost) {
+  return guard(error, [&] {
+    run_elementwise(*call, loop_for(call->inputs[0]->dtype, call->outputs[0]->dtype), cost);
+  });
+}
+
 void register_elementwise(FrRegistry* registry, std::initializer_list<ElementwiseOp> ops) {
   for (const ElementwiseOp& op : ops) {
-    fr_registry_add(registry, op.name, FR_NO_ATTRS, op.dtypes(), FR_ANY_LAYOUT, op.kernel, nullptr);
+    fr_registry_add(registry, op.name, FR_NO_ATTRS, op.dtypes(), op.flags, op.kernel, nullptr);
+    registered().emplace(op.name, op);
   }
 }
+
+const std::map<std::string_view, ElementwiseOp>& elementwise_ops() { return registered(); }
 
 }  // namespace ferrule::cpu

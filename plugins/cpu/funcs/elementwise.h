@@ -5,6 +5,8 @@
 
 #include <cstdint>
 #include <initializer_list>
+#include <map>
+#include <string_view>
 #include <type_traits>
 
 #include "funcs/dtypes.h"
@@ -18,9 +20,6 @@ using BlockLoop = void (*)(void* out, const void* const* inputs, int64_t count);
 
 // Roughly the work of one element, in additions. It decides when threads are worth waking.
 enum Cost : uint8_t { kCheap = 1, kMedium = 4, kCostly = 16 };
-
-// Applies `loop` to the whole of a call with up to three inputs, whatever their layouts.
-void run_elementwise(const FrCall& call, BlockLoop loop, Cost cost);
 
 // C++ promotes small integers and bool to int, so an integer result goes back to T.
 template <class T, class Result>
@@ -53,9 +52,20 @@ struct ElementwiseOp {
   const char* name;
   const FrDType* (*dtypes)();
   FrKernelFn kernel;
+  // Takes the dtypes of the first input and of the output. Throws if there is no loop for them.
+  BlockLoop (*loop_for)(FrDType input, FrDType output);
+  Cost cost;
+  uint32_t flags = FR_ANY_LAYOUT;
 };
 
+// The body of an elementwise kernel, which has up to three inputs, in any layouts.
+FrCode launch_elementwise(const FrCall* call, FrError* error,
+                          decltype(ElementwiseOp::loop_for) loop_for, Cost cost);
+
 void register_elementwise(FrRegistry* registry, std::initializer_list<ElementwiseOp> ops);
+
+// The ops that have been registered, by name.
+const std::map<std::string_view, ElementwiseOp>& elementwise_ops();
 
 }  // namespace ferrule::cpu
 
@@ -66,15 +76,19 @@ void register_elementwise(FrRegistry* registry, std::initializer_list<Elementwis
 #define CPU_BINARY(op, Types, cost, ...) \
   CPU_ELEMENTWISE(op, Types, cost, binary_loop, (T a, T b), __VA_ARGS__)
 
-#define CPU_ELEMENTWISE(op, Types, cost, loop, parameters, ...)                                  \
-  struct op##_maths {                                                                            \
-    template <class T>                                                                           \
-    auto operator() parameters const {                                                           \
-      return __VA_ARGS__;                                                                        \
-    }                                                                                            \
-  };                                                                                             \
-  extern "C" FrCode fr_##op##_kernel(const FrCall* call, FrError* error) {                       \
-    return launch<Types>(call, error,                                                            \
-                         [&]<class T>() { run_elementwise(*call, loop<op##_maths, T>, cost); }); \
-  }                                                                                              \
-  constexpr ElementwiseOp op##_op = {#op, Types::dtypes, fr_##op##_kernel}
+#define CPU_ELEMENTWISE(op, Types, cost, loop, parameters, ...)               \
+  struct op##_maths {                                                         \
+    template <class T>                                                        \
+    auto operator() parameters const {                                        \
+      return __VA_ARGS__;                                                     \
+    }                                                                         \
+  };                                                                          \
+  static BlockLoop op##_loop(FrDType input, FrDType /*output*/) {             \
+    BlockLoop chosen = nullptr;                                               \
+    Types::dispatch(input, [&]<class T>() { chosen = loop<op##_maths, T>; }); \
+    return chosen;                                                            \
+  }                                                                           \
+  extern "C" FrCode fr_##op##_kernel(const FrCall* call, FrError* error) {    \
+    return launch_elementwise(call, error, op##_loop, cost);                  \
+  }                                                                           \
+  constexpr ElementwiseOp op##_op = {#op, Types::dtypes, fr_##op##_kernel, op##_loop, cost}

@@ -1,72 +1,19 @@
 #include "funcs/onednn.h"
 
-#include <omp.h>
-
-#include <algorithm>
 #include <map>
 #include <memory>
 #include <mutex>
-#include <numeric>
-#include <oneapi/dnnl/dnnl.hpp>
-#include <string_view>
 #include <tuple>
 #include <unordered_map>
-#include <vector>
 
-#include "funcs/error.h"
 #include "funcs/gemm.h"
-#include "funcs/library_call.h"
 #include "funcs/memory.h"
+#include "funcs/onednn_library.h"
 #include "funcs/parallel.h"
 #include "funcs/tensor.h"
 
 namespace ferrule::cpu::onednn {
 namespace {
-
-using Layout = dnnl::memory::desc;
-using Dims = dnnl::memory::dims;
-using Tag = dnnl::memory::format_tag;
-
-// oneDNN takes its thread count from the calling thread's OpenMP setting. That is put back
-// afterwards, since other libraries in the process read it too.
-class ThreadScope {
- public:
-  explicit ThreadScope(int threads) { omp_set_num_threads(threads); }
-  ~ThreadScope() { omp_set_num_threads(previous_); }
-  ThreadScope(const ThreadScope&) = delete;
-  ThreadScope& operator=(const ThreadScope&) = delete;
-
- private:
-  int previous_ = omp_get_max_threads();
-};
-
-void check(dnnl_status_t status, const char* what) {
-  if (status == dnnl_success) return;
-  throw Error(status == dnnl_out_of_memory ? FR_OUT_OF_MEMORY : FR_FAILED,
-              std::string("oneDNN: ") + what);
-}
-
-// Never destroyed, because other threads may still be computing at exit.
-const dnnl::engine& engine() {
-  static const auto* const kEngine = new dnnl::engine(dnnl::engine::kind::cpu, 0);
-  return *kEngine;
-}
-
-Layout layout(const Dims& dims, Tag tag) { return {dims, dnnl::memory::data_type::f32, tag}; }
-
-Layout row_major(const Dims& dims) {
-  Dims strides(dims.size(), 1);
-  for (size_t i = dims.size() - 1; i > 0; --i) strides[i - 1] = strides[i] * dims[i];
-  return {dims, dnnl::memory::data_type::f32, strides};
-}
-
-// One field of each spatial axis, after `leading`. Flat images have two, which is the faster form.
-Dims spatial(const Window& window, int64_t WindowAxis::* field, Dims leading = {}) {
-  const bool flat = window.axes[0] == WindowAxis{};
-  for (size_t i = flat ? 1 : 0; i < window.axes.size(); ++i)
-    leading.push_back(window.axes[i].*field);
-  return leading;
-}
 
 // One of a call's tensors, and the copy between our layout and the one that the primitive chose.
 struct Operand {
@@ -84,61 +31,20 @@ struct Plan {
   Layout scratchpad;
 };
 
-void describe_tensors(const Convolution& conv, Plan& plan) {
-  const auto x_length = conv.transposed ? &WindowAxis::positions : &WindowAxis::pixels;
-  const auto out_length = conv.transposed ? &WindowAxis::pixels : &WindowAxis::positions;
-  plan.x.ours =
-      row_major(spatial(conv.window, x_length, {conv.batch, conv.groups * conv.in_channels}));
-  plan.out.ours =
-      row_major(spatial(conv.window, out_length, {conv.batch, conv.groups * conv.out_channels}));
-
-  // oneDNN always lists the output channels first, where transposed weights store them second.
-  Dims channels = {conv.out_channels, conv.in_channels};
-  if (conv.transposed) std::swap(channels[0], channels[1]);
-  if (conv.groups > 1) channels.insert(channels.begin(), conv.groups);
-  plan.w.ours = row_major(spatial(conv.window, &WindowAxis::taps, channels));
-  if (conv.transposed) {
-    std::vector<int> order(plan.w.ours.get_ndims());
-    std::iota(order.begin(), order.end(), 0);
-    std::swap(order[channels.size() - 2], order[channels.size() - 1]);
-    plan.w.ours = plan.w.ours.permute_axes(order);
-  }
-}
-
-template <class Primitive>
-Plan make_plan(const Convolution& conv, bool has_bias, dnnl::algorithm algorithm) {
-  Plan plan;
-  describe_tensors(conv, plan);
-  if (has_bias) plan.bias = row_major({conv.groups * conv.out_channels});
-
-  Dims gaps = spatial(conv.window, &WindowAxis::dilation);
-  for (int64_t& gap : gaps) --gap;
-  dnnl::primitive_attr attributes;
-  // With scratch space of its own, a primitive could not run on two threads at once.
-  attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-  const auto any = [](const Operand& operand) { return layout(operand.ours.get_dims(), Tag::any); };
-  const typename Primitive::primitive_desc choice(
-      engine(), dnnl::prop_kind::forward_inference, algorithm, any(plan.x), any(plan.w), plan.bias,
-      any(plan.out), spatial(conv.window, &WindowAxis::stride), gaps,
-      spatial(conv.window, &WindowAxis::pad_before), spatial(conv.window, &WindowAxis::pad_after),
-      attributes, /*allow_empty=*/true);
-  if (!choice || std::string_view(choice.impl_info_str()).find("ref") != std::string_view::npos) {
-    return {};
-  }
-
-  const auto reorder = [](const Layout& from, const Layout& to) {
-    if (from == to) return dnnl::reorder();
-    return dnnl::reorder(dnnl::reorder::primitive_desc(engine(), from, engine(), to));
-  };
-  plan.primitive = Primitive(choice);
-  plan.scratchpad = choice.scratchpad_desc();
-  plan.x.chosen = choice.src_desc();
-  plan.w.chosen = choice.weights_desc();
-  plan.out.chosen = choice.dst_desc();
-  plan.x.reorder = reorder(plan.x.ours, plan.x.chosen);
-  plan.w.reorder = reorder(plan.w.ours, plan.w.chosen);
-  plan.out.reorder = reorder(plan.out.chosen, plan.out.ours);
-  return plan;
+Plan make_plan(const Convolution& conv, bool has_bias) {
+  const Layouts ours = row_major_layouts(conv, has_bias);
+  const dnnl::primitive_desc choice =
+      choose(conv, {any(ours.x), any(ours.w), ours.bias, any(ours.out)});
+  if (!choice) return {};
+  const Layout x = choice.src_desc(0);
+  const Layout w = choice.weights_desc(0);
+  const Layout out = choice.dst_desc(0);
+  return {.primitive = dnnl::primitive(choice),
+          .x = {ours.x, x, reorder_between(ours.x, x)},
+          .w = {ours.w, w, reorder_between(ours.w, w)},
+          .out = {ours.out, out, reorder_between(out, ours.out)},
+          .bias = ours.bias,
+          .scratchpad = choice.scratchpad_desc()};
 }
 
 // Call it inside a LibraryCall. A full cache starts afresh, which is cheap, since oneDNN keeps the
@@ -155,29 +61,9 @@ std::shared_ptr<const Plan> plan_for(const Convolution& conv, bool has_bias, int
   const std::tuple key(conv, has_bias, threads);
   if (const auto found = cache->plans.find(key); found != cache->plans.end()) return found->second;
   if (cache->plans.size() == kCapacity) cache->plans.clear();
-  auto plan = std::make_shared<const Plan>(
-      conv.transposed ? make_plan<dnnl::deconvolution_forward>(
-                            conv, has_bias, dnnl::algorithm::deconvolution_direct)
-                      : make_plan<dnnl::convolution_forward>(conv, has_bias,
-                                                             dnnl::algorithm::convolution_direct));
+  auto plan = std::make_shared<const Plan>(make_plan(conv, has_bias));
   cache->plans.emplace(key, plan);
   return plan;
-}
-
-// oneDNN's generated code addresses with 32 bits, and expects each window to touch the image.
-bool is_ordinary(const FrCall& call, const Convolution& conv) {
-  constexpr int64_t kMaxElements = int64_t{1} << 28;
-  constexpr int64_t kMaxStep = 1024;
-  const auto is_small = [](const FrTensor* tensor) {
-    return fr_tensor_count(tensor) < kMaxElements;
-  };
-  return is_small(call.inputs[0]) && is_small(call.inputs[1]) && is_small(call.outputs[0]) &&
-         std::ranges::all_of(conv.window.axes, [](const WindowAxis& axis) {
-           if (std::max(axis.stride, axis.dilation) > kMaxStep) return false;
-           const int64_t reach = (axis.taps - 1) * axis.dilation;
-           return axis.pad_after >= 0 && std::max(axis.pad_before, axis.pad_after) <= reach &&
-                  reach < axis.pixels;
-         });
 }
 
 // An operand's memory in both layouts, which is the same memory if they are equal.
@@ -185,19 +71,6 @@ struct Bound {
   dnnl::memory ours;
   dnnl::memory chosen;
 };
-
-// Runs `body` as a call into oneDNN on this many threads.
-template <class Body>
-auto in_library(int threads, const Body& body) {
-  const LibraryCall call;
-  const ThreadScope scope(threads);
-  try {
-    return body();
-  } catch (const dnnl::error& failure) {
-    check(failure.status, failure.what());
-    throw;
-  }
-}
 
 }  // namespace
 
@@ -216,7 +89,7 @@ void gemm(const Product<float>& product) {
 }
 
 bool convolve(const FrCall& call, const Convolution& convolution) {
-  if (!is_ordinary(call, convolution)) return false;
+  if (!is_ordinary(convolution)) return false;
   const int threads = available_threads();
   const auto* bias = optional_input<float>(call, 2);
   const auto plan =

@@ -16,14 +16,15 @@ constexpr int64_t kMaxDepth = 384;
 template <class T>
 struct Tile {
   const T* const* a;
-  std::span<const int64_t> runs;
-  int64_t begin;  // The part of each run to use.
+  int64_t begin;  // The columns of a to use.
   int64_t end;
   const T* b;
   T* const* c;
   int64_t column;
   int64_t columns;
   bool accumulate;
+  const std::byte* ahead;  // What to fetch meanwhile, and by how much to move on for each row of b.
+  int64_t ahead_step = 0;
 };
 
 // As many rows as leave their sums in registers.
@@ -39,15 +40,16 @@ void multiply_tile(const Tile<T>& tile) {
   Lanes sums[Rows][kVectors];
   unrolled<Rows>([&](int i) { unrolled<kVectors>([&](int j) { sums[i][j] = Lanes{}; }); });
   const T* b = tile.b;
-  for (const int64_t run : tile.runs) {
-    const int64_t end = run + tile.end;
-    CPU_UNROLLED_TWICE
-    for (int64_t k = run + tile.begin; k < end; ++k, b += Packed<T>::kWidth) {
-      unrolled<Rows>([&](int i) {
-        unrolled<kVectors>(
-            [&](int j) { sums[i][j] += tile.a[i][k] * reinterpret_cast<const Lanes*>(b)[j]; });
-      });
-    }
+  const std::byte* ahead = tile.ahead;
+  unrolled<Rows>([&](int i) { prefetch(tile.c[i] + tile.column); });
+  CPU_UNROLLED_TWICE
+  for (int64_t k = tile.begin; k < tile.end; ++k, b += Packed<T>::kWidth) {
+    prefetch(ahead);
+    ahead += tile.ahead_step;
+    unrolled<Rows>([&](int i) {
+      unrolled<kVectors>(
+          [&](int j) { sums[i][j] += tile.a[i][k] * reinterpret_cast<const Lanes*>(b)[j]; });
+    });
   }
 
   if (tile.columns == Packed<T>::kWidth) {
@@ -79,23 +81,20 @@ void multiply_rows(const Tile<T>& tile, int64_t rows) {
 
 // Takes `rows` rows through one piece of a panel, and meanwhile fetches the piece that comes next.
 template <class T>
-void multiply_piece(const Tile<T>& first, int64_t rows, const T* next) {
+void multiply_piece(const Tile<T>& first, int64_t rows) {
   with_vectors([&]<int Bytes>() {
     Tile<T> tile = first;
-    const int64_t lines = std::ssize(tile.runs) * (tile.end - tile.begin);
     const int64_t tiles = ceil_div(rows, kTileRows<Bytes>);
-    const int64_t share = tiles > 1 ? ceil_div(lines, tiles) : 0;
+    tile.ahead_step = ceil_div(kCacheLine, tiles);
     // A tile of few rows waits on its own sums, so all get nearly the same number.
     const int64_t fewest = rows / tiles;
     const int64_t taller = rows % tiles;
     for (int64_t i = 0; i < tiles; ++i) {
-      for (int64_t line = i * share; line < std::min(lines, (i + 1) * share); ++line) {
-        prefetch(next + (line * Packed<T>::kWidth));
-      }
       const int64_t count = fewest + (i < taller ? 1 : 0);
       multiply_rows<T, Bytes>(tile, count);
       tile.a += count;
       tile.c += count;
+      tile.ahead += tile.ahead_step * (tile.end - tile.begin);
     }
   });
 }
@@ -103,51 +102,45 @@ void multiply_piece(const Tile<T>& first, int64_t rows, const T* next) {
 }  // namespace
 
 template <class T>
-void Packed<T>::fill(const Matrix<const T>& from, int64_t first_row) const {
+void Packed<T>::fill(const Matrix<const T>& from) const {
   for (int64_t panel = 0; panel < panels(); ++panel) {
     const Matrix<const T> part = from.column_range(panel * kWidth, kWidth);
-    T* to = start + (((panel * rows) + first_row) * kWidth);
+    T* to = start + (panel * rows * kWidth);
     if (part.columns < kWidth) std::fill_n(to, part.rows * kWidth, T{});
     copy_matrix<T>({to, part.rows, part.columns, kWidth}, part);
   }
 }
 
 template <class T>
-void multiply_packed(const GatheredRows<T>& a, const Packed<T>& b, T* const* c) {
+void multiply_packed(std::span<const T* const> a, const Packed<T>& b, T* const* c,
+                     bool accumulate) {
   constexpr int64_t kWidth = Packed<T>::kWidth;
-  // A piece is several short runs, or part of a long one.
-  const int64_t runs = std::ssize(a.runs);
-  const int64_t length = b.rows / runs;
-  const int64_t piece_runs = std::max<int64_t>(1, kMaxDepth / length);
-  const int64_t piece_length = ceil_div(length, ceil_div(length, kMaxDepth));
-  for (int64_t run = 0; run < runs; run += piece_runs) {
-    for (int64_t begin = 0; begin < length; begin += piece_length) {
-      const int64_t depth = (run * length) + begin;
-      Tile<T> tile = {.a = a.starts.data(),
-                      .runs = a.runs.subspan(run, std::min(piece_runs, runs - run)),
-                      .begin = begin,
-                      .end = std::min(begin + piece_length, length),
-                      .b = b.start + (depth * kWidth),
-                      .c = c,
-                      .column = 0,
-                      .columns = 0,
-                      .accumulate = depth > 0};
-      const T* following = tile.b + (std::ssize(tile.runs) * (tile.end - begin) * kWidth);
-      const bool is_last = following == b.start + (b.rows * kWidth);
-      for (; tile.column < b.columns; tile.column += kWidth) {
-        tile.columns = std::min(kWidth, b.columns - tile.column);
-        const T* next = tile.b + (b.rows * kWidth);
-        if (tile.column + kWidth >= b.columns) next = is_last ? b.start + b.size() : following;
-        multiply_piece(tile, std::ssize(a.starts), next);
-        tile.b = next;
-      }
+  const int64_t depth = even_part(b.rows, kMaxDepth);
+  const auto piece = [&](int64_t row, int64_t column) {
+    return b.start + (column * b.rows) + (row * kWidth);
+  };
+  for (int64_t begin = 0; begin < b.rows; begin += depth) {
+    const int64_t end = std::min(begin + depth, b.rows);
+    // Callers lay out what they multiply next right after b.
+    const T* after_these = end < b.rows ? piece(end, 0) : b.start + b.size();
+    for (int64_t column = 0; column < b.columns; column += kWidth) {
+      const T* next = column + kWidth < b.columns ? piece(begin, column + kWidth) : after_these;
+      const Tile<T> tile = {.a = a.data(),
+                            .begin = begin,
+                            .end = end,
+                            .b = piece(begin, column),
+                            .c = c,
+                            .column = column,
+                            .columns = std::min(kWidth, b.columns - column),
+                            .accumulate = accumulate || begin > 0,
+                            .ahead = reinterpret_cast<const std::byte*>(next)};
+      multiply_piece(tile, std::ssize(a));
     }
   }
 }
 
 template <class T>
 void multiply_packed(const Matrix<const T>& a, const Packed<T>& b, const Matrix<T>& c) {
-  static constexpr std::array<int64_t, 1> kOneRun = {0};
   std::array<const T*, kMaxBlockRows> a_rows;
   std::array<T*, kMaxBlockRows> c_rows;
   for (int64_t first = 0; first < a.rows; first += kMaxBlockRows) {
@@ -156,14 +149,16 @@ void multiply_packed(const Matrix<const T>& a, const Packed<T>& b, const Matrix<
       a_rows[i] = &a(first + i, 0);
       c_rows[i] = &c(first + i, 0);
     }
-    multiply_packed<T>({std::span(a_rows).first(count), kOneRun}, b, c_rows.data());
+    multiply_packed<T>(std::span(a_rows).first(count), b, c_rows.data(), /*accumulate=*/false);
   }
 }
 
 template struct Packed<float>;
 template struct Packed<double>;
-template void multiply_packed(const GatheredRows<float>&, const Packed<float>&, float* const*);
-template void multiply_packed(const GatheredRows<double>&, const Packed<double>&, double* const*);
+template void multiply_packed(std::span<const float* const>, const Packed<float>&, float* const*,
+                              bool);
+template void multiply_packed(std::span<const double* const>, const Packed<double>&, double* const*,
+                              bool);
 template void multiply_packed(const Matrix<const float>&, const Packed<float>&,
                               const Matrix<float>&);
 template void multiply_packed(const Matrix<const double>&, const Packed<double>&,

@@ -29,51 +29,34 @@ struct Packed {
             std::min(count * kWidth, columns - (first * kWidth))};
   }
 
-  // Sets the rows from `first_row` on, on the caller's thread.
-  void fill(const Matrix<const T>& from, int64_t first_row = 0) const;
+  // Packs a matrix of the same shape, on the caller's thread.
+  void fill(const Matrix<const T>& from) const;
 };
 
 // Rows to multiply at once: enough to repay loading a panel, and few enough to stay in the cache.
 inline constexpr int64_t kMaxBlockRows = 144;
 
-// Each row is made of equally long contiguous runs, which begin this far from its start.
+// Sets the contiguous rows that start at `c` to a * b, or adds that to them, on the caller's
+// thread. `a` gives the start of as many contiguous rows.
 template <class T>
-struct GatheredRows {
-  std::span<const T* const> starts;
-  std::span<const int64_t> runs;
-};
+void multiply_packed(std::span<const T* const> a, const Packed<T>& b, T* const* c, bool accumulate);
 
-// Sets the contiguous rows at `c` to a * b, on the caller's thread.
-template <class T>
-void multiply_packed(const GatheredRows<T>& a, const Packed<T>& b, T* const* c);
-
-// The same where the rows are evenly spaced, and each is one run.
+// The same where the rows are evenly spaced.
 template <class T>
 void multiply_packed(const Matrix<const T>& a, const Packed<T>& b, const Matrix<T>& c);
 
-// A part of a product, for one thread to compute and finish while it is in the cache.
-struct ProductBlock {
-  int64_t row;
-  int64_t rows;
-  int64_t panel;
-  int64_t panels;
-};
-
-// Shares the product of `rows` rows and `b` among the threads, calling `body(block)` for each part.
+// Shares a product among the threads. It has `blocks` blocks of `rows` rows, and an inner dimension
+// of `depth`. Calls `body(block, first_panel, panels)` for parts that fit in the cache.
 template <class T, class Body>
-void for_each_product_block(int64_t rows, const Packed<T>& b, const Body& body) {
+void for_each_product_part(int64_t blocks, int64_t rows, int64_t depth, int64_t panels,
+                           const Body& body) {
   constexpr int64_t kMaxPanels = 16;
-  const int64_t height = ceil_div(rows, ceil_div(rows, kMaxBlockRows));
-  const auto visit = [&](int64_t block, int64_t begin, int64_t end) {
-    const int64_t row = block * height;
-    const int64_t step = ceil_div(end - begin, ceil_div(end - begin, kMaxPanels));
-    for (int64_t panel = begin; panel < end; panel += step) {
-      body(ProductBlock{row, std::min(height, rows - row), panel, std::min(step, end - panel)});
-    }
-  };
-  // However few the rows, each element of b has to be read.
-  const int64_t work = (height + 4) * Packed<T>::kWidth * b.rows / 8;
-  parallel_for_grid(ceil_div(rows, height), b.panels(), work, visit);
+  // However few the rows, each element of a panel has to be read.
+  const int64_t work = (rows + 4) * Packed<T>::kWidth * depth / 8;
+  parallel_for_grid(blocks, panels, work, [&](int64_t block, int64_t begin, int64_t end) {
+    const int64_t step = even_part(end - begin, kMaxPanels);
+    for (; begin < end; begin += step) body(block, begin, std::min(step, end - begin));
+  });
 }
 
 }  // namespace ferrule::cpu

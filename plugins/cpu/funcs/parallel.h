@@ -14,6 +14,11 @@ inline constexpr int64_t kWorkPerThread = 32768;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a / b) + (a % b > 0 ? 1 : 0); }
 
+// The length of each of the fewest, nearly equal, parts of `whole` that are at most `most` long.
+constexpr int64_t even_part(int64_t whole, int64_t most) {
+  return ceil_div(whole, ceil_div(whole, most));
+}
+
 // OMP_NUM_THREADS, or else the cores that this process may use.
 int default_thread_count();
 

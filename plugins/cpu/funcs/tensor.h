@@ -43,8 +43,8 @@ Matrix<T> matrix_of(const FrTensor& tensor, int64_t offset = 0) {
           tensor.shape[row_axis + 1], tensor.strides[row_axis], tensor.strides[row_axis + 1]};
 }
 
-template <class Attrs>
-const Attrs& attrs_of(const FrCall& call) {
+template <class Attrs, class Op>
+const Attrs& attrs_of(const Op& call) {
   return *static_cast<const Attrs*>(call.attrs);
 }
 

@@ -24,6 +24,7 @@ class Tiling {
 
   [[nodiscard]] int64_t count() const { return tiles_.count(); }
   [[nodiscard]] int64_t tile_size() const { return tile_rows_ * tile_columns_; }
+  [[nodiscard]] int64_t tile_columns() const { return tile_columns_; }
   [[nodiscard]] const Offsets& row_stride() const { return rows_.stride; }
   [[nodiscard]] const Offsets& column_stride() const { return columns_.stride; }
 

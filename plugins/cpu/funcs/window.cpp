@@ -19,6 +19,10 @@ Range WindowAxis::taps_inside(int64_t position) const {
   return inside({0, taps}, pixel(position, 0), dilation, pixels);
 }
 
+Range WindowAxis::positions_seeing(Range seen, int64_t tap, Range wanted) const {
+  return inside(wanted, pixel(0, tap) - seen.begin, stride, seen.end - seen.begin);
+}
+
 std::vector<WindowRun> window_runs(const Window& window, int64_t begin, int64_t end) {
   const auto& [depth, height, width] = window.axes;
   std::vector<WindowRun> runs;

@@ -32,6 +32,8 @@ struct WindowAxis {
     return (position * stride) + (tap * dilation) - pad_before;
   }
   [[nodiscard]] Range taps_inside(int64_t position) const;
+  // The positions in `wanted` at which a tap looks at one of the pixels in `seen`.
+  [[nodiscard]] Range positions_seeing(Range seen, int64_t tap, Range wanted) const;
   auto operator<=>(const WindowAxis&) const = default;
 };
 

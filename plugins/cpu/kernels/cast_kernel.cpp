@@ -20,25 +20,26 @@ void cast_loop(void* out, const void* const* inputs, int64_t count) {
   });
 }
 
-template <class From>
-void cast_from(const FrCall& call) {
-  AnyType::dispatch(call.outputs[0]->dtype, [&]<class To>() {
-    if constexpr (Castable<To, From>) {
-      run_elementwise(call, cast_loop<To, From>, kCheap);
-    } else {
-      throw Error(FR_UNSUPPORTED, "there is no cast between these dtypes");
-    }
+BlockLoop loop_between(FrDType input, FrDType output) {
+  BlockLoop chosen = nullptr;
+  AnyType::dispatch(input, [&]<class From>() {
+    AnyType::dispatch(output, [&]<class To>() {
+      if constexpr (Castable<To, From>) chosen = cast_loop<To, From>;
+    });
   });
+  if (chosen == nullptr) throw Error(FR_UNSUPPORTED, "there is no cast between these dtypes");
+  return chosen;
 }
 
 }  // namespace
 
 extern "C" FrCode fr_cast_kernel(const FrCall* call, FrError* error) {
-  return launch<AnyType>(call, error, [&]<class From>() { cast_from<From>(*call); });
+  return launch_elementwise(call, error, loop_between, kCheap);
 }
 
 FR_REGISTER_KERNELS(cast, registry) {
-  FR_ADD_KERNEL(registry, cast, AnyType::dtypes(), FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS);
+  register_elementwise(registry, {{"cast", AnyType::dtypes, fr_cast_kernel, loop_between, kCheap,
+                                   FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS}});
 }
 
 }  // namespace ferrule::cpu

@@ -23,17 +23,20 @@ void select_loop(void* out, const void* const* inputs, int64_t count) {
   });
 }
 
+BlockLoop where_loop(FrDType /*condition*/, FrDType output) {
+  BlockLoop chosen = nullptr;
+  AnyType::dispatch(output, [&]<class T>() { chosen = select_loop<T>; });
+  return chosen;
+}
+
 }  // namespace
 
 extern "C" FrCode fr_where_kernel(const FrCall* call, FrError* error) {
-  return guard(error, [&] {
-    AnyType::dispatch(call->outputs[0]->dtype,
-                      [&]<class T>() { run_elementwise(*call, select_loop<T>, kCheap); });
-  });
+  return launch_elementwise(call, error, where_loop, kCheap);
 }
 
 FR_REGISTER_KERNELS(where, registry) {
-  FR_ADD_KERNEL(registry, where, AnyType::dtypes(), FR_ANY_LAYOUT);
+  register_elementwise(registry, {{"where", AnyType::dtypes, fr_where_kernel, where_loop, kCheap}});
 }
 
 }  // namespace ferrule::cpu

@@ -1,0 +1,24 @@
+// Running a chain of elementwise ops in one pass over memory, a tile at a time.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/view.h"
+#include "funcs/elementwise.h"
+
+namespace ferrule::cpu::engine {
+
+// Each term is a read of memory, or an op on earlier terms. All have one shape.
+struct Term {
+  FrDType dtype;
+  View memory{};  // What is read, or where the op's result is stored. It may be absent for an op.
+  BlockLoop loop = nullptr;
+  std::vector<int> inputs{};
+  int64_t cost = kCheap;
+};
+
+// Goes through the elements in `order`.
+Step make_pass(std::vector<Term> terms, Order order);
+
+}  // namespace ferrule::cpu::engine

@@ -1,0 +1,21 @@
+// For each family of ops: which nodes the engine gains by taking, and the steps that they become.
+#pragma once
+
+#include <ferrule/engine.h>
+
+#include "engine/builder.h"
+#include "engine/schedule.h"
+
+namespace ferrule::cpu::engine {
+
+void lower_chain(Builder& builder, const Unit& chain);
+
+bool claims_matmul(const FrGraph& graph, const FrNode& node);
+void lower_matmul(Builder& builder, const FrNode& node);
+
+bool claims_convolution(const FrGraph& graph, const FrNode& node);
+void lower_convolution(Builder& builder, const FrNode& node);
+
+void lower_pool(Builder& builder, const FrNode& node);
+
+}  // namespace ferrule::cpu::engine

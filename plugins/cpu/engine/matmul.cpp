@@ -1,0 +1,104 @@
+// A product with constant weights, which are packed once.
+#include <ferrule/kernels/fused_kernel.h>
+
+#include <string_view>
+
+#include "engine/lowering.h"
+#include "funcs/dtypes.h"
+#include "funcs/epilogue.h"
+#include "funcs/packed_gemm.h"
+#include "funcs/tensor.h"
+
+namespace ferrule::cpu::engine {
+namespace {
+
+int64_t activation_of(const FrNode& node) {
+  const bool is_fused = std::string_view(node.op) == "fused_matmul";
+  return is_fused ? attrs_of<FrFusedMatmulAttrs>(node).activation : FR_ACTIVATION_NONE;
+}
+
+// The one matrix that a whole batch shares. Without the batch, all sizes of batch share its
+// packing.
+FrTensor shared_matrix(FrTensor b) {
+  b.shape += b.rank - 2;
+  b.strides += b.rank - 2;
+  b.rank = 2;
+  return b;
+}
+
+template <class T>
+struct PackedProduct {
+  int64_t rows;
+  int64_t depth;
+  int64_t columns;
+  int64_t a_stride;
+  int64_t activation;
+  View a;
+  View b;
+  View bias;
+  View residual;
+  View out;
+
+  void operator()(const Frame& frame) const {
+    const Matrix<const T> left = {frame.data<T>(a), rows, depth, a_stride};
+    const Packed<T> right = {frame.data<T>(b), depth, columns};
+    const Matrix<T> product = {frame.data<T>(out), rows, columns, columns};
+    Epilogue<T> epilogue = {.bias = {frame.data<T>(bias), rows, columns, 0},
+                            .activation = activation};
+    if (residual.slot >= 0) epilogue.residual = matrix_of<const T>(frame.tensor(residual));
+
+    const int64_t height = even_part(rows, kMaxBlockRows);
+    const auto compute = [&](int64_t block, int64_t panel, int64_t panels) {
+      const int64_t row = block * height;
+      const int64_t column = panel * Packed<T>::kWidth;
+      const Packed<T> weights = right.panel_range(panel, panels);
+      const Matrix<T> part = product.row_range(row, height).column_range(column, weights.columns);
+      multiply_packed(left.row_range(row, height), weights, part);
+      epilogue.apply(part, row, column);
+    };
+    for_each_product_part<T>(ceil_div(rows, height), height, depth, right.panels(), compute);
+  }
+};
+
+template <class T>
+void lower(Builder& builder, const FrNode& node) {
+  const FrTensor& a = *node.inputs[0];
+  const FrTensor b = shared_matrix(*node.inputs[1]);
+  const int64_t depth = b.shape[0];
+  const int64_t columns = b.shape[1];
+  const auto pack = [=](std::byte* packed, const FrTensor& source) {
+    Packed<T>{reinterpret_cast<T*>(packed), depth, columns}.fill(matrix_of<const T>(source));
+  };
+  const int64_t size = Packed<T>{nullptr, depth, columns}.size() * sizeof(T);
+  const bool has_dense_rows = a.rank == 2 && a.strides[1] == 1;
+  builder.add(PackedProduct<T>{
+      .rows = fr_tensor_count(&a) / depth,
+      .depth = depth,
+      .columns = columns,
+      .a_stride = has_dense_rows ? a.strides[0] : depth,
+      .activation = activation_of(node),
+      .a = has_dense_rows ? builder.read(&a) : builder.read(&a, Order::kRowMajor),
+      .b = builder.read_packed(b, "panels", size, pack),
+      .bias = builder.read(input_or_null(node, 2), Order::kRowMajor),
+      .residual = builder.read(input_or_null(node, 3)),
+      .out = builder.write(*node.outputs[0], Order::kRowMajor),
+  });
+}
+
+}  // namespace
+
+bool claims_matmul(const FrGraph& graph, const FrNode& node) {
+  const FrTensor& b = *node.inputs[1];
+  for (int axis = 0; axis < b.rank - 2; ++axis) {
+    if (b.shape[axis] > 1 && b.strides[axis] != 0) return false;
+  }
+  // Narrower weights would be mostly padding.
+  const bool fills_half_a_panel = 2 * b.shape[b.rank - 1] * element_size(b) >= int64_t{kCacheLine};
+  return is_constant(graph, b) && fills_half_a_panel && is_known_activation(activation_of(node));
+}
+
+void lower_matmul(Builder& builder, const FrNode& node) {
+  Reals::dispatch(node.outputs[0]->dtype, [&]<class T>() { lower<T>(builder, node); });
+}
+
+}  // namespace ferrule::cpu::engine
