@@ -28,6 +28,16 @@ class Ratio:
     def __str__(self) -> str:
         return f"{self.median:.2f} ({self.lowest:.2f} to {self.highest:.2f})"
 
+    def verdict(self, target: float) -> str:
+        return f"{target}: {'met' if self.median <= target else 'MISSED'}"
+
+
+def format_time(rounds: Sequence[float] | None) -> str:
+    if rounds is None:
+        return ""
+    seconds = statistics.median(rounds)
+    return f"{seconds * 1e6:.2f} us" if seconds < 1e-4 else f"{seconds * 1e3:.2f} ms"
+
 
 def wait_until_idle() -> None:
     """Waits for thread pools to stop spinning, which they do for a while after their last job."""

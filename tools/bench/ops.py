@@ -3,7 +3,6 @@
 Exits with 1 if a result is wrong. A missed target is only reported.
 """
 
-import argparse
 import operator
 import os
 import statistics
@@ -19,7 +18,8 @@ import torch
 from torch.nn import functional
 
 import ferrule as fr
-from interleaved import Ratio, time_interleaved
+from command_line import parse_arguments
+from interleaved import Ratio, format_time, time_interleaved
 
 
 @dataclass(frozen=True)
@@ -102,20 +102,11 @@ def checked_contenders(case: Case) -> dict[str, Callable[[], object]]:
     return contenders
 
 
-def format_time(rounds: Sequence[float] | None) -> str:
-    if rounds is None:
-        return ""
-    seconds = statistics.median(rounds)
-    return f"{seconds * 1e6:.2f} us" if seconds < 1e-4 else f"{seconds * 1e3:.2f} ms"
-
-
 def table_row(case: Case, rounds: int) -> str:
     times = time_interleaved(checked_contenders(case), rounds)
     peers = [times[name] for name in times if name != "Ferrule"]
     ratio = Ratio.of(times["Ferrule"], min(peers, key=statistics.median))
-    verdict = ""
-    if case.target is not None:
-        verdict = f"{case.target}: {'met' if ratio.median <= case.target else 'MISSED'}"
+    verdict = "" if case.target is None else ratio.verdict(case.target)
     columns = [format_time(times.get(name)) for name in ("Ferrule", "NumPy", "PyTorch")]
     return f"| {' | '.join([case.name, *columns, str(ratio), verdict])} |"
 
@@ -132,24 +123,15 @@ def use_threads(count: int) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", default="", help="run the rows whose names hold this")
-    parser.add_argument("--threads", type=int, default=2, help="for each library (default: 2)")
-    parser.add_argument("--rounds", type=int, default=7, help="turns of each library (default: 7)")
-    arguments = parser.parse_args()
-    cases = [case for case in CASES if arguments.only in case.name]
-    if not cases:
-        parser.error(f"no row's name holds {arguments.only!r}")
-    if min(arguments.threads, arguments.rounds) < 1:
-        parser.error("--threads and --rounds must be positive")
-
+    arguments = parse_arguments(__doc__, [case.name for case in CASES])
     use_threads(arguments.threads)
     peers = f"NumPy {np.__version__}, PyTorch {torch.__version__}"
     print(f"float32, {arguments.threads} threads, {peers}\n")
     print("| Work | Ferrule | NumPy | PyTorch | Ratio to the faster (range) | Target |")
     print("|---|--:|--:|--:|---|---|")
-    for case in cases:
-        print(table_row(case, arguments.rounds), flush=True)
+    for case in CASES:
+        if arguments.only in case.name:
+            print(table_row(case, arguments.rounds), flush=True)
 
 
 if __name__ == "__main__":
