@@ -9,7 +9,7 @@ from ferrule import _devices
 from ferrule._array.conversion import peek
 from ferrule._core import Array, Device, DType
 from ferrule._dtypes import to_numpy_dtype
-from ferrule._errors import FerruleError, ModelError, UnsupportedError
+from ferrule._errors import FerruleError, ModelError, OutOfMemoryError, UnsupportedError
 from ferrule._graph import untraced
 from ferrule.onnx._ir import Step, Value
 from ferrule.onnx._limits import checked_size
@@ -72,6 +72,8 @@ def evaluate(
                 values[value] = result
     except FerruleError as error:
         raise type(error)(f"{step.label}: {error}") from None
+    except MemoryError as error:  # From NumPy, which makes the tables of some ops.
+        raise OutOfMemoryError(f"{step.label}: {error}") from None
     except _MALFORMED as error:
         raise ModelError(f"{step.label} is malformed: {error}") from error
 

@@ -13,6 +13,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, checker, helper
 from onnx.defs import OpSchema
+from onnx.shape_inference import InferenceError
 
 from ferrule._errors import UnsupportedError
 from ferrule.onnx import _functions, _ops, _types  # noqa: F401 (_ops fills the table)
@@ -23,7 +24,7 @@ from ferrule.onnx._limits import LimitError, check_depth, check_node_count
 from ferrule.onnx._registry import NEWEST_OPSET, OLDEST_OPSET, Converter, find_converter
 from ferrule.onnx._tensors import DTYPES, dtype_name, read_tensor
 
-INVALID = (checker.ValidationError, ValueError, TypeError)
+INVALID = (checker.ValidationError, InferenceError, ValueError, TypeError)
 
 _LARGEST_SETTING = 64  # Type inference sees the values of constants up to this size.
 

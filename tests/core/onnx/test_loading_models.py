@@ -94,12 +94,36 @@ def test_an_opset_whose_meaning_is_not_known(path, opset, message):
         ("y = Add(x, z)", "nothing before it gives 'z'"),
         ("y = Relu(x) y = Relu(x)", "'y' is given twice"),
         ("y = Relu(x, x)", "Relu node 'y'"),
+        ("b = Cast<to = 2>(x) y = Pack<bits = 2, radix = 3>(b)", "Pack node 'y'.*not both"),
         ("z = Relu(x)", "nothing gives its output 'y'"),
     ],
 )
 def test_an_invalid_graph(path, nodes, message):
     with pytest.raises(fr.ModelError, match=message):
-        fr.onnx.load(save_text_model(path, f"(float[2] x, int64[2] n) => (y) {{ {nodes} }}"))
+        fr.onnx.load(save_text_model(path, f"(float[2] x, int64[2] n) => (y) {{ {nodes} }}", 29))
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("MelWeightMatrix(two, two, zero, x, x)", "at a rate of 0"),
+        ("Range(zero, two, zero)", "no finite length"),
+        ("TopK(x, pair)", "expected a single value"),
+        ("Pad(x, pair)", "cannot cut 5"),
+        (
+            """TfIdfVectorizer<mode = "TF", min_gram_length = 1, max_gram_length = 1,
+                max_skip_count = 0, ngram_counts = [0, 99999999999], ngram_indexes = [0],
+                pool_int64s = [1]>(pair)""",
+            "must lie within the pool",
+        ),
+    ],
+)
+def test_settings_that_make_no_sense(path, node, message):
+    constants = "int64 zero = {0}, int64 two = {2}, int64[2] pair = {-2, -3}"
+    outputs = "y, z" if "TopK" in node else "y"
+    save_text_model(path, f"(float[1] x) => (y) <{constants}> {{ {outputs} = {node} }}")
+    with pytest.raises(fr.ArgumentError, match=f"node 'y'.*{message}"):
+        fr.onnx.load(path).run({"x": [1]})
 
 
 def test_a_disputed_average_is_refused_once_the_length_is_known(path):

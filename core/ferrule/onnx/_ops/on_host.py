@@ -113,6 +113,8 @@ def tf_idf(
     weights: Floats = (),
 ) -> _Values:
     # The pool holds the 1-grams, then the 2-grams, and so on.
+    if not all(0 <= start <= len(pool_int64s) for start in ngram_counts):
+        raise ArgumentError(f"ngram_counts {ngram_counts} must lie within the pool")
     runs = enumerate(itertools.pairwise([*ngram_counts, len(pool_int64s)]), start=1)
     grams = [tuple(pool_int64s[i : i + n]) for n, run in runs for i in range(*run, n)]
     columns = dict(zip(grams, ngram_indexes, strict=True))

@@ -1,5 +1,6 @@
 """Fourier transforms. ONNX holds a complex number as a last axis of length 2."""
 
+import math
 from functools import partial
 
 import numpy as np
@@ -77,6 +78,10 @@ def mel_weight_matrix(
 ) -> Array:
     """A triangle for each band, with its corners on bins that are evenly spaced in mels."""
     count, bands = checked_size((scalar(dft_length) // 2 + 1, scalar(bands)), float64)
+    if scalar(sample_rate) <= 0 or not 0 <= scalar(lowest) <= scalar(highest) < math.inf:
+        raise ArgumentError(
+            f"no bands lie from {lowest} to {highest} Hz at a rate of {sample_rate}"
+        )
     low, high = (np.log1p(scalar(hertz) / 700) for hertz in (lowest, highest))
     corners = 700 * np.expm1(np.linspace(low, high, bands + 2, endpoint=False))
     corners = corners * (scalar(dft_length) + 1) // scalar(sample_rate)
