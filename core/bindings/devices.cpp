@@ -3,6 +3,7 @@
 #include <nanobind/stl/string.h>
 
 #include "bindings/python.h"
+#include "runtime/checking.h"
 #include "runtime/device.h"
 #include "runtime/embedder.h"
 #include "runtime/profiler.h"
@@ -22,6 +23,13 @@ nb::object engine_name(const Plugin& plugin) {
                                     : nb::none();
 }
 
+nb::dict custom_ops(const Plugin& plugin) {
+  nb::dict ops;
+  for (const CustomOp& custom : plugin.custom_ops())
+    ops[custom.op.name] = nb::cast(custom.op, kImmortal);
+  return ops;
+}
+
 void bind_plugin(nb::module_& module) {
   const auto open = [](Plugin& plugin, int32_t index, std::string name) -> Device& {
     const Blocking blocking;
@@ -36,6 +44,8 @@ void bind_plugin(nb::module_& module) {
       .def_prop_ro("is_host", [](const Plugin& plugin) { return plugin.has_flag(FR_HOST); })
       .def_prop_ro("engine_name", engine_name)
       .def_prop_ro("generation", [](Plugin& plugin) { return plugin.kernels().generation(); })
+      .def_prop_ro("has_streams", [](const Plugin& plugin) { return plugin.streams() != nullptr; })
+      .def_prop_ro("custom_ops", custom_ops)
       .def("count_devices", &Plugin::count_devices, nb::call_guard<Blocking>())
       .def("set_option", &Plugin::set_option)
       .def("open", open, kImmortal)
@@ -73,9 +83,12 @@ void bind_profile(nb::module_& module) {
   const auto records = [](const Profile& profile) {
     nb::list rows;
     for (const ProfileRecord& record : profile.records()) {
-      rows.append(nb::make_tuple(record.op, record.device->name(), record.dtype,
+      nb::list copies;
+      for (const CopyRecord& copy : record.copies)
+        copies.append(nb::make_tuple(copy.name, copy.start_ns, copy.duration_ns, copy.bytes));
+      rows.append(nb::make_tuple(lenient_str(record.op), record.device->name(), record.dtype,
                                  route_name(record.route), record.start_ns, record.duration_ns,
-                                 record.bytes_moved));
+                                 copies));
     }
     return rows;
   };
@@ -83,6 +96,7 @@ void bind_profile(nb::module_& module) {
       .def(nb::init<>())
       .def("stop", &Profile::stop)
       .def("records", records);
+  module.def("set_checking", [](bool checking) { is_checking = checking; });
 }
 
 }  // namespace

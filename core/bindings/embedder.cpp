@@ -54,6 +54,16 @@ class PythonEmbedder : public Embedder {
                             attrs_to_python(request.op, request.attrs), arrays_to_python(outputs));
   }
 
+  void compare(Device& device, const Request& request, std::span<const Op* const> graph_ops,
+               const Tensors& actual, const Tensors& expected) override {
+    nb::list names;
+    for (const Op* op : graph_ops) names.append(op->name);
+    callbacks.attr("compare")(nb::cast(device, nb::rv_policy::reference),
+                              lenient_str(request.op.name), names, arrays_to_python(request.inputs),
+                              attrs_to_python(request.op, request.attrs), arrays_to_python(actual),
+                              arrays_to_python(expected));
+  }
+
   bool run_host_step(const Request& request, const Tensor& out) override {
     return nb::cast<bool>(callbacks.attr("run_host_step")(
         request.op.name, arrays_to_python(request.inputs),

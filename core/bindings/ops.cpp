@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "bindings/scalars.h"
+#include "runtime/custom_op.h"
 #include "runtime/dispatch.h"
 
 namespace ferrule::python {
@@ -20,10 +21,13 @@ auto with_element_type(const Field& field, Visit visit) {
 void set_field(const Op& op, Attrs& attrs, std::string_view name, nb::handle value) {
   const auto field = std::ranges::find(op.fields, name, &Field::name);
   FR_CHECK(field != op.fields.end(), kArgument, op.name, ": has no attribute ", name);
+  FR_CHECK(field->length == 0 || nb::hasattr(value, "__iter__"), kArgument, op.name, ": ", name,
+           " is a sequence, not ", nb::repr(value).c_str());
   const nb::tuple items = field->length > 0 ? nb::tuple(value) : nb::make_tuple(value);
   FR_CHECK(items.size() <= std::max<size_t>(field->length, 1), kArgument, op.name, ": ", name,
            " has at most ", field->length, " entries");
   std::byte* target = &attrs.bytes[field->offset];
+  std::memset(target, 0, field->length * sizeof(int64_t));
   for (const nb::handle item : items) {
     with_element_type(*field, [&](auto element) {
       FR_CHECK(nb::try_cast(item, element), kArgument, op.name, ": ", name, " cannot be ",
@@ -34,9 +38,23 @@ void set_field(const Op& op, Attrs& attrs, std::string_view name, nb::handle val
   }
 }
 
-nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& keywords) {
-  Attrs attrs;
+Attrs default_attrs(const Op& op) {
+  Attrs attrs = op.custom != nullptr ? op.custom->defaults : kNoAttrs;
   attrs.as<uint32_t>() = op.attrs_size;
+  return attrs;
+}
+
+// The part of a custom op's description that its callers need.
+nb::tuple describe_custom(const Op& op) {
+  FR_CHECK(op.custom, kArgument, op.name, " is no custom op");
+  const FrCustomOp& table = op.custom->table;
+  return nb::make_tuple(lenient_str(table.doc != nullptr ? table.doc : ""), table.input_count,
+                        table.optional_count, table.output_count,
+                        attrs_to_python(op, op.custom->defaults));
+}
+
+nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& keywords) {
+  Attrs attrs = default_attrs(op);
   Request request{op, {}, attrs};
   for (const auto [key, value] : keywords) {
     const auto name = nb::cast<std::string_view>(key);
@@ -51,7 +69,7 @@ nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& ke
   FR_CHECK(arguments.size() == op.input_count, kDType, op.name, ": takes ", op.input_count,
            " inputs, not ", arguments.size());
   std::optional<OperandPair> pair;
-  if (op.input_count == 2) {
+  if (op.input_count == 2 && op.custom == nullptr) {
     pair.emplace(op.name, arguments[0], arguments[1]);
     request.inputs = {pair->a, pair->b};
   } else {
@@ -84,15 +102,17 @@ nb::dict attrs_to_python(const Op& op, const Attrs& attrs) {
 }
 
 Attrs attrs_from_python(const Op& op, const nb::dict& values) {
-  Attrs attrs;
-  attrs.as<uint32_t>() = op.attrs_size;
+  Attrs attrs = default_attrs(op);
   for (const auto [name, value] : values)
     set_field(op, attrs, nb::cast<std::string_view>(name), value);
   return attrs;
 }
 
 void bind_ops(nb::module_& module) {
-  nb::class_<Op>(module, "Op", nb::is_final()).def_ro("name", &Op::name).def("__call__", call_op);
+  nb::class_<Op>(module, "Op", nb::is_final())
+      .def_ro("name", &Op::name)
+      .def("__call__", call_op)
+      .def("describe", describe_custom);
   const nb::module_ ops = module.def_submodule("ops");
   for (const Op& op : all_ops()) ops.attr(op.name) = nb::cast(op, nb::rv_policy::reference);
   module.def(

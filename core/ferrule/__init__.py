@@ -169,7 +169,9 @@ from ferrule._array.running import (
     cumulative_sum as cumulative_sum,
     diff as diff,
 )
+from ferrule._checking import checking as checking
 from ferrule._core import Array as Array, Device as Device, DType as DType
+from ferrule._custom_ops import custom_ops as custom_ops
 from ferrule._devices import default_device as default_device, devices as devices
 from ferrule._dtypes import (
     bfloat16 as bfloat16,
@@ -198,6 +200,7 @@ from ferrule._errors import (
     FallbackWarning as FallbackWarning,
     FerruleError as FerruleError,
     IndexingError as IndexingError,
+    MismatchError as MismatchError,
     MissingExtraError as MissingExtraError,
     ModelError as ModelError,
     ModelNotFoundError as ModelNotFoundError,

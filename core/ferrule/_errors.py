@@ -1,6 +1,11 @@
 """Every error is a FerruleError, and also the built-in that a Python user would catch."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
+
+if TYPE_CHECKING:
+    from pathlib import Path
 
 
 class FerruleError(Exception):
@@ -53,6 +58,14 @@ class FallbackError(FerruleError, RuntimeError):
 
 class TraceError(FerruleError, TypeError):
     """A compiled function does what cannot be traced, such as branching on an array's contents."""
+
+
+class MismatchError(FerruleError, ArithmeticError):
+    """In checking mode, a device's result is not the CPU's. `path` is the file with its inputs."""
+
+    def __init__(self, message: str, path: "Path | None" = None) -> None:
+        super().__init__(message)
+        self.path = path
 
 
 class ModelError(ArgumentError):

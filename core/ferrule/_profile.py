@@ -12,6 +12,15 @@ from ferrule._table import format_table
 Route = Literal["kernel", "decomposition", "fallback", "transfer", "engine"]
 
 
+class CopyRecord(NamedTuple):
+    """One copy between the host and a device."""
+
+    name: str
+    start_ns: int
+    duration_ns: int
+    size: int
+
+
 class OpRecord(NamedTuple):
     """One op. With the route "fallback", `device` holds its arrays and the CPU did the work."""
 
@@ -21,7 +30,11 @@ class OpRecord(NamedTuple):
     route: Route
     start_ns: int
     duration_ns: int
-    bytes_moved: int  # Between the host and the device.
+    copies: tuple[CopyRecord, ...]
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(copy.size for copy in self.copies)
 
 
 class OpTotal(NamedTuple):
@@ -45,7 +58,10 @@ class Profile:
     @property
     def records(self) -> list[OpRecord]:
         """Each op, in the order in which they finished."""
-        return [OpRecord(*row) for row in self._collector.records()]
+        return [
+            OpRecord(*row[:6], tuple(map(CopyRecord._make, row[6])))
+            for row in self._collector.records()
+        ]
 
     @property
     def totals(self) -> list[OpTotal]:
@@ -66,7 +82,7 @@ class Profile:
 
     @property
     def fallbacks(self) -> list[OpTotal]:
-        """The totals of the ops that fell back to the CPU."""
+        """The missing kernels: the totals of the ops that fell back, the costliest first."""
         return [total for total in self.totals if total.route == "fallback"]
 
     def __str__(self) -> str:
@@ -76,34 +92,29 @@ class Profile:
         for op, device, dtype, route, calls, duration_ns, bytes_moved in self.totals:
             place = f"cpu, for {device}" if route == "fallback" else device
             rows.append((op, dtype, place, route, calls, f"{duration_ns / 1e6:.3f}", bytes_moved))
-        return format_table(rows, "<<<<>>>")
+        return "\n\n".join([format_table(rows, "<<<<>>>"), *self._ranking()])
+
+    def _ranking(self) -> list[str]:
+        if not (missing := self.fallbacks):
+            return []
+        whole = sum(total.duration_ns for total in self.totals)
+        rows: list[tuple[object, ...]] = [
+            ("", "op", "dtype", "device", "ms", "of all", "bytes moved")
+        ]
+        for rank, (op, device, dtype, _, _, cost_ns, moved) in enumerate(missing, 1):
+            rows.append(
+                (rank, op, dtype, device, f"{cost_ns / 1e6:.3f}", f"{cost_ns / whole:.0%}", moved)
+            )
+        return [f"Kernels to write next, by what fallback costs:\n{format_table(rows, '><<<>>>')}"]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the records in the Trace Event format, with a track for each device."""
+        """Write a trace that Perfetto opens, with a track for each stream."""
         import json
         from pathlib import Path
 
-        records = self.records
-        tracks = {name: id for id, name in enumerate(sorted({r.device for r in records}), 1)}
-        origin = min((record.start_ns for record in records), default=0)
-        events: list[dict[str, object]] = [
-            {"ph": "M", "name": "thread_name", "pid": 1, "tid": id, "args": {"name": name}}
-            for name, id in tracks.items()
-        ]
-        events += [
-            {
-                "ph": "X",
-                "name": record.op,
-                "cat": record.route,
-                "pid": 1,
-                "tid": tracks[record.device],
-                "ts": (record.start_ns - origin) / 1000,
-                "dur": record.duration_ns / 1000,
-                "args": {"dtype": record.dtype.name, "bytes moved": record.bytes_moved},
-            }
-            for record in records
-        ]
-        Path(path).write_text(json.dumps({"traceEvents": events}), encoding="utf-8")
+        from ferrule._timeline import trace_events
+
+        Path(path).write_text(json.dumps({"traceEvents": trace_events(self.records)}), "utf-8")
 
 
 @contextmanager

@@ -1,14 +1,16 @@
 """What the C++ runtime calls back: this module is its view of Python."""
 
 import atexit
+import os
 import sys
+from typing import Any
 
-from ferrule import _core, _errors, _tracing
+from ferrule import _checking, _core, _errors, _tracing
 from ferrule._core import Array, DType
 from ferrule._devices import host
 from ferrule._fallback import allow_fallback
 
-__all__ = ["ERRORS", "allow_fallback", "decompose", "host", "run_host_step", "trace"]
+__all__ = ["ERRORS", "allow_fallback", "compare", "decompose", "host", "run_host_step", "trace"]
 
 # In the order of ferrule::Fault.
 ERRORS = (
@@ -50,5 +52,13 @@ def run_host_step(
     return _host_steps.run(op, inputs, attrs, out)
 
 
+def compare(*launch: Any) -> None:
+    from ferrule import _comparison
+
+    _comparison.compare(_comparison.Launch(*launch))
+
+
 _core.connect(sys.modules[__name__])
 atexit.register(_core.close_devices)
+if _folder := os.environ.get("FERRULE_CHECK", "").strip():
+    _checking.start(_folder)

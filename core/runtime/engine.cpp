@@ -163,9 +163,9 @@ const Engine& engine_of(const Device& device) {
 
 }  // namespace
 
-Engine::Engine(const FrEngine& checked, const FrPlugin& plugin)
+Engine::Engine(const FrEngine& checked, const FrPlugin& plugin, const CustomOps& custom)
     : table(checked),
-      ops(plugin, checked.register_ops, KernelTable::Declares::kOpsAlone),
+      ops(plugin, custom, checked.register_ops, KernelTable::Declares::kOpsAlone),
       as_op{checked.name, 0, 0, nullptr} {}
 
 bool engine_claims(const Subgraph& graph) {
@@ -186,7 +186,8 @@ bool engine_claims(const Subgraph& graph) {
 }
 
 Program::Program(const Subgraph& graph)
-    : driver_(graph.device().driver()), engine_(engine_of(graph.device())) {
+    : driver_(graph.device().driver()), engine_(engine_of(graph.device())), graph_(graph) {
+  for (Subgraph::Value& value : graph_.values) value.constant.reset();
   Compilation compilation(graph, memory_);
   const GraphFrame frame(graph, &compilation);
   try {

@@ -15,7 +15,7 @@ namespace ferrule {
 class Driver;
 
 struct Engine {
-  Engine(const FrEngine& checked, const FrPlugin& plugin);
+  Engine(const FrEngine& checked, const FrPlugin& plugin, const CustomOps& custom);
 
   FrEngine table;
   KernelTable ops;  // With no functions.
@@ -57,6 +57,7 @@ class Program {
   ~Program();
 
   const Op& op() const { return engine_.as_op; }
+  const Subgraph& graph() const { return graph_; }  // Without its constants.
 
   // Waits for its turn among this program's runs.
   FrCode run(const FrCall* call, FrError* error);
@@ -64,6 +65,7 @@ class Program {
  private:
   Driver& driver_;
   const Engine& engine_;
+  Subgraph graph_;
   std::vector<std::shared_ptr<Storage>> memory_;
   FrProgram* handle_ = nullptr;
   std::atomic<uint64_t> running_in_ = 0;

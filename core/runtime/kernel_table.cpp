@@ -16,8 +16,19 @@ bool Kernel::takes(const Request& request, DTypeSet needed) const {
   return true;
 }
 
-KernelTable::KernelTable(const FrPlugin& plugin, void (*declare)(FrRegistry*), Declares declares)
-    : declares_(declares), by_op_(all_ops().size()), disabled_(all_ops().size()) {
+KernelTable::KernelTable(const FrPlugin& plugin, const CustomOps& custom,
+                         void (*declare)(FrRegistry*), Declares declares)
+    : custom_(custom),
+      declares_(declares),
+      by_op_(all_ops().size() + custom.size()),
+      disabled_(by_op_.size()) {
+  const bool plugin_is_newer = plugin.abi_minor > FR_ABI_MINOR;
+  for (const CustomOp& op : custom) {
+    const FrCustomOp& own = op.table;
+    const FrKernel kernel{FR_KERNEL_SIZE, own.attrs_size, own.name, own.dtypes,
+                          own.launch,     nullptr,        own.flags};
+    if (declares == Declares::kKernels) add(&kernel, plugin_is_newer);
+  }
   if (declare == nullptr) return;
 
   struct Registry : FrRegistry {
@@ -33,7 +44,7 @@ KernelTable::KernelTable(const FrPlugin& plugin, void (*declare)(FrRegistry*), D
       if (!registry.first_error) registry.first_error = std::current_exception();
     }
   };
-  Registry registry{{FR_REGISTRY_SIZE, collect}, *this, plugin.abi_minor > FR_ABI_MINOR, nullptr};
+  Registry registry{{FR_REGISTRY_SIZE, collect}, *this, plugin_is_newer, nullptr};
   declare(&registry);
   if (registry.first_error) std::rethrow_exception(registry.first_error);
 }
@@ -45,7 +56,7 @@ void KernelTable::add(const FrKernel* declaration, bool plugin_is_newer) {
   FR_CHECK(kernel.launch || declares_ == Declares::kOpsAlone, kDevice, "its kernel for ", kernel.op,
            " lacks a launch function");
   FR_CHECK(kernel.dtypes, kDevice, "its kernel for ", kernel.op, " lacks dtypes");
-  const Op* op = find_op(kernel.op);
+  const Op* op = find(kernel.op);
   FR_CHECK(op || plugin_is_newer, kDevice, "it registers a kernel for the unknown op ", kernel.op);
   if (op == nullptr) return;
 
@@ -58,6 +69,13 @@ void KernelTable::add(const FrKernel* declaration, bool plugin_is_newer) {
   }
   by_op_[op->id].push_back(
       {kernel.launch, kernel.supports, dtypes, kernel.flags, kernel.attrs_size});
+}
+
+const Op* KernelTable::find(std::string_view name) const {
+  for (const CustomOp& custom : custom_) {
+    if (custom.op.name == name) return &custom.op;
+  }
+  return find_op(name);
 }
 
 DTypeSet KernelTable::declared(const Op& op) const {

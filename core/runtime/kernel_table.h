@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "runtime/op.h"
+#include "runtime/custom_op.h"
 
 namespace ferrule {
 
@@ -28,7 +28,8 @@ class KernelTable {
 
   // Collects the plugin's declarations. An unknown op or dtype is skipped if the plugin is newer
   // than the runtime, and is otherwise a mistake that refuses the plugin.
-  KernelTable(const FrPlugin& plugin, void (*declare)(FrRegistry*), Declares declares);
+  KernelTable(const FrPlugin& plugin, const CustomOps& custom, void (*declare)(FrRegistry*),
+              Declares declares);
 
   // In order of preference, and none if the op is switched off.
   std::span<const Kernel> candidates(const Op& op) const {
@@ -49,7 +50,9 @@ class KernelTable {
 
  private:
   void add(const FrKernel* declaration, bool plugin_is_newer);
+  const Op* find(std::string_view name) const;
 
+  const CustomOps& custom_;
   Declares declares_;
   std::vector<std::vector<Kernel>> by_op_;
   std::vector<std::atomic<bool>> disabled_;

@@ -3,41 +3,11 @@
 #include <forward_list>
 #include <optional>
 
+#include "runtime/checking.h"
 #include "runtime/embedder.h"
 
 namespace ferrule {
 namespace {
-
-// An FrCall and all that it points to.
-class CallFrame {
- public:
-  CallFrame(Device& device, const Request& request, const Tensors& outputs) {
-    const size_t input_count = request.inputs.size();
-    tensors_.reserve(input_count + outputs.size());
-    for (const Tensor* input : request.inputs) add(input);
-    for (const Tensor& output : outputs) add(is_data_dependent(output) ? nullptr : &output);
-    call = {FR_CALL_SIZE,
-            static_cast<int32_t>(input_count),
-            static_cast<int32_t>(outputs.size()),
-            device.driver().handle(),
-            nullptr,
-            pointers_.data(),
-            pointers_.data() + input_count,
-            request.attrs.bytes.data(),
-            0,
-            nullptr};
-  }
-
-  FrCall call;
-
- private:
-  void add(const Tensor* tensor) {
-    pointers_.push_back(tensor != nullptr ? &tensors_.emplace_back(describe(*tensor)) : nullptr);
-  }
-
-  SmallVector<FrTensor, 6> tensors_;
-  SmallVector<const FrTensor*, 6> pointers_;
-};
 
 // What FrCall.context points to: the memory that a kernel asks for while it runs.
 class KernelContext {
@@ -158,6 +128,18 @@ void launch_with_retry(const Code& code, Device& device, const Request& request,
   }
 }
 
+template <class Code>
+void launch_and_check(const Code& code, const Subgraph* graph, Device& device,
+                      const Request& request, Tensors& outputs) {
+  if (is_checking && can_check(device, request.op, graph)) [[unlikely]] {
+    LaunchCheck check(device, request, graph);
+    launch_with_retry(code, device, request, outputs);
+    check.compare(outputs);
+  } else {
+    launch_with_retry(code, device, request, outputs);
+  }
+}
+
 }  // namespace
 
 const FrRuntime& runtime_table() {
@@ -176,6 +158,26 @@ FrTensor describe(const Tensor& tensor) {
           static_cast<int32_t>(tensor.rank())};
 }
 
+CallFrame::CallFrame(Device& device, const Request& request, const Tensors& outputs) {
+  const size_t input_count = request.inputs.size();
+  tensors_.reserve(input_count + outputs.size());
+  const auto add = [&](const Tensor* tensor) {
+    pointers_.push_back(tensor != nullptr ? &tensors_.emplace_back(describe(*tensor)) : nullptr);
+  };
+  for (const Tensor* input : request.inputs) add(input);
+  for (const Tensor& output : outputs) add(is_data_dependent(output) ? nullptr : &output);
+  call = {FR_CALL_SIZE,
+          static_cast<int32_t>(input_count),
+          static_cast<int32_t>(outputs.size()),
+          device.driver().handle(),
+          nullptr,
+          pointers_.data(),
+          pointers_.data() + input_count,
+          request.attrs.bytes.data(),
+          0,
+          nullptr};
+}
+
 bool supports(const Kernel& kernel, Device& device, const Request& request,
               const Tensors& outputs) {
   if (kernel.supports == nullptr) return true;
@@ -189,12 +191,12 @@ bool supports(const Kernel& kernel, Device& device, const Request& request,
 }
 
 void launch(const Kernel& kernel, Device& device, const Request& request, Tensors& outputs) {
-  launch_with_retry(kernel, device, request, outputs);
+  launch_and_check(kernel, nullptr, device, request, outputs);
 }
 
 void launch(const std::shared_ptr<Program>& program, Device& device, const Request& request,
             Tensors& outputs) {
-  launch_with_retry(program, device, request, outputs);
+  launch_and_check(program, &program->graph(), device, request, outputs);
 }
 
 }  // namespace ferrule

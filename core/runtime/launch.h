@@ -12,6 +12,18 @@ const FrRuntime& runtime_table();
 // It points into the tensor.
 FrTensor describe(const Tensor& tensor);
 
+// An FrCall and all that it points to.
+class CallFrame {
+ public:
+  CallFrame(Device& device, const Request& request, const Tensors& outputs);
+
+  FrCall call;
+
+ private:
+  SmallVector<FrTensor, 6> tensors_;
+  SmallVector<const FrTensor*, 6> pointers_;
+};
+
 // Asks the kernel's `supports` function, if it has one.
 bool supports(const Kernel& kernel, Device& device, const Request& request, const Tensors& outputs);
 

@@ -39,6 +39,7 @@ struct Field {
 };
 
 class Inference;
+struct CustomOp;
 
 // Checks the arguments, and says what the kernel gets and gives. It looks at no data or strides.
 using Rule = void (*)(Inference&);
@@ -49,7 +50,8 @@ struct Op {
   size_t input_count;
   Rule rule;
   std::span<const Field> fields = {};
-  size_t id = 0;  // Its position in all_ops().
+  size_t id = 0;                     // Its position in all_ops().
+  const CustomOp* custom = nullptr;  // If a plugin defines it.
 };
 
 // Set once, before any plugin is loaded.
@@ -81,6 +83,7 @@ class Inference {
   // Runs the op's rule. Its errors gain the op's name.
   explicit Inference(const Request& request);
 
+  const Request& request() const { return request_; }
   size_t input_count() const { return request_.inputs.size(); }
   const Tensor* optional_input(size_t index) const { return request_.inputs[index]; }
   const Tensor& input(size_t index) const;

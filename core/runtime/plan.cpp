@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/checking.h"
 #include "runtime/embedder.h"
 #include "runtime/fallback.h"
 #include "runtime/launch.h"
@@ -97,7 +98,7 @@ Tensors Plan::run(const Operands& inputs, const RunHostStep& run_host_step) cons
   }
   Run run(*this, inputs, run_host_step);
   {
-    const Blocking blocking(blocks_throughout_ && Recorder::current() == nullptr);
+    const Blocking blocking(blocks_throughout_ && !is_checking && Recorder::current() == nullptr);
     for (const Step& step : steps_) run.take(step);
   }
   Tensors results;

@@ -68,7 +68,7 @@ std::optional<FrInterop> checked_interop(const FrPlugin& table, bool has_streams
   return interop;
 }
 
-std::unique_ptr<Engine> checked_engine(const FrPlugin& table) {
+std::unique_ptr<Engine> checked_engine(const FrPlugin& table, const CustomOps& custom) {
   const void* foreign = find_extension(table, FR_ENGINE_EXTENSION, FR_ENGINE_VERSION);
   if (foreign == nullptr) return nullptr;
   const FrEngine engine = read_struct(static_cast<const FrEngine*>(foreign), FR_ENGINE_SIZE);
@@ -77,7 +77,7 @@ std::unique_ptr<Engine> checked_engine(const FrPlugin& table) {
   REQUIRE_FUNCTION(engine, "FrEngine", compile);
   REQUIRE_FUNCTION(engine, "FrEngine", run);
   REQUIRE_FUNCTION(engine, "FrEngine", destroy);
-  return std::make_unique<Engine>(engine, table);
+  return std::make_unique<Engine>(engine, table, custom);
 }
 
 }  // namespace
@@ -108,8 +108,10 @@ Plugin::Plugin(const FrPlugin& table)
       default_float_(checked_default_float(table)),
       streams_(checked_streams(table)),
       interop_(checked_interop(table, streams_.has_value())),
-      kernels_(table, table.register_kernels, KernelTable::Declares::kKernels),
-      engine_(checked_engine(table)) {
+      custom_ops_(read_custom_ops(static_cast<const FrCustomOps*>(
+          find_extension(table, FR_CUSTOM_OPS_EXTENSION, FR_CUSTOM_OPS_VERSION)))),
+      kernels_(table, custom_ops_, table.register_kernels, KernelTable::Declares::kKernels),
+      engine_(checked_engine(table, custom_ops_)) {
   FR_CHECK(!has_flag(FR_HOST) || (has_flag(FR_HOST_ADDRESSABLE) && !streams_), kDevice,
            "it declares FR_HOST, so it must be host-addressable and have no streams");
 }

@@ -29,6 +29,7 @@ class Plugin {
   const FrStreams* streams() const { return streams_ ? &*streams_ : nullptr; }
   const FrInterop* interop() const { return interop_ ? &*interop_ : nullptr; }
   const Engine* engine() const { return engine_.get(); }
+  const CustomOps& custom_ops() const { return custom_ops_; }
   KernelTable& kernels() { return kernels_; }
   bool has_flag(uint32_t flag) const { return (table_.flags & flag) != 0; }
   DType default_float() const { return default_float_; }
@@ -45,6 +46,7 @@ class Plugin {
   DType default_float_;
   std::optional<FrStreams> streams_;
   std::optional<FrInterop> interop_;
+  CustomOps custom_ops_;
   KernelTable kernels_;
   std::unique_ptr<Engine> engine_;
   std::optional<int32_t> device_count_;

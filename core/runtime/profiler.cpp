@@ -56,4 +56,18 @@ void ProfileSpan::end() {
   for (Profile* profile : Profiles::instance().running) profile->records_.push_back(record_);
 }
 
+ProfiledCopy::ProfiledCopy(const char* name, Device& device, int64_t bytes)
+    : device_(device), record_{name, 0, 0, bytes} {
+  if (ProfileSpan::open_ == nullptr) return;
+  device.drain();
+  record_.start_ns = now_ns();
+}
+
+void ProfiledCopy::finish() const {
+  if (ProfileSpan::open_ == nullptr) return;
+  device_.drain();
+  ProfileSpan::open_->record_.copies.emplace_back(record_).duration_ns =
+      now_ns() - record_.start_ns;
+}
+
 }  // namespace ferrule

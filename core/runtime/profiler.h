@@ -11,6 +11,14 @@ namespace ferrule {
 
 enum class Route : uint8_t { kKernel, kDecomposition, kFallback, kTransfer, kEngine };
 
+// One copy between the host and a device, as part of an op.
+struct CopyRecord {
+  const char* name;
+  int64_t start_ns;
+  int64_t duration_ns;
+  int64_t bytes;
+};
+
 struct ProfileRecord {
   const char* op;
   Device* device;
@@ -18,7 +26,7 @@ struct ProfileRecord {
   Route route;
   int64_t start_ns;
   int64_t duration_ns;
-  int64_t bytes_moved;  // Between the host and the device.
+  std::vector<CopyRecord> copies;
 };
 
 // Collects the ops of all threads from its start until stop(). Profiles may overlap.
@@ -46,7 +54,7 @@ class ProfileSpan {
  public:
   ProfileSpan(const char* op, Device& device, DType dtype, Route route) {
     if (Profile::running_ > 0) [[unlikely]]
-      begin({op, &device, dtype, route, 0, 0, 0});
+      begin({op, &device, dtype, route, 0, 0, {}});
   }
   ProfileSpan(const ProfileSpan&) = delete;
   ProfileSpan& operator=(const ProfileSpan&) = delete;
@@ -60,11 +68,9 @@ class ProfileSpan {
       end();
   }
 
-  static void count_bytes_moved(int64_t bytes) {
-    if (open_ != nullptr) open_->record_.bytes_moved += bytes;
-  }
-
  private:
+  friend class ProfiledCopy;
+
   void begin(const ProfileRecord& record);
   void end();
 
@@ -72,6 +78,17 @@ class ProfileSpan {
 
   bool timing_ = false;
   ProfileRecord record_{};
+};
+
+// Times a copy for the op that this thread is timing, if any. It waits for the device likewise.
+class ProfiledCopy {
+ public:
+  ProfiledCopy(const char* name, Device& device, int64_t bytes);
+  void finish() const;
+
+ private:
+  Device& device_;
+  CopyRecord record_;
 };
 
 }  // namespace ferrule

@@ -56,7 +56,7 @@ void copy_runs(Direction direction, const Tensor& host, const Tensor& tensor) {
   const bool to_host = direction == Direction::kToHost;
   const char* name = to_host ? "copy_to_host" : "copy_to_device";
   const Runs runs(tensor);
-  ProfileSpan::count_bytes_moved(tensor.bytes());
+  const ProfiledCopy profiled(name, storage.device, tensor.bytes());
 
   const int64_t batch = queue != nullptr ? kRunsPerSubmission : runs.count;
   for (int64_t first = 0; first < runs.count; first += batch) {
@@ -83,6 +83,7 @@ void copy_runs(Direction direction, const Tensor& host, const Tensor& tensor) {
       });
     }
   }
+  profiled.finish();
 }
 
 // Reorders and reverses the axes of both alike, so that the target's runs are as long as can be.
@@ -121,13 +122,14 @@ Tensor fetch(const Tensor& tensor) {
 }  // namespace
 
 Tensor download(const Tensor& tensor) {
-  const Extent extent = tensor.extent();
-  const bool mostly_gaps = extent.size() > 2 * tensor.bytes() + kBlockingBytes;
-  if (mostly_gaps && has_strided_copy(tensor.device(), tensor.dtype)) {
-    return download(contiguous_copy(tensor));
-  }
+  const bool mostly_gaps = tensor.extent().size() > 2 * tensor.bytes() + kBlockingBytes;
+  const bool compacts = mostly_gaps && has_strided_copy(tensor.device(), tensor.dtype);
+  return download_as_is(compacts ? contiguous_copy(tensor) : tensor);
+}
 
+Tensor download_as_is(const Tensor& tensor) {
   // Reading the gaps too is harmless, and takes one copy.
+  const Extent extent = tensor.extent();
   Tensor covered({extent.size()}, DType::kUInt8);
   covered.storage = tensor.storage;
   covered.offset = extent.begin;

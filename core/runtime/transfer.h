@@ -9,6 +9,9 @@ namespace ferrule {
 // device, and raises if the values come from failed work.
 Tensor download(const Tensor& tensor);
 
+// The same with the strides that it has, and so without the help of any kernel.
+Tensor download_as_is(const Tensor& tensor);
+
 // Writes a host tensor into a device tensor of the same shape and dtype, with one plugin copy for
 // each contiguous run of the target. `source` may change as soon as this returns. If it is moved in
 // and has no other user, that saves a copy.

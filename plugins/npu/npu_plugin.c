@@ -4,11 +4,12 @@
  * address; work runs later, on each stream's own thread; and the kernels are the level 1 primitives
  * alone, in float32, int64 and bool. The runtime makes everything else out of those.
  *
- *   funcs/memory.c   devices and their memory     level 0
- *   funcs/copies.c   to and from the host         level 0
- *   kernels/         one file per public header   level 1
- *   funcs/stream.c   streams and events           level 2
- *   funcs/engine.c   whole subgraphs              level 2
+ *   funcs/memory.c       devices and their memory     level 0
+ *   funcs/copies.c       to and from the host         level 0
+ *   kernels/             one file per public header   level 1
+ *   funcs/stream.c       streams and events           level 2
+ *   funcs/engine.c       whole subgraphs              level 2
+ *   funcs/custom_ops.c   an op of its own             level 2
  */
 #include <ferrule/extension.h>
 #include <ferrule/streams.h>
@@ -16,6 +17,7 @@
 #include <string.h>
 
 #include "funcs/copies.h"
+#include "funcs/custom_ops.h"
 #include "funcs/engine.h"
 #include "funcs/launch.h"
 #include "funcs/memory.h"
@@ -24,6 +26,9 @@
 static const void* get_extension(const char* name, uint32_t version) {
   if (strcmp(name, FR_STREAMS_EXTENSION) == 0 && version == FR_STREAMS_VERSION) return &npu_streams;
   if (strcmp(name, FR_ENGINE_EXTENSION) == 0 && version == FR_ENGINE_VERSION) return &npu_engine;
+  if (strcmp(name, FR_CUSTOM_OPS_EXTENSION) == 0 && version == FR_CUSTOM_OPS_VERSION) {
+    return &npu_custom_ops;
+  }
   return NULL;
 }
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import torch
@@ -119,3 +121,22 @@ def test_check_headers_is_the_tool(tmp_path):
     )
     assert result.exit_code == 1
     assert "api.h:1" in result.stdout
+
+
+@pytest.mark.parametrize("has_model", [False, True])
+def test_run_explains_draws_and_traces(files, has_model):
+    model = ["model.onnx"] * has_model
+    saved = ["--picture", "plan.svg", "--trace", "trace.json"]
+    result = invoke("run", *model, "--device", "npu", "--explain", *saved)
+    assert result.exit_code == 0
+    assert "matmul(" in result.output
+    assert "Engine calls:" in result.output
+    assert "matmul(" in Path("plan.svg").read_text()
+    assert "compute stream" in Path("trace.json").read_text()
+
+
+def test_run_switches_passes_off():
+    assert "fused_conv(" in invoke("run", "--explain").output
+    assert "fused_" not in invoke("run", "--explain", "--disable-pass", "conv_activation").output
+    result = invoke("run", "--disable-pass", "everything")
+    assert (result.exit_code, "no pass 'everything'" in result.output) == (2, True)

@@ -41,7 +41,7 @@ def test_strict_mode_raises_for_a_missing_kernel():
         fr.astype(fr.ones(1, device="npu"), fr.float64)
 
 
-def test_fallback_is_counted_with_the_bytes_it_moves(tmp_path):
+def test_fallback_is_counted_with_the_bytes_it_moves():
     x = fr.asarray(np.ones(100), device="npu")
     with fr.fallback("allow"), fr.profile() as profile:
         x + x, x + x, fr.sum(x)
@@ -50,9 +50,39 @@ def test_fallback_is_counted_with_the_bytes_it_moves(tmp_path):
     row = next(line for line in str(profile).splitlines() if line.startswith("add"))
     assert row.split()[:7] == ["add", "float64", "cpu,", "for", "custom:npu:0", "fallback", "2"]
 
+
+def test_missing_kernels_are_ranked_by_what_their_fallback_costs():
+    small, large = (fr.asarray(np.ones(size), device="npu") for size in (4, 2_000_000))
+    with fr.fallback("allow"), fr.profile() as profile:
+        small + small, fr.sort(large), fr.ones(2, device="npu")
+    ranking = str(profile).partition("Kernels to write next")[2].splitlines()[2:]
+    listed = [(row.split()[1], int(row.split()[-1])) for row in ranking]
+    assert listed == [(total.op, total.bytes_moved) for total in profile.fallbacks]
+    assert dict(listed) == {"sort": 32_000_000, "add": 96}
+    costs = [float(row.split()[4]) for row in ranking]
+    assert costs == sorted(costs, reverse=True)
+
+
+def test_a_saved_trace_has_a_track_for_each_stream(tmp_path):
+    with fr.fallback("allow"), fr.profile() as profile:
+        x = fr.asarray(np.ones(4, "f"), device="npu")
+        fr.exp(fr.sort(x + x).to_device("cpu"))
     profile.save(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
-    assert [event["name"] for event in events if event["ph"] == "X"] == ["add", "add", "sum"]
+    names = {event["tid"]: event["args"]["name"] for event in events if event["ph"] == "M"}
+    tracks = {name: [] for name in names.values()}
+    for event in sorted((e for e in events if e["ph"] == "X"), key=lambda e: e["ts"]):
+        tracks[names[event["tid"]]].append(event["name"])
+    assert tracks == {
+        str(fr.ones(1).device): ["exp"],
+        "cpu, for custom:npu:0": ["sort"],
+        "custom:npu:0 compute stream": ["add"],
+        "custom:npu:0 copy stream": [
+            *("to_device", "copy_to_device"),
+            *("copy_to_host", "copy_to_device"),
+            *("to_host", "copy_to_host"),
+        ],
+    }
 
 
 def test_a_profile_holds_only_its_own_block():

@@ -1,11 +1,11 @@
 """`ferrule run`"""
 
 import os
-import zipfile
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 import numpy as np
@@ -15,8 +15,10 @@ import ferrule as fr
 from ferrule import _devices
 from ferrule._cli import builtin_network
 from ferrule._dtypes import is_floating
+from ferrule._npz import save_arrays
 
 if TYPE_CHECKING:
+    from ferrule._graph import Explanation
     from ferrule.onnx import TensorInfo
 
 Results = dict[str, NDArray[Any]]
@@ -25,15 +27,37 @@ Results = dict[str, NDArray[Any]]
 TOLERANCE = 1e-4
 
 
+class _Network(NamedTuple):
+    forward: Callable[[], dict[str, fr.Array]]
+    explain: Callable[[], "Explanation"]
+
+
 @click.command()
 @click.argument("model", required=False, type=click.Path(readable=False, path_type=Path))
 @click.option("--device", help="Such as cpu or custom:npu. [default: FERRULE_DEVICE, or cpu]")
 @click.option("--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="A model input.")
 @click.option("--output", type=Path, metavar="FILE.npz", help="Where to save the results.")
+@click.option("--explain", is_flag=True, help="Show what is fused, and where each node runs.")
+@click.option(
+    "--picture", type=Path, metavar="FILE.svg", help="Draw that (.dot, .svg, .png, .pdf)."
+)
+@click.option(
+    "--disable-pass", "disabled", multiple=True, metavar="NAME", help="Switch a pass off."
+)
+@click.option("--trace", type=Path, metavar="FILE.json", help="Save a trace that Perfetto opens.")
+@click.option("--check", is_flag=True, help="Repeat each device op on the CPU, until one differs.")
 def run(
-    model: Path | None, device: str | None, inputs: tuple[str, ...], output: Path | None
+    model: Path | None,
+    device: str | None,
+    inputs: tuple[str, ...],
+    output: Path | None,
+    explain: bool,
+    picture: Path | None,
+    disabled: tuple[str, ...],
+    trace: Path | None,
+    check: bool,
 ) -> None:
-    """Run an ONNX MODEL, and show where each op ran and how long it took.
+    """Run an ONNX MODEL, and show where each op ran and which missing kernels cost the most.
 
     With no MODEL, run a small built-in network and compare its result with the CPU's.
     With no --input, a model gets sample inputs.
@@ -41,16 +65,53 @@ def run(
     files = _input_files(inputs)
     if model is None and files:
         raise click.UsageError("--input needs a MODEL")
+    _check_passes(disabled)
     place = _devices.resolve(device)
     click.echo(f"Device: {place}, {place._plugin.description}")
-    results = _run_builtin(place) if model is None else _run_model(model, place, files)
+    if model is None:
+        network = _builtin(place, disabled, compiled=bool(explain or picture or disabled))
+    else:
+        network = _model(model, place, files, disabled)
+
+    # The first run also compiles and fills caches, so the second is the one to time.
+    with fr.checking() if check else nullcontext():
+        network.forward()
+    if check:
+        click.echo("Checked: each op that the device ran agrees with the CPU.")
+    if explain:
+        click.echo(f"\n{network.explain()}")
+    if picture is not None:
+        _save(picture, network.explain().save)
+    results = _profiled(network, trace)
+    if model is None:
+        _compare_with_cpu(results)
     if output is not None:
-        _save(results, output)
+        _save(output, partial(save_arrays, arrays=results))
 
 
-def _run_builtin(device: fr.Device) -> Results:
+def _check_passes(names: tuple[str, ...]) -> None:
+    if names:
+        from ferrule._graph.passes import checked_passes
+
+        try:
+            checked_passes(names)
+        except fr.ArgumentError as error:
+            raise click.BadParameter(str(error), param_hint="--disable-pass") from None
+
+
+def _builtin(device: fr.Device, disabled: tuple[str, ...], *, compiled: bool) -> _Network:
+    """Op by op, its profile shows a vendor each layer under its own name."""
     click.echo("Model: the built-in network")
-    results = _profiled(partial(builtin_network.forward, builtin_network.seeded_arrays(device)))
+    arrays = builtin_network.seeded_arrays(device)
+
+    def forward(images: fr.Array) -> dict[str, fr.Array]:
+        return builtin_network.forward(arrays | {"images": images})
+
+    plan, images = fr.compile(forward, disable_passes=disabled), arrays["images"]
+    return _Network(partial(plan if compiled else forward, images), partial(plan.explain, images))
+
+
+def _compare_with_cpu(results: Results) -> None:
     (actual,) = results.values()
     (expected,) = builtin_network.forward(builtin_network.seeded_arrays("cpu")).values()
     difference = np.abs(actual - expected.numpy()).max() / np.abs(expected.numpy()).max()
@@ -58,23 +119,25 @@ def _run_builtin(device: fr.Device) -> Results:
     if not difference <= TOLERANCE:
         raise click.ClickException(f"the result differs from the CPU's: {detail}")
     click.echo(f"The result matches the CPU's: {detail}.")
-    return results
 
 
-def _run_model(path: Path, device: fr.Device, files: dict[str, Path]) -> Results:
-    model = fr.onnx.load(path, device)
+def _model(
+    path: Path, device: fr.Device, files: dict[str, Path], disabled: tuple[str, ...]
+) -> _Network:
+    model = fr.onnx.load(path, device, disable_passes=disabled)
     click.echo(f"Model: {click.format_filename(path)}")
     inputs: dict[str, object] = {name: _read_array(name, file) for name, file in files.items()}
     if not files:
         inputs = {info.name: _sample(info, device) for info in model.inputs}
-    return _profiled(partial(model.run, inputs))
+    return _Network(partial(model.run, inputs), partial(model.explain, inputs))
 
 
-def _profiled(forward: Callable[[], dict[str, fr.Array]]) -> Results:
-    forward()  # The first run also traces decompositions and fills caches.
+def _profiled(network: _Network, trace: Path | None) -> Results:
     with fr.profile() as profile:
-        outputs = forward()
+        outputs = network.forward()
     click.echo(f"\n{profile}\n")
+    if trace is not None:
+        _save(trace, profile.save)
     for name, value in outputs.items():
         click.echo(f"Output {name!r}: {value.dtype} {value.shape}")
     return {name: value.numpy() for name, value in outputs.items()}
@@ -111,15 +174,9 @@ def _sample(info: "TensorInfo", device: fr.Device) -> fr.Array:
     return fr.asarray(values, dtype=info.dtype, device=device)
 
 
-def _save(results: Results, path: Path) -> None:
-    # np.savez would take an output named "file" for its own argument.
+def _save(path: Path, write: Callable[[Path], None]) -> None:
     try:
-        with zipfile.ZipFile(path, "w") as archive:
-            for name, values in results.items():
-                # The format has no bfloat16, and float32 holds each such value exactly.
-                stored = values.astype(np.float32) if values.dtype.name == "bfloat16" else values
-                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                    np.lib.format.write_array(member, stored)
+        write(path)
     except OSError as error:
         raise click.ClickException(f"cannot write {path}: {error.strerror}") from None
     click.echo(f"Saved to {click.format_filename(path)}")

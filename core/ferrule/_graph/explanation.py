@@ -146,12 +146,12 @@ def _route(node: Node) -> str:
 
 
 def _why(node: Node) -> str:
-    op = "copy" if node.op == "update" else node.op
+    op = ops.copy if node.op == "update" else node.callee
     dtypes = routes.dispatch(node).dtypes
-    if not set(dtypes) <= set(node.device._plugin.kernel_dtypes(getattr(ops, op))):
-        cause = f"has no kernel for {op} in {' and '.join(map(str, dtypes))}"
+    if not set(dtypes) <= set(node.device._plugin.kernel_dtypes(op)):
+        cause = f"has no kernel for {op.name} in {' and '.join(map(str, dtypes))}"
     else:
-        cause = f"has a kernel for {op}, but it is switched off or declines this call"
+        cause = f"has a kernel for {op.name}, but it is switched off or declines this call"
     return f"{node.device} {cause}, and no decomposition stays on the device"
 
 

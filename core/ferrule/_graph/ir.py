@@ -121,6 +121,11 @@ class Node:
         return (self.outputs or self.reads)[0].buffer.device
 
     @property
+    def callee(self) -> _core.Op:
+        """The op of the op layer, or of the device's plugin, that it calls."""
+        return getattr(_core.ops, self.op, None) or self.device._plugin.custom_ops[self.op]
+
+    @property
     def has_effect(self) -> bool:
         return self.function is not None or self.op == "return"
 

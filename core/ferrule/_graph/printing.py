@@ -61,6 +61,8 @@ class Printer:
 
 def _settings(node: Node) -> list[str]:
     """The attributes that say something."""
+    if "." in node.op:  # A custom op, whose attributes may mean anything.
+        return [f"{name}={value}" for name, value in node.attrs.items()]
     shown: dict[str, Any] = {}
     for name, value in node.attrs.items():
         neutral = 1 if name in ("stride", "dilation", "groups") else 0

@@ -1,7 +1,7 @@
 """Turns nodes back into calls of the op layer, which runs them or records them into a plan."""
 
 from collections.abc import Collection, Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
 from ferrule import _core
 from ferrule._core import Array, ops
@@ -77,9 +77,9 @@ class Replay:
         elif step.op == "update":
             ops.copy(inputs[1], out=self._window(step))
         elif len(step.outputs) == 1:
-            getattr(ops, step.op)(*inputs, out=self._target(step), **step.attrs)
+            step.callee(*inputs, out=self._target(step), **step.attrs)
         else:
-            results = getattr(ops, step.op)(*inputs, **step.attrs)
+            results = cast(tuple[Array, ...], step.callee(*inputs, **step.attrs))
             for value, buffer in zip(step.outputs, results, strict=True):
                 self.bind(value, buffer, writable=True)
 

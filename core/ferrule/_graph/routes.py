@@ -26,7 +26,7 @@ def dispatch(node: Node) -> Dispatched:
     if node.op == "update":
         return Dispatched(*_core.route(ops.copy, inputs[1:], inputs[0], {}))
     out = node.outputs[0].buffer if len(node.outputs) == 1 else None
-    return Dispatched(*_core.route(getattr(ops, node.op), inputs, out, node.attrs))
+    return Dispatched(*_core.route(node.callee, inputs, out, node.attrs))
 
 
 def is_claimed(node: Node) -> bool:
@@ -47,7 +47,7 @@ def subgraph(
     ]
     described = [
         (
-            getattr(ops, node.op),
+            node.callee,
             node.attrs,
             [view and view.placeholder for view in node.inputs],
             [value.buffer for value in node.outputs],

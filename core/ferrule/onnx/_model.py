@@ -28,6 +28,7 @@ from ferrule.onnx._placement import Constants, Placement, belongs_on_host
 from ferrule.onnx._program import Program, account
 from ferrule.onnx._reader import INVALID, Reader
 from ferrule.onnx._tensors import owned, read_tensor
+from ferrule.onnx._vendor import converters_for
 
 __all__ = ["Model", "TensorInfo", "load"]
 
@@ -83,7 +84,7 @@ class Model:
     ) -> None:
         disabled = sorted(checked_passes(disable_passes))
         with reading(path):
-            reader = Reader(proto, path)
+            reader = Reader(proto, path, converters_for(device))
             constants = Constants(dict(_stored_arrays(reader, path, device)))
         graph = reader.graph
 

@@ -73,7 +73,8 @@ class Placement:
             return
         self._move_to_host([self._static[value] for value in step.settings])
         data = [] if step.converter.reads_shape_only else step.reads
-        if step.converter.is_random or not all(value in self._static for value in data):
+        is_per_run = step.converter.is_random or step.converter.needs_device
+        if is_per_run or not all(value in self._static for value in data):
             return
         self._static.update(dict.fromkeys(step.gives, step))
         if all(x in self._host_values for x in data) and all(map(_is_integral, step.gives)):

@@ -31,6 +31,7 @@ class Converter:
     settings: Sequence[str] = ()
     untraceable: str = ""  # Why the op can never be part of a plan.
     is_random: bool = False
+    needs_device: bool = False  # The host cannot compute it.
     reads_shape_only: bool = False
     # Names a form that is not supported, from the first input's shape and the attributes. It is
     # asked at load, when some lengths may be unknown, and again when all are known.

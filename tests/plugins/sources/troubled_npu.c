@@ -158,7 +158,7 @@ static const void* get_extension(const char* name, uint32_t version) {
   if (npu->get_extension(name, version) == &npu_engine) return &engine;
 
   static FrStreams streams;
-  if (npu->get_extension(name, version) != &npu_streams) return NULL;
+  if (npu->get_extension(name, version) != &npu_streams) return npu->get_extension(name, version);
   streams = npu_streams;
   streams.create_stream = create_stream;
   streams.record_event = record_event;

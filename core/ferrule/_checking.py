@@ -1,0 +1,56 @@
+"""Checking mode: each launch on a device is repeated on the CPU, until one differs."""
+
+import math
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+from ferrule import _core
+from ferrule._array.arguments import checked_real
+from ferrule._errors import ArgumentError
+
+
+class Settings(NamedTuple):
+    folder: Path | None  # None for a new temporary one.
+    epsilons: float
+
+
+DEFAULT_EPSILONS = 100.0
+
+_lock = threading.Lock()
+_active: list[Settings] = []
+
+
+def current() -> Settings | None:
+    return next(iter(_active[-1:]), None)
+
+
+@contextmanager
+def checking(
+    folder: str | os.PathLike[str] | None = None, *, epsilons: float = DEFAULT_EPSILONS
+) -> Iterator[None]:
+    """Repeat each kernel and engine call of all threads on the CPU, and stop at one that differs.
+
+    The MismatchError names a file in `folder`, or in a temporary one, that has its inputs. Floats
+    may differ by so many `epsilons` of their dtype. FERRULE_CHECK=FOLDER checks a whole process.
+    """
+    if not 0 <= checked_real("checking", "epsilons", epsilons) < math.inf:
+        raise ArgumentError(f"checking: epsilons must be finite and not negative, not {epsilons}")
+    settings = start(folder, epsilons)
+    try:
+        yield
+    finally:
+        with _lock:
+            _active.remove(settings)
+            _core.set_checking(bool(_active))
+
+
+def start(folder: str | os.PathLike[str] | None, epsilons: float = DEFAULT_EPSILONS) -> Settings:
+    place = None if folder is None else Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111
+    with _lock:
+        _active.append(settings := Settings(place, epsilons))
+        _core.set_checking(True)
+    return settings

@@ -1,0 +1,79 @@
+#include "runtime/checking.h"
+
+#include <unordered_map>
+
+#include "runtime/device.h"
+#include "runtime/dispatch.h"
+#include "runtime/embedder.h"
+
+#include "runtime/transfer.h"
+
+namespace ferrule {
+namespace {
+
+// Runs an op on the host. Some are told by `out` what to make, but that has to be known beforehand.
+Tensors run_like(Request request, std::span<const Tensor> outputs) {
+  const Tensor out = empty(outputs[0].shape, outputs[0].dtype, embedder().host());
+  request.out = &out;
+  if (outputs.size() > 1 || is_data_dependent(Inference(request).outputs[0])) request.out = nullptr;
+  return apply(request);
+}
+
+}  // namespace
+
+bool can_check(const Device& device, const Op& op, const Subgraph* graph) {
+  const auto is_custom = [](const Subgraph::Node& node) { return node.op->custom != nullptr; };
+  return !device.is_host() && op.custom == nullptr &&
+         (graph == nullptr || std::ranges::none_of(graph->nodes, is_custom));
+}
+
+LaunchCheck::LaunchCheck(Device& device, const Request& request, const Subgraph* graph)
+    : device_(device), request_(request), graph_(graph) {
+  for (const Tensor* input : request.inputs) {
+    inputs_.push_back(input != nullptr ? &copies_.emplace_back(download_as_is(*input)) : nullptr);
+  }
+}
+
+void LaunchCheck::compare(const Tensors& outputs) {
+  Tensors actual;
+  for (const Tensor& output : outputs) actual.push_back(download_as_is(output));
+  const Tensors expected = graph_ != nullptr ? repeat_graph() : repeat_kernel(actual);
+  std::vector<const Op*> ops;
+  if (graph_ != nullptr) {
+    for (const Subgraph::Node& node : graph_->nodes) ops.push_back(node.op);
+  }
+  embedder().compare(device_, {request_.op, inputs_, request_.attrs}, ops, actual, expected);
+}
+
+Tensors LaunchCheck::repeat_kernel(const Tensors& actual) const {
+  return run_like({request_.op, inputs_, request_.attrs}, {actual.data(), actual.size()});
+}
+
+Tensors LaunchCheck::repeat_graph() const {
+  std::unordered_map<const Storage*, Tensor> values;
+  for (size_t index = 0; index < graph_->input_count; ++index) {
+    values[graph_->values[index].layout.storage.get()] = *inputs_[index];
+  }
+  for (const Subgraph::Node& node : graph_->nodes) {
+    std::deque<Tensor> views;
+    Request request{*node.op, {}, node.attrs};
+    for (const auto& input : node.inputs) {
+      request.inputs.push_back(input ? &views.emplace_back(*input) : nullptr);
+      if (!input) continue;
+      const Tensor& value = values.at(input->storage.get());
+      views.back().storage = value.storage;
+      views.back().offset += value.offset;
+    }
+    const Tensors results = run_like(request, node.outputs);
+    for (size_t index = 0; index < results.size(); ++index) {
+      values[node.outputs[index].storage.get()] = results[index];
+    }
+  }
+  Tensors outputs;
+  for (size_t index = 0; index < graph_->output_count; ++index) {
+    outputs.push_back(values.at(graph_->values[graph_->input_count + index].layout.storage.get()));
+  }
+  return outputs;
+}
+
+}  // namespace ferrule

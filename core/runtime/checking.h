@@ -1,0 +1,36 @@
+// Checking mode: each launch on a device is repeated on the host, and the embedder compares them.
+#pragma once
+
+#include <atomic>
+#include <deque>
+
+#include "runtime/engine.h"
+
+namespace ferrule {
+
+// It holds for all threads.
+inline std::atomic<bool> is_checking = false;
+
+// Make one before the launch, and call `compare` after it.
+class LaunchCheck {
+ public:
+  // `graph` is that of a program, and null for a kernel.
+  LaunchCheck(Device& device, const Request& request, const Subgraph* graph);
+
+  void compare(const Tensors& outputs);
+
+ private:
+  Tensors repeat_kernel(const Tensors& actual) const;
+  Tensors repeat_graph() const;
+
+  Device& device_;
+  const Request& request_;
+  const Subgraph* graph_;
+  std::deque<Tensor> copies_;  // Taken beforehand, since a kernel may work in place.
+  Operands inputs_;
+};
+
+// Whether there is anything to compare the launch with.
+bool can_check(const Device& device, const Op& op, const Subgraph* graph);
+
+}  // namespace ferrule

@@ -1,0 +1,32 @@
+// The ops that a plugin defines for itself.
+#pragma once
+
+#include <ferrule/custom_ops.h>
+
+#include <deque>
+#include <vector>
+
+#include "runtime/op.h"
+
+namespace ferrule {
+
+// It never moves, since `op` points into it.
+struct CustomOp {
+  // Checks the plugin's description.
+  CustomOp(const FrCustomOp* foreign, size_t id);
+  CustomOp(const CustomOp&) = delete;
+  CustomOp& operator=(const CustomOp&) = delete;
+  ~CustomOp() = default;
+
+  FrCustomOp table;
+  std::vector<Field> fields;
+  Attrs defaults;
+  Op op;
+};
+
+// Their ids follow those of all_ops(), and mean something only to that plugin's kernel tables.
+using CustomOps = std::deque<CustomOp>;
+
+CustomOps read_custom_ops(const FrCustomOps* foreign);
+
+}  // namespace ferrule
