@@ -9,16 +9,24 @@
 #include "funcs/parallel.h"
 #include "funcs/strided_copy.h"
 #include "funcs/tiling.h"
+#include "funcs/vectors.h"
 
 namespace ferrule::cpu::engine {
 namespace {
 
 // A tile of each of several terms fits in the first-level cache.
-constexpr int64_t kTileBytes = 2048;
+constexpr int64_t kTileBytes = 4096;
 constexpr int64_t kTransposedTileBytes = 8192;
 
 // This many broadcast reads keep a buffer to themselves, so that they need not be read again.
 constexpr int kMaxKept = 8;
+
+// Lines to fetch into the cache, counted in bytes from the latest tile of a term.
+struct Fetch {
+  size_t term;
+  int64_t begin;
+  int64_t end;
+};
 
 // A term, and how its tiles are found.
 struct Instruction : Term {
@@ -26,6 +34,9 @@ struct Instruction : Term {
   int64_t row_stride = 0;
   int buffer = -1;  // None if each tile is contiguous in the term's memory.
   bool is_kept = false;
+  std::vector<Fetch> fetches{};
+
+  [[nodiscard]] bool is_broadcast() const { return std::ranges::count(strides, 0) > 0; }
 };
 
 // Where a term's tile is now, and for a read, which tile that is.
@@ -74,6 +85,26 @@ LoopNest plan_loops(std::vector<Instruction>& code, Order order) {
   return nest;
 }
 
+void compute(const Instruction& op, std::byte* block, const Current* current, int64_t count) {
+  for (const auto& [term, begin, end] : op.fetches) {
+    const std::byte* latest = current[term].block;
+    if (latest == nullptr) continue;
+    for (int64_t offset = begin; offset < end; offset += kCacheLine) prefetch(latest + offset);
+  }
+  std::array<const void*, kMaxOperands> inputs{};
+  for (size_t i = 0; i < op.inputs.size(); ++i) inputs[i] = current[op.inputs[i]].block;
+  op.loop(block, inputs.data(), count);
+}
+
+// Fills the buffer of a read, or stores that of an op.
+void transfer(const Instruction& term, std::byte* buffer, std::byte* memory, const Tile& tile) {
+  const int64_t size = fr_dtype_size(term.dtype);
+  Plane to = {buffer, tile.columns * size, size};
+  Plane from = {memory, term.row_stride, term.strides[0]};
+  if (term.loop != nullptr) std::swap(to, from);
+  copy_plane(to, from, tile.rows, tile.columns, size);
+}
+
 class Pass {
  public:
   Pass(std::vector<Instruction> code, const LoopNest& nest)
@@ -87,6 +118,7 @@ class Pass {
       }
     }
     assign_buffers();
+    plan_fetches();
   }
 
   void operator()(const Frame& frame) const {
@@ -94,7 +126,7 @@ class Pass {
       const Workspace<std::byte> buffers(buffer_count_ * buffer_size_);
       std::vector<Current> current(code_.size());
       tiling_.for_each(begin, end,
-                       [&](const Tile& tile) { run(frame, tile, buffers.data(), current); });
+                       [&](const Tile& tile) { run(frame, tile, buffers.data(), current.data()); });
     });
   }
 
@@ -133,7 +165,7 @@ class Pass {
     for (size_t i = 0; i < code_.size(); ++i) {
       Instruction& term = code_[i];
       if (!is_contiguous(term)) {
-        term.is_kept = std::ranges::count(term.strides, 0) > 0 && kept++ < kMaxKept;
+        term.is_kept = term.is_broadcast() && kept++ < kMaxKept;
         if (term.is_kept || free.empty()) free.push_back(buffer_count_++);
         term.buffer = free.back();
         free.pop_back();
@@ -148,38 +180,56 @@ class Pass {
     buffer_size_ = (ceil_div(tiling_.tile_size() * widest(code_), kCacheLine) + 1) * kCacheLine;
   }
 
-  void run(const Frame& frame, const Tile& tile, std::byte* buffers,
-           std::vector<Current>& current) const {
+  // Left alone, memory would idle while the ops work in the cache. So each op fetches a share of
+  // what is coming.
+  void plan_fetches() {
+    constexpr int64_t kMaxCachedBytes = int64_t{4} << 20;
+    constexpr size_t kMaxStreams = 8;
+    std::vector<Instruction*> ops;
+    std::vector<size_t> streams;
+    for (size_t i = 0; i < code_.size(); ++i) {
+      if (code_[i].loop != nullptr) ops.push_back(&code_[i]);
+      if (code_[i].buffer < 0 && !code_[i].is_broadcast() && streams.size() < kMaxStreams)
+        streams.push_back(i);
+    }
+    if (ops.size() == 1 || tiling_.count() * buffer_size_ < kMaxCachedBytes) return;
+    for (const size_t stream : streams) {
+      const int64_t lines = tiling_.tile_size() * fr_dtype_size(code_[stream].dtype) / kCacheLine;
+      const auto share = [&](int64_t op) {
+        return (lines + (op * lines / std::ssize(ops))) * int64_t{kCacheLine};
+      };
+      for (int64_t op = 0; op < std::ssize(ops); ++op) {
+        if (share(op) < share(op + 1))
+          ops[op]->fetches.push_back({stream, share(op), share(op + 1)});
+      }
+    }
+  }
+
+  // The index of a tile's first element in each loop.
+  [[nodiscard]] std::array<int64_t, FR_MAX_RANK> corner_of(const Tile& tile) const {
     std::array<int64_t, FR_MAX_RANK> corner;
     corner[0] = tile.offsets[0];
     for (size_t level = 1; level < lengths_.size(); ++level) {
       corner[level] = corner[level - 1] / lengths_[level - 1];
       corner[level - 1] %= lengths_[level - 1];
     }
+    return corner;
+  }
 
-    for (size_t i = 0; i < code_.size(); ++i) {
-      const Instruction& term = code_[i];
+  void run(const Frame& frame, const Tile& tile, std::byte* buffers, Current* current) const {
+    const auto corner = corner_of(tile);
+    Current* own = current;
+    for (const Instruction& term : code_) {
       std::byte* memory = frame.data(term.memory);
-      for (size_t level = 0; level < term.strides.size(); ++level)
+      for (size_t level = 0; level < term.strides.size(); ++level) {
         memory += corner[level] * term.strides[level];
-      const bool is_loaded = term.is_kept && current[i].source == memory &&
-                             current[i].rows == tile.rows && current[i].columns == tile.columns;
-      if (is_loaded) continue;
+      }
+      const bool is_loaded = term.is_kept && own->source == memory && own->rows == tile.rows &&
+                             own->columns == tile.columns;
       std::byte* block = term.buffer < 0 ? memory : buffers + (term.buffer * buffer_size_);
-      current[i] = {block, memory, tile.rows, tile.columns};
-
-      if (term.loop != nullptr) {
-        std::array<const void*, kMaxOperands> inputs{};
-        for (size_t k = 0; k < term.inputs.size(); ++k) inputs[k] = current[term.inputs[k]].block;
-        term.loop(block, inputs.data(), tile.rows * tile.columns);
-      }
-      if (memory != nullptr && memory != block) {
-        const int64_t size = fr_dtype_size(term.dtype);
-        Plane to = {block, tile.columns * size, size};
-        Plane from = {memory, term.row_stride, term.strides[0]};
-        if (term.loop != nullptr) std::swap(to, from);
-        copy_plane(to, from, tile.rows, tile.columns, size);
-      }
+      *own++ = {block, memory, tile.rows, tile.columns};
+      if (term.loop != nullptr) compute(term, block, current, tile.rows * tile.columns);
+      if (memory != nullptr && memory != block && !is_loaded) transfer(term, block, memory, tile);
     }
   }
 

@@ -2,40 +2,16 @@
 // one packed product for each of the 16 points, and is transformed back, all within the cache.
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <limits>
-#include <vector>
 
 #include "engine/convolution.h"
+#include "engine/winograd_block.h"
 #include "engine/winograd_transforms.h"
-#include "funcs/arithmetic.h"
-#include "funcs/fold.h"
-#include "funcs/packed_gemm.h"
 #include "funcs/tensor.h"
 
 namespace ferrule::cpu::engine {
 namespace {
 
-using winograd::kPoints;
-
-constexpr int64_t kLine = Packed<float>::kWidth;
-
-// Output channels are computed in bands of this many.
-constexpr int64_t kBand = 4 * kLine;
-
-int64_t tiles_along(const WindowAxis& axis) { return ceil_div(axis.positions, 2); }
-
-int64_t tile_count(const Convolution& conv) {
-  return conv.batch * tiles_along(conv.window.axes[1]) * tiles_along(conv.window.axes[2]);
-}
-
-// The weights of one band at one point. They lie in the order in which they are used.
-Packed<float> weights_at(float* start, const Convolution& conv, int64_t band, int point) {
-  Packed<float> weights = {start + (band * kPoints * conv.in_channels * kBand), conv.in_channels,
-                           std::min(kBand, conv.out_channels - (band * kBand))};
-  weights.start += point * weights.size();
-  return weights;
-}
+using namespace winograd;
 
 void pack_points(float* packed, const Convolution& conv, const float* w) {
   const int64_t inputs = conv.in_channels;
@@ -54,7 +30,7 @@ void pack_points(float* packed, const Convolution& conv, const float* w) {
           for (int64_t i = 0; i < std::min(kLine, conv.out_channels - first); ++i) {
             std::array<float, 9> window{};
             std::copy_n(w + ((((first + i) * inputs) + input) * 9), 9, window.begin());
-            const auto points = winograd::of_weights(window);
+            const auto points = of_weights(window);
             for (int point = 0; point < kPoints; ++point) lines[point][i] = points[point];
           }
           for (int point = 0; point < kPoints; ++point)
@@ -63,150 +39,21 @@ void pack_points(float* packed, const Convolution& conv, const float* w) {
       });
 }
 
-// One thread's work on one block of tiles.
-class Block {
- public:
-  Block(const Layer& layer, const Frame& frame, int64_t first, int64_t count)
-      : conv_(layer.conv),
-        x_(layer.input<float>(frame)),
-        out_(layer.output<float>(frame)),
-        epilogue_(layer.epilogue<float>(frame)),
-        first_(first),
-        count_(count),
-        // The odd line keeps the points of a tile out of each other's sets of the cache.
-        patch_stride_((count * x_.columns) + kLine),
-        product_stride_((count * kBand) + kLine),
-        memory_((kPoints * (product_stride_ + patch_stride_)) + x_.columns + kBand),
-        products_(memory_.data()),
-        patches_(products_ + (kPoints * product_stride_)),
-        zeros_(patches_ + (kPoints * patch_stride_)),
-        discarded_(zeros_ + x_.columns) {
-    std::fill_n(zeros_, x_.columns, 0.0F);
-    for (int64_t tile = 0; tile < count_; ++tile) transform_patch(tile);
-  }
-
-  void compute_band(int64_t band, float* packed, const float* w) const {
-    for (int point = 0; point < kPoints; ++point) {
-      multiply_packed<float>({patches_ + (point * patch_stride_), count_, x_.columns, x_.columns},
-                             weights_at(packed, conv_, band, point),
-                             {products_ + (point * product_stride_), count_, kBand, kBand});
-    }
-    for (int64_t tile = 0; tile < count_; ++tile) finish_tile(tile, band * kBand, w);
-  }
-
- private:
-  // A position in the output.
-  struct Place {
-    int64_t item;
-    int64_t y;
-    int64_t x;
-  };
-
-  [[nodiscard]] const WindowAxis& height() const { return conv_.window.axes[1]; }
-  [[nodiscard]] const WindowAxis& width() const { return conv_.window.axes[2]; }
-
-  [[nodiscard]] Place corner_of(int64_t tile) const {
-    const int64_t line = (first_ + tile) / tiles_along(width());
-    return {line / tiles_along(height()), line % tiles_along(height()) * 2,
-            (first_ + tile) % tiles_along(width()) * 2};
-  }
-
-  // The channels that are `down` and `across` from the first pixel of the window at `place`.
-  [[nodiscard]] const float* seen_from(const Place& place, int down, int across) const {
-    const int64_t y = height().pixel(place.y, down);
-    const int64_t x = width().pixel(place.x, across);
-    if (y < 0 || y >= height().pixels || x < 0 || x >= width().pixels) return zeros_;
-    return &x_((((place.item * height().pixels) + y) * width().pixels) + x, 0);
-  }
-
-  void transform_patch(int64_t tile) const {
-    const Place corner = corner_of(tile);
-    std::array<const float*, kPoints> from{};
-    for (int i = 0; i < kPoints; ++i) from[i] = seen_from(corner, i / 4, i % 4);
-    with_simd<float>(
-        [from, to = patches_ + (tile * x_.columns), stride = patch_stride_, channels = x_.columns] {
-          CPU_INDEPENDENT
-          for (int64_t c = 0; c < channels; ++c) {
-            std::array<float, kPoints> patch;
-            unrolled<kPoints>([&](int i) { patch[i] = from[i][c]; });
-            const auto points = winograd::of_patch(patch);
-            unrolled<kPoints>([&](int i) { to[(i * stride) + c] = points[i]; });
-          }
-        });
-  }
-
-  // Returns whether all the results are finite.
-  [[nodiscard]] bool transform_products(int64_t tile, std::array<float*, 4> to,
-                                        int64_t channels) const {
-    return with_simd<float>([=, from = products_ + (tile * kBand), stride = product_stride_] {
-      int finite = 1;
-      CPU_INDEPENDENT
-      for (int64_t c = 0; c < channels; ++c) {
-        std::array<float, kPoints> products;
-        unrolled<kPoints>([&](int i) { products[i] = from[(i * stride) + c]; });
-        const auto sums = winograd::to_tile(products);
-        unrolled<4>([&](int i) { to[i][c] = sums[i]; });
-        const float total = (sums[0] + sums[1]) + (sums[2] + sums[3]);
-        finite &= std::abs(total) <= std::numeric_limits<float>::max() ? 1 : 0;
-      }
-      return finite != 0;
-    });
-  }
-
-  // The transforms turn an infinity into NaN, so such a pixel is computed again from the
-  // definition.
-  void recompute(float* to, const Place& place, const float* w, int64_t channels) const {
-    const int64_t length = 9 * x_.columns;
-    std::vector<float> window(length);
-    for (int tap = 0; tap < 9; ++tap) {
-      const float* from = seen_from(place, tap / 3, tap % 3);
-      for (int64_t c = 0; c < x_.columns; ++c) window[(c * 9) + tap] = from[c];
-    }
-    with_simd<float>([=, x = window.data()] {
-      for (int64_t c = 0; c < channels; ++c) {
-        to[c] = fold<Add>(length, [=](int64_t i) { return x[i] * w[(c * length) + i]; });
-      }
-    });
-  }
-
-  void finish_tile(int64_t tile, int64_t channel, const float* w) const {
-    const Place corner = corner_of(tile);
-    const int64_t rows = std::min<int64_t>(2, height().positions - corner.y);
-    const int64_t columns = std::min<int64_t>(2, width().positions - corner.x);
-    const int64_t first =
-        (((corner.item * height().positions) + corner.y) * width().positions) + corner.x;
-    const Matrix<float> out = out_.column_range(channel, kBand);
-    std::array<float*, 4> to{};
-    for (int i = 0; i < 4; ++i) {
-      const bool is_inside = i / 2 < rows && i % 2 < columns;
-      to[i] = is_inside ? &out(first + (i / 2 * width().positions) + (i % 2), 0) : discarded_;
-    }
-    if (!transform_products(tile, to, out.columns)) {
-      for (int i = 0; i < 4; ++i) {
-        recompute(to[i], {corner.item, corner.y + (i / 2), corner.x + (i % 2)},
-                  w + (channel * x_.columns * 9), out.columns);
-      }
-    }
-    for (int64_t i = 0; i < rows; ++i) {
-      const int64_t row = first + (i * width().positions);
-      epilogue_.apply(out.row_range(row, columns), row, channel);
-    }
-  }
-
-  const Convolution& conv_;
-  Matrix<const float> x_;
-  Matrix<float> out_;
-  Epilogue<float> epilogue_;
-  int64_t first_;
-  int64_t count_;
-  int64_t patch_stride_;  // From one point to the next.
-  int64_t product_stride_;
-  Workspace<float> memory_;
-  float* products_;
-  float* patches_;
-  float* zeros_;      // A pixel of padding.
-  float* discarded_;  // Takes the pixels of a tile that are past the edge.
-};
+void convolve(const Layer& layer, const Frame& frame, float* packed, const float* w) {
+  constexpr int64_t kMaxTiles = 54;
+  constexpr int64_t kFewestTiles = 12;
+  const int64_t tiles = tile_count(layer.conv);
+  const int64_t bands = ceil_div(layer.conv.out_channels, kBand);
+  int64_t blocks = ceil_div(tiles, kMaxTiles);
+  while (blocks * bands % available_threads() != 0 && tiles / (blocks + 1) >= kFewestTiles)
+    ++blocks;
+  const int64_t work = tiles / blocks * layer.conv.in_channels * kBand;
+  parallel_for_grid(blocks, bands, work, [&](int64_t number, int64_t band, int64_t end) {
+    const int64_t first = number * tiles / blocks;
+    const Block block(layer, frame, first, ((number + 1) * tiles / blocks) - first);
+    for (; band < end; ++band) block.compute_band(band, packed, w);
+  });
+}
 
 }  // namespace
 
@@ -227,7 +74,6 @@ bool suits_winograd(const FrGraph& graph, const Convolution& conv, const FrTenso
 }
 
 void lower_winograd(Builder& builder, const Layer& layer, const FrTensor& w) {
-  constexpr int64_t kMaxTiles = 54;
   const Convolution& conv = layer.conv;
   const auto pack = [&](std::byte* packed, const FrTensor& source) {
     pack_points(reinterpret_cast<float*>(packed), conv, data<float>(source));
@@ -237,18 +83,8 @@ void lower_winograd(Builder& builder, const Layer& layer, const FrTensor& w) {
   const View packed = builder.read_packed(w, "Winograd", size, pack);
   const View plain = builder.read(&w, Order::kRowMajor);
 
-  const int64_t tiles = tile_count(conv);
-  const int64_t height = even_part(tiles, kMaxTiles);
-  const int64_t bands = ceil_div(conv.out_channels, kBand);
-  const int64_t work = height * conv.in_channels * kBand;
   builder.add([=](const Frame& frame) {
-    parallel_for_grid(
-        ceil_div(tiles, height), bands, work, [&](int64_t number, int64_t band, int64_t end) {
-          const Block block(layer, frame, number * height,
-                            std::min(height, tiles - (number * height)));
-          for (; band < end; ++band)
-            block.compute_band(band, frame.data<float>(packed), frame.data<float>(plain));
-        });
+    convolve(layer, frame, frame.data<float>(packed), frame.data<float>(plain));
   });
 }
 

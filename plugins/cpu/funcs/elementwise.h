@@ -25,27 +25,36 @@ enum Cost : uint8_t { kCheap = 1, kMedium = 4, kCostly = 16 };
 template <class T, class Result>
 using Stored = std::conditional_t<Integer<Result> && std::integral<T>, T, Result>;
 
-template <class Maths, class T>
-void unary_loop(void* out, const void* const* inputs, int64_t count) {
-  using Out = Stored<T, std::invoke_result_t<Maths, T>>;
-  const auto* x = static_cast<const T*>(inputs[0]);
+// In the cache, a loop over cheap float maths is limited by its own counting unless it is unrolled.
+template <class T, Cost Work, class Body>
+void for_each_element(int64_t count, Body body) {
   with_simd<T>([=] {
-    CPU_INDEPENDENT
-    for (int64_t i = 0; i < count; ++i) static_cast<Out*>(out)[i] = static_cast<Out>(Maths{}(x[i]));
+    if constexpr (Real<T> && Work == kCheap) {
+      CPU_INDEPENDENT
+      CPU_UNROLLED
+      for (int64_t i = 0; i < count; ++i) body(i);
+    } else {
+      CPU_INDEPENDENT
+      for (int64_t i = 0; i < count; ++i) body(i);
+    }
   });
 }
 
-template <class Maths, class T>
+template <class Maths, class T, Cost Work>
+void unary_loop(void* out, const void* const* inputs, int64_t count) {
+  using Out = Stored<T, std::invoke_result_t<Maths, T>>;
+  const auto* x = static_cast<const T*>(inputs[0]);
+  for_each_element<T, Work>(
+      count, [=](int64_t i) { static_cast<Out*>(out)[i] = static_cast<Out>(Maths{}(x[i])); });
+}
+
+template <class Maths, class T, Cost Work>
 void binary_loop(void* out, const void* const* inputs, int64_t count) {
   using Out = Stored<T, std::invoke_result_t<Maths, T, T>>;
   const auto* a = static_cast<const T*>(inputs[0]);
   const auto* b = static_cast<const T*>(inputs[1]);
-  with_simd<T>([=] {
-    CPU_INDEPENDENT
-    for (int64_t i = 0; i < count; ++i) {
-      static_cast<Out*>(out)[i] = static_cast<Out>(Maths{}(a[i], b[i]));
-    }
-  });
+  for_each_element<T, Work>(
+      count, [=](int64_t i) { static_cast<Out*>(out)[i] = static_cast<Out>(Maths{}(a[i], b[i])); });
 }
 
 struct ElementwiseOp {
@@ -76,19 +85,19 @@ const std::map<std::string_view, ElementwiseOp>& elementwise_ops();
 #define CPU_BINARY(op, Types, cost, ...) \
   CPU_ELEMENTWISE(op, Types, cost, binary_loop, (T a, T b), __VA_ARGS__)
 
-#define CPU_ELEMENTWISE(op, Types, cost, loop, parameters, ...)               \
-  struct op##_maths {                                                         \
-    template <class T>                                                        \
-    auto operator() parameters const {                                        \
-      return __VA_ARGS__;                                                     \
-    }                                                                         \
-  };                                                                          \
-  static BlockLoop op##_loop(FrDType input, FrDType /*output*/) {             \
-    BlockLoop chosen = nullptr;                                               \
-    Types::dispatch(input, [&]<class T>() { chosen = loop<op##_maths, T>; }); \
-    return chosen;                                                            \
-  }                                                                           \
-  extern "C" FrCode fr_##op##_kernel(const FrCall* call, FrError* error) {    \
-    return launch_elementwise(call, error, op##_loop, cost);                  \
-  }                                                                           \
+#define CPU_ELEMENTWISE(op, Types, cost, loop, parameters, ...)                     \
+  struct op##_maths {                                                               \
+    template <class T>                                                              \
+    auto operator() parameters const {                                              \
+      return __VA_ARGS__;                                                           \
+    }                                                                               \
+  };                                                                                \
+  static BlockLoop op##_loop(FrDType input, FrDType /*output*/) {                   \
+    BlockLoop chosen = nullptr;                                                     \
+    Types::dispatch(input, [&]<class T>() { chosen = loop<op##_maths, T, cost>; }); \
+    return chosen;                                                                  \
+  }                                                                                 \
+  extern "C" FrCode fr_##op##_kernel(const FrCall* call, FrError* error) {          \
+    return launch_elementwise(call, error, op##_loop, cost);                        \
+  }                                                                                 \
   constexpr ElementwiseOp op##_op = {#op, Types::dtypes, fr_##op##_kernel, op##_loop, cost}

@@ -10,17 +10,28 @@ namespace {
 // The columns that go through all the steps together, in the first-level cache.
 constexpr int64_t kStretch = 2048;
 
+// The start of part of a row, or null if the addend is absent.
 template <class T>
-void add(T* out, int64_t count, const Matrix<const T>& addend, int64_t row, int64_t column) {
-  if (addend.start == nullptr) return;
-  const T* from = &addend(row, column);
-  const int64_t step = addend.column_stride;
-  if (step == 1) {
+const T* stretch(const Matrix<const T>& addend, int64_t row, int64_t column) {
+  return addend.start != nullptr ? &addend(row, column) : nullptr;
+}
+
+template <class T>
+void add_strided(T* out, int64_t count, const T* addend, int64_t step) {
+  if (addend == nullptr) return;
+  for (int64_t i = 0; i < count; ++i) out[i] += addend[i * step];
+}
+
+// Sets each element to finish(element + bias + residual), in one loop.
+template <class T, class Finish>
+void add_contiguous(T* out, int64_t count, const T* bias, const T* residual, Finish finish) {
+  const auto add = [=](const auto*... addends) {
     CPU_INDEPENDENT
-    for (int64_t i = 0; i < count; ++i) out[i] += from[i];
-  } else {
-    for (int64_t i = 0; i < count; ++i) out[i] += from[i * step];
-  }
+    for (int64_t i = 0; i < count; ++i) out[i] = finish((out[i] + ... + addends[i]));
+  };
+  if (bias != nullptr && residual != nullptr) return add(bias, residual);
+  if (bias != nullptr || residual != nullptr) return add(bias != nullptr ? bias : residual);
+  add();
 }
 
 template <class T>
@@ -41,13 +52,24 @@ void activate(T* out, int64_t count, int64_t activation) {
 
 template <class T>
 void Epilogue<T>::apply(const Matrix<T>& part, int64_t row, int64_t column) const {
+  const bool is_contiguous = bias.column_stride == 1 && residual.column_stride == 1;
   with_simd<T>([=, this] {
     for (int64_t i = 0; i < part.rows; ++i) {
       for (int64_t j = 0; j < part.columns; j += kStretch) {
         const int64_t count = std::min(kStretch, part.columns - j);
-        add(&part(i, j), count, bias, row + i, column + j);
-        add(&part(i, j), count, residual, row + i, column + j);
-        activate(&part(i, j), count, activation);
+        T* out = &part(i, j);
+        const T* biases = stretch(bias, row + i, column + j);
+        const T* residuals = stretch(residual, row + i, column + j);
+        if (!is_contiguous) {
+          add_strided(out, count, biases, bias.column_stride);
+          add_strided(out, count, residuals, residual.column_stride);
+          activate(out, count, activation);
+        } else if (activation == FR_ACTIVATION_RELU) {
+          add_contiguous(out, count, biases, residuals, [](T x) { return math::relu(x); });
+        } else {
+          add_contiguous(out, count, biases, residuals, [](T x) { return x; });
+          activate(out, count, activation);
+        }
       }
     }
   });

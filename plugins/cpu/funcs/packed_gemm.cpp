@@ -42,7 +42,7 @@ void multiply_tile(const Tile<T>& tile) {
   const T* b = tile.b;
   const std::byte* ahead = tile.ahead;
   unrolled<Rows>([&](int i) { prefetch(tile.c[i] + tile.column); });
-  CPU_UNROLLED_TWICE
+  CPU_UNROLLED
   for (int64_t k = tile.begin; k < tile.end; ++k, b += Packed<T>::kWidth) {
     prefetch(ahead);
     ahead += tile.ahead_step;

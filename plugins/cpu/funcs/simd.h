@@ -21,11 +21,15 @@
 #define CPU_INDEPENDENT
 #endif
 
-// Goes before a short loop, which GCC would otherwise unroll before it has been vectorised.
+// The first goes before a short loop, which GCC would otherwise unroll before it has been
+// vectorised. The second goes before a long loop with a short body, which only GCC would leave
+// rolled.
 #if defined(__GNUC__) && !defined(__clang__)
 #define CPU_NOT_UNROLLED _Pragma("GCC unroll 1")
+#define CPU_UNROLLED _Pragma("GCC unroll 4")
 #else
 #define CPU_NOT_UNROLLED
+#define CPU_UNROLLED
 #endif
 
 namespace ferrule::cpu {

@@ -5,12 +5,6 @@
 
 #include "funcs/simd.h"
 
-#ifdef __GNUC__
-#define CPU_UNROLLED_TWICE _Pragma("GCC unroll 2")
-#else
-#define CPU_UNROLLED_TWICE
-#endif
-
 namespace ferrule::cpu {
 
 namespace detail {
