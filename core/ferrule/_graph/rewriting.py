@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ferrule._array.arguments import Shape
-from ferrule._core import Array, DType, contiguous_copy
+from ferrule._core import Array, DType
 from ferrule._graph import routes
-from ferrule._graph.ir import Graph, Node, View, is_dead, remove, replace
+from ferrule._graph.ir import Graph, Node, View, remove, replace
 from ferrule._graph.patterns import Bindings, Op, Pattern
 from ferrule._graph.trace import Trace
 from ferrule._tracing import tracing
@@ -100,19 +100,4 @@ def _try_rule(rule: Rule, root: Node, bound: Bindings, use_engines: bool) -> lis
     for node in trace.nodes:
         node.place, node.serial = parts[0].place, parts[0].serial
     replace(root, [result.value])
-    return trace.nodes
-
-
-def expand(node: Node, compute: Callable[[list[Array | None]], Array]) -> list[Node]:
-    """Replace a node by what `compute` does with its inputs, and return the new nodes."""
-    trace = Trace()
-    with tracing(trace):
-        result = compute([view and trace.adopt(view) for view in node.inputs])
-        if not trace.view_of(result).is_whole:
-            result = contiguous_copy(result)
-    replace(node, [trace.view_of(result).value])
-    for part in trace.nodes:
-        part.place, part.part_of = node.place, node.part_of or node.op
-        if not part.is_removed and is_dead(part):
-            remove(part)
     return trace.nodes

@@ -58,11 +58,11 @@ def test_the_engine_is_offered_only_what_it_declares_and_can_be_switched_off():
         return {node.route for node in fr.compile(f, **options).explain(x).nodes}
 
     x, wide = fr.ones((3, 40), device="npu"), fr.asarray(np.ones((2, 2)), device="npu")
-    assert routes(network("npu"), x, disable_passes=["engines"]) == {"kernel"}
+    assert "engine" not in routes(network("npu"), x, disable_passes=["engines"])
     assert routes(lambda x: x @ x.T + 1, x) == {"kernel"}
     assert routes(lambda x: x @ wide + 1, wide) == {"fallback"}
     with fr.disable_kernels("npu", "fused_matmul"):
-        assert routes(network("npu"), x) == {"kernel"}
+        assert "engine" not in routes(network("npu"), x)
 
 
 def test_plans_share_packed_weights_and_give_them_back():
@@ -191,3 +191,23 @@ def test_only_a_constant_can_be_read(site):
 def test_an_incomplete_engine_is_refused_by_name(site, fault, message):
     with pytest.raises(fr.DeviceError, match=message):
         fr.empty(1, device=install_engine(site, fault))
+
+
+def test_an_op_is_taken_apart_only_for_an_engine_that_wants_a_part(site):
+    setup = "table.get_extension = find; table.register_kernels = fr_register_kernels"
+    kernels = """
+        #include <ferrule/kernels/cast_kernel.h>
+        FrCode fr_cast_kernel(const FrCall* call, FrError* error) { return FR_OK; }
+        FrCode fr_exp_kernel(const FrCall* call, FrError* error) { return FR_OK; }
+        void fr_register_kernels(FrRegistry* registry) {
+          FR_ADD_KERNEL(registry, cast, ((const FrDType[]){FR_FLOAT16, FR_FLOAT32, 0}), 0);
+          FR_ADD_KERNEL(registry, exp, ((const FrDType[]){FR_FLOAT32, 0}), 0);
+        }
+    """
+    x = fr.empty(2, dtype=fr.float16, device=site.install_level0(setup, code=ENGINE + kernels))
+    routes = [(node.op, node.route) for node in fr.compile(fr.exp).explain(x).nodes]
+    assert routes == [("cast", "kernel"), ("exp", "engine"), ("cast", "kernel")]
+    (node,) = fr.compile(fr.exp, disable_passes=["decompositions"]).explain(x).nodes
+    assert node.route == "decomposition"
+    (node,) = fr.compile(fr.nn.softmax).explain(fr.empty(2, device="npu")).nodes
+    assert node.route == "decomposition"

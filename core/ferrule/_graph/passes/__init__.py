@@ -1,11 +1,10 @@
 """The passes, by name and in order."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
 
 from ferrule._errors import ArgumentError
 from ferrule._graph.ir import Graph
-from ferrule._graph.passes import layers, recognition, simplification
+from ferrule._graph.passes import expansion, layers, recognition, simplification
 from ferrule._graph.rewriting import Rule, apply_rules
 
 PASS_NAMES = (
@@ -45,6 +44,7 @@ def optimize(graph: Graph, disabled: Collection[str]) -> None:
     fuse(recognition.RULES)  # First, since a layer would take the products of an attention.
     fuse(layers.RULES)
     run("constants", simplification.fold_constants)
-    run("decompositions", partial(simplification.expand_decompositions, use_engines=use_engines))
-    tidy()
-    run("constants", simplification.fold_constants)
+    if use_engines:
+        run("decompositions", expansion.expand_decompositions)
+        tidy()
+        run("constants", simplification.fold_constants)

@@ -2,11 +2,8 @@
 
 from collections.abc import Hashable
 
-from ferrule._core import Array
-from ferrule._decompositions import decompose
-from ferrule._graph import constants, routes
+from ferrule._graph import constants
 from ferrule._graph.ir import Graph, Node, Value, is_dead, producers, remove, replace
-from ferrule._graph.rewriting import expand
 
 # A constant with more elements is kept only if it is not much larger than what it is made from.
 _SMALL = 1 << 16
@@ -60,23 +57,3 @@ def _is_worth_keeping(node: Node) -> bool:
     return node.op != "empty" and all(
         value.buffer.size <= max(_SMALL, 2 * value.sources) for value in node.outputs
     )
-
-
-def expand_decompositions(graph: Graph, *, use_engines: bool) -> None:
-    """Dispatch would do this anyway, but here other passes and engines get to see the parts."""
-
-    def rewrite(node: Node) -> list[Node] | None:
-        if node.is_removed or not routes.is_op(node) or (use_engines and routes.is_claimed(node)):
-            return None
-        if routes.dispatch(node).route != "decomposition":
-            return None
-
-        def compute(inputs: list[Array | None]) -> Array:
-            made = node.outputs[0].buffer
-            result = decompose(node.op, inputs, node.attrs, made.shape, made.dtype)
-            assert result is not None
-            return result
-
-        return [piece for part in expand(node, compute) for piece in rewrite(part) or (part,)]
-
-    graph.sweep(rewrite)
