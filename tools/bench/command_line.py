@@ -1,6 +1,9 @@
-"""The arguments that the timing benchmarks share."""
+"""How the timing benchmarks start."""
 
 import argparse
+import os
+import subprocess
+import sys
 from collections.abc import Sequence
 
 
@@ -15,3 +18,12 @@ def parse_arguments(description: str | None, rows: Sequence[str]) -> argparse.Na
     if min(arguments.threads, arguments.rounds) < 1:
         parser.error("--threads and --rounds must be positive")
     return arguments
+
+
+def restart_with(**variables: str) -> None:
+    """Runs this script again and exits, unless these environment variables are already so."""
+    if any(os.environ.get(name) != value for name, value in variables.items()):
+        environment = {**os.environ, **variables}
+        sys.exit(
+            subprocess.run(sys.orig_argv, executable=sys.executable, env=environment).returncode
+        )

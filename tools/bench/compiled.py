@@ -12,16 +12,16 @@ from typing import Any
 
 import numpy as np
 import onnx
-import onnxruntime
+import onnxruntime  # type: ignore[import-untyped]
 import torch
 
 import ferrule as fr
-from command_line import parse_arguments
+from command_line import parse_arguments, restart_with
 from interleaved import Ratio, format_time, time_interleaved
 
 # The models are those that the tests use.
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
-from support import models
+from support import models  # type: ignore[import-not-found]
 
 # Ferrule's work and the peer's. Each gives one array.
 Rivals = tuple[Callable[[], Any], Callable[[], Any]]
@@ -112,6 +112,8 @@ def table_row(case: Case, threads: int, rounds: int) -> str:
 
 def main() -> None:
     arguments = parse_arguments(__doc__, [case.name for case in CASES])
+    # Otherwise glibc returns PyTorch's temporaries to the system, and its time is mostly page faults.
+    restart_with(MALLOC_MMAP_THRESHOLD_=str(32 << 20), MALLOC_TRIM_THRESHOLD_=str(1 << 30))
     fr.set_num_threads(arguments.threads)
     torch.set_num_threads(arguments.threads)
     peers = f"PyTorch {torch.__version__}, onnxruntime {onnxruntime.__version__}"

@@ -4,9 +4,7 @@ Exits with 1 if a result is wrong. A missed target is only reported.
 """
 
 import operator
-import os
 import statistics
-import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,7 +16,7 @@ import torch
 from torch.nn import functional
 
 import ferrule as fr
-from command_line import parse_arguments
+from command_line import parse_arguments, restart_with
 from interleaved import Ratio, format_time, time_interleaved
 
 
@@ -113,11 +111,7 @@ def table_row(case: Case, rounds: int) -> str:
 
 def use_threads(count: int) -> None:
     # NumPy's OpenBLAS reads its thread count only as it loads, so start again with that set.
-    if os.environ.get("OPENBLAS_NUM_THREADS") != str(count):
-        environment = {**os.environ, "OPENBLAS_NUM_THREADS": str(count)}
-        sys.exit(
-            subprocess.run(sys.orig_argv, executable=sys.executable, env=environment).returncode
-        )
+    restart_with(OPENBLAS_NUM_THREADS=str(count))
     fr.set_num_threads(count)
     torch.set_num_threads(count)
 
