@@ -5,6 +5,7 @@
 #include <complex>
 #include <limits>
 #include <numbers>
+#include <type_traits>
 
 #include "funcs/arithmetic.h"
 #include "funcs/dtypes.h"
@@ -15,6 +16,27 @@ using std::expm1;
 using std::log10;
 using std::log1p;
 using std::log2;
+
+// The C library's complex tangents and their inverses are off by more than 4 ULP in their own type.
+template <class T>
+using Wider = std::conditional_t<
+    Real<T>, T,
+    std::conditional_t<std::same_as<T, Complex64>, Complex128, std::complex<long double>>>;
+
+template <class T>
+T tan(T x) {
+  return T(std::tan(Wider<T>(x)));
+}
+
+template <class T>
+T atan(T x) {
+  return T(std::atan(Wider<T>(x)));
+}
+
+template <class T>
+T atanh(T x) {
+  return T(std::atanh(Wider<T>(x)));
+}
 
 template <Real T>
 std::complex<T> expm1(std::complex<T> z) {
@@ -32,7 +54,8 @@ std::complex<T> expm1(std::complex<T> z) {
 // C gives the zero the sign of sin(2y). The Array API gives it that of y.
 template <Real T>
 std::complex<T> tanh(std::complex<T> z) {
-  if (!std::isinf(z.real()) || !std::isfinite(z.imag())) return std::tanh(z);
+  if (!std::isinf(z.real()) || !std::isfinite(z.imag()))
+    return std::complex<T>(std::tanh(Wider<decltype(z)>(z)));
   return {std::copysign(T{1}, z.real()), std::copysign(T{}, z.imag())};
 }
 
