@@ -13,7 +13,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", "docs/users.md", "docs/array-api.md", "docs/linalg.md"]
+    "page",
+    ["README.md", "docs/users.md", "docs/array-api.md", "docs/linalg.md", "docs/conformance.md"],
 )
 def test_examples_run(page, tmp_path):
     examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)

@@ -1,8 +1,15 @@
 // A plugin's own functions, with no cache, queue or ordering in between, for the conformance suite.
 // Nothing here is checked: the caller keeps the rules that the public headers give the runtime.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/vector.h>
+
+#include <functional>
+
 #include "bindings/python.h"
 #include "runtime/device.h"
 #include "runtime/embedder.h"
+#include "runtime/launch.h"
+#include "runtime/profiler.h"
 
 namespace ferrule::python {
 namespace {
@@ -97,14 +104,49 @@ class RawDevice {
   std::array<FrStream*, 2> streams_{};
 };
 
-// For each kernel: its dtypes, and whether it takes strided inputs, strided outputs and aliasing.
-nb::list declarations(Plugin& plugin, const Op& op) {
+// For each kernel, or each declaration of the engine's: its dtypes, and whether it takes strided
+// inputs, strided outputs and aliasing.
+nb::list declarations(Plugin& plugin, const Op& op, bool by_engine) {
   nb::list rows;
-  for (const Kernel& kernel : plugin.kernels().candidates(op)) {
+  if (by_engine && plugin.engine() == nullptr) return rows;
+  const KernelTable& table = by_engine ? plugin.engine()->ops : plugin.kernels();
+  for (const Kernel& kernel : table.candidates(op)) {
     rows.append(nb::make_tuple(dtypes_to_python(kernel.dtypes), kernel.accepts(FR_STRIDED_INPUTS),
                                kernel.accepts(FR_STRIDED_OUTPUTS), kernel.accepts(FR_IN_PLACE)));
   }
   return rows;
+}
+
+// Launches an op's kernel into the caller's outputs, which `out` cannot do for several. The tensors
+// are as the op's rule wants them, and none overlaps another. False if no kernel takes them so.
+bool launch_into(const Op& op, const std::vector<std::optional<Tensor>>& inputs,
+                 const std::vector<Tensor>& targets, const nb::dict& values) {
+  const Attrs attrs = attrs_from_python(op, values);
+  Request request{op, {}, attrs};
+  for (const auto& input : inputs) request.inputs.push_back(input ? &*input : nullptr);
+  const Inference inferred(request);
+  Device& device = device_of(request);
+  Tensors outputs(targets.begin(), targets.end());
+
+  const auto fits = [&](const Kernel& kernel) {
+    bool all_fit = true;
+    const auto check = [&](uint32_t strided, const Tensor& x) {
+      const bool is_plain = x.is_contiguous() && x.offset % device.plugin().alignment() == 0;
+      all_fit = all_fit && x.count() > 0 && (is_plain || kernel.accepts(strided));
+    };
+    for_each_tensor(request, outputs, std::bind_front(check, FR_STRIDED_INPUTS),
+                    std::bind_front(check, FR_STRIDED_OUTPUTS));
+    return all_fit;
+  };
+  for (const Kernel& kernel : device.plugin().kernels().candidates(op)) {
+    if (!kernel.takes(request, inferred.dtypes()) || !fits(kernel)) continue;
+    if (!supports(kernel, device, request, outputs)) continue;
+    ProfileSpan span(op.name, device, inferred.dtype, Route::kKernel);
+    launch(kernel, device, request, outputs);
+    span.finish();
+    return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -124,7 +166,8 @@ void bind_raw_device(nb::module_& module) {
       .def("wait_event", &RawDevice::wait_event, blocking)
       .def("release_event", &RawDevice::release_event, blocking)
       .def("poll_event", &RawDevice::poll_event, blocking);
-  module.def("kernel_declarations", declarations);
+  module.def("declarations", declarations);
+  module.def("launch_into", launch_into);
 }
 
 }  // namespace ferrule::python

@@ -16,15 +16,20 @@ _STDOUT = Path("-")
 
 
 def _op_names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) -> list[str]:
+    names = " ".join(values).replace(",", " ").split()
+    if values and not names:
+        raise click.BadParameter("it names no op")
     try:
-        return [op_named(name).name for value in values for name in value.replace(",", " ").split()]
+        return [op_named(name).name for name in names]
     except ArgumentError as error:
         raise click.BadParameter(str(error)) from None
 
 
 def _writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
     """Refuse now what would otherwise be found out after the run."""
-    if path not in (None, _STDOUT) and not (path.exists() or os.access(path.parent, os.W_OK)):
+    if path is None or path == _STDOUT or path.exists():
+        return path
+    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
         raise click.BadParameter(f"{path.parent} is not a folder that can be written to")
     return path
 

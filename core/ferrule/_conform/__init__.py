@@ -4,6 +4,7 @@ session.py    gives the cases to pytest, in the command's process
 supervisor.py starts the worker process, and survives its crashes and hangs
 worker.py     loads the plugin, and runs the cases of suite.py one by one
 specs/        each op's inputs and oracle
+engine/       single nodes and whole graphs
 contract/     copies, streams, memory, threads and exit
 """
 

@@ -46,11 +46,11 @@ def signatures(op: str, dtypes: Iterable[DType]) -> Iterator[Signature]:
                 yield Signature(op, label, dtype, spec)
 
 
-def declared_kernels(device: Device) -> list[Signature]:
+def declared(device: Device, *, by_engine: bool = False) -> list[Signature]:
     """Of several kernels for one signature, any one's flags count."""
     found: dict[tuple[str, str], Signature] = {}
     for op in SPECS:
-        for dtypes, *accepted in _core.kernel_declarations(device._plugin, op_named(op)):
+        for dtypes, *accepted in _core.declarations(device._plugin, op_named(op), by_engine):
             flags = frozenset(flag for flag, is_set in zip(_FLAGS, accepted, strict=True) if is_set)
             for signature in signatures(op, dtypes):
                 earlier = found.get((op, signature.label))
@@ -59,10 +59,10 @@ def declared_kernels(device: Device) -> list[Signature]:
     return list(found.values())
 
 
-def one_for_each_op(declared: Iterable[Signature]) -> list[Signature]:
+def one_for_each_op(candidates: Iterable[Signature]) -> list[Signature]:
     """Choose float32 where there is a choice."""
     chosen: dict[str, Signature] = {}
-    for signature in declared:
+    for signature in candidates:
         if signature.op not in chosen or signature.label == "float32":
             chosen[signature.op] = signature
     return list(chosen.values())

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -16,7 +15,7 @@ Shape = tuple[int, ...]
 
 def kind_of(dtype: NumPyDType) -> str:
     """Return one of "buifc". NumPy itself does not count bfloat16 as a float."""
-    return "f" if dtype == ml_dtypes.bfloat16 else dtype.kind
+    return "f" if dtype.kind == "V" else dtype.kind
 
 
 def is_inexact(dtype: NumPyDType) -> bool:
@@ -24,7 +23,11 @@ def is_inexact(dtype: NumPyDType) -> bool:
 
 
 def finfo(dtype: NumPyDType) -> Any:
-    return ml_dtypes.finfo(dtype)
+    if dtype.kind != "V":
+        return np.finfo(dtype)
+    import ml_dtypes  # It is slow to load, and a worker may be started many times.
+
+    return ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
 
 def real_of(dtype: NumPyDType) -> NumPyDType:

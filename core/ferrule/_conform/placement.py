@@ -27,9 +27,11 @@ def _dense(shape: Shape, gap: int = 0) -> list[int]:
     return strides[::-1]
 
 
-# For a shape: its strides, and how many elements past an aligned address its memory starts.
-LAYOUTS: dict[str, Callable[[Shape], tuple[list[int], int]]] = {
+# For a shape: its strides, and how many elements past an aligned address its memory starts. None
+# puts it at the very start of its buffer, with no guard before it.
+LAYOUTS: dict[str, Callable[[Shape], tuple[list[int], int | None]]] = {
     "dense": lambda shape: (_dense(shape), 0),
+    "at-start": lambda shape: (_dense(shape), None),
     "offset": lambda shape: (_dense(shape), 3),
     "gapped": lambda shape: (_dense(shape, gap=1), 1),
     "padded": lambda shape: ([*_dense((*shape[:-1], shape[-1] + 3))] if shape else [], 0),
@@ -50,7 +52,8 @@ class Placed:
     def __init__(
         self, name: str, values: Values, layout: str, device: Device, random: np.random.Generator
     ) -> None:
-        self.name, self.shape, self.dtype = name, values.shape, values.dtype
+        self.name, self.values = name, values
+        self.shape, self.dtype = values.shape, values.dtype
         strides, shift = LAYOUTS[layout](values.shape)
         # An axis that is broadcast in NumPy is broadcast here.
         self.strides = tuple(
@@ -59,11 +62,13 @@ class Placed:
         )
         reaches = [max(n - 1, 0) * stride for n, stride in zip(self.shape, strides, strict=True)]
         guard = GUARD_BYTES // values.itemsize
-        self._first = guard + shift - sum(reach for reach in reaches if reach < 0)
-        length = guard + shift + sum(map(abs, reaches)) + 1 + guard
+        start = 0 if shift is None else guard + shift
+        self._first = start - sum(reach for reach in reaches if reach < 0)
+        length = start + sum(map(abs, reaches)) + 1 + guard
 
         # No guard byte is 0 or 1, and no two tensors have the same ones.
-        self._before = random.integers(2, 255, length * values.itemsize, dtype=np.uint8)
+        pattern = random.integers(2, 255, 1021, dtype=np.uint8)
+        self._before = np.resize(pattern, length * values.itemsize)
         self._view(self._before)[...] = values
         self._memory = upload(self._before.view(self.dtype), device)
         self.array = _core.as_strided(self._memory, self.shape, self.strides, self._first)
@@ -79,7 +84,10 @@ class Placed:
         if not np.array_equal(after, self._before):
             restored = after.copy()
             self._view(restored)[...] = self._view(self._before)
-            self._require_same(restored, "stray write", f"round {self.name}")
+            head = slice(self.dtype.itemsize)
+            at_start = not np.array_equal(restored[head], self._before[head])
+            fault: Fault = "ignored offset" if at_start else "stray write"
+            self._require_same(restored, fault, f"round {self.name}")
             if not is_output:
                 self._require_same(after, "modified input", f"of {self.name}")
         return elements

@@ -8,7 +8,8 @@ import numpy as np
 from ferrule._conform import kernels
 from ferrule._conform.case import Case, subject_of
 from ferrule._conform.contract import copies, lifetime, memory, streams, threads
-from ferrule._conform.declarations import declared_kernels, unchecked_ops
+from ferrule._conform.declarations import declared, unchecked_ops
+from ferrule._conform.engine import graphs, nodes
 from ferrule._conform.inventory import Inventory
 from ferrule._core import RawDevice, has_interop
 from ferrule._devices import resolve
@@ -19,13 +20,18 @@ from ferrule._fallback import fallback
 class Suite:
     def __init__(self, device: str) -> None:
         self.device = resolve(device)
-        self._kernels = declared_kernels(self.device)
+        self._kernels = declared(self.device)
+        self._engine_ops = declared(self.device, by_engine=True)
         self._cases_about = cache(self._list_cases_about)
 
     def inventory(self, ops: list[str]) -> Inventory:
         """With no ops, list everything."""
         plugin = self.device._plugin
-        extensions = {"streams": RawDevice(self.device).has_streams, "interop": has_interop(plugin)}
+        extensions = {
+            "streams": RawDevice(self.device).has_streams,
+            "engine": plugin.engine_name is not None,
+            "interop": has_interop(plugin),
+        }
         return Inventory(
             device=str(self.device),
             description=plugin.description,
@@ -48,13 +54,17 @@ class Suite:
 
     def _cases(self, is_wanted: Callable[[str], bool]) -> Iterator[Case]:
         device = self.device
-        declared = [signature for signature in self._kernels if is_wanted(signature.op)]
+        of_kernels = [signature for signature in self._kernels if is_wanted(signature.op)]
+        of_engine = [signature for signature in self._engine_ops if is_wanted(signature.op)]
         yield from streams.event_cases(device)  # Reading back a copy relies on events.
         yield from copies.cases(device)
         yield from streams.cases(device)
-        yield from kernels.cases(declared, device)
+        yield from kernels.cases(of_kernels, device)
+        yield from nodes.cases(of_engine, device)
+        yield from graphs.cases(self._engine_ops)
         yield from threads.cases(device)
         yield from memory.cases(device)
         yield from memory.leak_cases(device)
-        yield from kernels.leak_cases(declared)
+        yield from kernels.leak_cases(of_kernels)
+        yield from nodes.leak_cases(of_engine)
         yield from lifetime.cases(device)

@@ -1,19 +1,19 @@
 """Runs cases in a worker process, and starts another when the plugin has ruined one."""
 
 import json
+import os
 import queue
-import signal
 import subprocess
 import sys
-import tempfile
 import threading
-from collections import Counter
+from collections import Counter, deque
 from contextlib import suppress
 from typing import Any
 
 from ferrule._conform.case import EXIT, FOUNDATIONS, Fault, Result, subject_of
 from ferrule._conform.inventory import Inventory
 from ferrule._errors import UnknownDeviceError
+from ferrule._kit.child import describe_ending, stop
 
 # For what the plugin has no part in: starting Python, and listing the cases.
 _SETUP_SECONDS = 300
@@ -39,22 +39,25 @@ _MOST_LOST_SUBJECTS = 3
 
 class _Worker:
     def __init__(self, timeout: float) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "ferrule._conform.worker", str(timeout + _SETUP_SECONDS)],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            start_new_session=True,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=subprocess.PIPE,
         )
         self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._log_start = 0
+        self._printed: deque[int] = deque(maxlen=_MOST_LOG_BYTES)
+        self._listener = threading.Thread(target=self._read_prints, daemon=True)
+        self._listener.start()
         threading.Thread(target=self._read_replies, daemon=True).start()
         self._reply(_SETUP_SECONDS)
 
     def ask(self, timeout: float, *request: str) -> Any:
         """Return the reply, or else a failed Result."""
         assert self._process.stdin
-        self._log_start = self._log.tell()
+        self._printed.clear()
         with suppress(BrokenPipeError):
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
             self._process.stdin.flush()
@@ -66,11 +69,9 @@ class _Worker:
         return self._ending(timeout, fine=0)
 
     def kill(self) -> None:
-        self._process.kill()
-        # A process that is stuck in a driver may outlast even this.
-        with suppress(subprocess.TimeoutExpired, BrokenPipeError), self._log:
-            self._process.wait(5)
-            assert self._process.stdin
+        assert self._process.stdin
+        stop(self._process)
+        with suppress(BrokenPipeError):
             self._process.stdin.close()
 
     def _read_replies(self) -> None:
@@ -79,6 +80,12 @@ class _Worker:
             for line in lines:
                 self._lines.put(line)
         self._lines.put(b"")
+
+    def _read_prints(self) -> None:
+        assert self._process.stderr
+        with self._process.stderr as pipe:
+            while chunk := os.read(pipe.fileno(), 1 << 16):
+                self._printed.extend(chunk[-_MOST_LOG_BYTES:])
 
     def _reply(self, timeout: float) -> Any:
         try:
@@ -94,12 +101,13 @@ class _Worker:
             return self._failure("hang", f"the process did not end in {timeout:g} seconds")
         if status == fine:
             return Result("passed")
-        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return self._failure("crash", f"the process ended: {how}")
+        how = describe_ending(status) or "ended the process with status 0"
+        return self._failure("crash", f"the plugin {how}")
 
     def _failure(self, fault: Fault, detail: str) -> Result:
-        self._log.seek(max(self._log_start, self._log.tell() - _MOST_LOG_BYTES))
-        printed = self._log.read(_MOST_LOG_BYTES).decode(errors="replace").strip()
+        stop(self._process)
+        self._listener.join(1)  # A daemon that the plugin started may hold the pipe open.
+        printed = bytes(self._printed.copy()).decode(errors="replace").strip()
         return Result("failed", f"{detail}\nIt printed: {printed}" if printed else detail, fault)
 
 
@@ -135,8 +143,9 @@ class Supervisor:
 
     def run(self, case_id: str) -> Result:
         subject = subject_of(case_id)
-        if reason := self._given_up.get("") or self._given_up.get(subject):
-            return Result("skipped", reason)
+        for scope in ("", subject, subject.replace("leaks/", "kernels/")):
+            if scope in self._given_up:
+                return Result("skipped", self._given_up[scope])
         # A heap that earlier cases have used has free room, in which a leak would hide.
         if "leaks/" in case_id and "leaks/" not in self._last_case:
             self.stop()

@@ -2,16 +2,20 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
+from itertools import cycle
 from typing import NamedTuple
 
 import numpy as np
 
+from ferrule import _core
 from ferrule._conform.case import ConformanceError, DeclinedError, require
 from ferrule._conform.declarations import Signature
 from ferrule._conform.draw import Draw
 from ferrule._conform.numerics import MismatchError, Values, Verdict
 from ferrule._conform.placement import Placed, unwritten
 from ferrule._conform.specs.spec import Call
+from ferrule._conform.variants import Broadcast, Variant
 from ferrule._core import Array, Device
 from ferrule._errors import IndexingError
 from ferrule._names import op_named
@@ -19,15 +23,28 @@ from ferrule._profile import OpRecord
 from ferrule._settings import synchronize
 
 
-class Variant(NamedTuple):
-    """A sample, and how its tensors lie in memory."""
+class _Problem(NamedTuple):
+    call: Call
+    verdict: Verdict | None  # None if the kernel must refuse an index.
+    accepted: set[bytes]  # Results that have been judged right.
 
-    sample: str = "odd"
-    inputs: tuple[str, ...] = ("dense",)  # Their layouts, repeated as needed.
-    output: str = "dense"
-    broadcast: tuple[slice, int] | None = None  # Which inputs, and along which axis.
-    overwrites: int | None = None  # The input that is also the output.
-    twice: bool = False  # The last two inputs are one tensor.
+
+@lru_cache(32)  # The oracle is most of a case's time, and many layouts share one sample.
+def _pose(
+    signature: Signature, sample: str, broadcast: Broadcast | None, twice: bool, seed: str
+) -> _Problem:
+    op, label, dtype, spec, _ = signature
+    call = spec.samples[sample](Draw(dtype, f"{op}/{label}/{sample}{seed}"))
+    for index, x in enumerate(call.inputs):
+        if broadcast and x is not None and (index == 0) == (broadcast == "first"):
+            axis = 0 if broadcast == "first" else -1
+            call.inputs[index] = np.broadcast_to(x.take([0], axis), x.shape)
+    if twice:
+        call.inputs[-1] = call.inputs[-2]
+    try:
+        return _Problem(call, spec.consult(call), set())
+    except IndexError:
+        return _Problem(call, None, set())
 
 
 class Trial:
@@ -35,24 +52,18 @@ class Trial:
         self, signature: Signature, variant: Variant, device: Device, seed: str = ""
     ) -> None:
         self.signature, self.device = signature, device
-        op, label, dtype, spec, _ = signature
-        draw = Draw(dtype, f"{op}/{label}/{variant.sample}{seed}")
-        self.call = _arranged(spec.samples[variant.sample](draw), variant)
-        self.verdict = self._consult_oracle(self.call)
+        self._problem = _pose(signature, variant.sample, variant.broadcast, variant.twice, seed)
+        self.call, self.verdict = self._problem.call, self._problem.verdict
+        draw = Draw(signature.dtype, "guards")
 
-        self.inputs: list[Placed | None] = []
-        for index, values in enumerate(self.call.inputs):
-            layout = variant.inputs[index % len(variant.inputs)]
-            place = (
-                None
-                if values is None
-                else Placed(f"input {index}", values, layout, device, draw.random)
-            )
-            self.inputs.append(place)
+        self.inputs = [
+            None if x is None else Placed(f"input {index}", x, layout, device, draw.random)
+            for (index, x), layout in zip(enumerate(self.call.inputs), cycle(variant.inputs))
+        ]
         if variant.twice:
             self.inputs[-1] = self.inputs[-2]
         self.outputs = self._place_outputs(variant, draw)
-        self.results: list[Array] = []
+        self._unguarded: list[Array] = []  # The results, if the runtime has allocated them.
 
     def __str__(self) -> str:
         tensors = dict.fromkeys(filter(None, [*self.inputs, *self.outputs]))
@@ -69,11 +80,13 @@ class Trial:
         return all(place.array.size for place in (*self.inputs, *self.outputs) if place)
 
     def launch(self) -> None:
-        out = self.outputs[0].array if len(self.outputs) == 1 else None
-        self.keep(op_named(self.signature.op)(*self.arrays, out=out, **self.call.attrs))
-
-    def keep(self, result: Array | tuple[Array, ...]) -> None:
-        self.results = list(result) if isinstance(result, tuple) else [result]
+        op, attrs = op_named(self.signature.op), self.call.attrs
+        outputs = [place.array for place in self.outputs]
+        if len(outputs) == 1:
+            op(*self.arrays, out=outputs[0], **attrs)
+        elif not (outputs and _core.launch_into(op, self.arrays, outputs, attrs)):
+            result: Array | tuple[Array, ...] = op(*self.arrays, **attrs)
+            self._unguarded = list(result) if isinstance(result, tuple) else [result]
 
     def attempt(self, launch: Callable[[], None]) -> IndexingError | None:
         """Run and wait. Return the error, if one was due."""
@@ -86,16 +99,17 @@ class Trial:
             return error
         return None
 
-    def require_route(self, records: list[OpRecord], route: str) -> None:
-        ours = [record for record in records if record.route != "transfer"]
-        if route == "kernel":
-            ours = [record for record in ours if record.op == self.signature.op]
-        if self.reaches_plugin and not any(record.route == route for record in ours):
-            raise DeclinedError(f"it ran as a {ours[-1].route}" if ours else "nothing was launched")
+    def require_kernel(self, records: list[OpRecord]) -> None:
+        routes = [record.route for record in records if record.op == self.signature.op]
+        if self.reaches_plugin and "kernel" not in routes:
+            raise DeclinedError(f"it ran as a {routes[-1]}" if routes else "nothing was launched")
 
     def judge(self, error: IndexingError | None = None) -> None:
         try:
-            self._judge_refusal(error) if self.verdict is None else self._judge(self.verdict)
+            if self.verdict is None:
+                self._judge_refusal(error)
+            else:
+                self._judge(self.verdict)
         except ConformanceError as finding:
             raise ConformanceError(finding.fault, f"{finding.detail}\n{self}") from None
 
@@ -103,14 +117,15 @@ class Trial:
         for place in self.inputs:
             if place and place not in self.outputs:
                 place.read(is_output=False)
-        if len(self.outputs) == 1:
-            outputs = [self.outputs[0].read(is_output=True)]
-        else:
-            outputs = [result.numpy() for result in self.results]
-        try:
-            verdict.check(outputs)
-        except MismatchError as mismatch:
-            raise self._explained(mismatch, outputs[0]) from None
+        outputs = [result.numpy() for result in self._unguarded]
+        outputs = outputs or [place.read(is_output=True) for place in self.outputs]
+        contents = b"".join(output.tobytes() for output in outputs)
+        if contents not in self._problem.accepted:
+            try:
+                verdict.check(outputs)
+            except MismatchError as mismatch:
+                raise self._explained(mismatch, outputs[0]) from None
+            self._problem.accepted.add(contents)
 
     def _judge_refusal(self, error: IndexingError | None) -> None:
         require(error, "missed error", "an index outside its axis gave no FR_INDEX_OUT_OF_RANGE")
@@ -129,30 +144,15 @@ class Trial:
             return ConformanceError(mismatch.fault, f"{mismatch.detail}, for {values}")
         return mismatch
 
-    def _consult_oracle(self, call: Call) -> Verdict | None:
-        try:
-            return self.signature.spec.consult(call)
-        except IndexError:
-            return None
-
     def _place_outputs(self, variant: Variant, draw: Draw) -> list[Placed]:
         if variant.overwrites is not None:
             return list(filter(None, [self.inputs[variant.overwrites]]))
-        if self.verdict is None or self.signature.spec.sizes_output:
+        spec = self.signature.spec
+        if spec.sizes_output:
             return []
+        # A sample with a bad index has the shapes of this one.
+        verdict = self.verdict or spec.consult(spec.samples["odd"](draw))
         return [
             Placed(f"output {index}", unwritten(*layout), variant.output, self.device, draw.random)
-            for index, layout in enumerate(self.verdict.layouts(self.signature.dtype))
+            for index, layout in enumerate(verdict.layouts(self.signature.dtype))
         ]
-
-
-def _arranged(call: Call, variant: Variant) -> Call:
-    if variant.broadcast:
-        which, axis = variant.broadcast
-        call.inputs[which] = [
-            x if x is None else np.broadcast_to(x.take([0], axis), x.shape)
-            for x in call.inputs[which]
-        ]
-    if variant.twice:
-        call.inputs[-1] = call.inputs[-2]
-    return call

@@ -54,11 +54,11 @@ def _supervise(command: list[str], extra: dict[str, str], timeout: float) -> tup
     reader = threading.Thread(target=_drain, args=(process, tail), daemon=True)
     reader.start()
     try:
-        accident = _describe(process.wait(timeout))
+        accident = describe_ending(process.wait(timeout))
     except subprocess.TimeoutExpired:
         accident = f"hung, and was stopped after {timeout:g} s"
     finally:
-        _stop(process)
+        stop(process)
     reader.join(1)  # A daemon that the child started may hold the pipe open.
     return accident, bytes(tail).decode(errors="replace").strip()
 
@@ -70,7 +70,7 @@ def _drain(process: subprocess.Popen[bytes], tail: deque[int]) -> None:
             tail.extend(chunk[-_OUTPUT_KEPT:])
 
 
-def _stop(process: subprocess.Popen[bytes]) -> None:
+def stop(process: subprocess.Popen[bytes]) -> None:
     if sys.platform == "win32":
         process.kill()
     else:
@@ -80,7 +80,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         process.wait(1)
 
 
-def _describe(status: int) -> str | None:
+def describe_ending(status: int) -> str | None:
     if status >= 0:
         return f"ended the process with status {status}" if status else None
     names = {number.value: number.name for number in signal.Signals}

@@ -1,7 +1,8 @@
 """The order of queued work. Slow copies go first, so that a race has time to be lost."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -32,6 +33,14 @@ def _write_late(driver: Driver, buffer: int, stream: int, round_: int) -> None:
     for _ in range(8):
         driver.upload(buffer, 0, bulk, stream)
     driver.upload(buffer, _BULK, noise(_NOTE, round_), stream)
+
+
+@contextmanager
+def busy_copy_stream(device: Device) -> Iterator[Callable[[], None]]:
+    """Give a function that queues slow copies ahead of whatever the runtime copies next."""
+    driver = Driver(device)
+    with driver.buffer(_BULK + _NOTE) as buffer:
+        yield partial(_write_late, driver, buffer, COPY_STREAM, 0)
 
 
 def _event_completes_last(timeout_ns: int, device: Device) -> None:

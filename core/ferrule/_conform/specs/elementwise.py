@@ -29,6 +29,7 @@ SHAPES: dict[str, Shape] = {
     "odd": (3, 5, 7),
     "0-d": (),
     "tail": (131,),
+    "even": (16, 64),
     "large": (257, 263),
     "max-rank": (2, 1, 3, *[1] * (MAX_RANK - 8), 2, 2, 1, 2, 3),
     "empty": (2, 0, 3),

@@ -72,7 +72,7 @@ def cast_to(to: NumPyDType) -> Spec:
     samples["whole-range"] = lambda draw: Call(draw.anything((1009,)))
     samples["special"] = lambda draw: Call(_ties(draw, to))
     takes = ANY if to.kind in "bc" else ANY.replace("c", "")
-    return Spec(takes, partial(_cast, to=to), samples, needs_out=True)
+    return Spec(takes, partial(_cast, to=to), samples)
 
 
 def _fill(shape: Shape, dtype: NumPyDType, integer: int, real: float, imag: float) -> Expected:
@@ -110,7 +110,6 @@ SPECS = {
         {name: partial(_copying, shape) for name, shape in SHAPES.items()} | {"special": _any_bits},
         in_place=(0,),
         as_stored=True,
-        needs_out=True,
     ),
     # It stands for all the targets, each of which has a Spec of its own.
     "cast": cast_to(np.dtype(bool)),
@@ -119,7 +118,6 @@ SPECS = {
         _fill,
         {name: partial(_filling, shape, 0.1) for name, shape in SHAPES.items()}
         | {name: partial(_filling, (9,), real) for name, real in _SPECIAL_FILLS.items()},
-        needs_out=True,
     ),
     "arange": Spec(
         REAL_NUMBER,
@@ -132,6 +130,5 @@ SPECS = {
             "wrapping": partial(_counting, 9, 2**63 - 4, 2**61 + 1),
             "empty": partial(_counting, 0, 0, 1),
         },
-        needs_out=True,
     ),
 }

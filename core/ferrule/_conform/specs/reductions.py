@@ -169,7 +169,6 @@ SPECS = {
             "special": lambda draw: Call(draw.spoiled((9, 37)), given={"shape": (9, 1)}),
             "empty": partial(_summing_to, (0, 3), (3,)),
         },
-        needs_out=True,
     ),
     "cumulative_sum": Spec(NUMBER, _running_sum, along_axis(Draw.__call__)),
     "cumulative_prod": Spec(NUMBER, _running_product, along_axis(_factors)),

@@ -1,7 +1,8 @@
 """The form of one op's cases and oracle."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from ferrule._conform.draw import Draw
 from ferrule._conform.numerics import Values, Verdict, widened
@@ -32,7 +33,8 @@ class Call:
 Sample = Callable[[Draw], Call]
 
 
-class Spec(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Spec:
     """One op. The oracle gets the inputs in a wider precision, and then attributes by name.
 
     It raises IndexError where the kernel must fail. The sample named "odd" is also run in each
@@ -45,7 +47,6 @@ class Spec(NamedTuple):
     in_place: tuple[int, ...] = ()  # The inputs that may be the output.
     takes_half: bool = True
     as_stored: bool = False  # The oracle gets the inputs in their own dtype.
-    needs_out: bool = False  # The op learns from `out` what to make.
     sizes_output: bool = False  # The kernel allocates its output.
 
     def consult(self, call: Call) -> Verdict:

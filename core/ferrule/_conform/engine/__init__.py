@@ -1,0 +1,1 @@
+"""The cases for a plugin's engine. None passes unless the engine ran."""

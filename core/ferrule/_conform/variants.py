@@ -1,0 +1,149 @@
+"""The ways to lay out a sample, and what a failure in one of them points to."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from typing import Literal, NamedTuple
+
+from ferrule._conform.case import ConformanceError, DeclinedError, Fault
+from ferrule._conform.declarations import (
+    ANY_LAYOUT,
+    IN_PLACE,
+    STRIDED_INPUTS,
+    STRIDED_OUTPUTS,
+    Signature,
+)
+from ferrule._conform.draw import Draw
+
+# The first input along its first axis, or the others along their last.
+Broadcast = Literal["first", "others"]
+
+
+class Variant(NamedTuple):
+    """A sample, and how its tensors lie in memory."""
+
+    sample: str = "odd"
+    inputs: tuple[str, ...] = ("dense",)  # Their layouts, repeated as needed.
+    output: str = "dense"
+    broadcast: Broadcast | None = None
+    overwrites: int | None = None  # The input that is also the output.
+    twice: bool = False  # The last two inputs are one tensor.
+    any_sample: bool = False  # Another sample will do, if the plugin declines this one.
+
+
+_MIXED = ("transposed", "reversed", "gapped")
+
+# The layouts that each flag lets a kernel see.
+_LAYOUTS: dict[frozenset[str], dict[str, Variant]] = {
+    frozenset(): {"offset": Variant(inputs=("offset",), output="offset")},
+    frozenset([STRIDED_INPUTS]): {
+        "strided": Variant(inputs=("gapped",)),
+        "padded-rows": Variant(inputs=("padded", "dense")),
+        "transposed": Variant(inputs=("transposed",)),
+        "negative-strides": Variant(inputs=("reversed",)),
+        "zero-strides": Variant(broadcast="first"),
+        "zero-inner-strides": Variant(broadcast="others"),
+        "large-strided": Variant("large", _MIXED),
+    },
+    frozenset([STRIDED_OUTPUTS]): {
+        "strided-output": Variant(output="gapped"),
+        "padded-output": Variant(output="padded"),
+        "transposed-output": Variant(output="transposed"),
+        "negative-output": Variant(output="reversed"),
+    },
+    frozenset([STRIDED_INPUTS, STRIDED_OUTPUTS]): {
+        "mixed-layouts": Variant(inputs=_MIXED, output="padded"),
+    },
+}
+
+
+def variants(signature: Signature) -> dict[str, Variant]:
+    spec = signature.spec
+    # Level 1 needs a copy kernel that takes strides, so it is asked for them whatever it declares.
+    flags = signature.flags | (
+        {STRIDED_INPUTS, STRIDED_OUTPUTS} if signature.op == "copy" else set()
+    )
+    arity = len(spec.samples["odd"](Draw(signature.dtype, "")).inputs)
+    found: dict[str, Variant] = {}
+    for needed, layouts in _LAYOUTS.items():
+        if needed <= flags and (arity or STRIDED_INPUTS not in needed):
+            found |= layouts
+    if arity < 2:
+        found.pop("zero-inner-strides", None)
+    if len(spec.in_place) > 1:
+        found["same-input-twice"] = Variant(twice=True)
+    if IN_PLACE in flags:
+        found |= _in_place_variants(signature)
+    return {name: Variant(name) for name in spec.samples} | {
+        name: variant._replace(any_sample=variant.sample == "odd")
+        for name, variant in found.items()
+    }
+
+
+def _in_place_variants(signature: Signature) -> dict[str, Variant]:
+    found = {}
+    for index in _overwritable(signature):
+        found[f"in-place-{index}"] = Variant(overwrites=index)
+        found["large-in-place"] = Variant("large", overwrites=index)
+        if signature.flags == ANY_LAYOUT:
+            found["strided-in-place"] = Variant(inputs=("gapped",), overwrites=index)
+        if "index-past-end" in signature.spec.samples:
+            found["index-past-end-in-place"] = Variant("index-past-end", overwrites=index)
+    return found
+
+
+def _overwritable(signature: Signature) -> list[int]:
+    """Return the inputs that may be the output and have its dtype."""
+    _, _, dtype, spec, _ = signature
+    if not spec.in_place:
+        return []
+    call = spec.samples["odd"](Draw(dtype, ""))
+    (due,) = spec.consult(call).layouts(dtype)
+    return [i for i in spec.in_place if (x := call.inputs[i]) is not None and x.dtype == due[1]]
+
+
+# These samples have too few elements or axes to show a layout, or end in an error.
+_NO_STAND_INS = ("0-d", "single", "empty", "unstacked", "index-")
+
+
+def on_a_sample_taken(
+    run: Callable[[Variant], object], signature: Signature, variant: Variant
+) -> Variant:
+    """A kernel that takes only some shapes must still be tried in each layout that it declares."""
+    try:
+        run(variant)
+    except DeclinedError:
+        for name in signature.spec.samples if variant.any_sample else ():
+            if name != variant.sample and not any(part in name for part in _NO_STAND_INS):
+                with suppress(DeclinedError):
+                    run(variant._replace(sample=name))
+                    return variant._replace(sample=name)
+        raise
+    return variant
+
+
+def diagnosing(run: Callable[[Variant], object], variant: Variant) -> None:
+    """Run the variant. If its values are wrong, find out whether its layout is the cause."""
+    try:
+        run(variant)
+    except ConformanceError as error:
+        if error.fault not in ("wrong value", "lost NaN", "unwritten output"):
+            raise
+        causes = (fault for fault, simpler in _simplifications(variant) if _passes(run, simpler))
+        raise ConformanceError(next(causes, error.fault), error.detail) from None
+
+
+def _passes(run: Callable[[Variant], object], variant: Variant) -> bool:
+    try:
+        run(variant)
+    except (ConformanceError, DeclinedError):
+        return False
+    return True
+
+
+def _simplifications(variant: Variant) -> Iterator[tuple[Fault, Variant]]:
+    """Yield variants of the same sample, each with the fault that its passing would show."""
+    if variant.overwrites is not None or variant.twice:
+        yield "mishandled aliasing", variant._replace(overwrites=None, twice=False)
+    if variant.broadcast or not {*variant.inputs, variant.output} <= {"dense", "offset"}:
+        yield "mishandled strides", Variant(variant.sample)
+    yield "ignored offset", Variant(variant.sample, ("at-start",), "at-start")

@@ -1,0 +1,163 @@
+"""`ferrule conform` on our own plugins, and the command itself."""
+
+import json
+import os
+import pty
+import subprocess
+import sys
+from contextlib import suppress
+from xml.etree import ElementTree
+
+import pytest
+
+from support import ROOT, run_ferrule, run_python
+
+# The CPU has so many cases that they are shared out among the test processes.
+CPU_SHARES = ["kernels/[a-e]*", "kernels/[!a-e]*", "engine", "[!ke]*"]
+
+
+def conform(device, *options, **settings):
+    result = run_ferrule("conform", device, "--json", "-", *options, **settings)
+    report = json.loads(result.stdout)
+    assert [case for case in report["cases"] if case["status"] == "failed"] == []
+    assert result.returncode == 0
+    return report
+
+
+def groups_with(report, status):
+    return {case["id"].split("/")[0] for case in report["cases"] if case["status"] == status}
+
+
+def test_the_npu_conforms():
+    report = conform("custom:npu")
+    assert (report["level"], report["missing_primitives"]) == (2, {})
+    assert groups_with(report, "passed") == {"runtime", "kernels", "engine", "leaks"}
+    assert groups_with(report, "declined") == {"engine"}
+    assert report["counts"]["skipped"] == 0
+
+
+@pytest.mark.parametrize("share", CPU_SHARES)
+def test_the_cpu_conforms(share):
+    report = conform("cpu", "--only", share)
+    assert (report["missing_primitives"], report["unproven_primitives"]) == ({}, {})
+    assert groups_with(report, "declined") <= {"engine", "leaks"}
+    assert report["counts"]["passed"] > 100
+
+
+def test_a_level_0_plugin_conforms_and_lacks_every_primitive(site):
+    report = conform(site.install_level0())
+    assert report["level"] == 0
+    assert groups_with(report, "passed") == {"runtime"}
+    assert len(report["missing_primitives"]) == 32
+    assert report["missing_primitives"]["exp"] == ["float32"]
+    assert report["missing_primitives"]["where"] == ["float32", "int64", "bool"]
+    assert len(report["missing_primitives"]["cast"]) == 6
+
+
+def test_the_summary_gives_the_level_and_what_is_missing(site):
+    name = site.install_level0()
+    lines = run_ferrule("conform", name).stdout.splitlines()
+    assert lines[-1] == f"custom:{name}:0 reaches level 0."
+    assert any(line.startswith("Primitives still missing (32): add, arange,") for line in lines)
+
+
+def test_a_failure_is_shown_with_its_reproduction_and_goes_into_junit(built_plugins, tmp_path):
+    result = run_ferrule(
+        *("conform", "faulty", "--op", "maximum", "--junit", tmp_path / "$HOME.xml"),
+        *("--json", tmp_path / "report.json"),
+        FERRULE_PLUGIN_LIBRARY=f"faulty={built_plugins / 'faulty.so'}",
+        SEEDED_FAULT="loses-nan",
+    )
+    assert (result.returncode, result.stderr) == (1, "")
+    assert result.stdout.startswith("FAILED kernels/maximum/float32/special\n  lost NaN: out[")
+    assert "reproduce('faulty', 'kernels/maximum/float32/special')" in result.stdout
+
+    report = json.loads((tmp_path / "report.json").read_text())
+    assert (report["version"], report["level"], report["whole_suite"]) == (1, None, False)
+    cases = ElementTree.parse(tmp_path / "$HOME.xml").findall(".//testcase")
+    assert len(cases) == len(report["cases"])
+    (failed,) = [case for case in cases if case.find("failure") is not None]
+    assert (failed.get("classname"), failed.get("name")) == ("kernels.maximum", "float32/special")
+    assert "lost NaN" in failed.find("failure").text
+
+
+def test_the_users_pytest_and_ferrule_settings_change_nothing(tmp_path):
+    (tmp_path / "pytest.ini").write_text("[pytest]\naddopts = -k nothing --no-such-option\n")
+    for module in ("conftest", "their_plugin", "test_theirs"):
+        (tmp_path / f"{module}.py").write_text("raise SystemExit('it was imported')")
+    info = tmp_path / "theirs-1.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: theirs\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[pytest11]\ntheirs = their_plugin\n")
+    before = sorted(tmp_path.iterdir())
+    report = conform(
+        *("npu", "--op", "matmul"),
+        cwd=tmp_path,
+        PYTEST_ADDOPTS="--collect-only",
+        PYTEST_PLUGINS="their_plugin",
+        PYTHONWARNINGS="error",
+        FERRULE_DISABLE_KERNELS="npu:matmul",
+        FERRULE_FALLBACK="nonsense",
+        FERRULE_DEVICE="nowhere",
+        FERRULE_CHECK="1",
+    )
+    assert report["cases"] == conform("npu", "--op", "matmul")["cases"]
+    assert sorted(tmp_path.iterdir()) == before
+
+
+def test_a_terminal_gets_a_progress_bar():
+    ours, theirs = pty.openpty()
+    command = [sys.executable, "-m", "ferrule", "conform", "npu", "--op", "exp"]
+    shown = b""
+    environment = os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=theirs, env=environment):
+        os.close(theirs)
+        with suppress(OSError):
+            while chunk := os.read(ours, 4096):
+                shown += chunk
+    os.close(ours)
+    assert "━" in shown.decode()
+    assert "exp/float32" in shown.decode()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["custom:nup"], "did you mean 'custom:npu'"),
+        (["npu:7"], "there is no device custom:npu:7"),
+        (["n p u"], "is not a device name"),
+        (["npu", "--op", "addd"], "there is no op named 'addd'"),
+        (["npu", "--op", ""], "names no op"),
+        (["npu", "--op", "svd"], "has no case that fits"),
+        (["npu", "--only", "kernel"], "has no case that fits"),
+        (["npu", "--timeout", "nan"], "not a number of seconds"),
+        (["npu", "--json", "no/such/folder.json"], "not a folder that can be written to"),
+        (["npu", "--junit", ROOT / "README.md/x.xml"], "not a folder that can be written to"),
+    ],
+)
+def test_wrong_usage_exits_with_2(arguments, message):
+    result = run_ferrule("conform", *arguments)
+    assert (result.returncode, result.stdout) == (2, "")
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_plugin_that_does_not_start_is_a_finding(site):
+    name = site.install_level0('return fr_fail(error, FR_FAILED, "no driver")')
+    result = run_ferrule("conform", name)
+    assert result.returncode == 1
+    assert "no driver" in result.stdout
+    assert "reaches no level" in result.stdout
+
+
+@pytest.mark.parametrize("package", ["pytest", "rich", "psutil"])
+def test_a_missing_extra_gives_the_command_that_installs_it(package):
+    script = f"""
+        import sys
+        sys.modules[{package!r}] = None
+        from ferrule._cli import main
+        main(["conform", "npu"])
+    """
+    result = run_python(script, check=False)
+    assert result.returncode == 1
+    assert result.stderr.endswith("needs the kit extra: pip install 'ferrule[kit]'\n")
