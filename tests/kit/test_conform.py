@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+import ferrule as fr
 from support import ROOT, run_ferrule, run_python
 
 # The CPU has so many cases that they are shared out among the test processes.
@@ -52,6 +53,13 @@ def test_a_level_0_plugin_conforms_and_lacks_every_primitive(site):
     assert report["missing_primitives"]["exp"] == ["float32"]
     assert report["missing_primitives"]["where"] == ["float32", "int64", "bool"]
     assert len(report["missing_primitives"]["cast"]) == 6
+
+
+def test_a_plugins_own_ops_are_listed_as_not_checked():
+    (name,) = fr.custom_ops("npu")
+    assert conform("npu", "--op", "erf")["unchecked_ops"] == [name]
+    summary = run_ferrule("conform", "npu", "--op", "erf").stdout
+    assert f"Not checked, for want of an oracle: {name}" in summary
 
 
 def test_the_summary_gives_the_level_and_what_is_missing(site):

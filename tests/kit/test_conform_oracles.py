@@ -10,18 +10,17 @@ import pytest
 import ferrule as fr
 from ferrule._conform import level
 from ferrule._conform.case import ConformanceError, Result
-from ferrule._conform.declarations import catalog, signatures
+from ferrule._conform.declarations import signatures
 from ferrule._conform.draw import Draw
 from ferrule._conform.inventory import Inventory
 from ferrule._conform.numerics import Expected, rounded
 from ferrule._conform.placement import Placed
-from ferrule._conform.report import Report
 from ferrule._conform.specs import SPECS, scalar_math
-from ferrule._conform.suite import Suite
 from ferrule._conform.trial import Trial
 from ferrule._conform.variants import Variant
 from support import ROOT
 
+CATALOG = {name: op for name, op in vars(fr._core.ops).items() if isinstance(op, fr._core.Op)}
 DTYPES = list(fr._core.dtypes.values())
 
 
@@ -32,14 +31,14 @@ def quiet():
 
 
 def test_every_op_has_an_oracle_and_the_samples_that_layouts_need():
-    assert set(SPECS) == {op for op in catalog() if "::" not in op}
+    assert set(SPECS) == set(CATALOG)
     for spec in SPECS.values():
         assert {"odd", "large", "empty"} <= spec.samples.keys()
 
 
 @pytest.mark.parametrize("op", SPECS)
 def test_the_cases_cover_each_dtype_that_the_cpu_declares(op):
-    declared = fr.empty(0, device="cpu").device._plugin.kernel_dtypes(catalog()[op])
+    declared = fr.empty(0, device="cpu").device._plugin.kernel_dtypes(CATALOG[op])
     covered = {signature.dtype.name for signature in signatures(op, DTYPES)}
     assert covered >= {dtype.name for dtype in declared}
 
@@ -127,15 +126,6 @@ def test_the_gaps_in_a_strided_tensor_are_guards():
     fr._core.as_strided(place.array, (), (), 1)[...] = 0
     with pytest.raises(ConformanceError, match="stray write: 4 bytes round x changed, from byte 4"):
         place.read(is_output=True)
-
-
-def test_an_op_without_an_oracle_is_listed_as_not_checked(monkeypatch):
-    monkeypatch.delitem(SPECS, "erf")
-    inventory = Suite("npu").inventory(["erf"])
-    assert inventory.unchecked_ops == ["erf"]
-    assert not [case_id for case_id in inventory.cases if "/erf/" in case_id]
-    monkeypatch.undo()
-    assert "Not checked, for want of an oracle: erf" in str(Report("npu", False, inventory))
 
 
 def test_the_primitives_are_those_of_the_abi():

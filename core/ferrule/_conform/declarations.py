@@ -9,7 +9,7 @@ from ferrule._conform.numerics import NumPyDType, is_inexact, kind_of
 from ferrule._conform.specs import SPECS
 from ferrule._conform.specs.making import cast_to
 from ferrule._conform.specs.spec import Spec
-from ferrule._core import Device, DType, Op
+from ferrule._core import Device, DType
 from ferrule._dtypes import to_numpy_dtype
 from ferrule._names import op_named
 from ferrule._settings import disable_kernels
@@ -26,10 +26,6 @@ class Signature(NamedTuple):
     dtype: NumPyDType
     spec: Spec
     flags: frozenset[str] = ANY_LAYOUT
-
-
-def catalog() -> dict[str, Op]:
-    return {name: op for name, op in vars(_core.ops).items() if isinstance(op, Op)}
 
 
 def signatures(op: str, dtypes: Iterable[DType]) -> Iterator[Signature]:
@@ -66,12 +62,6 @@ def one_for_each_op(candidates: Iterable[Signature]) -> list[Signature]:
         if signature.op not in chosen or signature.label == "float32":
             chosen[signature.op] = signature
     return list(chosen.values())
-
-
-def unchecked_ops(device: Device) -> list[str]:
-    """Return the ops that the plugin has kernels for and the suite has no oracle for."""
-    others = {name: op for name, op in catalog().items() if name not in SPECS}
-    return [name for name, op in others.items() if device._plugin.kernel_dtypes(op)]
 
 
 @contextmanager

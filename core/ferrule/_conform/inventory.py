@@ -8,5 +8,5 @@ class Inventory(NamedTuple):
     description: str
     extensions: list[str]
     kernels: list[str]  # Such as add/float32 and cast/bool-int64.
-    unchecked_ops: list[str]
+    unchecked_ops: list[str]  # The plugin's own, which have no oracle.
     cases: list[str]

@@ -8,7 +8,7 @@ import numpy as np
 from ferrule._conform import kernels
 from ferrule._conform.case import Case, subject_of
 from ferrule._conform.contract import copies, lifetime, memory, streams, threads
-from ferrule._conform.declarations import declared, unchecked_ops
+from ferrule._conform.declarations import declared
 from ferrule._conform.engine import graphs, nodes
 from ferrule._conform.inventory import Inventory
 from ferrule._core import RawDevice, has_interop
@@ -37,7 +37,7 @@ class Suite:
             description=plugin.description,
             extensions=[name for name, offered in extensions.items() if offered],
             kernels=[f"{signature.op}/{signature.label}" for signature in self._kernels],
-            unchecked_ops=unchecked_ops(self.device),
+            unchecked_ops=sorted(plugin.custom_ops),
             cases=[case.id for case in self._cases(lambda op: not ops or op in ops)],
         )
 
