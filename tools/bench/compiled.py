@@ -112,7 +112,7 @@ def table_row(case: Case, threads: int, rounds: int) -> str:
 
 def main() -> None:
     arguments = parse_arguments(__doc__, [case.name for case in CASES])
-    # Otherwise glibc returns PyTorch's temporaries to the system, and its time is mostly page faults.
+    # Otherwise glibc gives PyTorch's temporaries back, and its time is mostly page faults.
     restart_with(MALLOC_MMAP_THRESHOLD_=str(32 << 20), MALLOC_TRIM_THRESHOLD_=str(1 << 30))
     fr.set_num_threads(arguments.threads)
     torch.set_num_threads(arguments.threads)
