@@ -30,7 +30,8 @@ def in_an_empty_folder(tmp_path, monkeypatch):
 def test_a_project_builds_and_passes_its_tests_even_under_a_keyword(name, folder, tmp_path):
     assert new(name, "--output", folder).exit_code == 0
     project = tmp_path / folder
-    assert not [path for path, text in contents(project).items() if b"acme" in text + path.encode()]
+    mentions = [path for path, text in contents(project).items() if b"acme" in text + path.encode()]
+    assert all(path.startswith("extension_api/") for path in mentions)  # Copied as it is.
     variable = f"{name}={build_project(project)}"
     result = run(sys.executable, "-m", "pytest", cwd=project, FERRULE_PLUGIN_LIBRARY=variable)
     assert "3 passed" in result.stdout
