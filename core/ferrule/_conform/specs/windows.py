@@ -149,6 +149,7 @@ def _convolving(transposed: bool, fused: bool, row: Convolution, draw: Draw) -> 
     )
 
 
+_PADDED_3X3 = [Axis(13, 3, 1, 1, 1, 1), Axis(15, 3, 1, 1, 1, 1)]
 _CONVOLUTIONS = {
     "odd": Convolution([Axis(7, 3, 1, 1, 1, 1), Axis(9, 2)], parts="bias residual"),
     "1-d": Convolution([Axis(37, 5, 2, 1, 2, 2)], parts="", activation=0),
@@ -163,6 +164,9 @@ _CONVOLUTIONS = {
     "single": Convolution([Axis(1, 1)], 1, (1, 1)),
     "large": Convolution([Axis(29, 3, 1, 1, 1, 1)] * 2, 2, (17, 19), parts="bias residual"),
     "special": Convolution([Axis(9, 3, 1, 1, 1, 1), Axis(11, 2)], parts="special"),
+    # Libraries change their algorithm when there are many channels.
+    "many-channels": Convolution(_PADDED_3X3, 1, (35, 67), parts="bias residual"),
+    "special-many-channels": Convolution(_PADDED_3X3, 1, (35, 33), parts="special"),
     "empty": Convolution([Axis(7, 3)], batch=0),
 }
 _OUTPUT_PADDING = {
