@@ -1,23 +1,28 @@
-"""RNN, GRU and LSTM, unrolled over the sequence."""
+"""RNN, GRU and LSTM. A short sequence is unrolled, and a long one is run a chunk at a time."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Literal, NamedTuple
 
+from ferrule import _core
 from ferrule._array import elementwise
-from ferrule._array.creation import zeros
+from ferrule._array.creation import arange, zeros
 from ferrule._array.elementwise import where
 from ferrule._array.manipulation import moveaxis, stack
 from ferrule._core import Array, ops
 from ferrule._errors import ArgumentError
+from ferrule._graph import Compiled, trees
+from ferrule._tracing import host_step
 from ferrule.onnx._ops import activations as named
 from ferrule.onnx._ops.common import Floats, rounded_once
 from ferrule.onnx._ops.shapes import parts_of
 from ferrule.onnx._registry import converter
 
 _Direction = Literal["forward", "reverse", "bidirectional"]
-_Activation = Callable[[Array], Array]
 _State = tuple[Array, ...]  # The hidden state comes first.
+
+_CHUNK = 16  # The most steps that one plan holds.
 
 # Each with the parameters that it takes from activation_alpha and activation_beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
@@ -35,9 +40,18 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
 }
 
 
+class _Activation(NamedTuple):
+    name: str
+    parameters: dict[str, float]
+
+    def __call__(self, x: Array) -> Array:
+        return _ACTIVATIONS[self.name][0](x, **self.parameters)
+
+
 class _Cell(NamedTuple):
     """What one direction has for its steps."""
 
+    step: Callable[..., _State]
     recurrence: Array  # (hidden, gates * hidden)
     bias: Array  # Of the recurrence.
     peepholes: Array | None
@@ -102,28 +116,57 @@ def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[_A
     for name in names:
         if name.lower() not in _ACTIVATIONS:
             raise ArgumentError(f"there is no activation {name!r}")
-        function, parameters = _ACTIVATIONS[name.lower()]
-        functions.append(
-            partial(function, **{p: unused[p].pop(0) for p in parameters if unused[p]})
-        )
+        _, wanted = _ACTIVATIONS[name.lower()]
+        parameters = {p: unused[p].pop(0) for p in wanted if unused[p]}
+        functions.append(_Activation(name.lower(), parameters))
     return functions
 
 
-def _unrolled(
-    step: Callable[..., _State], x: Array, state: _State, lengths: Array | None, backwards: bool
-) -> _State:
-    """Every hidden state, and then the last state. Past its length a sequence gives zeros."""
+def _unrolled(cell: _Cell, x: Array, is_live: Array | None, state: _State) -> _State:
+    """Every hidden state, and then the last state. A step that is not live gives zeros."""
     results = []
-    for time in range(len(x))[:: -1 if backwards else 1]:
-        new = step(x[time], *state)
-        if lengths is None:
+    for time in range(len(x)):
+        new = cell.step(cell, x[time], *state)
+        if is_live is None:
             state = new
             results.append(new[0])
         else:
-            is_live = lengths[:, None] > time
-            state = tuple(where(is_live, *pair) for pair in zip(new, state, strict=True))
-            results.append(where(is_live, new[0], 0))
-    return stack(results[:: -1 if backwards else 1]) if results else state[0][None][:0], *state
+            state = tuple(where(is_live[time], *pair) for pair in zip(new, state, strict=True))
+            results.append(where(is_live[time], new[0], 0))
+    return stack(results) if results else state[0][None][:0], *state
+
+
+_run_chunk = Compiled(_unrolled)  # The weights are arguments, so its plans serve every model.
+
+
+def _in_chunks(cell: _Cell, x: Array, is_live: Array | None, state: _State) -> _State:
+    """The same results from one node, so that the plan does not grow with the sequence."""
+    arguments = cell, x, is_live, state
+    inputs = [array for _, array in trees.leaves(arguments)]
+    shapes = [(len(x), *state[0].shape), *[part.shape for part in state]]
+    outputs = [_core.empty(shape, x.dtype, x.device) for shape in shapes]
+
+    def run(*arrays: Array) -> None:
+        cell, x, is_live, state = trees.rebuilt(arguments, iter(arrays))
+        sequence, *last = arrays[len(inputs) :]
+        whole = len(x) - len(x) % _CHUNK
+        starts = [*range(0, whole, _CHUNK), *range(whole, len(x) + 1)]
+        for span in itertools.starmap(slice, itertools.pairwise(starts)):
+            live = None if is_live is None else is_live[span]
+            sequence[span], *state = _run_chunk(cell, x[span], live, tuple(state))
+        for out, part in zip(last, state, strict=True):
+            out[...] = part
+
+    host_step("recurrence", run, inputs, outputs)
+    return tuple(outputs)
+
+
+def _sweep(cell: _Cell, x: Array, lengths: Array | None, state: _State, backwards: bool) -> _State:
+    order = slice(None, None, -1 if backwards else 1)
+    is_live = None if lengths is None else (lengths[:, None] > arange(len(x))[order, None, None])
+    run = _unrolled if len(x) <= _CHUNK else _in_chunks
+    sequence, *last = run(cell, x[order], is_live, state)
+    return sequence[order], *last
 
 
 def _recurrent(
@@ -164,12 +207,11 @@ def _recurrent(
         input_bias, recurrence_bias = _gates(bias[way], 2)
         own = functions[way * len(kind.activations) :]
         holes = None if peepholes is None else peepholes[way]
-        cell = _Cell(
-            r[way].mT, recurrence_bias, holes, own, clip, input_forget or linear_before_reset
-        )
+        variant = input_forget or linear_before_reset
+        cell = _Cell(kind.step, r[way].mT, recurrence_bias, holes, own, clip, variant)
         inputs, state = x @ w[way].mT + input_bias, tuple(s[way] for s in states)
         backwards = way == 1 or direction == "reverse"
-        runs.append(_unrolled(partial(kind.step, cell), inputs, state, lengths, backwards))
+        runs.append(_sweep(cell, inputs, lengths, state, backwards))
     sequences, *last = zip(*runs, strict=True)
     y = stack(sequences, axis=1)
     return moveaxis(y, 2, 0) if layout else y, *[stack(parts, axis=layout) for parts in last]
