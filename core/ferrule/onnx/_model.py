@@ -11,8 +11,9 @@ from google.protobuf.message import DecodeError
 
 from ferrule import _core, _devices
 from ferrule._array.conversion import asarray
-from ferrule._core import Array, Device
+from ferrule._core import Array, Device, DType
 from ferrule._devices import DeviceLike
+from ferrule._dtypes import is_floating
 from ferrule._errors import (
     ArgumentError,
     DTypeError,
@@ -27,6 +28,7 @@ from ferrule.onnx._limits import LimitError
 from ferrule.onnx._placement import Constants, Placement, belongs_on_host
 from ferrule.onnx._program import Program, account
 from ferrule.onnx._reader import INVALID, Reader
+from ferrule.onnx._registry import Lengths
 from ferrule.onnx._tensors import owned, read_tensor
 from ferrule.onnx._vendor import converters_for
 
@@ -126,11 +128,11 @@ class Model:
         results = program.run({}, *[given.get(name) for name in self._values])
 
         # A result is the caller's to change, so it may share no memory, not even with itself.
-        taken = [*given.values(), *([] if program.shows_no_constant else self._constants.copies())]
+        taken, weights = {x._storage for x in given.values()}, self._constants.storages
         for position, result in enumerate(results):
-            if not result._is_contiguous or any(_core.may_overlap(result, x) for x in taken):
+            if result._storage in taken or result._storage in weights or not result._is_contiguous:
                 results[position] = _core.contiguous_copy(result)
-            taken.append(results[position])
+            taken.add(results[position]._storage)
         return dict(zip(self._outputs, results, strict=True))
 
     def explain(self, inputs: Mapping[str, object]) -> Explanation:
@@ -147,35 +149,53 @@ class Model:
         return Explanation.join(told.values())
 
     def _checked_inputs(self, inputs: Mapping[str, object]) -> dict[str, Array]:
-        needed = self._needed
-        listing = f"the model's inputs are {', '.join(map(repr, needed)) or 'none'}"
         if not isinstance(inputs, Mapping):
-            raise DTypeError(f"run takes a dict of arrays by name; {listing}")
-        for problem, names in (
-            ("unknown", [name for name in inputs if name not in self._inputs]),
-            ("missing", [name for name in needed if name not in inputs]),
-        ):
-            if names:
-                raise ArgumentError(f"{problem} input {', '.join(map(repr, names))}: {listing}")
+            raise DTypeError(f"run takes a dict of arrays by name; {self._listing()}")
+        if inputs.keys() != self._inputs.keys():
+            for problem, names in (
+                ("unknown", [name for name in inputs if name not in self._inputs]),
+                ("missing", [name for name in self._needed if name not in inputs]),
+            ):
+                if names:
+                    listed = ", ".join(map(repr, names))
+                    raise ArgumentError(f"{problem} input {listed}: {self._listing()}")
         return {name: self._checked_input(self._inputs[name], x) for name, x in inputs.items()}
 
+    def _listing(self) -> str:
+        return f"the model's inputs are {', '.join(map(repr, self._needed)) or 'none'}"
+
     def _checked_input(self, info: TensorInfo, value: object) -> Array:
-        what = f"input {info.name!r}"
-        if isinstance(value, Array) and value.device is not self._device:
+        if not isinstance(value, Array):
+            value = asarray(value, dtype=_dtype_for(value, info.dtype), device=self._device)
+        if value.device is not self._device:
             raise ArgumentError(
-                f"{what} is on {value.device} but the model is on {self._device}; use to_device"
+                f"input {info.name!r} is on {value.device} but the model is on {self._device}; "
+                "use to_device"
             )
-        x = asarray(
-            value, dtype=None if hasattr(value, "dtype") else info.dtype, device=self._device
-        )
-        if x.dtype is not info.dtype:
-            raise DTypeError(f"{what} must be {info.dtype}, not {x.dtype}")
-        if info.shape is not None and (
-            len(info.shape) != x.ndim
-            or any(isinstance(n, int) and n != m for n, m in zip(info.shape, x.shape, strict=True))
-        ):
-            raise ArgumentError(f"{what} must have shape {info.shape}, not {x.shape}")
-        return x
+        if value.dtype is not info.dtype:
+            raise DTypeError(f"input {info.name!r} must be {info.dtype}, not {value.dtype}")
+        if info.shape is not None and not _fits(value.shape, info.shape):
+            raise ArgumentError(
+                f"input {info.name!r} must have shape {info.shape}, not {value.shape}"
+            )
+        return value
+
+
+def _dtype_for(value: object, wanted: DType) -> DType | None:
+    """Python's numbers take the model's dtype, except that floats are never cut to integers."""
+    if hasattr(value, "dtype"):
+        return None
+    if is_floating(wanted):
+        return wanted
+    found = asarray(value, device=_devices.host())
+    return None if found.size and is_floating(found.dtype) else wanted
+
+
+@functools.lru_cache(1024)
+def _fits(shape: tuple[int, ...], wanted: Lengths) -> bool:
+    return len(shape) == len(wanted) and all(
+        n == m or not isinstance(m, int) for n, m in zip(shape, wanted, strict=True)
+    )
 
 
 def _stored_arrays(

@@ -29,6 +29,7 @@ class Constants:
 
     def __init__(self, arrays: Mapping[Value, Array]) -> None:
         self.arrays = dict(arrays)
+        self.storages = {x._storage for x in arrays.values()}  # Of the copies too.
         self._moved: dict[Value, Array] = {}
 
     def on(self, value: Value, device: Device) -> Array:
@@ -36,11 +37,10 @@ class Constants:
             return self.arrays[value]
         if value not in self._moved:
             with untraced():
-                self._moved.setdefault(value, self.arrays[value].to_device(device))
+                copy = self.arrays[value].to_device(device)
+            self.storages.add(copy._storage)
+            self._moved.setdefault(value, copy)
         return self._moved[value]
-
-    def copies(self) -> list[Array]:
-        return [*self.arrays.values(), *list(self._moved.values())]
 
 
 class Placement:

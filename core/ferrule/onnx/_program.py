@@ -113,8 +113,6 @@ class Program:
             wanted.update(stage.reads)
         self._stages.reverse()
         self._last_uses.reverse()
-        # A plan's results are never views of its constants.
-        self.shows_no_constant = not placement.outside and placement.fixed.isdisjoint(graph.outputs)
 
     def run(self, outer: Mapping[Value, Any], *inputs: Data) -> list[Any]:
         """`outer` has the values of the graphs around this one. The results are on the device."""
