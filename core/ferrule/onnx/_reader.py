@@ -21,6 +21,7 @@ from ferrule.onnx._attributes import attributes_of, constant_of
 from ferrule.onnx._functions import CALLERS, LocalFunctions, domain_of, op_name
 from ferrule.onnx._ir import Graph, Step, Value
 from ferrule.onnx._limits import LimitError, check_depth, check_node_count
+from ferrule.onnx._order import in_order
 from ferrule.onnx._registry import NEWEST_OPSET, OLDEST_OPSET, Converter, find_converter
 from ferrule.onnx._tensors import DTYPES, dtype_name, read_tensor
 
@@ -126,7 +127,7 @@ class Reader:
         self._node_count += len(nodes)
         check_node_count(self._node_count)
         check_depth(scope.depth)
-        for node in nodes:
+        for node in in_order(nodes, scope.names):
             name = str(node.name or next(filter(None, node.output), "")).replace(CALLERS, "")
             label = f"{scope.prefix}{node.op_type} node {name!r}"
             try:

@@ -276,6 +276,7 @@ def _(draw, op, opset):
 def _(draw, op, opset):
     corners = draw.floats(3, 2) * 3 + 3
     boxes = np.hstack([corners, corners + abs(draw.floats(3, 2)) * 5 + 0.1])
+    boxes[0, 2] = boxes[0, 0]  # Detectors pad their lists with boxes that have no area.
     attributes = {
         "coordinate_transformation_mode": draw.choice(["half_pixel", "output_half_pixel"]),
         "sampling_ratio": draw.randint(0, 2),
@@ -285,13 +286,21 @@ def _(draw, op, opset):
     return inputs, attributes | {"output_height": 2, "output_width": 3}
 
 
+@case("STFT", 17)
+def _(draw, op, opset):
+    signal = draw.floats(2, 40, *[1] * draw.flag())
+    return [signal, np.int64(draw.randint(1, 9)), draw.floats(8)], {"onesided": draw.flag()}
+
+
 @case("RNN GRU LSTM", 9, 14)
 def _(draw, op, opset):
     direction = draw.choice(["forward", "reverse", "bidirectional"])
     ways, rows = 1 + (direction == "bidirectional"), 3 * {"RNN": 1, "GRU": 3, "LSTM": 4}[op]
     weights = [draw.floats(ways, rows, 2), draw.floats(ways, rows, 3), draw.floats(ways, 2 * rows)]
-    lengths = draw.integers(1, 5, 2, dtype=np.int32) if draw.flag() else None
-    inputs = [draw.floats(4, 2, 2), *weights, lengths, draw.floats(ways, 2, 3)]
+    steps = draw.choice([4, 35])  # The long one is run in chunks.
+    weights = [w * (0.3 if steps > 4 else 1) for w in weights]  # Or rounding errors would grow.
+    lengths = draw.integers(1, steps + 1, 2, dtype=np.int32) if draw.flag() else None
+    inputs = [draw.floats(steps, 2, 2), *weights, lengths, draw.floats(ways, 2, 3)]
     attributes = {"direction": direction, "hidden_size": 3, "outputs": 2}
     attributes |= {"clip": 0.8} if draw.flag() else {}
     if op == "GRU":

@@ -1,11 +1,16 @@
 """Models past a limit are refused before they cost time or memory."""
 
+import signal
+import threading
+import tracemalloc
+
 import numpy as np
 import onnx
 import pytest
 
 import ferrule as fr
 from ferrule.onnx._limits import MAX_DEPTH
+from ferrule.onnx._ops import control
 from support.models import save_linear_model, save_text_model
 
 CALL = "(float[1] x) => (y) { y = local.F0(x) }"
@@ -53,6 +58,55 @@ def test_functions_that_expand_exponentially(path):
     bodies = [f"a = local.F{n}(x) b = local.F{n}(a) y = local.F{n}(b)" for n in range(1, 22)]
     with pytest.raises(fr.ModelError, match="limit of 500,000 nodes"):
         fr.onnx.load(save_text_model(path, CALL, functions=functions([*bodies, "y = Neg(x)"])))
+
+
+def loop_model(path, outputs, results, nodes):
+    graph = f"""(float[n] x, int64 rounds) => (y{outputs})
+        <bool yes = {{1}}, int64[1] zero = {{0}}, int64[1] one = {{1}}> {{
+        y{outputs} = Loop(rounds, yes, x)
+            <body = step(int64 i, bool c, float[n] s) => (d, t{results})
+            {{ d = Identity(c) t = Neg(s) {nodes} }}>
+    }}"""
+    return fr.onnx.load(save_text_model(path, graph))
+
+
+def test_an_endless_loop_can_be_interrupted(path):
+    model = loop_model(path, "", "", "")
+    model.run({"x": [1], "rounds": 2})
+    timer = threading.Timer(0.05, signal.raise_signal, [signal.SIGINT])
+    with pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        timer.start()
+        model.run({"x": [1], "rounds": 2**63 - 1})
+    assert model.run({"x": [1], "rounds": 3})["y"].tolist() == [-1]
+
+
+@pytest.mark.parametrize("scanned", [("", "", ""), (", z", ", u", "u = Abs(t)")])
+def test_a_loop_keeps_no_object_for_each_round(path, scanned):
+    model = loop_model(path, *scanned)
+
+    def peak(rounds):
+        tracemalloc.start()
+        try:
+            model.run({"x": [1], "rounds": rounds})
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    peak(2)
+    assert peak(2000) - peak(500) < 20 * 1500
+
+
+def test_a_loop_keeps_only_the_part_of_a_tensor_that_it_collects(target, path, monkeypatch):
+    model, x = loop_model(path, ", z", ", u", "u = Slice(t, zero, one)"), np.ones(2**16, "f4")
+    live = [fr.memory_stats().live]
+
+    def stack_at_the_end(results):
+        live.append(fr.memory_stats().live)
+        return fr.stack(results)
+
+    monkeypatch.setattr(control, "stack", stack_at_the_end)
+    assert model.run({"x": x, "rounds": 100})["z"].tolist() == [[-1], [1]] * 50
+    assert live[1] - live[0] < 10 * x.nbytes
 
 
 def test_a_weight_that_claims_to_be_huge(path):

@@ -92,6 +92,7 @@ def test_an_opset_whose_meaning_is_not_known(path, opset, message):
     [
         ("y = Add(x, n)", "Add node 'y'.*inconsistent type"),
         ("y = Add(x, z)", "nothing before it gives 'z'"),
+        ("y = Add(x, z) z = Relu(y)", "nothing before it gives 'z'"),
         ("y = Relu(x) y = Relu(x)", "'y' is given twice"),
         ("y = Relu(x, x)", "Relu node 'y'"),
         ("b = Cast<to = 2>(x) y = Pack<bits = 2, radix = 3>(b)", "Pack node 'y'.*not both"),
@@ -173,6 +174,14 @@ def test_wrong_inputs(path, inputs, error, message):
         model.run(inputs)
     assert isinstance(caught.value, fr.FerruleError)
     assert model.run({"x": fr.ones((1, 3), device="npu")})["y"].tolist() == [[6, 0]]
+
+
+def test_floats_are_not_cut_to_fit_an_input_of_integers(path):
+    model = fr.onnx.load(save_text_model(path, "(uint64[n] x) => (y) { y = Identity(x) }"))
+    for numbers in ([], [1, 2**64 - 1]):
+        assert model.run({"x": numbers})["y"].tolist() == numbers
+    with pytest.raises(fr.DTypeError, match="input 'x' must be uint64, not float"):
+        model.run({"x": [1.5]})
 
 
 def test_an_error_inside_a_model_names_its_node(path):

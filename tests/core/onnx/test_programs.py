@@ -52,6 +52,30 @@ GRAPHS = {
             d = Less(count, most)
         }>
     }""",
+    "a loop with no condition that its body ends": """(float[n, 3] x) => (y)
+        <int64 many = {9}, int64 two = {2}> {
+        y = Loop(many, , x) <body = step(int64 i, bool c, float[n, 3] s) => (d, t) {
+            d = Less(i, two)
+            t = Add(s, s)
+        }>
+    }""",
+    "many rounds": """(float[n, 3] x) => (y, z) <int64 many = {300}, int64 first = {0}> {
+        y, z = Loop(many, , x) <body = step(int64 i, bool c, float[n, 3] s) => (d, t, row) {
+            d = Identity(c)
+            t = Add(s, x)
+            row = Gather(t, first)
+        }>
+    }""",
+    "nodes out of order": """(float[n, 3] x) => (y) {
+        y = Sub(z, captured)
+        z = If(is_more) <
+            then_branch = a() => (float[n, 3] u) { u = Add(captured, x) },
+            else_branch = b() => (float[n, 3] v) { v = Sin(x) }>
+        is_more = Greater(total, least)
+        total = ReduceSum<keepdims = 0>(x)
+        least = ReduceMin<keepdims = 0>(x)
+        captured = Abs(x)
+    }""",
     "a loop of no rounds": """(float[n, 3] x) => (y, z) <int64 none = {0}> {
         y, z = Loop(none, , x) <body = step(int64 i, bool c, float[n, 3] s) => (d, t, float[3] r) {
             d = Identity(c)
@@ -138,19 +162,60 @@ def test_a_setting_that_is_an_input_is_read_at_each_run(target, path):
     assert "the host must read 's'" in str(model.explain(inputs))
 
 
+def calls_in_a_run(model, inputs):
+    events = []
+    model.run(inputs)
+    gc.collect()
+    sys.setprofile(lambda *event: events.append(event[1]))
+    model.run(inputs)
+    sys.setprofile(None)
+    return len(events)
+
+
 def test_a_run_of_one_plan_has_no_python_for_each_node(path):
-    def calls_in_a_run(length):
+    def calls(length):
         nodes = " ".join(f"x{n + 1} = Sin(x{n})" for n in range(length))
         model = fr.onnx.load(save_text_model(path, f"(float[2] x0) => (x{length}) {{ {nodes} }}"))
-        inputs, events = {"x0": sample(2)}, []
-        model.run(inputs)
-        gc.collect()
-        sys.setprofile(lambda *event: events.append(event[1]))
-        model.run(inputs)
-        sys.setprofile(None)
-        return len(events)
+        return calls_in_a_run(model, {"x0": sample(2)})
 
-    assert calls_in_a_run(2) == calls_in_a_run(50) > 0
+    assert calls(2) == calls(50) > 0
+
+
+def test_the_cost_of_a_run_grows_linearly_with_the_outputs(path):
+    def calls(count):
+        names = [f"y{n}" for n in range(count)]
+        nodes = " ".join(f"{name} = Neg(x)" for name in names)
+        graph = f"(float[2] x) => ({', '.join(names)}) {{ {nodes} }}"
+        return calls_in_a_run(fr.onnx.load(save_text_model(path, graph)), {"x": sample(2)})
+
+    assert calls(200) < 10 * calls(20)
+
+
+def test_the_plan_of_a_recurrence_does_not_grow_with_the_sequence(target, path):
+    graph = """(float[t, 1, 2] x, float[1, 12, 2] w, float[1, 12, 3] r) => (y) {
+        y = LSTM<hidden_size = 3>(x, w, r)
+    }"""
+    model = fr.onnx.load(save_text_model(path, graph))
+    session = onnxruntime.InferenceSession(path)
+
+    def nodes(length):
+        inputs = {"x": sample((length, 1, 2)), "w": sample((1, 12, 2)), "r": sample((1, 12, 3)) / 4}
+        (expected,) = session.run(None, inputs)
+        np.testing.assert_allclose(model.run(inputs)["y"].numpy(), expected, 1e-4, 1e-5)
+        return len(model.explain(inputs).nodes)
+
+    with fr.fallback("error"), ThreadPoolExecutor(2) as pool:
+        assert nodes(17) == nodes(500) < 20
+        assert len(set(pool.map(nodes, [32, 33, 32, 33]))) == 1
+
+
+def test_softmax_in_float16_is_within_three_units_in_the_last_place(target, path):
+    model = fr.onnx.load(save_text_model(path, "(float16[n, m] x) => (y) { y = Softmax(x) }"))
+    x = np.random.default_rng(0).normal(0, 4, (200, 64)).astype(np.float16)
+    weights = np.exp(x.astype(np.float64))
+    expected = weights / weights.sum(axis=1, keepdims=True)
+    errors = np.abs(model.run({"x": x})["y"].numpy() - expected)
+    assert (errors / np.spacing(expected.astype(np.float16))).max() < 3
 
 
 def test_passes_can_be_switched_off(path):

@@ -1,5 +1,7 @@
 """Real models give onnxruntime's results, with no fallback."""
 
+import re
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -50,10 +52,10 @@ def test_resnet18(device, fold_batch_norm, tmp_path):
 def test_unet(device, tmp_path):
     feeds = [{"image": sample(shape)} for shape in ((1, 3, 32, 32), (2, 3, 8, 24))]
     plan = assert_matches_onnxruntime(export_unet(tmp_path / "unet.onnx"), device, *feeds)
-    if device == "cpu":
-        nodes = [node for node in plan.nodes if "ConvTranspose" in node.place]
-        assert len(nodes) == 3
-        assert all(node.op.endswith("conv_transpose") for node in nodes)
+    nodes = [node for node in plan.nodes if "ConvTranspose" in node.place]
+    assert len(nodes) == 3
+    for node in nodes:  # Its inputs are a value, the weights and the bias.
+        assert re.search(r"conv_transpose\(%\d+, \$\d+, \$\d+, ", node.text)
 
 
 @pytest.mark.parametrize("device", ["cpu", "custom:npu"])

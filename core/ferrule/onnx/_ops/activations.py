@@ -13,7 +13,7 @@ from ferrule._array.inspection import finfo
 from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._core import Array, ops
 from ferrule._dtypes import float16
-from ferrule.onnx._ops.common import along, rounded_once
+from ferrule.onnx._ops.common import along, rounded_once, widened
 from ferrule.onnx._registry import converter
 
 
@@ -106,11 +106,12 @@ def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
 
 
 def _softmax(x: Array, axis: int) -> Array:
-    """ONNX defines it by these steps, and in float16 its own cases depend on their rounding."""
+    """In float16, ONNX's own cases depend on the rounding of the weights and of their sum."""
     axis = checked_axis("Softmax", axis, x.ndim)
     if x.dtype is not float16 or not 0 < x.shape[axis] <= finfo(float16).max:
         return ops.softmax(x, axis=axis)
-    weights = ops.exp(x - ops.max(x, axes=1 << axis))
+    wide = widened(x)  # A rounded difference would cost up to eight units in the last place.
+    weights = _core.cast(ops.exp(wide - ops.max(wide, axes=1 << axis)), float16)
     return weights / ops.sum(weights, axes=1 << axis)
 
 

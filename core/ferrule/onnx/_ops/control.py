@@ -4,8 +4,9 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from ferrule import _core
 from ferrule._array.creation import full, zeros
-from ferrule._array.manipulation import flip, moveaxis, pad, stack
+from ferrule._array.manipulation import concat, flip, moveaxis, pad, stack
 from ferrule._core import Array
 from ferrule._errors import ArgumentError
 from ferrule.onnx._ir import Data, Value
@@ -14,6 +15,7 @@ from ferrule.onnx._ops.common import Ints, scalar
 from ferrule.onnx._registry import converter
 
 _CONTROL_FLOW = "it is control flow"
+_ROUNDS_IN_A_BLOCK = 256  # Small results would cost far more as arrays of their own.
 
 
 class Body(NamedTuple):
@@ -28,20 +30,38 @@ class _Collected:
 
     def __init__(self, body: Body, carried: int) -> None:
         self._outputs = body.outputs[carried:]
-        self._rounds: list[Sequence[Array]] = []
+        self._count = 0
+        self._blocks: list[list[Array]] = []
+        self._recent: list[list[Array]] = []
 
     def add(self, results: Sequence[Array]) -> None:
-        self._rounds.append(results)
+        if not results:
+            return
+        self._count += 1
         for x in results:
-            checked_size((len(self._rounds), *x.shape), x.dtype)
+            checked_size((self._count, *x.shape), x.dtype)
+        self._recent.append([_compact(x) for x in results])
+        if len(self._recent) == _ROUNDS_IN_A_BLOCK:
+            self._close_block()
+
+    def _close_block(self) -> None:
+        if self._recent:
+            self._blocks.append([stack(results) for results in zip(*self._recent, strict=True)])
+            self._recent = []
 
     def stacked(self) -> list[Array]:
-        if self._rounds:
-            return [stack(results) for results in zip(*self._rounds, strict=True)]
+        self._close_block()
+        if self._blocks:
+            return [concat(blocks) for blocks in zip(*self._blocks, strict=True)]
         return [
             zeros([0, *(n if isinstance(n, int) else 0 for n in x.shape or ())], dtype=x.dtype)
             for x in self._outputs
         ]
+
+
+def _compact(x: Array) -> Array:
+    """A view would keep all that it is a view of."""
+    return _core.contiguous_copy(x) if x._storage_size > x.size * x.dtype.itemsize else x
 
 
 @converter("If", settings=["condition"], untraceable=_CONTROL_FLOW)
@@ -53,12 +73,11 @@ def branch(condition: bool, *, then_branch: Body, else_branch: Body) -> tuple[Da
 def loop(
     limit: int | None = None, condition: Array | None = None, *initial: Data, body: Body
 ) -> tuple[Data, ...]:
-    """With a limit and no condition it is a for loop, which ignores the condition of its body."""
-    is_counted = limit is not None and condition is None
+    """As in onnxruntime and ONNX's reference, the body can end even a loop with no condition."""
     goes_on = full((), True) if condition is None else condition
     carried, collected = list(initial), _Collected(body, 1 + len(initial))
     for count in itertools.count() if limit is None else range(scalar(limit)):
-        if not is_counted and not goes_on.item():
+        if not goes_on.item():
             break
         goes_on, *results = body.run(full((), count), goes_on, *carried)
         carried = results[: len(carried)]

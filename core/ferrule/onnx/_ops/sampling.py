@@ -170,9 +170,10 @@ def roi_align(
     for box, image in zip(boxes, images, strict=True):
         left, top, right, bottom = np.array(box, np.float32) * spatial_scale - 0.5 * is_centered
         extents = [n if is_centered else max(n, 1) for n in (bottom - top, right - left)]
-        counts = [
-            sampling_ratio or max(math.ceil(n / m), 1) for n, m in zip(extents, bins, strict=True)
-        ]
+        counts = [sampling_ratio or math.ceil(n / m) for n, m in zip(extents, bins, strict=True)]
+        if min(counts) < 1:  # A box without area has no samples.
+            results.append(zeros(shape[1:], dtype=x.dtype))
+            continue
         grid = checked_size((x.shape[1], bins[0], counts[0], bins[1], counts[1]), x.dtype)
         rows = _samples(top, extents[0], bins[0] * counts[0], x.shape[2])
         columns = _samples(left, extents[1], bins[1] * counts[1], x.shape[3])

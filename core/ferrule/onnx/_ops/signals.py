@@ -56,6 +56,7 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Array:
+    x = x[..., None] if x.ndim == 2 else x  # PyTorch leaves out the last axis of a real signal.
     batch, total, parts = x.shape
     step, length = scalar(step), scalar(length) or (total if window is None else window.size)
     if step < 1 or not 0 < length <= total:

@@ -1,0 +1,36 @@
+"""ONNX wants each node after those that it reads from, but tools that edit models forget that."""
+
+from collections import defaultdict
+from collections.abc import Container, Iterator, Sequence
+
+from onnx import NodeProto
+
+from ferrule.onnx._functions import graphs_of
+
+
+def in_order(nodes: Sequence[NodeProto], known: Container[str]) -> Iterator[NodeProto]:
+    """Put off each node until its inputs are given. Those in a cycle come last."""
+    to_come = {name for node in nodes for name in node.output if name and name not in known}
+    waiting = defaultdict[str, list[tuple[NodeProto, Iterator[str]]]](list)
+    for first in nodes:
+        pending = [(first, _names_read(first))]
+        while pending:
+            node, unchecked = pending.pop()
+            if missing := next((name for name in unchecked if name in to_come), None):
+                waiting[missing].append((node, unchecked))
+                continue
+            yield node
+            for name in node.output:
+                to_come.discard(name)
+                pending += waiting.pop(name, [])
+    yield from (node for stuck in waiting.values() for node, _ in stuck)
+
+
+def _names_read(node: NodeProto) -> Iterator[str]:
+    """Its inputs, and what its bodies capture."""
+    yield from node.input
+    for graph in graphs_of(node):
+        own = {x.name for x in graph.input} | {x.name for x in graph.initializer}
+        own.update(name for inner in graph.node for name in inner.output)
+        read = [name for inner in graph.node for name in _names_read(inner)]
+        yield from (name for name in (*read, *(x.name for x in graph.output)) if name not in own)
