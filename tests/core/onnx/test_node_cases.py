@@ -7,11 +7,13 @@ import ferrule as fr
 from support import ROOT
 from support.node_cases import NOT_BY_VALUE, node_cases, outcome
 
+COLUMNS = "passed", "refused", "falls back", "not by value"
+
 
 def published(device, policy):
-    row = rf"^\| `{device}` \| `{policy}` \| ([\d,]+) \| ([\d,]+) \|"
-    (counts,) = re.findall(row, (ROOT / "docs/onnx.md").read_text(), re.MULTILINE)
-    return [int(count.replace(",", "")) for count in counts]
+    row = rf"^\| `{device}` \| `{policy}` \| (.*) \|$"
+    (cells,) = re.findall(row, (ROOT / "docs/onnx.md").read_text(), re.MULTILINE)
+    return Counter(dict(zip(COLUMNS, map(int, cells.replace(",", "").split("|")), strict=True)))
 
 
 def outcomes(cases, device, policy):
@@ -28,7 +30,7 @@ def outcomes(cases, device, policy):
 
 def test_on_the_cpu():
     counts = Counter(outcomes(node_cases(), "cpu", "error").values())
-    assert [counts["passed"], counts["refused"]] == published("cpu", "error")
+    assert counts == published("cpu", "error")
     assert counts["passed"] >= 1800
     assert counts["not by value"] == len(NOT_BY_VALUE) == 28
     assert counts["falls back"] == 0
@@ -37,12 +39,12 @@ def test_on_the_cpu():
 def test_on_the_npu():
     strict = outcomes(node_cases(), "custom:npu", "error")
     counts = Counter(strict.values())
-    assert [counts["passed"], counts["refused"]] == published("custom:npu", "error")
+    assert counts == published("custom:npu", "error")
 
     # The policy makes no difference to the others.
     falling_back = [case for case in node_cases() if strict[case.name] == "falls back"]
     counts = Counter((strict | outcomes(falling_back, "custom:npu", "allow")).values())
-    assert [counts["passed"], counts["refused"]] == published("custom:npu", "allow")
+    assert counts == published("custom:npu", "allow")
     assert counts["passed"] >= 1800
 
 
