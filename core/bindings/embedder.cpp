@@ -10,6 +10,12 @@
 namespace ferrule::python {
 namespace {
 
+nb::tuple call_to_python(const HostCall& call) {
+  const Request& request = call.request;
+  return nb::make_tuple(lenient_str(request.op.name), arrays_to_python(request.inputs),
+                        attrs_to_python(request.op, request.attrs), arrays_to_python(call.outputs));
+}
+
 class PythonEmbedder : public Embedder {
  public:
   void* begin_blocking() override { return PyEval_SaveThread(); }
@@ -54,14 +60,13 @@ class PythonEmbedder : public Embedder {
                             attrs_to_python(request.op, request.attrs), arrays_to_python(outputs));
   }
 
-  void compare(Device& device, const Request& request, std::span<const Op* const> graph_ops,
-               const Tensors& actual, const Tensors& expected) override {
-    nb::list names;
-    for (const Op* op : graph_ops) names.append(op->name);
-    callbacks.attr("compare")(nb::cast(device, nb::rv_policy::reference),
-                              lenient_str(request.op.name), names, arrays_to_python(request.inputs),
-                              attrs_to_python(request.op, request.attrs), arrays_to_python(actual),
-                              arrays_to_python(expected));
+  void compare(Device& device, const Tensors& actual, const HostCall& repeat,
+               const std::vector<HostCall>& nodes) override {
+    nb::list calls;
+    calls.append(call_to_python(repeat));
+    for (const HostCall& node : nodes) calls.append(call_to_python(node));
+    callbacks.attr("compare")(nb::cast(device, nb::rv_policy::reference), arrays_to_python(actual),
+                              calls);
   }
 
   bool run_host_step(const Request& request, const Tensor& out) override {

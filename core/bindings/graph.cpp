@@ -66,14 +66,6 @@ Tensor placeholder(const Dims& shape, DType dtype, Device& device) {
   return tensor;
 }
 
-std::optional<size_t> first_overlap(const Tensor& x, nb::handle others, size_t except) {
-  const Operands tensors = operands_of(others);
-  for (size_t index = 0; index < tensors.size(); ++index) {
-    if (index != except && may_overlap(x, *tensors[index])) return index;
-  }
-  return std::nullopt;
-}
-
 // How dispatch would run the op, and the dtypes that a kernel for it must declare.
 nb::tuple route(const Op& op, nb::handle inputs, const Tensor* out, const nb::dict& attrs) {
   const Attrs values = attrs_from_python(op, attrs);
@@ -125,7 +117,10 @@ void bind_tracing(nb::module_& module) {
   module.def("placeholder", placeholder);
   module.def("covering",
              [](const Tensor& x) { return covering(x, x.device().plugin().alignment()); });
-  module.def("first_overlap", first_overlap);
+  module.def("find_overlap", [](nb::handle arrays, const std::vector<size_t>& chosen) {
+    const Operands tensors = operands_of(arrays);
+    return find_overlap({tensors.data(), tensors.size()}, chosen);
+  });
   module.def("transfer", transfer);
   module.def("has_strided_copy", has_strided_copy);
   module.def("route", route, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());

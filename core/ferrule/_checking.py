@@ -6,32 +6,35 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
 
 from ferrule import _core
 from ferrule._array.arguments import checked_real
 from ferrule._errors import ArgumentError
 
 
-class Settings(NamedTuple):
-    folder: Path | None  # None for a new temporary one.
-    epsilons: float
+class Check:
+    """The result of `checking`. `calls` counts the kernel and engine calls that it has compared."""
+
+    def __init__(self, folder: Path | None, epsilons: float) -> None:
+        self.folder = folder
+        self.epsilons = epsilons
+        self.calls = 0
 
 
 DEFAULT_EPSILONS = 100.0
 
 _lock = threading.Lock()
-_active: list[Settings] = []
+_active: list[Check] = []
 
 
-def current() -> Settings | None:
+def current() -> Check | None:
     return next(iter(_active[-1:]), None)
 
 
 @contextmanager
 def checking(
     folder: str | os.PathLike[str] | None = None, *, epsilons: float = DEFAULT_EPSILONS
-) -> Iterator[None]:
+) -> Iterator[Check]:
     """Repeat each kernel and engine call of all threads on the CPU, and stop at one that differs.
 
     The MismatchError names a file in `folder`, or in a temporary one, that has its inputs. Floats
@@ -39,18 +42,18 @@ def checking(
     """
     if not 0 <= checked_real("checking", "epsilons", epsilons) < math.inf:
         raise ArgumentError(f"checking: epsilons must be finite and not negative, not {epsilons}")
-    settings = start(folder, epsilons)
+    check = start(folder, epsilons)
     try:
-        yield
+        yield check
     finally:
         with _lock:
-            _active.remove(settings)
+            _active.remove(check)
             _core.set_checking(bool(_active))
 
 
-def start(folder: str | os.PathLike[str] | None, epsilons: float = DEFAULT_EPSILONS) -> Settings:
+def start(folder: str | os.PathLike[str] | None, epsilons: float = DEFAULT_EPSILONS) -> Check:
     place = None if folder is None else Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111
     with _lock:
-        _active.append(settings := Settings(place, epsilons))
+        _active.append(check := Check(place, epsilons))
         _core.set_checking(True)
-    return settings
+    return check

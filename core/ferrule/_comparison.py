@@ -2,9 +2,9 @@
 
 import json
 import tempfile
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from ferrule._array.conversion import peek
 from ferrule._array.creation import ones_like, zeros_like
 from ferrule._array.inspection import finfo
 from ferrule._core import Array, Device, ops
-from ferrule._dtypes import int64, is_floating, is_integer, to_numpy_dtype
+from ferrule._dtypes import float64, int64, is_complex, is_floating, is_integer, to_numpy_dtype
 from ferrule._errors import MismatchError
 from ferrule._npz import save_arrays
 
@@ -35,126 +35,158 @@ _NORMWISE = {
 _UNIQUE_OUTPUTS = {"lu": 1, "qr": 1, "eig": 1, "svd": 2, "eigh": 2}
 
 
-@dataclass
-class Launch:
-    """A kernel's or an engine's call. Its arrays are on the CPU."""
+class Call(NamedTuple):
+    """An op, or an engine's program, as the CPU has repeated it."""
 
-    device: Device
-    name: str
-    graph_ops: list[str]  # Those of an engine's program.
+    op: str
     inputs: list[Any]  # Arrays, or None.
     attrs: dict[str, Any]
-    actual: list[Array]
-    expected: list[Array]
+    outputs: list[Array]
 
 
-def compare(launch: Launch) -> None:
-    if (settings := _checking.current()) is None:
+def compare(device: Device, actual: list[Array], call: Call, *nodes: Call) -> None:
+    """`nodes` are those of an engine's program."""
+    if (check := _checking.current()) is None:
         return
-    op = "" if launch.graph_ops else launch.name
-    has_failed = op and len(launch.expected) > 1 and peek(launch.expected[0]).any()
-    for index in range(1 if has_failed else _UNIQUE_OUTPUTS.get(op, len(launch.expected))):
-        actual, expected = launch.actual[index], launch.expected[index]
-        if actual.shape != expected.shape:
-            difference = f"has shape {actual.shape}, not {expected.shape}"
-        elif (wrong := _wrong_elements(launch, op, index, settings.epsilons)).any():
+    check.calls += 1
+    for index, (ours, theirs) in enumerate(_comparable(actual, call, is_op=not nodes)):
+        if ours.shape != theirs.shape:
+            difference = f"has shape {ours.shape}, not {theirs.shape}"
+        elif (wrong := _wrong_elements(ours, theirs, call, nodes, check.epsilons)).any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             difference = (
                 f"differs in {np.count_nonzero(wrong)} of {wrong.size} elements; the first, at "
-                f"{at}, is {peek(actual)[at]!s} but should be {peek(expected)[at]!s}"
+                f"{at}, is {peek(ours)[at]!s} but should be {peek(theirs)[at]!s}"
             )
         else:
             continue
-        raise _mismatch(launch, f"output {index} {difference}", settings.folder)
+        raise _mismatch(device, actual, call, nodes, f"output {index} {difference}", check.folder)
 
 
-def _wrong_elements(launch: Launch, op: str, index: int, epsilons: float) -> NDArray[np.bool_]:
-    dtype = launch.expected[index].dtype
-    actual, expected = peek(launch.actual[index]), peek(launch.expected[index])
-    if op and len(launch.expected) > 1 and index == 0:
-        actual, expected = actual != 0, expected != 0  # Which failure `info` tells of may differ.
-    wrong = np.asarray(actual != expected)
-    if is_floating(dtype):
+def _comparable(actual: list[Array], call: Call, *, is_op: bool) -> list[tuple[Array, Array]]:
+    pairs = list(zip(actual, call.outputs, strict=True))
+    if not is_op or len(pairs) == 1:
+        return pairs
+    # The first is `info`. Which failure it tells of may differ, and after one the rest is unset.
+    failures = actual[0] != 0, call.outputs[0] != 0
+    return [failures, *([] if peek(failures[1]).any() else pairs[1 : _UNIQUE_OUTPUTS.get(call.op)])]
+
+
+def _wrong_elements(
+    ours: Array, theirs: Array, call: Call, nodes: Sequence[Call], epsilons: float
+) -> NDArray[np.bool_]:
+    wrong = np.asarray(peek(ours) != peek(theirs))
+    if is_floating(theirs.dtype):
         with np.errstate(all="ignore"):
-            actual, expected = _wide(actual), _wide(expected)
-            limits = finfo(dtype)
-            tolerance = (
-                epsilons * limits.eps * _scale(launch, op, expected) + limits.smallest_normal
-            )
+            actual, expected, limits = _wide(ours), _wide(theirs), finfo(theirs.dtype)
+            sizes = _finite(np.abs(expected))
+            scale = _program_scale(nodes, sizes) if nodes else _scale(call, sizes)
+            tolerance = epsilons * limits.eps * scale + limits.smallest_normal
             is_close = np.isfinite(expected) & (np.abs(actual - expected) <= tolerance)
-            wrong &= ~is_close & ~(np.isnan(actual) & np.isnan(expected))
-    return np.asarray(wrong & _is_specified(launch, op))
+            may_overflow = scale > limits.max  # In one order of adding, and not in another.
+            wrong &= ~(is_close | may_overflow | (np.isnan(actual) & np.isnan(expected)))
+    return np.asarray(wrong & (bool(nodes) or _is_specified(call)))
 
 
-def _wide(values: NDArray[Any]) -> NDArray[Any]:
-    return values.astype(np.complex128 if values.dtype.kind == "c" else np.float64)
+def _wide(x: Array) -> NDArray[Any]:
+    return peek(x).astype(np.complex128 if is_complex(x.dtype) else np.float64)
 
 
-def _scale(launch: Launch, op: str, expected: NDArray[Any]) -> Any:
+def _finite(sizes: NDArray[Any]) -> NDArray[Any]:
+    return np.where(np.isfinite(sizes), sizes, 0)
+
+
+def _scale(call: Call, sizes: NDArray[Any]) -> Any:
     """What an element's rounding error is in proportion to."""
-    sizes = np.where(np.isfinite(expected), np.abs(expected), 0)
-    if op in _SUMS:
-        terms = [ops.abs(x) if x is not None and is_floating(x.dtype) else x for x in launch.inputs]
-        out = _core.empty(expected.shape, terms[0].dtype, terms[0].device)
-        linear = {**launch.attrs, "activation": 0} if "activation" in launch.attrs else launch.attrs
-        return np.fmax(sizes, _wide(peek(getattr(ops, op)(*terms, out=out, **linear))))
-    if op in _NORMWISE or not op:
-        return sizes.max(initial=0)
-    return sizes
+    if call.op in _SUMS:
+        return np.maximum(sizes, _terms(call))
+    return sizes.max(initial=0) if call.op in _NORMWISE else sizes
 
 
-def _is_specified(launch: Launch, op: str) -> Any:
+def _program_scale(nodes: Sequence[Call], sizes: NDArray[Any]) -> float:
+    """The largest element, or the most that has cancelled on the way to any."""
+    scales = [sizes]
+    for node in (node for node in nodes if is_floating(node.outputs[0].dtype)):
+        if node.op in _SUMS:
+            scales.append(_terms(node))
+        elif node.op in ("add", "subtract"):
+            scales.append(_finite(np.minimum(*[np.abs(_wide(x)) for x in node.inputs])))
+    return max(float(scale.max(initial=0)) for scale in scales)
+
+
+def _terms(call: Call) -> NDArray[Any]:
+    """For each element of a sum, the sum of the magnitudes of its terms."""
+    terms = [
+        _core.cast(ops.abs(x), float64) if x is not None and is_floating(x.dtype) else x
+        for x in call.inputs
+    ]
+    out = _core.empty(call.outputs[0].shape, float64, terms[0].device)
+    linear = {**call.attrs, "activation": 0} if "activation" in call.attrs else call.attrs
+    return _finite(peek(getattr(ops, call.op)(*terms, out=out, **linear)))
+
+
+def _is_specified(call: Call) -> Any:
     """False where the op's header allows any of several values."""
-    if op == "scatter":
-        x, index, _ = launch.inputs
-        writes = ops.scatter_add(
-            zeros_like(x, dtype=int64), index, ones_like(index), **launch.attrs
+    if call.op == "scatter":
+        x, index, _ = call.inputs
+        return (
+            peek(ops.scatter_add(zeros_like(x, dtype=int64), index, ones_like(index), **call.attrs))
+            <= 1
         )
-        return peek(writes) <= 1
-    if op == "cast" and is_floating(launch.inputs[0].dtype) and is_integer(launch.actual[0].dtype):
-        limits = np.iinfo(to_numpy_dtype(launch.actual[0].dtype))
-        values = np.trunc(_wide(peek(launch.inputs[0])))
+    if (
+        call.op == "cast"
+        and is_floating(call.inputs[0].dtype)
+        and is_integer(call.outputs[0].dtype)
+    ):
+        limits = np.iinfo(to_numpy_dtype(call.outputs[0].dtype))
+        values = np.trunc(_wide(call.inputs[0]))
         return (values >= limits.min) & (values < limits.max + 1.0)
     return True
 
 
-def _mismatch(launch: Launch, difference: str, folder: Path | None) -> MismatchError:
-    inputs = {f"input{index}": x for index, x in enumerate(launch.inputs) if x is not None}
+def _mismatch(
+    device: Device,
+    actual: list[Array],
+    call: Call,
+    nodes: Sequence[Call],
+    difference: str,
+    folder: Path | None,
+) -> MismatchError:
+    inputs = {f"input{index}": x for index, x in enumerate(call.inputs) if x is not None}
     details = {
         "version": 1,
-        "device": str(launch.device),
-        "op": launch.name,
-        "graph": launch.graph_ops,
-        "attributes": launch.attrs,
+        "device": str(device),
+        "op": call.op,
+        "graph": [node.op for node in nodes],
+        "attributes": call.attrs,
         "inputs": {
             name: {"dtype": x.dtype.name, "strides": x._strides} for name, x in inputs.items()
         },
     }
     arrays = {
         **inputs,
-        **{f"actual{index}": x for index, x in enumerate(launch.actual)},
-        **{f"expected{index}": x for index, x in enumerate(launch.expected)},
+        **{f"actual{index}": x for index, x in enumerate(actual)},
+        **{f"expected{index}": x for index, x in enumerate(call.outputs)},
     }
-    contents = {name: peek(x) for name, x in arrays.items()} | {
-        "call": np.array(json.dumps(details))
-    }
-    path: Path | None = None
+    contents = {name: peek(x) for name, x in arrays.items()}
     try:
-        if folder is not None:
-            folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.NamedTemporaryFile(
-            prefix="mismatch-", suffix=".npz", dir=folder, delete=False
-        ) as file:
-            save_arrays(file, contents)
-        path = Path(file.name)
+        path = _save({**contents, "call": np.array(json.dumps(details))}, folder)
         outcome = f"Its inputs and both results are in {path}"
     except OSError as error:
-        outcome = f"Its inputs could not be saved: {error}"
+        path, outcome = None, f"Its inputs could not be saved: {error}"
 
-    what = f"the engine {launch.name}, running {', '.join(dict.fromkeys(launch.graph_ops))},"
+    graph = ", ".join(dict.fromkeys(node.op for node in nodes))
+    what = f"the engine {call.op}, running {graph}," if nodes else call.op
     operands = ", ".join(f"{x.dtype} {x.shape}" for x in inputs.values()) or "no inputs"
-    return MismatchError(
-        f"{what if launch.graph_ops else launch.name} on {launch.device} disagrees with the CPU, "
-        f"given {operands}: {difference}. {outcome}",
-        path,
-    )
+    message = f"{what} on {device} disagrees with the CPU, given {operands}: {difference}"
+    return MismatchError(f"{message}. {outcome}", path)
+
+
+def _save(contents: dict[str, NDArray[Any]], folder: Path | None) -> Path:
+    if folder is not None:
+        folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(
+        prefix="mismatch-", suffix=".npz", dir=folder, delete=False
+    ) as file:
+        save_arrays(file, contents)
+    return Path(file.name)

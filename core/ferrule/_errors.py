@@ -56,7 +56,7 @@ class FallbackError(FerruleError, RuntimeError):
     """An op would have to run on the CPU, and the fallback policy is "error"."""
 
 
-class TraceError(FerruleError, TypeError):
+class TraceError(FerruleError, RuntimeError):
     """A compiled function does what cannot be traced, such as branching on an array's contents."""
 
 

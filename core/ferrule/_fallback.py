@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from ferrule._core import Device, DType, Plugin
 from ferrule._errors import ArgumentError, FallbackError, FallbackWarning
-from ferrule._tracing import users_frame
+from ferrule._tracing import refuse_in_trace, users_frame
 
 Policy = Literal["error", "warn", "allow"]
 
@@ -24,6 +24,7 @@ def fallback(policy: Policy) -> Iterator[None]:
     "error" refuses it, "warn" (the default) warns once per op and dtype, and "allow" is silent.
     FERRULE_FALLBACK sets the policy for the whole process.
     """
+    refuse_in_trace("a fallback policy")
     token = _policy.set(_checked(policy, "the fallback policy"))
     try:
         yield

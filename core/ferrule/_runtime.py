@@ -6,7 +6,7 @@ import sys
 from typing import Any
 
 from ferrule import _checking, _core, _errors, _tracing
-from ferrule._core import Array, DType
+from ferrule._core import Array, Device, DType
 from ferrule._devices import host
 from ferrule._fallback import allow_fallback
 
@@ -52,10 +52,10 @@ def run_host_step(
     return _host_steps.run(op, inputs, attrs, out)
 
 
-def compare(*launch: Any) -> None:
+def compare(device: Device, actual: list[Array], calls: list[Any]) -> None:
     from ferrule import _comparison
 
-    _comparison.compare(_comparison.Launch(*launch))
+    _comparison.compare(device, actual, *map(_comparison.Call._make, calls))
 
 
 _core.connect(sys.modules[__name__])

@@ -8,6 +8,7 @@ from ferrule import _core, _discovery
 from ferrule._core import Device
 from ferrule._devices import DeviceLike, plugin_named, resolve
 from ferrule._names import op_named, parse_device
+from ferrule._tracing import refuse_in_trace
 
 
 def synchronize(device: DeviceLike | None = None) -> None:
@@ -37,6 +38,7 @@ def set_num_threads(count: int, /) -> None:
 @contextmanager
 def disable_kernels(device: DeviceLike, /, *ops: str) -> Iterator[None]:
     """Switch off a plugin's kernels for these ops, in all threads, as if it had none."""
+    refuse_in_trace("disable_kernels")
     plugin = _plugin_of(device)
     chosen = {op_named(name) for name in ops}
     previous = {op: plugin.set_kernel_disabled(op, True) for op in chosen}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from ferrule import _core
 from ferrule._core import Array
+from ferrule._errors import TraceError
 
 if TYPE_CHECKING:
     from ferrule._graph.trace import Trace
@@ -49,6 +50,14 @@ def labelled(label: str) -> Iterator[None]:
         state.label = outer
 
 
+def refuse_in_trace(setting: str) -> None:
+    if state.trace is not None:
+        raise TraceError(
+            f"{setting} would hold only while the function is traced, and not while its plan runs; "
+            "put it around the call"
+        )
+
+
 def host_step(
     name: str,
     function: Callable[..., object],
@@ -66,7 +75,9 @@ def host_step(
 
 
 def is_ours(frame: FrameType) -> bool:
-    return bool(frame.f_globals.get("__name__", "").partition(".")[0] == "ferrule")
+    """Whether it runs Ferrule's code, or a decorator that is wrapped round some."""
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package in ("ferrule", "contextlib", "functools")
 
 
 def users_frame() -> tuple[FrameType, int]:

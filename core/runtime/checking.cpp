@@ -37,34 +37,29 @@ LaunchCheck::LaunchCheck(Device& device, const Request& request, const Subgraph*
 void LaunchCheck::compare(const Tensors& outputs) {
   Tensors actual;
   for (const Tensor& output : outputs) actual.push_back(download_as_is(output));
-  const Tensors expected = graph_ != nullptr ? repeat_graph() : repeat_kernel(actual);
-  std::vector<const Op*> ops;
-  if (graph_ != nullptr) {
-    for (const Subgraph::Node& node : graph_->nodes) ops.push_back(node.op);
-  }
-  embedder().compare(device_, {request_.op, inputs_, request_.attrs}, ops, actual, expected);
+  const Request request{request_.op, inputs_, request_.attrs};
+  const HostCall repeat{request, graph_ != nullptr
+                                     ? repeat_graph()
+                                     : run_like(request, {actual.data(), actual.size()})};
+  embedder().compare(device_, actual, repeat, nodes_);
 }
 
-Tensors LaunchCheck::repeat_kernel(const Tensors& actual) const {
-  return run_like({request_.op, inputs_, request_.attrs}, {actual.data(), actual.size()});
-}
-
-Tensors LaunchCheck::repeat_graph() const {
+Tensors LaunchCheck::repeat_graph() {
   std::unordered_map<const Storage*, Tensor> values;
   for (size_t index = 0; index < graph_->input_count; ++index) {
     values[graph_->values[index].layout.storage.get()] = *inputs_[index];
   }
   for (const Subgraph::Node& node : graph_->nodes) {
-    std::deque<Tensor> views;
     Request request{*node.op, {}, node.attrs};
     for (const auto& input : node.inputs) {
-      request.inputs.push_back(input ? &views.emplace_back(*input) : nullptr);
+      request.inputs.push_back(input ? &copies_.emplace_back(*input) : nullptr);
       if (!input) continue;
       const Tensor& value = values.at(input->storage.get());
-      views.back().storage = value.storage;
-      views.back().offset += value.offset;
+      copies_.back().storage = value.storage;
+      copies_.back().offset += value.offset;
     }
-    const Tensors results = run_like(request, node.outputs);
+    const Tensors& results =
+        nodes_.emplace_back(HostCall{request, run_like(request, node.outputs)}).outputs;
     for (size_t index = 0; index < results.size(); ++index) {
       values[node.outputs[index].storage.get()] = results[index];
     }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <deque>
 
+#include "runtime/embedder.h"
 #include "runtime/engine.h"
 
 namespace ferrule {
@@ -20,14 +21,14 @@ class LaunchCheck {
   void compare(const Tensors& outputs);
 
  private:
-  Tensors repeat_kernel(const Tensors& actual) const;
-  Tensors repeat_graph() const;
+  Tensors repeat_graph();
 
   Device& device_;
   const Request& request_;
   const Subgraph* graph_;
   std::deque<Tensor> copies_;  // Taken beforehand, since a kernel may work in place.
   Operands inputs_;
+  std::vector<HostCall> nodes_;
 };
 
 // Whether there is anything to compare the launch with.

@@ -8,6 +8,12 @@
 
 namespace ferrule {
 
+// A request that has been carried out on the host.
+struct HostCall {
+  Request request;
+  Tensors outputs;
+};
+
 class Embedder {
  public:
   virtual ~Embedder() = default;
@@ -32,10 +38,10 @@ class Embedder {
   // broadcast, and the outputs are placeholders or else the request's `out`.
   virtual void trace(const Request& request, const Tensors& outputs) = 0;
 
-  // In checking mode, throws if a launch gave other results than the host. All tensors are the
-  // host's. For an engine's program, `graph_ops` has the op of each node.
-  virtual void compare(Device& device, const Request& request, std::span<const Op* const> graph_ops,
-                       const Tensors& actual, const Tensors& expected) = 0;
+  // In checking mode, throws if a launch gave other results than its repeat. All tensors are the
+  // host's. For an engine's program, `nodes` has the repeat of each of its nodes.
+  virtual void compare(Device& device, const Tensors& actual, const HostCall& repeat,
+                       const std::vector<HostCall>& nodes) = 0;
 
   // Computes a request that the host has no kernel for into `out`. False if it does not know how.
   virtual bool run_host_step(const Request& request, const Tensor& out) = 0;

@@ -1,6 +1,7 @@
 #include "runtime/tensor.h"
 
 #include <utility>
+#include <vector>
 
 #include "runtime/device.h"
 #include "runtime/embedder.h"
@@ -117,6 +118,43 @@ bool may_overlap(const Tensor& a, const Tensor& b) {
   const Extent second = b.extent();
   return origins->first + first.begin < origins->second + second.end &&
          origins->second + second.begin < origins->first + first.end;
+}
+
+std::optional<std::pair<size_t, size_t>> find_overlap(std::span<const Tensor* const> tensors,
+                                                      std::span<const size_t> chosen) {
+  struct Range {
+    const void* scale;  // Addresses are comparable on a device, and offsets in a storage.
+    Extent extent;
+    size_t index;
+    bool is_chosen;
+  };
+  std::vector<Range> ranges;
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    const Storage& storage = *tensors[index]->storage;
+    const int64_t origin = address_of(storage);
+    const void* scale = origin != 0 ? static_cast<const void*>(&storage.device) : &storage;
+    const Extent extent = tensors[index]->extent();
+    ranges.push_back({scale, {origin + extent.begin, origin + extent.end}, index, false});
+  }
+  for (const size_t index : chosen) ranges[index].is_chosen = true;
+  std::erase_if(ranges, [](const Range& range) { return range.extent.size() == 0; });
+  std::ranges::sort(ranges, {},
+                    [](const Range& range) { return std::pair(range.scale, range.extent.begin); });
+
+  // Among the ranges so far that are not chosen, and that are, the one that reaches farthest.
+  std::array<const Range*, 2> farthest{};
+  for (const Range& range : ranges) {
+    for (const Range*& other : farthest) {
+      if (other != nullptr &&
+          (other->scale != range.scale || other->extent.end <= range.extent.begin))
+        other = nullptr;
+      if (other != nullptr && other->is_chosen) return {{other->index, range.index}};
+      if (other != nullptr && range.is_chosen) return {{range.index, other->index}};
+    }
+    const Range*& rival = farthest[range.is_chosen ? 1 : 0];
+    if (rival == nullptr || range.extent.end > rival->extent.end) rival = &range;
+  }
+  return std::nullopt;
 }
 
 bool is_same_view(const Tensor& a, const Tensor& b) {

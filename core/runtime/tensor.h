@@ -4,6 +4,8 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
+#include <span>
+#include <utility>
 
 #include "runtime/block.h"
 #include "runtime/dtype.h"
@@ -104,6 +106,10 @@ Tensor wrap_host_memory(Tensor layout, void* address, std::shared_ptr<const void
 
 // True if the two could share a byte. Interleaved views count as overlapping.
 bool may_overlap(const Tensor& a, const Tensor& b);
+
+// The positions of two tensors that may overlap, the first of which is among `chosen`.
+std::optional<std::pair<size_t, size_t>> find_overlap(std::span<const Tensor* const> tensors,
+                                                      std::span<const size_t> chosen);
 
 // True if the two are the same elements in the same order.
 bool is_same_view(const Tensor& a, const Tensor& b);

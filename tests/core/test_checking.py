@@ -121,6 +121,9 @@ def test_a_sound_device_raises_no_false_alarm(tmp_path):
         fr.sum(fr.concat([x, -x[::-1]])), x @ fr.roll(x, 1), fr.log(x), fr.sort(x)
         fr.astype(x * 1e30, fr.int64), fr.cumulative_sum(x[:100]), x // 0.3
         x[twice] = x[:2]
+        fr.sum(fr.asarray([3e38, 3e38, -3e38], device="npu"))
+        cancelling = fr.concat([x[:150], -x[149::-1] * 1.0000001])[:, None]
+        fr.compile(lambda x: x @ cancelling + 1e-3)(fr.ones((1, 300), device="npu"))
     assert list(tmp_path.iterdir()) == []
 
 
@@ -131,3 +134,4 @@ def test_the_environment_and_the_command_line_turn_it_on(faulty, tmp_path):
     assert len(list((tmp_path / "found").iterdir())) == 1
     result = run_ferrule("run", "--device", "npu", "--check")
     assert (result.returncode, "agrees with the CPU" in result.stdout) == (0, True)
+    assert run_ferrule("run", "--device", "cpu", "--check").returncode == 2

@@ -1,6 +1,6 @@
 """Picking elements by arrays of positions, and finding such positions."""
 
-from ferrule import _core
+from ferrule import _core, _tracing
 from ferrule._array.arguments import Shape, checked_array, checked_axis, with_length
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to, reshape
 from ferrule._core import Array, ops
@@ -55,7 +55,12 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
 
 
 def flat_nonzero(x: Array) -> Array:
-    return ops.nonzero(reshape(_core.cast(x, bool_), x.size))
+    mask = reshape(_core.cast(x, bool_), x.size)
+    if (trace := _tracing.state.trace) is None or not trace.is_known(mask):
+        return ops.nonzero(mask)
+    with _tracing.untraced():
+        positions = ops.nonzero(trace.read(mask))
+    return _core.contiguous_copy(positions)
 
 
 def as_positions(where: str, indices: Array) -> Array:

@@ -1,5 +1,6 @@
 """Sorting, searching and sets. NaN sorts last, and is distinct from every value, itself too."""
 
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 from ferrule import _core
@@ -66,7 +67,7 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:
         return full(values.shape, bool(invert), device=values.device)
     if is_complex(values.dtype) or is_complex(members.dtype):
         # Complex numbers have no order to search by, but the numbers of their runs do.
-        runs = unique_inverse(concat([values, members], axis=None)).inverse_indices
+        runs = _Runs("isin", concat([values, members], axis=None)).inverse_indices()
         values, members = reshape(runs[: values.size], values.shape), runs[values.size :]
     members = sort(reshape(members, members.size))
     nearest = take(members, ops.minimum(searchsorted(members, values), members.size - 1))
@@ -115,8 +116,14 @@ class _Runs:
         ordered = take(flat, self._order)
         first = ones(min(x.size, 1), dtype=bool_, device=x.device)
         self._is_start = concat([first, ordered[1:] != ordered[:-1]])
-        self._starts = flat_nonzero(self._is_start)
-        self.indices = take(self._order, self._starts)
+
+    @cached_property
+    def _starts(self) -> Array:
+        return flat_nonzero(self._is_start)
+
+    @cached_property
+    def indices(self) -> Array:
+        return take(self._order, self._starts)
 
     def values(self) -> Array:
         return take(self._flat, self.indices)

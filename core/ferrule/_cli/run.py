@@ -16,6 +16,7 @@ from ferrule import _devices
 from ferrule._cli import builtin_network
 from ferrule._dtypes import is_floating
 from ferrule._npz import save_arrays
+from ferrule._tracing import labelled
 
 if TYPE_CHECKING:
     from ferrule._graph import Explanation
@@ -67,6 +68,10 @@ def run(
         raise click.UsageError("--input needs a MODEL")
     _check_passes(disabled)
     place = _devices.resolve(device)
+    if check and place._is_host:
+        raise click.UsageError(
+            "--check compares a device with the CPU, so it needs another --device"
+        )
     click.echo(f"Device: {place}, {place._plugin.description}")
     if model is None:
         network = _builtin(place, disabled, compiled=bool(explain or picture or disabled))
@@ -74,10 +79,10 @@ def run(
         network = _model(model, place, files, disabled)
 
     # The first run also compiles and fills caches, so the second is the one to time.
-    with fr.checking() if check else nullcontext():
+    with fr.checking() if check else nullcontext() as checked:
         network.forward()
-    if check:
-        click.echo("Checked: each op that the device ran agrees with the CPU.")
+    if checked is not None:
+        click.echo(f"Checked {checked.calls} kernel and engine calls: each agrees with the CPU.")
     if explain:
         click.echo(f"\n{network.explain()}")
     if picture is not None:
@@ -105,7 +110,8 @@ def _builtin(device: fr.Device, disabled: tuple[str, ...], *, compiled: bool) ->
     arrays = builtin_network.seeded_arrays(device)
 
     def forward(images: fr.Array) -> dict[str, fr.Array]:
-        return builtin_network.forward(arrays | {"images": images})
+        with labelled(""):
+            return builtin_network.forward(arrays | {"images": images})
 
     plan, images = fr.compile(forward, disable_passes=disabled), arrays["images"]
     return _Network(partial(plan if compiled else forward, images), partial(plan.explain, images))

@@ -1,20 +1,26 @@
 """`compile`: a function, and its plans by the kind of their arguments."""
 
+import contextlib
 import functools
+import inspect
+import operator
 import os
+import sys
 import threading
 import types
-from collections.abc import Callable, Hashable, Iterable, Sequence
+import weakref
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from ferrule import _core, _devices, _tracing
+from ferrule import _devices, _tracing
 from ferrule._core import Array
-from ferrule._errors import ArgumentError, DTypeError
+from ferrule._errors import DTypeError
 from ferrule._graph import trees
 from ferrule._graph.explanation import Explanation, explain
-from ferrule._graph.function import TracedCall, trace_call
-from ferrule._graph.lowering import Lowering, schedule
-from ferrule._graph.passes import checked_passes, optimize
+from ferrule._graph.function import trace_call
+from ferrule._graph.passes import checked_passes
+from ferrule._graph.plan import Plan
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
@@ -26,46 +32,6 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_compiling=threading.RLock()))
 
 
-class Plan:
-    """What one kind of call has been compiled to, and the conditions under which that holds."""
-
-    def __init__(self, call: TracedCall, arrays: Sequence[Array], disabled: frozenset[str]) -> None:
-        plugins = {node.device._plugin for node in call.graph.nodes[:-1]}
-        self._generations = [(plugin, plugin.generation) for plugin in plugins]
-        self._watches = [constant.watch for constant in call.captured]
-        self.call = call
-
-        optimize(call.graph, disabled)
-        self.schedule = schedule(call.graph.nodes, use_engines="engines" not in disabled)
-        lowering = Lowering(call, self.schedule)
-        self.steps = _core.Plan(arrays, lowering)
-        self._host_steps = lowering.host_steps
-        call.graph.unlink()
-
-    def is_current(self) -> bool:
-        """False once a captured array is written, or a kernel is switched off or on."""
-        for plugin, generation in self._generations:
-            if plugin.generation != generation:
-                return False
-        return not _core.any_stale(self._watches)
-
-    def run(self, arrays: list[Array]) -> Any:
-        if self.call.written:
-            self._check_writes(arrays)
-        return trees.rebuilt(self.call.result_tree, iter(self.steps.run(arrays, self._host_steps)))
-
-    def _check_writes(self, arrays: list[Array]) -> None:
-        others = arrays + [constant.data for constant in self.call.captured]
-        names = [value.name for value in self.call.graph.arguments]
-        for index in self.call.written:
-            what = f"the compiled function writes to its argument {names[index]}"
-            if arrays[index]._is_read_only:
-                raise ArgumentError(f"{what}, which is read-only")
-            if (at := _core.first_overlap(arrays[index], others, index)) is not None:
-                other = f"argument {names[at]}" if at < len(names) else "an array that it captures"
-                raise ArgumentError(f"{what}, which may overlap {other}; pass a copy of one")
-
-
 class Compiled(Generic[_P, _R]):
     """The result of `compile`. Any number of threads may call it at once."""
 
@@ -75,6 +41,7 @@ class Compiled(Generic[_P, _R]):
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._disabled = checked_passes(disable_passes)
+        self._methods: dict[int, Compiled[..., _R]] = {}  # By the id of the instance.
         self._slot_for: Callable[[Hashable], list[Plan]] = functools.lru_cache(MAX_PLANS)(
             lambda _: []
         )
@@ -94,8 +61,35 @@ class Compiled(Generic[_P, _R]):
             return explain(name, plan.call, plan.schedule, plan.steps.temporary_bytes)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        """As a method, it has a plan for each instance, whose arrays it captures."""
-        return self if instance is None else _Method(self, instance)
+        """As a method, it captures the arrays of each instance, whose plans end with it."""
+        if instance is None:
+            return self
+        if id(instance) not in self._methods:
+            try:
+                self._methods[id(instance)] = self._bound_weakly(instance)
+            except TypeError:
+                return _Method(self, instance, (instance,))  # It can only be an argument.
+        return _Method(self._methods[id(instance)], instance, ())
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Plans are left behind. A decorated function goes by its name, as any function does."""
+        name = getattr(self, "__qualname__", "")
+        with contextlib.suppress(AttributeError, KeyError):
+            if operator.attrgetter(name)(sys.modules[self.__module__]) is self:
+                return name
+        return Compiled, (self._function, self._disabled)
+
+    def _bound_weakly(self, instance: object) -> "Compiled[..., _R]":
+        key, methods = id(instance), self._methods
+        reference = weakref.ref(instance, lambda _: methods.pop(key, None))
+        function: Callable[..., _R] = self._function
+
+        @functools.wraps(function)
+        def method(*args: object, **kwargs: object) -> _R:
+            return function(reference(), *args, **kwargs)
+
+        method.__signature__ = inspect.signature(types.MethodType(function, key))  # type: ignore[attr-defined]
+        return Compiled(method, self._disabled)
 
     def _plan(self, args: tuple[Any, ...], kwargs: dict[str, Any], arrays: list[Array]) -> Plan:
         key = trees.describe((args, kwargs) if kwargs else [args], arrays)
@@ -114,10 +108,17 @@ class Compiled(Generic[_P, _R]):
             return plan
 
 
-class _Method(functools.partial[Any]):
+@dataclass(frozen=True, eq=False)
+class _Method:
+    compiled: Compiled[..., Any]
+    instance: object  # Kept alive by this.
+    leading: tuple[object, ...]
+
+    def __call__(self, *args: object, **kwargs: object) -> Any:
+        return self.compiled(*self.leading, *args, **kwargs)
+
     def explain(self, *args: object, **kwargs: object) -> Explanation:
-        assert isinstance(self.func, Compiled)
-        return self.func.explain(*self.args, *args, **kwargs)
+        return self.compiled.explain(*self.leading, *args, **kwargs)
 
 
 @overload

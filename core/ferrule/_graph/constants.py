@@ -50,15 +50,23 @@ def capture(name: Hashable, data: Array) -> Value:
     return value
 
 
-def evaluate(values: Sequence[Value]) -> None:
-    """Put the data of values that have a key at hand."""
+def evaluate(values: Sequence[Value], spare: int = 0) -> list[Constant]:
+    """Put the data of values that have a key at hand.
+
+    Return that of the last `spare` nodes too. While it is held, later calls need not compute it.
+    """
     with untraced():
         nodes = _nodes_to_run(values)
-        replay = Replay(nodes, kept=values)
+        extras = [value for node in nodes[max(len(nodes) - spare, 0) :] for value in node.outputs]
+        replay = Replay(nodes, kept=[*values, *extras])
         replay.run_all()
+
+        def derive(value: Value) -> Constant:
+            return _derived.setdefault(value.key, Constant(replay.buffer_of(value)))
+
         for value in values:
-            if value.constant is None:
-                value.constant = _derived[value.key] = Constant(replay.buffer_of(value))
+            value.constant = value.constant or derive(value)
+        return [derive(value) for value in extras]
 
 
 def read(view: View) -> Array:

@@ -14,6 +14,9 @@ from ferrule._errors import TraceError
 from ferrule._graph import constants
 from ferrule._graph.ir import Node, Value, View
 
+# A read keeps so many of the constants that led to it, since the next often goes on from one.
+_SPARE_CONSTANTS = 8
+
 
 class Trace:
     def __init__(self) -> None:
@@ -22,6 +25,7 @@ class Trace:
         self._contents: dict[int, Value] = {}  # By storage, as are the next.
         self._unset: dict[int, Array] = {}  # From `empty`, and not yet read or written.
         self._storages: list[Array] = []  # Kept, so that no later storage has the same address.
+        self._on_the_way: list[constants.Constant] = []
 
     def adopt(self, view: View) -> Array:
         """Return a placeholder for a view of a value that was made elsewhere."""
@@ -59,7 +63,9 @@ class Trace:
                 "compiled function knows only shapes and dtypes; choose with ferrule.where, or "
                 "pass the value in as a Python argument"
             )
-        return constants.read(self.view_of(x))
+        view = self.view_of(x)
+        self._on_the_way = constants.evaluate([view.value], spare=_SPARE_CONSTANTS)
+        return constants.read(view)
 
     def record(
         self,
@@ -76,7 +82,7 @@ class Trace:
         if not all(out._is_placeholder for out in outputs):
             raise TraceError(
                 "a compiled function cannot write to an array that it captures; pass the array as "
-                "an argument, or copy it first"
+                "an argument, or copy it first, as asarray does with copy=True"
             )
         views = [None if x is None else self.view_of(x) for x in inputs]
         if op == "copy" and not _fills_storage(outputs[0]):

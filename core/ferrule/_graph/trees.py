@@ -3,7 +3,8 @@
 import copy
 import dataclasses
 from collections.abc import Hashable, Iterator
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,17 +15,30 @@ from ferrule._errors import ArgumentError, DTypeError
 MAX_DEPTH = 64
 
 
+class _Attribute(NamedTuple):
+    """The name of a child that is an attribute, and not an item."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
 def _children(tree: Any, depth: int) -> dict[Any, Any] | None:
-    """None for a leaf."""
+    """All that `rebuilt` would copy, so that none of it escapes the key. None for a leaf."""
     if depth > MAX_DEPTH:
         raise ArgumentError(f"compile: arguments and results nest at most {MAX_DEPTH} deep")
     if type(tree) in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
         return dict(enumerate(tree))
-    if isinstance(tree, dict):
+    if type(tree) is dict:
         return tree
-    if dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        return {field.name: getattr(tree, field.name) for field in dataclasses.fields(tree)}
-    return None
+    is_dataclass = dataclasses.is_dataclass(tree) and not isinstance(tree, type)
+    if not (is_dataclass or isinstance(tree, dict | SimpleNamespace)):
+        return None
+    fields = [field.name for field in dataclasses.fields(tree)] if is_dataclass else []
+    names = [name for name in (*fields, *getattr(tree, "__dict__", ())) if hasattr(tree, name)]
+    items = tree.items() if isinstance(tree, dict) else ()
+    return {**dict(items), **{_Attribute(name): getattr(tree, name) for name in names}}
 
 
 def describe(tree: object, arrays: list[Array], depth: int = 0) -> Hashable:
@@ -76,8 +90,8 @@ def rebuilt(tree: Any, arrays: Iterator[Array]) -> Any:
         return getattr(tree, "_make", type(tree))(items.values())
     result = copy.copy(tree)
     for name, item in items.items():
-        if isinstance(result, dict):
-            result[name] = item
+        if isinstance(name, _Attribute):
+            object.__setattr__(result, name.name, item)
         else:
-            object.__setattr__(result, name, item)
+            result[name] = item
     return result

@@ -85,8 +85,9 @@ typedef struct FrEngine {
   uint32_t struct_size;
   const char* name; /* One word, shown in plans and profiles. */
 
-  /* Called once. Declare with FR_ADD_ENGINE_OP each op that the engine may take. It is offered no
-   * other op or dtype, and no node that sets an attribute newer than its header. */
+  /* Called once, after FrPlugin.register_kernels. Declare with FR_ADD_ENGINE_OP each op that the
+   * engine may take. It is offered no other op or dtype, and no node that sets an attribute newer
+   * than its header. */
   void (*register_ops)(FrRegistry* registry);
 
   /* Nonzero if the engine takes the one node of this graph, always the same for the same graph. The

@@ -173,6 +173,16 @@ def test_a_second_user_of_an_output_or_of_weights_sees_them_unfused(device, f):
         ("gelu", lambda n, x, k: x * 0.5 * (1 + n.erf(x / 1.414))),
         ("gelu", lambda n, x, k: x.mT * 0.5 * (1 + n.erf(x / math.sqrt(2)))),
         ("softmax", lambda n, x, k: (e := n.exp(x - n.max(x, -1))) / n.sum(e, -1).mT),
+        (
+            "softmax",
+            lambda n, x, k: (e := n.reshape(n.exp(x - n.max(x, -1)), (-1, 8))) / n.sum(e, -1),
+        ),
+        (
+            "layer_norm",
+            lambda n, x, k: (
+                (c := n.reshape(x - n.mean(x, -1), (-1, 8))) / n.sqrt(n.sum(c * c, -1) / 4 + 1)
+            ),
+        ),
         ("attention", lambda n, x, k: n.softmax(x @ x.mT, -2) @ x),
         ("attention", lambda n, x, k: n.softmax(x @ x.mT).mT @ x),
         ("attention", lambda n, x, k: n.softmax(n.where(k.m > 0, x @ x.mT, -2.0)) @ x),
@@ -246,3 +256,15 @@ def test_nan_and_infinity_survive_fusion(device):
 def test_an_unknown_pass_is_named():
     with pytest.raises(fr.ArgumentError, match=r"no pass 'fusion'; they are dead_code"):
         fr.compile(abs, disable_passes=["fusion"])
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x, w: fr.nn.softmax((x * 1e-21) @ (x * 1e-21).mT / 1e-40) @ x,
+        lambda x, w: fr.nn.batch_norm(fr.nn.conv2d(x, w), w[:, 0, 0, 0], w[:, 0, 0, 0] * 0, eps=0),
+    ],
+)
+def test_a_factor_that_would_be_infinite_is_not_folded(f):
+    x, w = fr.asarray(sample((1, 2, 3, 3))), fr.asarray(sample((2, 2, 1, 1), seed=1))
+    assert_same(fr.compile(lambda x: f(x, w))(x), f(x, w).numpy())

@@ -3,8 +3,10 @@
 import dataclasses
 import gc
 import math
+import pickle
 import sys
 import threading
+import types
 from collections import namedtuple
 
 import numpy as np
@@ -138,6 +140,9 @@ def test_methods_and_nested_compiled_functions():
         lambda x: x if fr.sum(x) > 0 else -x,
         lambda x: float(x[0]),
         lambda x: range(fr.argmax(x)),
+        lambda x: x[: fr.argmax(x)],
+        lambda x: fr.zeros(fr.argmax(x)),
+        lambda x: fr.fallback("allow").__enter__(),
         lambda x: x.numpy(),
         lambda x: np.asarray(x),
         lambda x: np.from_dlpack(x),
@@ -352,6 +357,7 @@ def test_threads_share_plans_but_no_buffers(device):
     [
         lambda x: fr.linalg.solve(x + 9 * fr.eye(3, dtype=x.dtype, device=x.device), x),
         lambda x: fr.linalg.svd(x).S,
+        lambda x: x[fr.eye(3, device=x.device) > 0] * fr.isin(x * 1j, x[0] * 1j),
         lambda x: fr.real(fr.fft.ifft(fr.fft.fft(x + 0j) * 2j)) + fr.imag(x * 1j),
         lambda x: fr.take_along_axis(x, fr.argsort(x), axis=1),
         lambda x: fr.exp(x.to_device("cpu").T).to_device("custom:npu:1").to_device(x.device),
@@ -427,3 +433,78 @@ def test_temporaries_are_reused(device):
 
     text = str(fr.compile(f).explain(fr.ones(1024, dtype=fr.float32, device=device)))
     assert "Temporaries: 8,192 bytes" in text
+
+
+@dataclasses.dataclass
+class Layer:
+    size: int
+
+    def __post_init__(self):
+        self.w = fr.random.normal(self.size)
+
+    def traced(self):
+        self.traces = getattr(self, "traces", 0) + 1
+
+    @fr.compile
+    def __call__(self, x):
+        self.traced()
+        return x * fr.exp(self.w)
+
+
+def test_attributes_beside_fields_and_items_count_too():
+    class Options(dict):
+        pass
+
+    f, x = fr.compile(lambda holder: types.SimpleNamespace(y=holder.w * 2)), fr.ones(3)
+    for holder in (Layer(3), Layer(3), Options(), Options()):
+        holder.w = x = x + 1
+        assert f(holder).y.tolist() == (x * 2).tolist()
+
+
+def test_each_instance_has_plans_of_its_own_which_end_with_it():
+    gc.collect()
+    x, start = fr.ones(1000), fr.memory_stats().live
+    layers = [Layer(1000) for _ in range(MAX_PLANS + 1)]
+    for layer in layers * 2:
+        assert_same(layer(x), fr.exp(layer.w).numpy())
+    assert {layer.traces for layer in layers} == {1}
+    assert str(layer.__call__.explain(x)).startswith("__call__(x: float64[1000])")
+    del layers, layer
+    assert fr.memory_stats().live == start
+
+
+def test_a_compiled_function_pickles_without_its_plans():
+    assert pickle.loads(pickle.dumps(Layer.__call__)) is Layer.__call__
+    f = fr.compile(fr.linalg.inv, disable_passes=["engines"])
+    assert pickle.loads(pickle.dumps(f))(fr.eye(1) * 2).tolist() == [[0.5]]
+
+
+def test_reading_along_a_chain_of_constants_does_not_start_over():
+    def f(x):
+        t = fr.ones(2)
+        for _ in range(50):
+            t = fr.sqrt(t)
+            assert fr.sum(t + 1) > 0
+        return x * t
+
+    with fr.profile() as profile:
+        fr.compile(f).explain(fr.ones(2))
+    assert sum(record.op == "sqrt" for record in profile.records) <= 51
+
+
+def test_the_search_for_overlaps_agrees_with_comparing_each_pair():
+    random, memory = np.random.default_rng(0), np.zeros(40)
+    bases = [fr.asarray(memory), fr.asarray(memory[8:]), fr.zeros(40), fr.zeros(40, device="npu")]
+    for _ in range(300):
+        starts = random.integers(0, 30, 6)
+        arrays = [bases[random.integers(4)][at : at + random.integers(0, 12)] for at in starts]
+        pairs = {
+            (i, j)
+            for i in (1, 4)
+            for j in range(6)
+            if i != j
+            and arrays[i].size
+            and arrays[j].size
+            and fr._core.may_overlap(arrays[i], arrays[j])
+        }
+        assert fr._core.find_overlap(arrays, [1, 4]) in (pairs or {None})

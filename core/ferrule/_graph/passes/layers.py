@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from ferrule import _core
+from ferrule._array.conversion import peek
 from ferrule._array.manipulation import reshape
 from ferrule._core import Array, ops
 from ferrule._decompositions.fused import ACTIVATIONS
@@ -86,12 +87,13 @@ def _with_activation(m: Match) -> Array:
 
 
 def _has_fixed_statistics(m: Match) -> bool:
-    """Scaled weights could overflow or lose too much in half precision."""
+    """Scaled weights would lose too much in half precision, and all with an infinite scale."""
     layer = Layer.of(m.layer)
     return (
         m.shape == m.layer.shape
         and m.dtype not in HALF_FLOATS
         and m.are_constant(layer.w, layer.bias, *m.norm.inputs[1:])
+        and bool((peek(m.norm.inputs[2]) + m.norm.attrs["eps"] > 0).all())
     )
 
 

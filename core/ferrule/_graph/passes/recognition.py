@@ -15,8 +15,13 @@ def _is_about(m: Match, number: float, exact: float) -> bool:
     return math.isclose(number, exact, rel_tol=2 * finfo(m.dtype).eps)
 
 
-def _reduces_rows(*reductions: Matched) -> bool:
-    return all(node.attrs["axes"] == (1 << len(node.shape)) >> 1 for node in reductions)
+def _reduces_rows(m: Match, *reductions: Matched) -> bool:
+    """Whether each is along the last axis, and a reshape in between has not made other rows."""
+    return all(
+        node.attrs["axes"] == (1 << len(node.shape)) >> 1
+        and node.inputs[0].shape[-1:] == m.shape[-1:]
+        for node in reductions
+    )
 
 
 # x ** 2 and x ** 3, which libraries compute far more slowly than products.
@@ -52,7 +57,7 @@ _LAYER_NORM = Rule(
         Op("divide", _CENTERED, PerRow(_SPREAD)), Op("multiply", _CENTERED, PerRow(_INVERSE_SPREAD))
     ),
     lambda m: (
-        _reduces_rows(m.total, m.squares)
+        _reduces_rows(m, m.total, m.squares)
         and m.eps >= 0
         and all(_is_about(m, factor, 1 / m.x.shape[-1]) for factor in (m.to_mean, m.to_variance))
     ),
@@ -91,7 +96,7 @@ _WEIGHTS = Op("exp", Op("subtract", _X, PerRow(Op("max", _X, name="largest"))))
 _SOFTMAX = Rule(
     "softmax",
     Op("divide", _WEIGHTS, PerRow(Op("sum", _WEIGHTS, name="total"))),
-    lambda m: _reduces_rows(m.largest, m.total),
+    lambda m: _reduces_rows(m, m.largest, m.total),
     lambda m: ops.softmax(m.x, axis=m.x.ndim - 1),
 )
 
@@ -110,6 +115,7 @@ def _is_attention(m: Match) -> bool:
     shape, softened = m.scores.shape, m.softmax.shape
     return (
         m.mixing.inputs[0].shape == shape
+        and abs(m.scale or 1) <= finfo(m.dtype).max
         and (m.softmax.attrs["axis"], softened[-1]) == (len(softened) - 1, shape[-1])
         and all(x is None or _per_score(m, x) is not None for x in (m.keep, m.drop, m.bias))
     )

@@ -1,0 +1,57 @@
+"""What one kind of call has been compiled to, and the conditions under which that holds."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ferrule import _core
+from ferrule._core import Array
+from ferrule._errors import ArgumentError
+from ferrule._graph import trees
+from ferrule._graph.function import TracedCall
+from ferrule._graph.lowering import Lowering, schedule
+from ferrule._graph.passes import optimize
+
+
+class Plan:
+    def __init__(self, call: TracedCall, arrays: Sequence[Array], disabled: frozenset[str]) -> None:
+        plugins = {node.device._plugin for node in call.graph.nodes[:-1]}
+        self._generations = [(plugin, plugin.generation) for plugin in plugins]
+        self._watches = [constant.watch for constant in call.captured]
+        self.call = call
+
+        optimize(call.graph, disabled)
+        self.schedule = schedule(call.graph.nodes, use_engines="engines" not in disabled)
+        lowering = Lowering(call, self.schedule)
+        self.steps = _core.Plan(arrays, lowering)
+        self._host_steps = lowering.host_steps
+        call.graph.unlink()
+
+    def is_current(self) -> bool:
+        """False once a captured array is written, or a kernel is switched off or on."""
+        for plugin, generation in self._generations:
+            if plugin.generation != generation:
+                return False
+        return not _core.any_stale(self._watches)
+
+    def run(self, arrays: list[Array]) -> Any:
+        if self.call.written:
+            self._check_writes(arrays)
+        return trees.rebuilt(self.call.result_tree, iter(self.steps.run(arrays, self._host_steps)))
+
+    def _check_writes(self, arrays: list[Array]) -> None:
+        arguments = self.call.graph.arguments
+        what = "the compiled function writes to its argument"
+        for index in self.call.written:
+            if arrays[index]._is_read_only:
+                raise ArgumentError(f"{what} {arguments[index].name}, which is read-only")
+        captured = [constant.data for constant in self.call.captured]
+        if overlap := _core.find_overlap(arrays + captured, self.call.written):
+            index, at = overlap
+            other = (
+                f"argument {arguments[at].name}"
+                if at < len(arrays)
+                else "an array that it captures"
+            )
+            raise ArgumentError(
+                f"{what} {arguments[index].name}, which may overlap {other}; pass a copy of one"
+            )
