@@ -2,6 +2,8 @@
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 
+#include <set>
+
 #include "bindings/python.h"
 #include "runtime/checking.h"
 #include "runtime/device.h"
@@ -79,6 +81,16 @@ void bind_device(nb::module_& module) {
   module.def("close_devices", &Device::close_all);
 }
 
+// Calls `work`, which profiles list as one fallback.
+nb::object profile_as_fallback(const std::string& op, Device& device, DType dtype,
+                               nb::handle work) {
+  static auto& names = *new std::set<std::string>;  // Records point to them. The GIL guards it.
+  ProfileSpan span(names.insert(op).first->c_str(), device, dtype, Route::kFallback);
+  nb::object result = work();
+  span.finish();
+  return result;
+}
+
 void bind_profile(nb::module_& module) {
   const auto records = [](const Profile& profile) {
     nb::list rows;
@@ -96,6 +108,7 @@ void bind_profile(nb::module_& module) {
       .def(nb::init<>())
       .def("stop", &Profile::stop)
       .def("records", records);
+  module.def("profile_as_fallback", profile_as_fallback);
   module.def("set_checking", [](bool checking) { is_checking = checking; });
 }
 

@@ -2,14 +2,17 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Literal, get_args
+from typing import Literal, TypeVar, cast, get_args
 
+from ferrule import _core
 from ferrule._core import Device, DType, Plugin
 from ferrule._errors import ArgumentError, FallbackError, FallbackWarning
 from ferrule._tracing import refuse_in_trace, users_frame
+
+_R = TypeVar("_R")
 
 Policy = Literal["error", "warn", "allow"]
 
@@ -43,6 +46,12 @@ def allow_fallback(op: str, dtypes: tuple[DType, ...], device: Device) -> None:
         message = f"{lack}, so it falls back to the CPU; ferrule.profile() counts such ops"
         warnings.warn(message, FallbackWarning, stacklevel=users_frame()[1])
         _warned.add(key)
+
+
+def fall_back(op: str, dtype: DType, device: Device, work: Callable[[], _R]) -> _R:
+    """Call `work`, which does a front end's op on the host, under the policy and in the profile."""
+    allow_fallback(op, (dtype,), device)
+    return cast(_R, _core.profile_as_fallback(op, device, dtype, work))
 
 
 def _checked(policy: str, source: str) -> str:

@@ -264,6 +264,9 @@ def test_an_op_in_numpy_is_fallback(path):
     model = fr.onnx.load(save_text_model(path, "(float[3] x) => (y) { y = Unique(x) }"), "npu")
     with fr.fallback("error"), pytest.raises(fr.FallbackError, match="Unique"):
         model.run({"x": [2, 1, 2]})
+    with fr.fallback("allow"), fr.profile() as profile:
+        model.run({"x": [2, 1, 2]})
+    assert [(x.op, x.device, x.calls) for x in profile.fallbacks] == [("Unique", "custom:npu:0", 1)]
 
 
 @pytest.mark.parametrize(

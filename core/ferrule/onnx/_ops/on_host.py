@@ -12,7 +12,7 @@ from ferrule._array.conversion import peek
 from ferrule._core import Array
 from ferrule._dtypes import float32, to_numpy_dtype
 from ferrule._errors import ArgumentError
-from ferrule._fallback import allow_fallback
+from ferrule._fallback import fall_back
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Floats, Ints
 from ferrule.onnx._registry import converter
@@ -29,10 +29,12 @@ def _in_numpy(name: str) -> Callable[[_Function], _Function]:
         @converter(name, untraceable=IN_NUMPY)
         @functools.wraps(function)
         def run(x: Array, *others: Array | None, **attributes: object) -> tuple[Array, ...]:
-            if not x.device._is_host:
-                allow_fallback(name, (x.dtype,), x.device)
-            results = function(*[y if y is None else peek(y) for y in (x, *others)], **attributes)
-            return tuple(map(owned, results if isinstance(results, tuple) else [results]))
+            def work() -> tuple[Array, ...]:
+                values = [y if y is None else peek(y) for y in (x, *others)]
+                results = function(*values, **attributes)
+                return tuple(map(owned, results if isinstance(results, tuple) else [results]))
+
+            return work() if x.device._is_host else fall_back(name, x.dtype, x.device, work)
 
         return function
 
