@@ -9,9 +9,9 @@ import numpy as np
 from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.creation import arange, zeros
-from ferrule._array.elementwise import isnan, where
 from ferrule._array.gathering import take
 from ferrule._array.manipulation import broadcast_to, reshape
+from ferrule._array.pooling import positions_of_largest
 from ferrule._core import Array, ops
 from ferrule._decompositions.windows import windows_behind
 from ferrule._dtypes import float32, int64, is_floating
@@ -43,28 +43,13 @@ def max_pool(
     pooled = ops.max_pool(values, window=kernel_shape, ceil_mode=int(ceil_mode != 0), **settings)
     if outputs == 1:
         return (_core.cast(pooled, x.dtype),)
-    positions = _positions_of(pooled, values, kernel_shape, settings)
+    positions = positions_of_largest(pooled, values, kernel_shape, settings)
     if storage_order:
         lengths = x.shape[2:]
         area = math.prod(lengths)
         by_columns = owned(np.arange(area).reshape(lengths[::-1]).T.ravel())
         positions = positions // area * area + take(by_columns, positions % area)
     return _core.cast(pooled, x.dtype), positions
-
-
-def _positions_of(pooled: Array, x: Array, window: Ints, settings: dict[str, Ints]) -> Array:
-    """Where in the flattened x each window's largest element first occurs."""
-    geometry = (
-        pooled.shape,
-        window,
-        settings["stride"],
-        settings["dilation"],
-        settings["pad_before"],
-    )
-    values = windows_behind(x, *geometry, -math.inf)
-    positions = windows_behind(reshape(arange(x.size), x.shape), *geometry, x.size)
-    is_largest = (values == reshape(pooled, pooled.shape + (1,) * len(window))) | isnan(values)
-    return reductions.min(where(is_largest, positions, x.size), axis=range(x.ndim, values.ndim))
 
 
 def _disputed(shape: Lengths | None, settings: Mapping[str, Any]) -> str:

@@ -1,0 +1,54 @@
+"""Combining updates into the rows that they name, where a row may be named many times."""
+
+from typing import Literal
+
+from ferrule import _core
+from ferrule._array.creation import ones_like
+from ferrule._array.elementwise import where
+from ferrule._array.gathering import spread_along, take
+from ferrule._array.manipulation import concat, reshape
+from ferrule._core import Array, Op, ops
+from ferrule._dtypes import HALF_FLOATS, bool_, float32, int64, is_floating
+
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
+
+_COMBINE = {"add": ops.add, "mul": ops.multiply, "max": ops.maximum, "min": ops.minimum}
+_COMBINE_BOOLS = _COMBINE | {"add": ops.maximum, "mul": ops.minimum}
+
+
+def scatter_rows(rows: Array, positions: Array, updates: Array, reduction: Reduction) -> Array:
+    """Combine each row of the updates into that row of a matrix. No position is negative."""
+    positions = reshape(positions, positions.size)
+    updates = reshape(updates, (positions.size, rows.shape[1]))
+    index = spread_along(positions, updates.shape, 0)
+    if reduction == "none":
+        return ops.scatter(rows, index, updates, axis=0)
+    if reduction == "add" and rows.dtype is not bool_:
+        return ops.scatter_add(rows, index, updates, axis=0)
+    if reduction == "mean":
+        return _scatter_mean(rows, index, updates)
+    combine = (_COMBINE_BOOLS if rows.dtype is bool_ else _COMBINE)[reduction]
+    totals = combine(take(rows, positions, axis=0), _group_totals(combine, positions, updates))
+    return ops.scatter(rows, index, totals, axis=0)
+
+
+def _scatter_mean(rows: Array, index: Array, updates: Array) -> Array:
+    wide = float32 if rows.dtype in HALF_FLOATS else rows.dtype
+    dtype = wide if is_floating(wide) else int64
+    counts = ops.scatter_add(
+        ones_like(rows, dtype=dtype), index, ones_like(index, dtype=dtype), axis=0
+    )
+    sums = ops.scatter_add(_core.cast(rows, dtype), index, _core.cast(updates, dtype), axis=0)
+    return _core.cast(sums / counts if is_floating(dtype) else sums // counts, rows.dtype)
+
+
+def _group_totals(combine: Op, positions: Array, updates: Array) -> Array:
+    """Give each update the total of all that share its position, by a scan over them in order."""
+    order = ops.argsort(positions, axis=0)
+    ordered, totals = take(positions, order), take(updates, order, axis=0)
+    for bit in range(max(positions.size - 1, 0).bit_length()):
+        reach = 1 << bit
+        is_same = (ordered[reach:] == ordered[:-reach])[:, None]
+        later = where(is_same, combine(totals[:-reach], totals[reach:]), totals[reach:])
+        totals = concat([totals[:reach], later])
+    return take(totals, ops.searchsorted(ordered, positions, after_equals=1) - 1, axis=0)
