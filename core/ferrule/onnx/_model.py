@@ -11,6 +11,7 @@ from google.protobuf.message import DecodeError
 
 from ferrule import _core, _devices
 from ferrule._array.conversion import asarray
+from ferrule._array.pickling import PickleError, Reduction
 from ferrule._core import Array, Device, DType
 from ferrule._devices import DeviceLike
 from ferrule._dtypes import is_floating
@@ -25,6 +26,7 @@ from ferrule._graph import Explanation
 from ferrule._graph.passes import checked_passes
 from ferrule.onnx._ir import TensorInfo, Value
 from ferrule.onnx._limits import LimitError
+from ferrule.onnx._outline import Outline, joined
 from ferrule.onnx._placement import Constants, Placement, belongs_on_host
 from ferrule.onnx._program import Program, account
 from ferrule.onnx._reader import INVALID, Reader
@@ -34,6 +36,7 @@ from ferrule.onnx._vendor import converters_for
 
 __all__ = ["Model", "TensorInfo", "load"]
 
+_PICKLE_VERSION = 1
 _MAX_PROGRAMS = 4  # One for each choice of the inputs with defaults that runs are given.
 
 
@@ -88,6 +91,7 @@ class Model:
         with reading(path):
             reader = Reader(proto, path, converters_for(device))
             constants = Constants(dict(_stored_arrays(reader, path, device)))
+            self._outline = Outline(proto, path, reader.stored, constants.arrays)
         graph = reader.graph
 
         @functools.lru_cache(_MAX_PROGRAMS)
@@ -97,6 +101,7 @@ class Model:
             )
 
         self._device = device
+        self._disabled = disabled
         self._constants = constants
         self._program_for = program_for
         self._values = {value.name: value for value in graph.inputs}
@@ -148,6 +153,18 @@ class Model:
             account.reset(token)
         return Explanation.join(told.values())
 
+    def to_device(self, device: DeviceLike, /) -> "Model":
+        """Copy the model to another device. If it is there already, return it."""
+        place = _devices.resolve(device)
+        if place is self._device:
+            return self
+        return Model(joined(*self._outline.serialized()), None, place, self._disabled)
+
+    def __reduce__(self) -> Reduction:
+        """The pickle holds all the weights, so it needs none of the model's files."""
+        graph, weights = self._outline.serialized()
+        return restore, (_PICKLE_VERSION, self._device, tuple(self._disabled), graph, weights)
+
     def _checked_inputs(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         if not isinstance(inputs, Mapping):
             raise DTypeError(f"run takes a dict of arrays by name; {self._listing()}")
@@ -196,6 +213,22 @@ def _fits(shape: tuple[int, ...], wanted: Lengths) -> bool:
     return len(shape) == len(wanted) and all(
         n == m or not isinstance(m, int) for n, m in zip(shape, wanted, strict=True)
     )
+
+
+def restore(version: int, *fields: object) -> Model:
+    """Saved pickles call this by its name and this module's, so neither may ever change."""
+    if version != _PICKLE_VERSION:
+        raise PickleError(
+            f"this pickle is in version {version!r} of Ferrule's format for models, and this "
+            f"release reads only up to version {_PICKLE_VERSION}; upgrade Ferrule"
+        )
+    match fields:
+        case Device() as device, tuple(disabled), bytes(graph), tuple(weights):
+            try:
+                return Model(joined(graph, weights), None, device, disabled)
+            except (DecodeError, ModelError) as error:
+                raise PickleError(f"this pickle is damaged: {error}") from None
+    raise PickleError("this pickle is damaged: it holds no model")
 
 
 def _stored_arrays(

@@ -1,0 +1,68 @@
+"""What a loaded model keeps of its file, so that it can be copied without holding weights twice."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, TensorProto, external_data_helper, numpy_helper
+
+from ferrule._array.conversion import peek
+from ferrule._core import Array
+from ferrule.onnx._ir import Value
+from ferrule.onnx._tensors import read_tensor
+
+
+class Outline:
+    """The model without the initializers of its main graph, and the arrays that hold those."""
+
+    def __init__(
+        self,
+        proto: ModelProto,
+        path: Path | None,
+        stored: Mapping[Value, TensorProto],
+        arrays: Mapping[Value, Array],
+    ) -> None:
+        initializers = {id(tensor): tensor for tensor in proto.graph.initializer}
+        self._weights = {
+            stored[value].name: x
+            for value, x in arrays.items()
+            if id(stored[value]) in initializers
+        }
+        self._proto = ModelProto(
+            ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions
+        )
+        self._proto.graph.name = proto.graph.name
+        for part in ("node", "input", "output", "value_info"):
+            getattr(self._proto.graph, part).extend(getattr(proto.graph, part))
+        for tensor in _tensors_in(self._proto) if path else ():
+            if external_data_helper.uses_external_data(tensor):
+                tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, path), tensor.name))
+
+    def serialized(self) -> tuple[bytes, tuple[bytes, ...]]:
+        """The model, and apart from it each weight, since one message holds at most 2 GiB."""
+        weights = [
+            numpy_helper.from_array(peek(x), name).SerializeToString()
+            for name, x in self._weights.items()
+        ]
+        return self._proto.SerializeToString(), tuple(weights)
+
+
+def joined(graph: bytes, weights: Sequence[bytes]) -> ModelProto:
+    proto = ModelProto.FromString(graph)
+    for weight in weights:
+        if not isinstance(weight, bytes):
+            raise DecodeError(f"a weight is {type(weight).__name__}, not bytes")
+        proto.graph.initializer.add().ParseFromString(weight)
+    return proto
+
+
+def _tensors_in(message: Any) -> Iterator[TensorProto]:
+    """Those in attributes, subgraphs and functions."""
+    if isinstance(message, TensorProto):
+        yield message
+        return
+    for field, value in message.ListFields():
+        if field.message_type is not None:
+            for part in [value] if isinstance(value, Message) else value:
+                yield from _tensors_in(part)
