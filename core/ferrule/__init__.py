@@ -222,7 +222,7 @@ from ferrule._settings import (
 )
 
 if TYPE_CHECKING:
-    from ferrule import fft as fft, linalg as linalg, onnx as onnx, random as random
+    from ferrule import fft as fft, linalg as linalg, onnx as onnx, random as random, torch as torch
     from ferrule._graph import compile as compile
 
 __array_api_version__ = "2025.12"
@@ -232,7 +232,7 @@ newaxis = None
 
 def __getattr__(name: str) -> object:
     """Import on first use what is slow to import, or needs an extra."""
-    if name in ("fft", "linalg", "onnx", "random"):
+    if name in ("fft", "linalg", "onnx", "random", "torch"):
         import importlib
 
         return importlib.import_module(f"ferrule.{name}")

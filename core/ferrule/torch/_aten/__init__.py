@@ -1,0 +1,16 @@
+"""The table of ATen ops, as functions of arrays. Each module adds a family."""
+
+from ferrule.torch._aten import (  # noqa: F401
+    convolution,
+    creation,
+    elementwise,
+    indexing,
+    normalization,
+    pooling,
+    products,
+    reductions,
+    views,
+)
+from ferrule.torch._aten.table import TABLE, Entry, overload
+
+__all__ = ["TABLE", "Entry", "overload"]

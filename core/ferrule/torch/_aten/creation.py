@@ -1,0 +1,62 @@
+"""Ops that make a tensor from numbers."""
+
+from typing import Any
+
+import torch
+
+from ferrule import _core, _devices
+from ferrule._array.creation import arange, eye
+from ferrule._array.manipulation import broadcast_to
+from ferrule._core import Array
+from ferrule._dtypes import bool_, float64, is_floating
+from ferrule._tracing import host_step
+from ferrule.torch._aten.elementwise import as_array
+from ferrule.torch._aten.table import converter, widened
+from ferrule.torch._tensors import Layout, borrow
+
+
+@converter("empty.memory_format", "empty_strided", "empty_permuted", "empty_like")
+def _empty(out: Layout, *_: object) -> Array:
+    return _core.empty(out.shape, out.dtype, out.device)
+
+
+@converter("full", "full_like", "fill.Scalar", "fill.Tensor")
+def _full(out: Layout, _: object, value: Any, *__: object) -> Array:
+    return broadcast_to(as_array(value, out.dtype, out), out.shape)
+
+
+@converter("scalar_tensor")
+def _scalar_tensor(out: Layout, value: Any, *_: object) -> Array:
+    return as_array(value, out.dtype, out)
+
+
+@converter("arange.start_step")
+def _arange(out: Layout, start: float, _: float, step: float, *__: object) -> Array:
+    (count,) = out.shape
+    if is_floating(out.dtype) and not (isinstance(start, int) and isinstance(step, int)):
+        # In float64 on the host, so that each value is rounded once whatever the device has.
+        values = arange(count, dtype=float64, device=_devices.host()) * step + start
+        return _core.cast(values, out.dtype).to_device(out.device)
+    start, step = int(start), int(step)
+    return arange(start, start + count * step, step, device=out.device)
+
+
+@converter("eye", "eye.m")
+def _eye(out: Layout, *_: object) -> Array:
+    return eye(*out.shape, dtype=out.dtype, device=out.device)
+
+
+@converter("native_dropout")
+def _dropout(out: Layout, x: Array, rate: float, training: bool | None) -> tuple[Array, Array]:
+    """The mask comes from torch's CPU generator, so a seed gives the one that the CPU draws."""
+    if training is False:
+        return x, _full(out._replace(dtype=bool_), None, True)
+
+    def draw(mask: Array) -> None:
+        drawn = torch.empty_strided(out.shape, out.strides, dtype=torch.bool, device="cpu")
+        _core.transfer(borrow(drawn.bernoulli_(1 - rate)), mask)
+
+    keep = _core.empty(out.shape, bool_, out.device)
+    host_step("dropout_mask", draw, outputs=[keep])
+    x = widened(x)
+    return x * _core.cast(keep, x.dtype) * (1 / (1 - rate) if rate < 1 else 0.0), keep

@@ -1,0 +1,244 @@
+"""Elementwise ops. Wherever the schema has a tensor, a converter may get a Python number."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ferrule import _core
+from ferrule._array import elementwise
+from ferrule._array.creation import full
+from ferrule._array.elementwise import clip, where
+from ferrule._core import Array, DType, ops
+from ferrule._dtypes import bool_, is_floating, is_integer
+from ferrule._errors import RangeError
+from ferrule.torch._aten.table import converter, working_dtype
+from ferrule.torch._tensors import TORCH_DTYPES, Layout, dtype_of
+
+_Function = Callable[..., Any]
+
+
+def as_array(x: Any, dtype: DType, out: Layout) -> Array:
+    """Convert an array or a number as C would: a float is truncated, and an integer wraps."""
+    if type(x) is Array:
+        return x if x.dtype is dtype else _core.cast(x, dtype)
+    number = x if is_floating(dtype) else bool(x) if dtype is bool_ else int(x)
+    try:
+        return full((), number, dtype=dtype, device=out.device)
+    except RangeError:
+        return _core.cast(full((), number, device=out.device), dtype)
+
+
+def _operands(out: Layout, dtype: DType, first: Any, *others: Any) -> list[Any]:
+    """Beside floats a number stays one, since the op layer keeps those on the device."""
+    keeps_numbers = is_floating(dtype)
+    return [
+        as_array(first, dtype, out),
+        *[
+            x if x is None or (keeps_numbers and type(x) is not Array) else as_array(x, dtype, out)
+            for x in others
+        ],
+    ]
+
+
+def _pointwise(*names: str, operands: int = 1) -> Callable[[_Function], _Function]:
+    """The function gets its first arguments in the dtype of the result, and the rest unchanged."""
+
+    def register(function: _Function) -> _Function:
+        @converter(*names)
+        def convert(out: Layout, *arguments: Any) -> Any:
+            converted = _operands(out, working_dtype(out.dtype), *arguments[:operands])
+            return function(*converted, *arguments[operands:])
+
+        return function
+
+    return register
+
+
+def _overloads(name: str) -> tuple[str, str]:
+    return f"{name}.Tensor", f"{name}.Scalar"
+
+
+def _scaled(x: Any, factor: Any) -> Any:
+    return x if factor == 1 else x * factor
+
+
+def _leaky(x: Array, slope: float) -> Array:
+    return where(x > 0, x, x * slope)
+
+
+def _sign(x: Array) -> Array:
+    return x if x.dtype is bool_ else _core.cast(x > 0, x.dtype) - _core.cast(x < 0, x.dtype)
+
+
+_SAME_NAME = """acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 relu
+sigmoid sin sinh sqrt tan tanh"""
+
+_UNARY: dict[str, _Function] = {name: getattr(ops, name) for name in _SAME_NAME.split()} | {
+    "bitwise_not": ops.bitwise_invert,
+    "ceil": elementwise.ceil,
+    "exp2": lambda x: ops.pow(2.0, x),
+    "floor": elementwise.floor,
+    "leaky_relu": _leaky,
+    "neg": ops.negative,
+    "reciprocal": lambda x: 1 / x,
+    "round": elementwise.round,
+    "rsqrt": lambda x: 1 / ops.sqrt(x),
+    "sign": _sign,
+    "silu": lambda x: ops.sigmoid(x) * x,
+    "trunc": elementwise.trunc,
+}
+_BINARY: dict[tuple[str, ...], _Function] = {
+    ("atan2",): ops.atan2,
+    ("hypot",): ops.hypot,
+    ("logaddexp",): ops.logaddexp,
+    ("maximum", "clamp_min", "clamp_min.Tensor"): ops.maximum,
+    ("minimum", "clamp_max", "clamp_max.Tensor"): ops.minimum,
+    ("pow.Scalar", "pow.Tensor_Tensor"): ops.pow,
+    ("sigmoid_backward",): lambda grad, y: grad * elementwise.conj(y * (1 - y)),
+    ("tanh_backward",): lambda grad, y: grad * elementwise.conj(1 - y * y),
+    ("threshold_backward",): lambda grad, x, threshold: where(x <= threshold, 0, grad),
+    _overloads("bitwise_and"): ops.bitwise_and,
+    _overloads("bitwise_or"): ops.bitwise_or,
+    _overloads("bitwise_xor"): ops.bitwise_xor,
+    _overloads("copysign"): ops.copysign,
+    ("bitwise_left_shift.Tensor", *_overloads("__lshift__")): ops.bitwise_left_shift,
+    ("bitwise_right_shift.Tensor", *_overloads("__rshift__")): ops.bitwise_right_shift,
+    _overloads("add"): lambda a, b, alpha: (
+        a | (b & bool(alpha)) if a.dtype is bool_ else a + _scaled(b, alpha)
+    ),
+    _overloads("sub"): lambda a, b, alpha: a - _scaled(b, alpha),
+    _overloads("mul"): lambda a, b: a & b if a.dtype is bool_ else a * b,
+    _overloads("remainder"): ops.remainder,
+    ("floor_divide",): ops.floor_divide,
+}
+_COMPARISONS = {
+    "eq": elementwise.equal,
+    "ne": elementwise.not_equal,
+    "lt": elementwise.less,
+    "le": elementwise.less_equal,
+    "gt": elementwise.greater,
+    "ge": elementwise.greater_equal,
+}
+_LOGICAL: dict[str, _Function] = {
+    "logical_and": ops.bitwise_and,
+    "logical_or": ops.bitwise_or,
+    "logical_xor": ops.bitwise_xor,
+    "logical_not": ops.bitwise_invert,
+}
+# The dtype of their results is not that of their operand.
+_INSPECTIONS: dict[str, _Function] = {
+    "abs": elementwise.abs,
+    "isinf": elementwise.isinf,
+    "isnan": elementwise.isnan,
+    "signbit": lambda x: ops.signbit(x) if is_floating(x.dtype) else x < 0,
+}
+
+
+@_pointwise(*_overloads("div"), "div.Tensor_mode", "div.Scalar_mode", operands=2)
+def _divide(a: Array, b: Any, rounding: str | None = None) -> Array:
+    if rounding == "floor":
+        return ops.floor_divide(a, b)
+    quotient = ops.divide(a, b)
+    return elementwise.trunc(quotient) if rounding else quotient
+
+
+@_pointwise(*_overloads("fmod"), operands=2)
+def _fmod(a: Array, b: Any) -> Array:
+    if is_integer(a.dtype):
+        return a - ops.divide(a, b) * b
+    return ops.copysign(ops.remainder(abs(a), abs(b)), a)
+
+
+@_pointwise("pow.Tensor_Scalar")
+def _power(x: Array, exponent: Any) -> Array:
+    if exponent in (2, 3):
+        return x * x if exponent == 2 else x * x * x
+    if exponent in (0.5, -0.5):
+        return ops.sqrt(x) if exponent > 0 else 1 / ops.sqrt(x)
+    return ops.pow(x, exponent)
+
+
+@_pointwise("clamp", "clamp.Tensor", "hardtanh", operands=3)
+def _clamp(x: Array, low: Any, high: Any) -> Array:
+    return clip(x, low, high)
+
+
+@_pointwise("lerp.Scalar", "lerp.Tensor", operands=3)
+def _lerp(start: Array, end: Any, weight: Any) -> Array:
+    """From the nearer end, so that both ends are exact."""
+    gap, is_early = end - start, abs(weight) < 0.5
+    if isinstance(is_early, bool):
+        return start + gap * weight if is_early else end - gap * (1 - weight)  # type: ignore[no-any-return]
+    return where(is_early, start + gap * weight, end - gap * (1 - weight))
+
+
+@_pointwise("addcmul", operands=3)
+def _addcmul(x: Array, a: Any, b: Any, factor: Any) -> Any:
+    return x + _scaled(a, factor) * b
+
+
+@_pointwise("addcdiv", operands=3)
+def _addcdiv(x: Array, a: Any, b: Any, factor: Any) -> Any:
+    return x + _scaled(a, factor) / b
+
+
+@_pointwise("elu")
+def _elu(x: Array, alpha: float, scale: float, input_scale: float) -> Array:
+    return where(x > 0, _scaled(x, scale), ops.expm1(_scaled(x, input_scale)) * (alpha * scale))
+
+
+@_pointwise("gelu")
+def _gelu(x: Array, approximate: str) -> Array:
+    if approximate == "none":
+        return ops.gelu(x)
+    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+
+
+@converter("where.self")
+def _where(out: Layout, condition: Any, a: Any, b: Any) -> Array:
+    choices = [as_array(x, out.dtype, out) for x in (a, b)]
+    return ops.where(as_array(condition, bool_, out), *choices)
+
+
+@converter(*_overloads("masked_fill"))
+def _masked_fill(out: Layout, x: Array, mask: Array, value: Any) -> Array:
+    return _where(out, mask, value, x)
+
+
+@functools.lru_cache(1024)
+def _promoted(*kinds: tuple[DType, bool] | type) -> DType:
+    """Torch's rule ranks tensors with axes over those without, and those over numbers."""
+    a, b = (
+        kind()
+        if isinstance(kind, type)
+        else torch.empty((1,) * kind[1], dtype=TORCH_DTYPES[kind[0]], device="meta")
+        for kind in kinds
+    )
+    return dtype_of(torch.result_type(a, b))
+
+
+def common_dtype(a: Any, b: Any) -> DType:
+    return _promoted(*[(x.dtype, x.ndim > 0) if type(x) is Array else type(x) for x in (a, b)])
+
+
+def _compare(function: _Function, out: Layout, a: Any, b: Any) -> Any:
+    return function(*_operands(out, common_dtype(a, b), a, b))
+
+
+def _combine_truths(function: _Function, out: Layout, *operands: Any) -> Any:
+    return function(*_operands(out, bool_, *operands))
+
+
+for _name, _function in _UNARY.items():
+    _pointwise(_name)(_function)
+for _names, _function in _BINARY.items():
+    _pointwise(*_names, operands=2)(_function)
+for _name, _function in _COMPARISONS.items():
+    converter(*_overloads(_name))(functools.partial(_compare, _function))
+for _name, _function in _LOGICAL.items():
+    converter(_name)(functools.partial(_combine_truths, _function))
+for _name, _function in _INSPECTIONS.items():
+    converter(_name)(lambda _, x, function=_function: function(x))

@@ -1,0 +1,132 @@
+"""Pooling and its gradients. The batch axis may be missing."""
+
+import functools
+import math
+from typing import Any
+
+from ferrule import _core
+from ferrule._array import reductions
+from ferrule._array.arguments import Shape
+from ferrule._array.creation import arange, ones, zeros
+from ferrule._array.elementwise import where
+from ferrule._array.gathering import take
+from ferrule._array.manipulation import moveaxis, reshape
+from ferrule._array.pooling import positions_of_largest
+from ferrule._array.products import matmul
+from ferrule._core import Array, ops
+from ferrule.torch._aten.convolution import Geometry
+from ferrule.torch._aten.table import Ints, converter, per_axis, widened
+from ferrule.torch._tensors import Layout
+
+
+def _as_images(x: Array, rank: int) -> Array:
+    return x if x.ndim == rank + 2 else x[None]
+
+
+def _settings(rank: int, window: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Any:
+    given = {"window": window, "stride": stride or window, "dilation": dilation}
+    given |= {"pad_before": padding, "pad_after": padding}
+    return {name: per_axis(values, rank) for name, values in given.items()}
+
+
+def _max_pool(rank: int, _: Layout, x: Array, *arguments: Any) -> tuple[Array, Array]:
+    """Also where in its own plane each largest element is."""
+    *geometry, ceil_mode = arguments
+    x, settings = _as_images(x, rank), _settings(rank, *geometry)
+    pooled = ops.max_pool(x, ceil_mode=int(ceil_mode), **settings)
+    if x.size == 0:
+        return pooled, pooled
+    positions = positions_of_largest(pooled, x, settings["window"], settings)
+    starts = arange(0, x.size, math.prod(x.shape[2:]), device=x.device)
+    return pooled, positions - reshape(starts, x.shape[:2] + (1,) * rank)
+
+
+def _max_pool_backward(rank: int, _: Layout, grad: Array, x: Array, *arguments: Any) -> Array:
+    def flat(y: Array) -> Array:
+        return reshape(y, (*y.shape[:-rank], math.prod(y.shape[-rank:])))
+
+    grad = flat(widened(grad))
+    sums = zeros(flat(x).shape, dtype=grad.dtype, device=x.device)
+    return ops.scatter_add(sums, flat(arguments[-1]), grad, axis=grad.ndim - 1)
+
+
+def _divisors(rank: int, x: Array, pooled: Shape, *arguments: Any) -> Any:
+    """How many elements each window averages."""
+    window, stride, padding, _, counts_padding, override = arguments
+    if override:
+        return override
+    settings, counts = _settings(rank, window, stride, padding, [1]), 1
+    names = "window", "stride", "pad_before"
+    axes = zip(x.shape[-rank:], pooled[-rank:], *[settings[name] for name in names], strict=True)
+    for axis, (length, count, size, step, pad) in enumerate(axes):
+        starts = arange(-pad, count * step - pad, step, device=x.device)
+        slack = pad if counts_padding else 0
+        covered = ops.minimum(starts + size, length + slack) - ops.maximum(starts, -slack)
+        counts = reshape(covered, (count,) + (1,) * (rank - 1 - axis)) * counts  # type: ignore[assignment]
+    return _core.cast(counts, widened(x).dtype)  # type: ignore[arg-type]
+
+
+def _average_pool(rank: int, out: Layout, x: Array, *arguments: Any) -> Array:
+    window, stride, padding, ceil_mode, counts_padding, override = arguments
+    flags = {"ceil_mode": int(ceil_mode), "count_padding": int(counts_padding)}
+    settings = _settings(rank, window, stride, padding, [1])
+    pooled = ops.avg_pool(_as_images(x, rank), **flags, **settings)
+    if override:
+        return widened(pooled) * _divisors(rank, x, out.shape, *arguments[:-1], None) / override  # type: ignore[no-any-return]
+    return pooled
+
+
+def _average_pool_backward(rank: int, _: Layout, grad: Array, x: Array, *arguments: Any) -> Array:
+    window, stride, padding = arguments[:3]
+    shares = widened(grad) / _divisors(rank, x, grad.shape, *arguments)
+    planes = math.prod(x.shape[:-rank])
+    taps = ones((1, 1, *per_axis(window, rank)), dtype=shares.dtype, device=x.device)
+    return Geometry.of(taps, stride or window, padding, [1], 1).widen(
+        reshape(shares, (planes, 1, *grad.shape[-rank:])), taps, None, (planes, 1, *x.shape[-rank:])
+    )
+
+
+def _adaptive_windows(length: int, count: int, like: Array) -> tuple[Array, Array]:
+    """Where each of `count` windows starts and ends."""
+    bounds = arange(count, device=like.device) * length
+    return ops.divide(bounds, count), ops.divide(bounds + (length + count - 1), count)
+
+
+def _adaptive_pool(rank: int, out: Layout, x: Array, _: Ints) -> Array:
+    """One axis at a time, by a window that is as long as the longest, and masked."""
+    x = widened(x)
+    for axis in range(x.ndim - rank, x.ndim) if 0 not in out.shape else ():
+        length, count = x.shape[axis], out.shape[axis]
+        if length % count == 0:
+            split = (*x.shape[:axis], count, length // count, *x.shape[axis + 1 :])
+            x = reductions.mean(reshape(x, split), axis=axis + 1)
+            continue
+        starts, ends = _adaptive_windows(length, count, x)
+        places = starts[:, None] + arange(length // count + 2, device=x.device)
+        values = take(moveaxis(x, axis, -1), ops.minimum(places, length - 1), axis=-1)
+        sums = reductions.sum(where(places < ends[:, None], values, 0), axis=-1)
+        x = moveaxis(sums / _core.cast(ends - starts, x.dtype), -1, axis)
+    return x
+
+
+def _adaptive_pool_backward(rank: int, _: Layout, grad: Array, x: Array) -> Array:
+    grad = widened(grad)
+    for axis in range(x.ndim - rank, x.ndim):
+        starts, ends = _adaptive_windows(x.shape[axis], grad.shape[axis], x)
+        places = arange(x.shape[axis], device=x.device)
+        is_inside = (starts[:, None] <= places) & (places < ends[:, None])
+        shares = moveaxis(grad, axis, -1) / _core.cast(ends - starts, grad.dtype)
+        grad = moveaxis(matmul(shares, _core.cast(is_inside, grad.dtype)), -1, axis)
+    return grad
+
+
+for _rank in (2, 3):
+    for _name, _function in {
+        "max_pool{}d_with_indices": _max_pool,
+        "max_pool{}d_with_indices_backward": _max_pool_backward,
+        "avg_pool{}d": _average_pool,
+        "avg_pool{}d_backward": _average_pool_backward,
+        "_adaptive_avg_pool{}d": _adaptive_pool,
+        "_adaptive_avg_pool{}d_backward": _adaptive_pool_backward,
+    }.items():
+        converter(_name.format(_rank))(functools.partial(_function, _rank))  # type: ignore[arg-type]

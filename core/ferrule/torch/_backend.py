@@ -1,0 +1,160 @@
+"""The back end for torch.compile: torch's forward and backward graphs, each through `compile`."""
+
+import functools
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+
+from ferrule import _devices
+from ferrule._core import Array, Device
+from ferrule._errors import ArgumentError
+from ferrule._graph import compile
+from ferrule.torch import _storage
+from ferrule.torch._autograd import in_callers_context
+from ferrule.torch._interpreter import Interpreter
+from ferrule.torch._routes import decompositions
+from ferrule.torch._tensors import Layout, borrow, copy_with_strides, download, has_strides
+from ferrule.torch._weights import kept_copy
+
+SETTLING_CALLS = 16  # Weights that have changed are folded into plans again after so many calls.
+
+_OPTIONS = ("device", "keep_weights")
+
+
+def backend(
+    module: fx.GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+) -> Callable[..., Any]:
+    """What `torch.compile(..., backend="ferrule")` calls.
+
+    `device` is where the work is done. `keep_weights=False` reads the weights anew at each call.
+    """
+    from torch._dynamo.backends.common import aot_autograd
+
+    options = options or {}
+    if unknown := [name for name in options if name not in _OPTIONS]:
+        raise ArgumentError(
+            f"unknown option {unknown[0]!r}: the options are {' and '.join(_OPTIONS)}"
+        )
+    device = _device_for(inputs, options.get("device"))
+
+    def compiler(graph: fx.GraphModule, _: object, keeps_weights: bool = False) -> Any:
+        run: Any = in_callers_context(_Graph(graph, device, _weights() if keeps_weights else []))
+        run._boxed_call = True  # It takes one list of arguments.
+        return run
+
+    for_inference = functools.partial(compiler, keeps_weights=options.get("keep_weights", True))
+    compile_both = aot_autograd(
+        fw_compiler=compiler,
+        bw_compiler=compiler,
+        inference_compiler=for_inference,
+        decompositions=decompositions(),
+    )
+    return compile_both(module, inputs)  # type: ignore[no-any-return]
+
+
+def _device_for(inputs: Sequence[Any], asked: Any) -> Device:
+    """Tensors are on the CPU or on the torch device, and then the work is done there too."""
+    bound = _storage.bound
+    places = {x.device for x in inputs if isinstance(x, Tensor) and not x.is_cpu}
+    if not places:
+        return _devices.resolve(asked)
+    if bound is None or places != {bound.torch_device}:
+        raise ArgumentError(
+            f"the back end takes tensors on the CPU or on the device from ferrule.torch.use, "
+            f"not on {' and '.join(map(str, places))}"
+        )
+    if asked is not None and _devices.resolve(asked) is not bound.device:
+        raise ArgumentError(f"the tensors are on {bound.device}, but the option device is {asked}")
+    return bound.device
+
+
+def _weights() -> list[int]:
+    """The positions of the parameters and buffers that the graph being compiled only reads."""
+    facts: Any = torch._guards.TracingContext.get().fw_metadata
+    return [i for i in facts.static_input_indices if i not in facts.mutated_inp_runtime_indices]
+
+
+class _Graph:
+    """Weights are constants of the plans, which fold and pack them, for as long as they last.
+
+    Once they change they are arguments, so that training and evaluating in turns compiles nothing.
+    """
+
+    def __init__(self, module: fx.GraphModule, device: Device, weights: list[int]) -> None:
+        self._module = module
+        self._device = device
+        self._weights = weights
+        (outputs,) = module.graph.output_node().args
+        self._places = [_place_of(x) for x in outputs]  # type: ignore[union-attr]
+        self._unfolded = compile(functools.partial(self._trace, {}))
+        self._folded: tuple[list[Any], Callable[..., Any] | None] | None = None
+        self._calls_unchanged = 0
+
+    def __call__(self, inputs: list[Any]) -> list[Any]:
+        weights = [i for i in self._weights if _can_keep(inputs[i])]
+        kept = {i: kept_copy(inputs[i], self._device) for i in weights}
+        arrays = [None if i in kept else self._array_of(x) for i, x in enumerate(inputs)]
+        inputs.clear()
+        if (folded := self._folded_for(kept)) is not None:
+            results = folded(*arrays)
+        else:
+            results = self._unfolded(*[kept.get(i, x) for i, x in enumerate(arrays)])
+        return [
+            self._tensor_of(*result, place) if isinstance(result[0], Array) else result[0]
+            for result, place in zip(results, self._places, strict=True)
+        ]
+
+    def _folded_for(self, kept: dict[int, Array]) -> Callable[..., Any] | None:
+        if not kept:
+            return None
+        arrays = list(kept.values())
+        known, function = self._folded or (arrays, None)
+        if len(known) != len(arrays) or not all(map(operator.is_, known, arrays)):
+            self._folded, self._calls_unchanged = (arrays, None), 0
+            return None
+        self._calls_unchanged += 1
+        if function is None and (self._folded is None or self._calls_unchanged >= SETTLING_CALLS):
+            function = compile(functools.partial(self._trace, kept))
+            self._folded = arrays, function
+        return function
+
+    def _trace(self, constants: dict[int, Array], *arguments: Any) -> list[tuple[Any, Any]]:
+        """Each array that it returns has memory of its own, laid out as torch expects."""
+        inputs = [constants.get(i, x) for i, x in enumerate(arguments)]
+        taken = {x._storage for x in inputs if isinstance(x, Array)}
+        results = []
+        for x, layout in Interpreter(self._module, self._device).run(inputs):
+            if isinstance(x, Array):
+                if x._storage in taken or x._offset or not has_strides(x, layout.strides):
+                    x = copy_with_strides(x, layout.strides)
+                taken.add(x._storage)
+            results.append((x, layout))
+        return results
+
+    def _array_of(self, x: Any) -> Any:
+        if not isinstance(x, Tensor):
+            return x
+        if x.is_cpu:
+            return borrow(x).to_device(self._device)
+        assert _storage.bound is not None
+        return _storage.bound.values_of(x)
+
+    def _tensor_of(self, x: Array, layout: Layout, place: torch.device) -> Tensor:
+        if place.type == "cpu":
+            return download(x, layout.strides)
+        assert _storage.bound is not None
+        if x.device is not _storage.bound.device:  # The graph moves a result to the device.
+            return download(x, layout.strides).to(place)
+        return _storage.bound.tensor_of(x, layout)
+
+
+def _can_keep(x: object) -> bool:
+    """A tensor on the device is there already. One made in inference mode has no version."""
+    return isinstance(x, Tensor) and x.is_cpu and not x.is_inference()
+
+
+def _place_of(output: object) -> Any:
+    return getattr(output.meta.get("val"), "device", None) if isinstance(output, fx.Node) else None

@@ -1,0 +1,164 @@
+"""`use`: registers one of our devices with torch, in its one slot for an outside device."""
+
+import contextlib
+import threading
+import types
+import warnings
+from typing import Any
+
+import torch
+from torch.utils import backend_registration
+
+from ferrule import _devices
+from ferrule._core import Device
+from ferrule._devices import DeviceLike
+from ferrule._errors import DeviceError, UnsupportedError
+from ferrule._names import parse_device
+from ferrule.torch import _collectives, _storage
+from ferrule.torch._autograd import DeviceGuard, Engine, hidden_from_dynamo, in_callers_context
+from ferrule.torch._kernels import Kernels
+from ferrule.torch._storage import Binding
+
+TESTED_VERSIONS = ("2.13",)
+
+_lock = threading.Lock()
+_libraries: list[torch.library.Library] = []  # Torch drops their kernels along with them.
+
+
+def use(device: DeviceLike) -> torch.device:
+    """Return a torch device that stands for one of ours. It is experimental.
+
+    A process can do so for only one device, which is index 0 to torch whatever it is to Ferrule.
+    """
+    place = _devices.resolve(device)
+    with _lock:
+        if _storage.bound is None:
+            _check_torch()
+            _storage.bound = _register(place)
+    if _storage.bound.device is not place:
+        raise DeviceError(
+            f"torch already uses {_storage.bound.device} in this process, and has room for only "
+            f"one such device; run {place} in another process"
+        )
+    # Torch starts its threads for devices at the first backward pass, which may be past already.
+    torch.autograd.set_multithreading_enabled(False)
+    return _storage.bound.torch_device
+
+
+def _check_torch() -> None:
+    if ".".join(torch.__version__.split(".")[:2]) not in TESTED_VERSIONS:
+        raise UnsupportedError(
+            f"the torch device rests on private parts of torch, and is tested only with "
+            f"{' and '.join(TESTED_VERSIONS)}, not {torch.__version__}; install a tested version"
+        )
+    holder = torch._C._get_privateuse1_backend_name()
+    if holder != "privateuseone" or hasattr(torch, holder):
+        raise DeviceError(
+            f"torch has one slot for an outside device, and another package holds it as {holder!r}"
+        )
+
+
+def _name_for(device: Device) -> str:
+    """The plugin's name, unless torch cannot spell it or has a use for it."""
+    name, _ = parse_device(str(device))
+    with contextlib.suppress(RuntimeError):
+        torch.device(name)
+        return "ferrule"
+    return name if name.isalpha() and not hasattr(torch, name) else "ferrule"
+
+
+def _register(device: Device) -> Binding:
+    name = _name_for(device)
+    backend_registration._setup_privateuseone_for_python_backend(
+        name, _Module(name, device), device_guard=DeviceGuard()
+    )
+    hidden_from_dynamo(DeviceGuard.type_)
+    torch.autograd.Variable._execution_engine = Engine()
+    binding = Binding(device, name)
+    kernels = Kernels(binding)
+    aten, others, c10d = (torch.library.Library(space, "IMPL") for space in ("aten", "_", "c10d"))
+    _libraries.extend([aten, others, c10d])
+    with warnings.catch_warnings(action="ignore"):  # Of replacing a kernel that torch has.
+        for op, kernel in kernels.all().items():
+            aten.impl(op, in_callers_context(kernel), "PrivateUse1")
+        for op, kernel in _collectives.kernels().items():
+            c10d.impl(op, in_callers_context(kernel), "PrivateUse1")
+    for key in ("Conjugate", "Negative"):  # Or resolving either would call itself without end.
+        aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
+    others.fallback(in_callers_context(kernels.on_host), "PrivateUse1")
+    _route_storages(binding)
+    _print_on_host(binding)
+    return binding
+
+
+def _route_storages(binding: Binding) -> None:
+    """Torch has no allocator for the device, and would crash wherever it made a bare storage."""
+    kind, name = torch.UntypedStorage, binding.torch_device.type
+    make, renew = kind.__new__, kind.new
+
+    def new(cls: Any, *args: Any, **kwargs: Any) -> Any:
+        device = kwargs.get("device")
+        if device is None or torch.device(device).type != name:
+            return make(cls, *args, **kwargs)
+        binding.check(torch.device(device))
+        on_host = make(cls, *args)
+        storage = binding.new_storage(on_host.nbytes())
+        return storage if not args or isinstance(args[0], int) else storage.copy_(on_host)
+
+    def restore(storage: torch.UntypedStorage, location: str) -> Any:
+        if location.partition(":")[0] != name:
+            return None
+        return kind(storage.nbytes(), device=torch.device(location)).copy_(storage)
+
+    kind.__new__ = staticmethod(new)  # type: ignore[method-assign]
+    kind.new = lambda x: binding.new_storage(0) if x.device.type == name else renew(x)  # type: ignore[method-assign,assignment]
+    torch.serialization.register_package(0, lambda _: None, restore)
+
+
+def _print_on_host(binding: Binding) -> None:
+    """Choosing a format takes ops, such as `masked_select`, that would be fallback."""
+    printing: Any = torch._tensor_str
+    as_text = printing._tensor_str
+    printing._tensor_str = lambda x, indent: as_text(
+        x.cpu() if x.device == binding.torch_device else x, indent
+    )
+
+
+class _Module(types.ModuleType):
+    """What torch expects of `torch.npu`. Random numbers come from the CPU's generator."""
+
+    def __init__(self, name: str, device: Device) -> None:
+        super().__init__(f"torch.{name}")
+        self._device = device
+
+    def is_available(self) -> bool:
+        return True
+
+    is_initialized = is_available
+
+    def _is_in_bad_fork(self) -> bool:
+        return False
+
+    def device_count(self) -> int:
+        return 1
+
+    def current_device(self) -> int:
+        return 0
+
+    def device(self, _: object) -> contextlib.nullcontext[None]:
+        return contextlib.nullcontext()
+
+    def synchronize(self, _: object = None) -> None:
+        self._device._synchronize()
+
+    def get_amp_supported_dtype(self) -> list[torch.dtype]:
+        return []
+
+    def manual_seed_all(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+
+    def get_rng_state(self, device: object = None) -> torch.Tensor:
+        return torch.get_rng_state()
+
+    def set_rng_state(self, state: torch.Tensor, device: object = None) -> None:
+        torch.set_rng_state(state)

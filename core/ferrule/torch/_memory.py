@@ -1,0 +1,143 @@
+"""The torch device's kernels that make, move and view memory, which all the others rest on."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ferrule import _core
+from ferrule._array.elementwise import conj
+from ferrule._array.manipulation import broadcast_to
+from ferrule._core import Array, ops
+from ferrule._dtypes import uint8
+from ferrule._errors import ArgumentError
+from ferrule.torch._aten import overload
+from ferrule.torch._aten.views import converted
+from ferrule.torch._storage import Binding, copy_bytes, cpu_kernel, set_storage
+from ferrule.torch._tensors import Layout, borrow, download, dtype_of, row_major, span
+from ferrule.torch._variants import Kernel
+
+_LAYOUT_ONLY = """view as_strided _reshape_alias unfold view_as_real view_as_complex is_set_to
+set_.source_Tensor"""
+
+
+class Memory:
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+
+    def kernels(self) -> dict[str, Kernel]:
+        return {name: cpu_kernel(overload(name)) for name in _LAYOUT_ONLY.split()} | {
+            "empty.memory_format": self.empty,
+            "empty_strided": self.empty_strided,
+            "_copy_from": self.copy,
+            "_local_scalar_dense": self.item,
+            "equal": self.equal,
+            "fill_.Scalar": self.fill,
+            "zero_": lambda tensor: self.fill(tensor, 0),
+            "resize_": self.resize,
+            "set_": lambda tensor: self.set(tensor, self._binding.new_storage(0)),
+            "set_.source_Storage": self.set,
+            "set_.source_Storage_storage_offset": self.set,
+            "record_stream": lambda *_: None,  # The runtime keeps memory until work on it is done.
+        }
+
+    def empty(self, shape: Sequence[int], memory_format: Any = None, **options: Any) -> Tensor:
+        like = torch.empty(shape, memory_format=memory_format, device="meta")
+        return self.empty_strided(shape, like.stride(), **options)
+
+    def empty_strided(
+        self,
+        shape: Sequence[int],
+        strides: Sequence[int],
+        dtype: torch.dtype | None = None,
+        device: torch.device | None = None,
+        **_: object,
+    ) -> Tensor:
+        self._binding.check(device)
+        if len(shape) != len(strides) or min([*shape, *strides], default=0) < 0:
+            raise ArgumentError(f"no tensor has shape {tuple(shape)} and strides {tuple(strides)}")
+        element = dtype_of(dtype or torch.get_default_dtype())
+        layout = Layout(tuple(shape), tuple(strides), element, self._binding.device)
+        return self._binding.empty(layout)
+
+    def copy(self, source: Tensor, target: Tensor, _: bool = False) -> Tensor:
+        """Either may be on the CPU, which then does any conversion."""
+        if target.is_cpu:
+            return target.copy_(self.to_host(source))
+        out = self._binding.array_of(target)
+        if source.is_cpu:
+            x = borrow(source.to(target.dtype))
+        else:
+            x = converted(Layout.of(target, out.device), self._binding.values_of(source))
+        x = conj(x) if target.is_conj() else x
+        x = broadcast_to(-x if target.is_neg() else x, out.shape)
+        if x.device is not out.device:
+            _check_writable(out)
+            _core.transfer(x, out)
+        elif x.dtype is uint8 and x._is_contiguous and out._is_contiguous:
+            copy_bytes(x, out)
+        else:
+            ops.copy(x, out=out)
+        return target
+
+    def to_host(self, tensor: Tensor) -> Tensor:
+        """With the same strides, where those are dense."""
+        x = self._binding.array_of(tensor)
+        is_dense = span(x.shape, tensor.stride()) == x.size and _is_distinct(tensor)
+        result = download(x, tensor.stride() if is_dense else row_major(x.shape))
+        result = result.conj_physical() if tensor.is_conj() else result
+        return -result if tensor.is_neg() else result
+
+    def item(self, tensor: Tensor) -> Any:
+        return self._binding.array_of(tensor).item()
+
+    def equal(self, a: Tensor, b: Tensor) -> bool:
+        return a.shape == b.shape and bool((a == b).all())
+
+    def fill(self, tensor: Tensor, value: Any) -> Tensor:
+        x = self._binding.array_of(tensor)
+        number = torch.scalar_tensor(value, dtype=tensor.dtype, device="cpu").item()
+        distinct = tuple(
+            [n if step else min(n, 1) for n, step in zip(x.shape, x._strides, strict=True)]
+        )
+        _core.fill(_core.as_strided(x, distinct, x._strides, 0), number)
+        return tensor
+
+    def resize(self, tensor: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
+        if list(tensor.shape) == shape and memory_format is None:
+            return tensor
+        strides = torch.empty(shape, memory_format=memory_format, device="meta").stride()
+        return self.set(tensor, tensor.untyped_storage(), tensor.storage_offset(), shape, strides)
+
+    def set(
+        self,
+        tensor: Tensor,
+        storage: Any,
+        offset: int = 0,
+        shape: Sequence[int] | None = None,
+        strides: Sequence[int] = (),
+    ) -> Tensor:
+        """A storage that is too small grows in place, so that the tensor's other views follow."""
+        shape = [storage.nbytes() // tensor.itemsize] if shape is None else shape
+        strides = strides or row_major(tuple(shape))
+        needed = (offset + span(shape, strides)) * tensor.itemsize
+        if 0 not in shape and needed > storage.nbytes() and storage.device == tensor.device:
+            self._binding.grow(storage, needed)
+        set_storage(tensor, storage, offset, shape, strides)
+        return tensor
+
+
+def _is_distinct(tensor: Tensor) -> bool:
+    """Whether each axis steps over all that the axes with shorter strides cover."""
+    reach = 1
+    for step, length in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
+        if length > 1 and step < reach:
+            return False
+        reach += (length - 1) * step
+    return True
+
+
+def _check_writable(x: Array) -> None:
+    if x.size and any(n > 1 and step == 0 for n, step in zip(x.shape, x._strides, strict=True)):
+        raise ArgumentError("copy_: cannot write to an expanded tensor; clone it first")

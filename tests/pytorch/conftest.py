@@ -1,0 +1,24 @@
+import pytest
+import torch
+
+import ferrule as fr
+
+
+@pytest.fixture
+def npu():
+    """The torch device, with fallback refused."""
+    with fr.fallback("error"):
+        yield fr.torch.use("custom:npu")
+
+
+@pytest.fixture
+def compiled():
+    """Compiles for a device, with fallback refused and nothing left from other tests."""
+    torch.compiler.reset()
+
+    def compile_for(function, device="custom:npu", keep_weights=True, **settings):
+        options = {"device": device, "keep_weights": keep_weights}
+        return torch.compile(function, backend="ferrule", options=options, **settings)
+
+    with fr.fallback("error"):
+        yield compile_for

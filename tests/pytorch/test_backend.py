@@ -1,0 +1,155 @@
+"""torch.compile gives what eager torch does."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+from torch.testing import assert_close
+
+import ferrule as fr
+from support.networks import cnn
+
+
+def uploaded(function, *args):
+    """The bytes that one call moves to the device."""
+    with fr.profile() as profile:
+        function(*args)
+    return sum(total.bytes_moved for total in profile.totals if total.op == "to_device")
+
+
+@pytest.mark.parametrize("device", ["cpu", "custom:npu"])
+@torch.no_grad()
+def test_changing_shapes(device, compiled):
+    network = cnn()[0].eval()
+    fast = compiled(network, device)
+    for shape in ((2, 3, 8, 8), (5, 3, 8, 8), (3, 3, 12, 20), (1, 3, 8, 8), (4, 3, 16, 8)):
+        x = torch.randn(shape)
+        assert_close(fast(x), network(x))
+
+
+CHANGES = {
+    "in place": lambda layer: layer.weight[3, 5].add_(1),
+    "load_state_dict": lambda layer: layer.load_state_dict(nn.Linear(128, 128).state_dict()),
+    "through data": lambda layer: layer.weight.data.mul_(2),
+    "one element of a vector, through data": lambda layer: layer.bias.data[77].add_(1),
+    "new data": lambda layer: setattr(layer.weight, "data", torch.randn(128, 128)),
+    "new parameter": lambda layer: setattr(layer, "weight", nn.Parameter(torch.randn(128, 128))),
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", "custom:npu"])
+@torch.no_grad()
+def test_weights_are_refreshed(device, compiled):
+    layer, x = nn.Linear(128, 128), torch.randn(2, 128)
+    fast = compiled(layer, device)
+    for name, change in CHANGES.items():
+        for _ in range(20):  # Long enough for them to be folded again.
+            assert_close(fast(x), layer(x), atol=1e-4, rtol=1e-4, msg=f"before {name}")
+        change(layer)
+    assert_close(fast(x), layer(x), atol=1e-4, rtol=1e-4)
+
+
+@torch.no_grad()
+def test_weights_stay_on_the_device(compiled):
+    layer, x = nn.Linear(128, 128), torch.randn(2, 128)
+    fast = compiled(layer)
+    assert uploaded(fast, x) >= x.nbytes + layer.weight.nbytes
+    assert uploaded(fast, x) == x.nbytes
+    layer.bias.add_(1)
+    assert uploaded(fast, x) == x.nbytes + layer.bias.nbytes
+
+
+@torch.no_grad()
+def test_weights_that_are_not_kept_show_every_write(compiled):
+    layer, x = nn.Linear(128, 128), torch.randn(2, 128)
+    fast = compiled(layer, keep_weights=False)
+    fast(x)
+    layer.weight.data[3, 5] += 1
+    assert_close(fast(x), layer(x))
+
+
+@torch.no_grad()
+def test_statistics_from_eager_training_are_seen(compiled):
+    norm, x = nn.BatchNorm1d(300), torch.randn(4, 300)
+    fast = compiled(norm.eval())
+    fast(x)
+    norm.train()(x)
+    expected = norm.eval()(x)
+    assert_close(fast(x), expected)
+
+
+def test_writes_and_views_of_arguments(compiled):
+    def program(x, y):
+        x[1:].mul_(2)
+        return x.t(), y.clone(), y.clone(), (y + 1).t(), y[1].as_strided((2, 2), (1, 2), 1), 3
+
+    ours, theirs = ([torch.arange(6.0).view(2, 3) for _ in "xy"] for _ in "ab")
+    actual, expected = compiled(program, "cpu")(*ours), program(*theirs)
+    assert_close(actual, expected, check_stride=True)
+    for results in (actual, expected):
+        results[0].add_(1)
+        results[1].add_(1)
+    assert_close((ours, actual), (theirs, expected))
+
+
+def test_as_strided_reads_the_whole_storage(compiled):
+    def program(x):
+        return (x.t() + 1)[1:].as_strided((2, 2), (1, 2), 0) * 2
+
+    x = torch.arange(6.0).view(2, 3)
+    assert_close(compiled(program)(x), program(x))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_attention_and_its_gradients(causal, compiled):
+    def attend(q, k, v, mask):
+        return functional.scaled_dot_product_attention(q, k, v, mask, 0, causal, enable_gqa=True)
+
+    inputs = [torch.randn(2, heads, 5, 8, requires_grad=True) for heads in (4, 2, 2)]
+    mask = None if causal else torch.ones(5, 5).tril(-1).bool()  # The first query sees nothing.
+    grad = torch.randn(2, 4, 5, 8)
+    actual, expected = compiled(attend)(*inputs, mask), attend(*inputs, mask)
+    assert_close(actual, expected)
+    assert_close(*[torch.autograd.grad(y, inputs, grad) for y in (actual, expected)])
+
+
+def test_each_call_draws_anew(compiled):
+    fast = compiled(lambda x: functional.dropout(x, 0.25) + torch.rand_like(x) * 0)
+    first, second = fast(torch.ones(4000)), fast(torch.ones(4000))
+    assert not torch.equal(first, second)
+    assert first.unique().tolist() == pytest.approx([0, 4 / 3])
+    assert first.mean().item() == pytest.approx(1, abs=0.1)
+
+
+def test_an_op_outside_the_table_is_fallback(compiled):
+    def program(x):
+        return torch.cummax(torch.erfinv(x / 2) * 2, 0)
+
+    fast, x = compiled(program), torch.rand(5)
+    with fr.fallback("allow"), fr.profile() as profile:
+        assert_close(tuple(fast(x)), tuple(program(x)))
+    assert {total.op for total in profile.fallbacks} == {"aten.erfinv", "aten.cummax"}
+    with pytest.raises(fr.FallbackError, match=r"aten\.erfinv"):
+        fast(x)
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_shapes_that_depend_on_the_data_split_the_graph(on_device, compiled, npu):
+    def program(x):
+        return (x * 2)[x > 0].sum() + 1
+
+    x = torch.randn(9)
+    with fr.fallback("allow"):  # The NPU has no `nonzero`.
+        assert_close(compiled(program)(x.to(npu) if on_device else x).cpu(), program(x))
+    torch.compiler.reset()
+    with pytest.raises(fr.UnsupportedError, match="depends on the data"):
+        compiled(program, fullgraph=True)(x)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"devise": "npu"}, "unknown option 'devise'"), ({"device": "abacus"}, "abacus")],
+)
+def test_bad_options(options, message, compiled):
+    with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=message):
+        torch.compile(torch.sin, backend="ferrule", options=options)(torch.ones(1))

@@ -1,0 +1,23 @@
+"""Torch's own samples of its ops give the same results on the NPU as on the CPU."""
+
+import torch
+
+from ferrule.torch._aten import TABLE, overload
+from support import opinfo
+
+
+def test_the_table_covers_most_of_core_aten():
+    names = [x for x in torch._C._dispatch_get_all_op_names() if x.startswith("aten::")]
+    core = {op for op in map(overload, names) if torch.Tag.core in op.tags}
+    assert len(core) == 193
+    assert len(core & TABLE.keys()) >= 150
+
+
+def test_float32_entries_agree_and_none_crashes():
+    outcomes = opinfo.survey()
+    print(report := opinfo.report(outcomes))
+    kinds = [kind for kind, _ in outcomes.values()]
+    assert len(kinds) > 600
+    assert opinfo.CRASHES not in kinds, report
+    agreeing = kinds.count(opinfo.AGREES) + kinds.count(opinfo.AGREES_BY_FALLBACK)
+    assert agreeing >= 0.95 * len(kinds), report

@@ -1,0 +1,128 @@
+"""Runs torch's own samples of its ops on a device and on the CPU, and compares the results.
+
+    python -m support.opinfo [--device D] [--dtype T] [--samples N] [--fallbacks] [NAME...]
+
+A worker process does the work, and another takes over after an entry that crashes it.
+"""
+
+import argparse
+import collections
+import json
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+AGREES, AGREES_BY_FALLBACK = "agrees", "agrees, with fallback"
+DIFFERS, RAISES, CRASHES = "differs", "raises", "crashes"
+
+# Only the layout of what these return is defined.
+UNINITIALIZED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
+
+
+def survey(*arguments):
+    """Return each entry's outcome and a remark, by name."""
+    outcomes = {}
+    while True:
+        command = [
+            sys.executable,
+            "-m",
+            "support.opinfo",
+            "--start",
+            str(len(outcomes)),
+            *arguments,
+        ]
+        worker = subprocess.run(
+            command, cwd=Path(__file__).parents[1], capture_output=True, text=True, timeout=900
+        )
+        lines = [line[1:] for line in worker.stdout.splitlines() if line.startswith("@")]
+        outcomes |= {name: tuple(rest) for name, *rest in map(json.loads, lines)}
+        if worker.returncode == 0:
+            return outcomes
+        assert lines, worker.stderr
+
+
+def report(outcomes, with_fallbacks=False):
+    counts = collections.Counter(outcome for outcome, _ in outcomes.values())
+    shown = {DIFFERS, RAISES, CRASHES} | ({AGREES_BY_FALLBACK} if with_fallbacks else set())
+    lines = [f"{name} {how}: {why}" for name, (how, why) in outcomes.items() if how in shown]
+    return "\n".join([*lines, f"{len(outcomes)} entries: {dict(counts)}"])
+
+
+def work(options):
+    import torch
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    import ferrule as fr
+
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    device, dtype = fr.torch.use(options.device), getattr(torch, options.dtype)
+    entries = [entry for entry in op_db if dtype in entry.supported_dtypes("cpu")]
+    entries = [entry for entry in entries if entry.name in options.names or not options.names]
+    for entry in entries[options.start :]:
+        print("\n@" + json.dumps([entry.full_name, CRASHES, ""]), flush=True)
+        try:
+            with fr.fallback("allow"), fr.profile() as profile:
+                for sample in spread(list(entry.sample_inputs("cpu", dtype)), options.samples):
+                    compare(entry, sample, device)
+            fallbacks = sorted({total.op for total in profile.fallbacks})
+            outcome = (AGREES_BY_FALLBACK if fallbacks else AGREES), " ".join(fallbacks)
+        except Exception as error:
+            remark = f"{type(error).__name__}: {' '.join(str(error).split())}"[:200]
+            outcome = (DIFFERS if isinstance(error, AssertionError) else RAISES), remark
+        print("\n@" + json.dumps([entry.full_name, *outcome]), flush=True)
+
+
+def spread(samples, count):
+    """The first, the last, and others evenly between."""
+    places = {round(i * (len(samples) - 1) / max(count - 1, 1)) for i in range(count)}
+    return [samples[place] for place in sorted(places)] if samples else []
+
+
+def moved(x, device):
+    """A copy with the same strides, in a copy of the whole storage."""
+    import torch
+
+    if isinstance(x, str | torch.device) and str(x) == "cpu":
+        return device
+    if not isinstance(x, torch.Tensor):
+        return x
+    if x.layout is not torch.strided:
+        return x.to(device)
+    whole = x.as_strided((x.untyped_storage().nbytes() // x.itemsize,), (1,), 0)
+    return whole.to(device, copy=True).as_strided(x.shape, x.stride(), x.storage_offset())
+
+
+def compare(entry, sample, device):
+    import torch
+    from torch.utils._pytree import tree_leaves, tree_map
+
+    def run(place):
+        call = sample.input, sample.args, sample.kwargs
+        first, args, kwargs = tree_map(lambda x: moved(x, place), call)
+        if entry.name == "tensor_split":  # Torch wants its indices on the CPU, for any device.
+            args = sample.args
+        torch.manual_seed(0)
+        results = tree_leaves(entry(first, *args, **kwargs))
+        results = [x.cpu() if isinstance(x, torch.Tensor) else x for x in results]
+        return [x.zero_() for x in results] if entry.name in UNINITIALIZED.split() else results
+
+    expected, actual = run(torch.device("cpu")), run(device)
+    tolerance = {"rtol": 1e-4, "atol": 1e-4}
+    torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--device", default="custom:npu")
+    parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--samples", type=int, default=5, help="of each entry")
+    parser.add_argument("--fallbacks", action="store_true", help="list those too")
+    parser.add_argument("--start", type=int, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.start is None:
+        print(report(survey(*sys.argv[1:]), options.fallbacks))
+    else:
+        work(options)
