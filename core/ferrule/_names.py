@@ -36,6 +36,11 @@ def display_name(device_type: str) -> str:
 def unknown_type_message(device_type: str, installed: list[str]) -> str:
     import difflib
 
+    if device_type == "cuda":
+        return (
+            "the device 'cuda' needs ferrule-cuda, which is not installed. "
+            "In Ferrule's source folder, run: pip install './plugins/cuda[cu13]'"
+        )
     close = difflib.get_close_matches(device_type.lower(), installed, n=1)
     guess = f" (did you mean {display_name(close[0])!r}?)" if close else ""
     names = ", ".join(sorted(map(display_name, installed))) or "none"

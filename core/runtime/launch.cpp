@@ -12,12 +12,15 @@ namespace {
 // What FrCall.context points to: the memory that a kernel asks for while it runs.
 class KernelContext {
  public:
-  KernelContext(Device& device, Queue::Submission* submission, Tensors& outputs)
-      : device_(device), submission_(submission), outputs_(outputs) {}
+  KernelContext(Device& device, const Destination& destination, Tensors& outputs)
+      : device_(device),
+        submission_(destination.submission),
+        kept_(destination.scratch),
+        outputs_(outputs) {}
 
   FrBuffer allocate_scratch(int64_t size) {
     FR_CHECK(size >= 0 && size <= kMaxBytes, kArgument, "cannot allocate ", size, " bytes");
-    Storage& storage = *scratch_.emplace_front(allocate(size));
+    Storage& storage = *scratch_.emplace_front(kept_ != nullptr ? reuse(size) : allocate(size));
     if (submission_ != nullptr) submission_->use(storage.block);
     return storage.block.buffer;
   }
@@ -42,8 +45,15 @@ class KernelContext {
     return storage;
   }
 
+  std::shared_ptr<Storage> reuse(int64_t size) {
+    const auto fits = [&](const auto& kept) { return kept.use_count() == 1 && kept->size >= size; };
+    const auto found = std::ranges::find_if(*kept_, fits);
+    return found != kept_->end() ? *found : kept_->emplace_back(allocate(size));
+  }
+
   Device& device_;
   Queue::Submission* submission_;
+  std::vector<std::shared_ptr<Storage>>* kept_;
   Tensors& outputs_;
   std::forward_list<std::shared_ptr<Storage>> scratch_;
   std::forward_list<FrTensor> described_;
@@ -78,6 +88,19 @@ FrCode enter(const std::shared_ptr<Program>& program, Queue::Submission* submiss
 }
 
 template <class Code>
+void hand_over(const Destination& destination, const Code& code, Device& device,
+               const Request& request, Tensors& outputs) {
+  CallFrame frame(device, request, outputs);
+  KernelContext context(device, destination, outputs);
+  frame.call.stream = destination.stream;
+  frame.call.id = destination.call_id;
+  frame.call.context = &context;
+  device.driver().call(request.op.name, [&](FrError* error) {
+    return enter(code, destination.submission, &frame.call, error);
+  });
+}
+
+template <class Code>
 void launch_once(const Code& code, Device& device, const Request& request, Tensors& outputs) {
   int64_t largest = 0;
   const auto measure = [&](const Tensor& tensor) {
@@ -85,7 +108,6 @@ void launch_once(const Code& code, Device& device, const Request& request, Tenso
     largest = std::max(largest, tensor.bytes());
   };
   for_each_tensor(request, outputs, measure, measure);
-  CallFrame frame(device, request, outputs);
 
   Queue* queue = device.queue();
   if (queue != nullptr) queue->throttle();
@@ -93,19 +115,15 @@ void launch_once(const Code& code, Device& device, const Request& request, Tenso
   const Blocking blocking(largest >= kBlockingBytes ||
                           (queue != nullptr && std::ranges::any_of(outputs, is_data_dependent)));
   std::optional<Queue::Submission> submission;
+  Destination destination{};
   if (queue != nullptr) {
     submission.emplace(*queue, kCompute, request.op.name);
     for_each_tensor(
         request, outputs, [&](const Tensor& input) { submission->read(*input.storage); },
         [&](const Tensor& output) { submission->write(*output.storage); });
-    frame.call.stream = submission->stream();
-    frame.call.id = submission->call_id();
+    destination = {submission->stream(), submission->call_id(), &*submission};
   }
-  Queue::Submission* queued = submission ? &*submission : nullptr;
-  KernelContext context(device, queued, outputs);
-  frame.call.context = &context;
-  device.driver().call(request.op.name,
-                       [&](FrError* error) { return enter(code, queued, &frame.call, error); });
+  hand_over(destination, code, device, request, outputs);
 }
 
 template <class Code>
@@ -197,6 +215,16 @@ void launch(const Kernel& kernel, Device& device, const Request& request, Tensor
 void launch(const std::shared_ptr<Program>& program, Device& device, const Request& request,
             Tensors& outputs) {
   launch_and_check(program, &program->graph(), device, request, outputs);
+}
+
+void launch_on(const Destination& destination, const Kernel& kernel, Device& device,
+               const Request& request, Tensors& outputs) {
+  hand_over(destination, kernel, device, request, outputs);
+}
+
+void launch_on(const Destination& destination, const std::shared_ptr<Program>& program,
+               Device& device, const Request& request, Tensors& outputs) {
+  hand_over(destination, program, device, request, outputs);
 }
 
 }  // namespace ferrule

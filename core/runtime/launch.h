@@ -35,4 +35,19 @@ void launch(const Kernel& kernel, Device& device, const Request& request, Tensor
 void launch(const std::shared_ptr<Program>& program, Device& device, const Request& request,
             Tensors& outputs);
 
+// Where a launch goes that is not a submission of its own. The caller holds the queue.
+struct Destination {
+  FrStream* stream;
+  uint64_t call_id;
+  Queue::Submission* submission;  // Null if the launch is only recorded.
+  // If it is given, scratch memory comes from here where some fits, and is otherwise added.
+  std::vector<std::shared_ptr<Storage>>* scratch = nullptr;
+};
+
+// As `launch`, but the order of uses and the spread of failures are left to the caller.
+void launch_on(const Destination& destination, const Kernel& kernel, Device& device,
+               const Request& request, Tensors& outputs);
+void launch_on(const Destination& destination, const std::shared_ptr<Program>& program,
+               Device& device, const Request& request, Tensors& outputs);
+
 }  // namespace ferrule

@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "runtime/capture.h"
 #include "runtime/checking.h"
 #include "runtime/embedder.h"
 #include "runtime/fallback.h"
@@ -38,6 +39,12 @@ class Plan::Run {
     if (!storage) storage = allocate_storage(*slot.device, slot.size);
     tensor.storage = storage;
     return tensor;
+  }
+
+  // Takes all the steps at once, if they have been captured. Checking needs them one by one.
+  bool replay() {
+    return plan_.capturer_ && !is_checking && Recorder::current() == nullptr &&
+           plan_.capturer_->run(plan_, inputs_, storages_);
   }
 
   void take(const Step& step) {
@@ -97,7 +104,7 @@ Tensors Plan::run(const Operands& inputs, const RunHostStep& run_host_step) cons
     ask_to_fall_back(*step.device, *step.op, std::get<Fallback>(step.action).dtypes);
   }
   Run run(*this, inputs, run_host_step);
-  {
+  if (!run.replay()) {
     const Blocking blocking(blocks_throughout_ && !is_checking && Recorder::current() == nullptr);
     for (const Step& step : steps_) run.take(step);
   }

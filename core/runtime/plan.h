@@ -11,6 +11,7 @@
 
 namespace ferrule {
 
+class Capturer;
 class Program;
 
 // Any number of threads may run one plan at once: each run has memory of its own.
@@ -38,6 +39,8 @@ class Plan {
   int64_t temporary_bytes() const { return temporary_bytes_; }
 
  private:
+  friend class Capture;
+  friend class Capturer;
   friend class Recorder;
   class Run;
 
@@ -55,6 +58,11 @@ class Plan {
   };
 
   struct Step {
+    bool is_launch() const {
+      return std::holds_alternative<const Kernel*>(action) ||
+             std::holds_alternative<std::shared_ptr<Program>>(action);
+    }
+
     Action action;
     const Op* op;
     Device* device;
@@ -71,6 +79,7 @@ class Plan {
   std::vector<size_t> distinct_fallbacks_;  // The first step of each op, dtypes and device.
   int64_t temporary_bytes_ = 0;
   bool blocks_throughout_ = false;  // It is long, and has no use for the embedder.
+  std::shared_ptr<Capturer> capturer_;
 };
 
 }  // namespace ferrule

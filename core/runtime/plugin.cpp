@@ -68,6 +68,18 @@ std::optional<FrInterop> checked_interop(const FrPlugin& table, bool has_streams
   return interop;
 }
 
+std::optional<FrCapture> checked_capture(const FrPlugin& table, bool has_streams) {
+  const void* foreign = find_extension(table, FR_CAPTURE_EXTENSION, FR_CAPTURE_VERSION);
+  if (foreign == nullptr) return std::nullopt;
+  FR_CHECK(has_streams, kDevice, "it offers capture, which needs streams");
+  const FrCapture capture = read_struct(static_cast<const FrCapture*>(foreign), FR_CAPTURE_SIZE);
+  REQUIRE_FUNCTION(capture, "FrCapture", begin);
+  REQUIRE_FUNCTION(capture, "FrCapture", end);
+  REQUIRE_FUNCTION(capture, "FrCapture", replay);
+  REQUIRE_FUNCTION(capture, "FrCapture", destroy);
+  return capture;
+}
+
 std::unique_ptr<Engine> checked_engine(const FrPlugin& table, const CustomOps& custom) {
   const void* foreign = find_extension(table, FR_ENGINE_EXTENSION, FR_ENGINE_VERSION);
   if (foreign == nullptr) return nullptr;
@@ -108,6 +120,7 @@ Plugin::Plugin(const FrPlugin& table)
       default_float_(checked_default_float(table)),
       streams_(checked_streams(table)),
       interop_(checked_interop(table, streams_.has_value())),
+      capture_(checked_capture(table, streams_.has_value())),
       custom_ops_(read_custom_ops(static_cast<const FrCustomOps*>(
           find_extension(table, FR_CUSTOM_OPS_EXTENSION, FR_CUSTOM_OPS_VERSION)))),
       kernels_(table, custom_ops_, table.register_kernels, KernelTable::Declares::kKernels),

@@ -1,6 +1,7 @@
 // A loaded plugin: its tables, checked, and its kernels.
 #pragma once
 
+#include <ferrule/capture.h>
 #include <ferrule/interop.h>
 #include <ferrule/streams.h>
 
@@ -28,6 +29,7 @@ class Plugin {
   const FrPlugin& table() const { return table_; }
   const FrStreams* streams() const { return streams_ ? &*streams_ : nullptr; }
   const FrInterop* interop() const { return interop_ ? &*interop_ : nullptr; }
+  const FrCapture* capture() const { return capture_ ? &*capture_ : nullptr; }
   const Engine* engine() const { return engine_.get(); }
   const CustomOps& custom_ops() const { return custom_ops_; }
   KernelTable& kernels() { return kernels_; }
@@ -46,6 +48,7 @@ class Plugin {
   DType default_float_;
   std::optional<FrStreams> streams_;
   std::optional<FrInterop> interop_;
+  std::optional<FrCapture> capture_;
   CustomOps custom_ops_;
   KernelTable kernels_;
   std::unique_ptr<Engine> engine_;

@@ -37,6 +37,8 @@ class Profile {
   Profile& operator=(const Profile&) = delete;
   ~Profile() { stop(); }
 
+  static bool is_running() { return running_ > 0; }
+
   void stop();
   std::vector<ProfileRecord> records() const;
 

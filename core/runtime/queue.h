@@ -29,6 +29,9 @@ class Queue {
     void read(Storage& storage);
     void write(Storage& storage);
     void stage(std::shared_ptr<const void> host_memory, int64_t bytes);
+    void divide(std::shared_ptr<const WorkLog::Parts> parts) {
+      WorkLog::divide(work_, std::move(parts));
+    }
 
    private:
     Queue& queue_;

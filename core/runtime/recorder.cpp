@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "runtime/arena.h"
+#include "runtime/capture.h"
 #include "runtime/device.h"
 #include "runtime/embedder.h"
 
@@ -72,6 +73,7 @@ std::shared_ptr<const Plan> Recorder::finish(const Tensors& results) {
   for (const Tensor& result : results) plan_.results_.push_back(view_of(result));
   summarize_steps();
   gather_temporaries();
+  if (subject_ == Subject::kGraph) plan_.capturer_ = Capturer::for_plan(plan_);
   return std::make_shared<Plan>(std::move(plan_));
 }
 
@@ -105,9 +107,7 @@ void Recorder::summarize_steps() {
     if (fallback != nullptr && fallbacks.emplace(step.op, fallback->dtypes, step.device).second) {
       plan_.distinct_fallbacks_.push_back(index);
     }
-    const bool is_launch = std::holds_alternative<const Kernel*>(step.action) ||
-                           std::holds_alternative<std::shared_ptr<Program>>(step.action);
-    needs_embedder |= !is_launch || step.device->queue() != nullptr;
+    needs_embedder |= !step.is_launch() || step.device->queue() != nullptr;
     for (const Plan::View& output : step.outputs) {
       if (output.slot < inputs_.size()) written.insert(output.slot);
       bytes = std::min(bytes + output.layout.bytes(), kBlockingBytes);

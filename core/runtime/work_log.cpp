@@ -77,25 +77,45 @@ void WorkLog::stage(Work& work, std::shared_ptr<const void> memory, int64_t byte
   staged_bytes_ += bytes;
 }
 
+void WorkLog::divide(Work& work, std::shared_ptr<const Parts> parts) {
+  work.call_id = last_call_id.fetch_add(parts->size()) + 1;
+  work.parts = std::move(parts);
+}
+
+template <class Arrays, class WrittenArrays, class HealthOf>
+void WorkLog::spread_failure(const Work& work, const char* name, uint64_t call_id,
+                             const Arrays& reads, const WrittenArrays& writes, HealthOf health_of) {
+  std::shared_ptr<const Error> failure;
+  for (const auto& array : reads) {
+    if (!failure) failure = health_of(array).failure;
+  }
+  // Work on ruined inputs may well fail too, but the first cause is the one worth telling.
+  const auto report = Reports::instance().take(call_id);
+  if (report && (!failure || report->code == FR_DEVICE_LOST)) {
+    failure = std::make_shared<Error>(driver_.note_failure(name, report->code, report->message));
+    unraised_.try_emplace(work.thread, failure);
+    if (unraised_.size() > kMostUnraised) unraised_.erase(unraised_.begin());
+  }
+  for (const auto& array : writes) {
+    if (Health& health = health_of(array); !health.failure) health.failure = failure;
+  }
+}
+
 void WorkLog::retire(uint64_t count) {
   for (; count > 0; --count, pending_.pop_front()) {
     const Work& work = pending_.front();
     staged_bytes_ -= work.staged_bytes;
-
-    std::shared_ptr<const Error> failure;
-    for (const auto& health : work.reads) {
-      if (!failure) failure = health->failure;
+    if (!work.parts) {
+      spread_failure(work, work.name, work.call_id, work.reads, work.writes,
+                     [](const auto& health) -> Health& { return *health; });
+      continue;
     }
-    // Work on ruined inputs may well fail too, but the first cause is the one worth telling.
-    const auto report = Reports::instance().take(work.call_id);
-    if (report && (!failure || report->code == FR_DEVICE_LOST)) {
-      failure =
-          std::make_shared<Error>(driver_.note_failure(work.name, report->code, report->message));
-      unraised_.try_emplace(work.thread, failure);
-      if (unraised_.size() > kMostUnraised) unraised_.erase(unraised_.begin());
-    }
-    for (const auto& health : work.writes) {
-      if (!health->failure) health->failure = failure;
+    Health temporaries;
+    const auto health_at = [&](size_t place) -> Health& {
+      return place < work.reads.size() ? *work.reads[place] : temporaries;
+    };
+    for (uint64_t call_id = work.call_id; const Part& part : *work.parts) {
+      spread_failure(work, part.name, call_id++, part.reads, part.writes, health_at);
     }
   }
 }

@@ -7,6 +7,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <vector>
 
 #include "runtime/block.h"
 #include "runtime/driver.h"
@@ -19,6 +20,15 @@ void report_failure(uint64_t call_id, FrCode code, const char* message);
 // Not thread-safe: the Queue guards it.
 class WorkLog {
  public:
+  // One launch among several that are one piece of work. Its arrays are places in Work::reads, or
+  // the place just past those, which is the work's own temporary memory.
+  struct Part {
+    const char* name;
+    std::vector<size_t> reads;
+    std::vector<size_t> writes;
+  };
+  using Parts = std::vector<Part>;
+
   struct Work {
     const char* name;
     uint64_t call_id;
@@ -27,6 +37,7 @@ class WorkLog {
     SmallVector<std::shared_ptr<Health>, 1> writes;
     std::shared_ptr<const void> staging;  // Host memory that a copy uses.
     int64_t staged_bytes = 0;
+    std::shared_ptr<const Parts> parts;  // Their ids count from call_id.
   };
 
   explicit WorkLog(Driver& driver) : driver_(driver) {}
@@ -34,6 +45,9 @@ class WorkLog {
   // The entry stays where it is until it is retired.
   Work& append(const char* name);
   void stage(Work& work, std::shared_ptr<const void> memory, int64_t bytes);
+
+  // Gives the work a new call_id, which is that of its first part.
+  static void divide(Work& work, std::shared_ptr<const Parts> parts);
 
   size_t size() const { return pending_.size(); }
   int64_t staged_bytes() const { return staged_bytes_; }
@@ -49,6 +63,10 @@ class WorkLog {
   std::shared_ptr<const Error> take_any_unraised();
 
  private:
+  template <class Arrays, class WrittenArrays, class HealthOf>
+  void spread_failure(const Work& work, const char* name, uint64_t call_id, const Arrays& reads,
+                      const WrittenArrays& writes, HealthOf health_of);
+
   Driver& driver_;
   std::deque<Work> pending_;
   int64_t staged_bytes_ = 0;
