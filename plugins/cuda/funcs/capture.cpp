@@ -1,0 +1,73 @@
+#include "funcs/capture.h"
+
+#include "funcs/options.h"
+#include "funcs/stream.h"
+
+struct FrRecording {
+  CUgraphExec graph = nullptr;
+  ferrule::cuda::Recording notes;
+};
+
+namespace ferrule::cuda {
+namespace {
+
+// It is not the kernel stream, which other libraries may make wait at any time. It lasts, because
+// the handles of cuBLAS and cuDNN stay bound to it.
+struct CaptureStream {
+  static constexpr auto kSlot = FrDevice::kCaptureStream;
+  explicit CaptureStream(const FrDevice&) {}
+
+  FrStream stream;
+};
+
+// In the relaxed mode, kernels may still allocate and load modules, and so may other threads.
+FrCode begin(FrDevice* device, FrStream** stream, FrError* error) {
+  if (!options().graphs) return fr_fail(error, FR_UNSUPPORTED, "the option graphs is off");
+  return on_device(device, error, [&] {
+    FrStream& own = device->session<CaptureStream>().stream;
+    own.recording = Recording{.checks = {}, .tf32 = options().tf32};
+    check(cu().capture_begin(own.handle, CU_STREAM_CAPTURE_MODE_RELAXED));
+    *stream = &own;
+  });
+}
+
+FrCode end(FrDevice* device, FrStream* stream, FrRecording** recording, FrError* error) {
+  return on_device(device, error, [&] {
+    CUgraph graph = nullptr;
+    check(cu().capture_end(stream->handle, &graph));
+    const std::unique_ptr<CUgraph_st, decltype(cu().graph_destroy)> held(graph, cu().graph_destroy);
+    if (recording == nullptr) return;
+    auto made = std::make_unique<FrRecording>(FrRecording{nullptr, stream->recording.value()});
+    if (made->notes.checks.size() > gpu::kFaultCount) {
+      throw Error(FR_UNSUPPORTED, "too many of its kernels check indices");
+    }
+    check(cu().graph_instantiate(&made->graph, graph, 0));
+    *recording = made.release();
+  });
+}
+
+FrCode replay(FrDevice* device, FrStream* stream, FrRecording* recording, uint64_t first_id,
+              FrError* error) {
+  if (!options().graphs || options().tf32 != recording->notes.tf32) {
+    return fr_fail(error, FR_UNSUPPORTED, "an option has changed");
+  }
+  return on_device(device, error, [&] {
+    if (std::vector<IndexCheck> checks = recording->notes.checks; !checks.empty()) {
+      for (IndexCheck& expected : checks) expected.call_id += first_id;
+      const uint32_t base = stream->expect(*device, checks);
+      check(cu().set_words(device->session<Faults>().base, base, 1, stream->handle));
+    }
+    check(cu().graph_launch(recording->graph, stream->handle));
+  });
+}
+
+void destroy(FrDevice* device, FrRecording* recording) {
+  quietly_on_device(device, [&] { cu().graph_exec_destroy(recording->graph); });
+  delete recording;
+}
+
+}  // namespace
+
+const FrCapture kCapture{FR_CAPTURE_SIZE, begin, end, replay, destroy};
+
+}  // namespace ferrule::cuda

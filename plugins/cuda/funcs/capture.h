@@ -1,0 +1,10 @@
+// Plans as CUDA graphs.
+#pragma once
+
+#include <ferrule/capture.h>
+
+namespace ferrule::cuda {
+
+extern const FrCapture kCapture;
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,153 @@
+#include "funcs/cublas.h"
+
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include "funcs/elementwise.h"
+#include "funcs/options.h"
+
+namespace ferrule::cuda {
+namespace {
+
+const Cublas& cublas() { return loaded<Cublas>(); }
+
+void check(cublasStatus_t status) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail_in_library(status == CUBLAS_STATUS_ALLOC_FAILED ? FR_OUT_OF_MEMORY : FR_FAILED,
+                  text("cuBLAS failed: ", cublas().status_string(status)));
+}
+
+// With a workspace of ours, cuBLAS allocates nothing while a graph is captured. One serves all
+// products, since graphs too are replayed on the kernel stream.
+class Session {
+ public:
+  static constexpr auto kSlot = FrDevice::kCublas;
+
+  // The sizes are those that NVIDIA recommends.
+  explicit Session(const FrDevice& device)
+      : workspace_size_((device.architecture >= 90 ? 32 : 4) << 20) {
+    cublasHandle_t made = nullptr;
+    check(cublas().create(&made));
+    handle_.reset(made);
+    // Otherwise the partial sums of a 16-bit product may be added in 16 bits.
+    check(cublas().set_math_mode(made, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+    cuda::check(cu().allocate(&workspace_, workspace_size_));
+  }
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+  ~Session() { cu().free(workspace_); }
+
+  // Setting the stream also resets the workspace, so the order matters.
+  cublasHandle_t on(const FrStream& stream) {
+    check(cublas().set_stream(handle_.get(), stream.handle));
+    check(cublas().set_workspace(handle_.get(), reinterpret_cast<void*>(workspace_),
+                                 workspace_size_));
+    return handle_.get();
+  }
+
+ private:
+  std::unique_ptr<cublasContext, decltype(Cublas::destroy)> handle_{nullptr, cublas().destroy};
+  size_t workspace_size_;
+  CUdeviceptr workspace_ = 0;
+};
+
+struct Precision {
+  cudaDataType data;
+  cublasComputeType_t compute;
+};
+
+std::optional<Precision> precision_of(FrDType dtype, const FrDevice& device) {
+  const auto single = options().tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+  switch (dtype) {
+    case FR_FLOAT16: return Precision{CUDA_R_16F, CUBLAS_COMPUTE_32F};
+    case FR_BFLOAT16:
+      if (device.architecture < 80) return std::nullopt;
+      return Precision{CUDA_R_16BF, CUBLAS_COMPUTE_32F};
+    case FR_FLOAT32: return Precision{CUDA_R_32F, single};
+    case FR_FLOAT64: return Precision{CUDA_R_64F, CUBLAS_COMPUTE_64F};
+    case FR_COMPLEX64: return Precision{CUDA_C_32F, single};
+    case FR_COMPLEX128: return Precision{CUDA_C_64F, CUBLAS_COMPUTE_64F};
+    default: return std::nullopt;
+  }
+}
+
+// cuBLAS is column-major, so it sees each row-major matrix transposed, and computes b^T a^T.
+struct Operand {
+  const void* data;
+  cublasOperation_t operation;
+  int64_t leading;
+  int64_t batch_stride;
+};
+
+// Nothing if the tensor has a layout that cuBLAS cannot describe.
+std::optional<Operand> as_operand(const FrTensor& x, const FrTensor& out) {
+  const int row = x.rank - 2;
+  const Nest batch({&out, &x}, (uint64_t{1} << row) - 1);
+  const int64_t batch_stride = batch.operands[1].strides[0];
+  if (batch.rank > 1 || batch_stride < 0) return std::nullopt;
+  for (const auto& [inner, outer] : {std::pair(row + 1, row), std::pair(row, row + 1)}) {
+    const int64_t leading = x.shape[outer] == 1 ? x.shape[inner] : x.strides[outer];
+    const bool is_dense = x.shape[inner] == 1 || x.strides[inner] == 1;
+    if (is_dense && leading >= x.shape[inner] && leading <= INT32_MAX) {
+      return Operand{pointer_to(x), inner == row ? CUBLAS_OP_T : CUBLAS_OP_N, leading,
+                     batch_stride};
+    }
+  }
+  return std::nullopt;
+}
+
+Operand operand_of(const FrCall& call, const FrTensor& x) {
+  if (const auto direct = as_operand(x, *call.outputs[0])) return *direct;
+  const View packed(scratch(call, fr_tensor_count(&x) * fr_dtype_size(x.dtype)), x.dtype,
+                    {x.shape, x.shape + x.rank});
+  copy(call, x, packed.tensor());
+  return as_operand(packed.tensor(), *call.outputs[0]).value();
+}
+
+struct Sizes {
+  explicit Sizes(const FrCall& call) {
+    const FrTensor& out = *call.outputs[0];
+    m = out.shape[out.rank - 2];
+    k = call.inputs[0]->shape[out.rank - 1];
+    n = out.shape[out.rank - 1];
+    batches = fr_tensor_count(&out) / (m * n);
+  }
+
+  int64_t m, k, n, batches;
+};
+
+}  // namespace
+
+bool cublas_takes(const FrCall& call) {
+  const auto [m, k, n, batches] = Sizes(call);
+  return precision_of(call.outputs[0]->dtype, *call.device) &&
+         std::max({m, k, n, batches}) <= INT32_MAX && is_available<Cublas>();
+}
+
+void cublas_matmul(const FrCall& call) {
+  const FrTensor& out = *call.outputs[0];
+  auto [m, k, n, batches] = Sizes(call);
+  const Operand a = operand_of(call, *call.inputs[0]);
+  const Operand b = operand_of(call, *call.inputs[1]);
+  // A stack of rows times one matrix is one larger product, which is much faster.
+  if (b.batch_stride == 0 && a.operation == CUBLAS_OP_N && a.batch_stride == m * a.leading &&
+      m * batches <= INT32_MAX) {
+    m *= std::exchange(batches, 1);
+  }
+
+  // The factors have the type of the computation, and a real one is the start of a complex one.
+  alignas(16) static constexpr float kSingles[] = {1, 0, 0, 0};
+  alignas(16) static constexpr double kDoubles[] = {1, 0, 0, 0};
+  const auto [data, compute] = precision_of(out.dtype, *call.device).value();
+  const auto factor = [is_double = compute == CUBLAS_COMPUTE_64F](int at) -> const void* {
+    if (is_double) return kDoubles + at;
+    return kSingles + at;
+  };
+  check(cublas().gemm(call.device->session<Session>().on(*call.stream), b.operation, a.operation, n,
+                      m, k, factor(0), b.data, data, b.leading, b.batch_stride, a.data, data,
+                      a.leading, a.batch_stride, factor(2), pointer_to(out), data, n, m * n,
+                      batches, compute, CUBLAS_GEMM_DEFAULT));
+}
+
+}  // namespace ferrule::cuda

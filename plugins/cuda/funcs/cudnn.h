@@ -1,0 +1,67 @@
+// Convolutions by cuDNN.
+#pragma once
+
+#include <cudnn.h>
+
+#include "funcs/device.h"
+
+namespace ferrule::cuda {
+
+struct Cudnn : Library {
+  static constexpr const char* kName = "cuDNN";
+  // It opens cuBLASLt by name, and so finds that of the wheels only if it is open already.
+  Cudnn()
+      : Library(runnable({"libcublasLt.so.13", "libcublasLt.so.12", "libcudnn.so.9"},
+                         {"libcublasLt.so.12", "libcudnn.so.9"})) {}
+
+  CUDA_FUNCTION(create, cudnnCreate);
+  CUDA_FUNCTION(destroy, cudnnDestroy);
+  CUDA_FUNCTION(error_string, cudnnGetErrorString);
+  CUDA_FUNCTION(set_stream, cudnnSetStream);
+  CUDA_FUNCTION(create_tensor, cudnnCreateTensorDescriptor);
+  CUDA_FUNCTION(set_tensor, cudnnSetTensorNdDescriptor);
+  CUDA_FUNCTION(destroy_tensor, cudnnDestroyTensorDescriptor);
+  CUDA_FUNCTION(create_filter, cudnnCreateFilterDescriptor);
+  CUDA_FUNCTION(set_filter, cudnnSetFilterNdDescriptor);
+  CUDA_FUNCTION(destroy_filter, cudnnDestroyFilterDescriptor);
+  CUDA_FUNCTION(create_convolution, cudnnCreateConvolutionDescriptor);
+  CUDA_FUNCTION(set_convolution, cudnnSetConvolutionNdDescriptor);
+  CUDA_FUNCTION(set_groups, cudnnSetConvolutionGroupCount);
+  CUDA_FUNCTION(set_math, cudnnSetConvolutionMathType);
+  CUDA_FUNCTION(destroy_convolution, cudnnDestroyConvolutionDescriptor);
+  CUDA_FUNCTION(forward_workspace, cudnnGetConvolutionForwardWorkspaceSize);
+  CUDA_FUNCTION(forward, cudnnConvolutionForward);
+  CUDA_FUNCTION(backward_workspace, cudnnGetConvolutionBackwardDataWorkspaceSize);
+  CUDA_FUNCTION(backward, cudnnConvolutionBackwardData);
+};
+
+// A convolution from `image` to `response`. A transposed one is its gradient, and so goes back.
+struct Convolution {
+  template <class Attrs>
+  Convolution(const FrCall& call, const Attrs& attrs, bool transposed)
+      : is_transposed(transposed),
+        image(transposed ? *call.outputs[0] : *call.inputs[0]),
+        response(transposed ? *call.inputs[0] : *call.outputs[0]),
+        filter(*call.inputs[1]),
+        stride(attrs.stride),
+        dilation(attrs.dilation),
+        padding(attrs.pad_before),
+        groups(attrs.groups) {}
+
+  // Whether cuDNN is there, and can be told of this convolution.
+  bool is_supported() const;
+
+  // The tensors have no gaps. The call's third input, if it has one, is the bias.
+  void run(const FrCall& call) const;
+
+  bool is_transposed;
+  const FrTensor& image;
+  const FrTensor& response;
+  const FrTensor& filter;
+  const int64_t* stride;
+  const int64_t* dilation;
+  const int64_t* padding;
+  int64_t groups;
+};
+
+}  // namespace ferrule::cuda

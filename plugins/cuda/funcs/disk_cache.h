@@ -1,0 +1,30 @@
+// Compiled kernels, kept between processes.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace ferrule::cuda {
+
+// 16 hexadecimal digits that change with the bytes.
+std::string digest(std::string_view bytes);
+
+// One file: a digest of the rest, the key, and the contents. It appears whole or not at all, so
+// processes need no lock. The cache only saves time, so no failure of it is an error.
+class CacheEntry {
+ public:
+  // With an empty folder, nothing is kept.
+  CacheEntry(const std::filesystem::path& folder, const std::string& key);
+
+  // Nothing if the entry is absent, damaged, or that of another key.
+  std::optional<std::string> read() const;
+  void write(const std::string& contents) const;
+
+ private:
+  std::string key_;
+  std::filesystem::path path_;
+};
+
+}  // namespace ferrule::cuda

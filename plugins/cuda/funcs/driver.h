@@ -1,0 +1,122 @@
+// The CUDA driver API.
+#pragma once
+
+#include <cuda.h>
+
+#include "funcs/library.h"
+
+namespace ferrule::cuda {
+
+// The little that even the oldest driver has.
+struct AnyDriver : Library {
+  static constexpr const char* kName = "The NVIDIA driver";
+  AnyDriver() : Library({Release{"libcuda.so.1"}}) {}
+
+  CUDA_FUNCTION(get_version, cuDriverGetVersion);
+};
+
+// Each of these is in every driver for CUDA 12.0 or later.
+struct Driver : AnyDriver {
+  CUDA_FUNCTION(init, cuInit);
+  CUDA_FUNCTION(error_name, cuGetErrorName);
+  CUDA_FUNCTION(error_string, cuGetErrorString);
+
+  CUDA_FUNCTION(device_count, cuDeviceGetCount);
+  CUDA_FUNCTION(device_get, cuDeviceGet);
+  CUDA_FUNCTION(device_name, cuDeviceGetName);
+  CUDA_FUNCTION(device_attribute, cuDeviceGetAttribute);
+  CUDA_FUNCTION(device_memory, cuDeviceTotalMem);
+  CUDA_FUNCTION(context_retain, cuDevicePrimaryCtxRetain);
+  CUDA_FUNCTION(context_release, cuDevicePrimaryCtxRelease);
+  CUDA_FUNCTION(context_current, cuCtxGetCurrent);
+  CUDA_FUNCTION(context_push, cuCtxPushCurrent);
+  CUDA_FUNCTION(context_pop, cuCtxPopCurrent);
+
+  CUDA_FUNCTION(allocate, cuMemAlloc);
+  CUDA_FUNCTION(free, cuMemFree);
+  CUDA_FUNCTION(allocate_pinned, cuMemHostAlloc);
+  CUDA_FUNCTION(free_pinned, cuMemFreeHost);
+  CUDA_FUNCTION(pinned_address, cuMemHostGetDevicePointer);
+  CUDA_FUNCTION(pointer_attribute, cuPointerGetAttribute);
+  CUDA_FUNCTION(copy_to_device, cuMemcpyHtoDAsync);
+  CUDA_FUNCTION(copy_to_host, cuMemcpyDtoHAsync);
+  CUDA_FUNCTION(set_words, cuMemsetD32Async);
+
+  CUDA_FUNCTION(stream_create, cuStreamCreate);
+  CUDA_FUNCTION(stream_destroy, cuStreamDestroy);
+  CUDA_FUNCTION(stream_synchronize, cuStreamSynchronize);
+  CUDA_FUNCTION(stream_wait, cuStreamWaitEvent);
+  CUDA_FUNCTION(event_create, cuEventCreate);
+  CUDA_FUNCTION(event_destroy, cuEventDestroy);
+  CUDA_FUNCTION(event_record, cuEventRecord);
+  CUDA_FUNCTION(event_query, cuEventQuery);
+  CUDA_FUNCTION(event_synchronize, cuEventSynchronize);
+
+  CUDA_FUNCTION(module_load, cuModuleLoadData);
+  CUDA_FUNCTION(module_function, cuModuleGetFunction);
+  CUDA_FUNCTION(launch, cuLaunchKernel);
+
+  CUDA_FUNCTION(capture_begin, cuStreamBeginCapture);
+  CUDA_FUNCTION(capture_end, cuStreamEndCapture);
+  CUDA_FUNCTION(graph_instantiate, cuGraphInstantiateWithFlags);
+  CUDA_FUNCTION(graph_destroy, cuGraphDestroy);
+  CUDA_FUNCTION(graph_launch, cuGraphLaunch);
+  CUDA_FUNCTION(graph_exec_destroy, cuGraphExecDestroy);
+};
+
+inline const Driver& cu() { return loaded<Driver>(); }
+
+// As in CUDA_VERSION: 12040 is 12.4.
+int driver_version();
+
+// Starts the driver, or says whether it is missing, too old or without a GPU.
+int count_gpus();
+
+[[noreturn]] void fail(CUresult result);
+
+inline void check(CUresult result) {
+  if (result != CUDA_SUCCESS) [[unlikely]]
+    fail(result);
+}
+
+// Makes a context current, and leaves the thread as it was, for whichever library uses it next.
+class ContextScope {
+ public:
+  explicit ContextScope(CUcontext context);
+  ContextScope(const ContextScope&) = delete;
+  ContextScope& operator=(const ContextScope&) = delete;
+  ~ContextScope();
+
+ private:
+  bool pushed_ = false;
+};
+
+// A point in a stream. Its context must be current when it is made and when it goes.
+class Event {
+ public:
+  explicit Event(CUstream stream);
+  Event(const Event&) = delete;
+  Event& operator=(const Event&) = delete;
+  ~Event() { cu().event_destroy(handle_); }
+
+  CUevent handle() const { return handle_; }
+
+ private:
+  CUevent handle_ = nullptr;
+};
+
+// Host memory that the GPU can reach. The same goes for its context.
+class PinnedMemory {
+ public:
+  explicit PinnedMemory(size_t size);
+  PinnedMemory(const PinnedMemory&) = delete;
+  PinnedMemory& operator=(const PinnedMemory&) = delete;
+  ~PinnedMemory() { cu().free_pinned(data_); }
+
+  void* data() const { return data_; }
+
+ private:
+  void* data_ = nullptr;
+};
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,42 @@
+// Inside the plugin failures are exceptions. guard() turns them into codes at the boundary.
+#pragma once
+
+#include <ferrule/extension.h>
+
+#include <new>
+#include <stdexcept>
+#include <string>
+
+namespace ferrule::cuda {
+
+class Error : public std::runtime_error {
+ public:
+  Error(FrCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  [[nodiscard]] FrCode code() const { return code_; }
+
+ private:
+  FrCode code_;
+};
+
+template <class Body>
+FrCode guard(FrError* error, const Body& body) noexcept {
+  try {
+    body();
+    return FR_OK;
+  } catch (const Error& failure) {
+    return fr_fail(error, failure.code(), failure.what());
+  } catch (const std::bad_alloc&) {
+    return fr_fail(error, FR_OUT_OF_MEMORY, "the host is out of memory");
+  } catch (const std::exception& failure) {
+    return fr_fail(error, FR_FAILED, failure.what());
+  }
+}
+
+// For releasing things, where nobody can be told of a failure.
+template <class Body>
+void quietly(const Body& body) noexcept {
+  FrError ignored;
+  guard(&ignored, body);
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,64 @@
+#include "funcs/options.h"
+
+#include "funcs/cublas.h"
+#include "funcs/cusolver.h"
+#include "funcs/nvrtc.h"
+#ifdef FERRULE_WITH_CUDNN
+#include "funcs/cudnn.h"
+#endif
+
+#include <sstream>
+
+namespace ferrule::cuda {
+namespace {
+
+bool as_flag(const std::string& value) {
+  if (value != "true" && value != "false") throw Error(FR_INVALID_ARGUMENT, "give True or False");
+  return value == "true";
+}
+
+// Opens a library now, and fails with the reason if it cannot be used.
+void require(const std::string& library) {
+  if (library == "nvrtc") {
+    loaded<Nvrtc>();
+  } else if (library == "cublas") {
+    loaded<Cublas>();
+  } else if (library == "cusolver") {
+    loaded<Cusolver>();
+  } else if (library == "cudnn") {
+#ifdef FERRULE_WITH_CUDNN
+    loaded<Cudnn>();
+#else
+    throw Error(FR_UNSUPPORTED, "ferrule-cuda was built with FERRULE_WITH_CUDNN=OFF");
+#endif
+  } else {
+    throw Error(FR_INVALID_ARGUMENT, "the libraries are nvrtc, cublas, cusolver and cudnn");
+  }
+}
+
+}  // namespace
+
+Options& options() {
+  static auto& instance = *new Options;
+  return instance;
+}
+
+void set_option(const std::string& name, const std::string& value) {
+  Options& all = options();
+  if (name == "tf32") {
+    all.tf32 = as_flag(value);
+  } else if (name == "graphs") {
+    all.graphs = as_flag(value);
+  } else if (name == "require") {
+    require(value);
+  } else if (name == "cache_folder" && !all.started) {
+    all.cache_folder = value;
+  } else if (name == "library_folders" && !all.started) {
+    std::istringstream lines(value);
+    for (std::string line; std::getline(lines, line);) all.library_folders.emplace_back(line);
+  } else {
+    throw Error(FR_INVALID_ARGUMENT, "the options are tf32, graphs and require");
+  }
+}
+
+}  // namespace ferrule::cuda

@@ -1,0 +1,154 @@
+#include "funcs/stream.h"
+
+#include <cstring>
+#include <utility>
+
+using namespace ferrule::cuda;
+
+namespace {
+
+constexpr size_t kChunkSize = size_t{2} << 20;
+constexpr size_t kStagingAlignment = 256;
+
+void report(const IndexCheck& check, int64_t index) {
+  const std::string message = "index " + std::to_string(index) +
+                              " is out of range for an axis of length " +
+                              std::to_string(check.axis_length);
+  runtime->report_failure(check.call_id, FR_INDEX_OUT_OF_RANGE, message.c_str());
+}
+
+}  // namespace
+
+// It does not wait for the legacy default stream, where PyTorch queues its work.
+FrStream::FrStream() { check(cu().stream_create(&handle, CU_STREAM_NON_BLOCKING)); }
+
+FrStream::~FrStream() { cu().stream_destroy(handle); }
+
+void FrStream::upload(CUdeviceptr target, const std::byte* source, size_t size) {
+  for (size_t done = 0; done < size;) {
+    const std::span<std::byte> staged = stage(size - done);
+    std::memcpy(staged.data(), source + done, staged.size());
+    check(cu().copy_to_device(target + done, staged.data(), staged.size(), handle));
+    done += staged.size();
+  }
+}
+
+void FrStream::download(std::byte* target, CUdeviceptr source, size_t size) {
+  for (size_t done = 0; done < size;) {
+    const std::span<std::byte> staged = stage(size - done);
+    check(cu().copy_to_host(staged.data(), source + done, staged.size(), handle));
+    add(Download{target + done, staged.data(), staged.size()});
+    done += staged.size();
+  }
+}
+
+// Room for some or all of the bytes. It waits only if every chunk is still in use.
+std::span<std::byte> FrStream::stage(size_t wanted) {
+  if (used_ >= kChunkSize) {
+    chunks_[chunk_].last_use.emplace(handle);
+    chunks_[chunk_].chores = chore_count();
+    chunk_ = (chunk_ + 1) % chunks_.size();
+    used_ = 0;
+  }
+  Chunk& chunk = chunks_[chunk_];
+  if (!chunk.memory) chunk.memory.emplace(kChunkSize);
+  if (chunk.last_use) {
+    check(cu().event_synchronize(chunk.last_use->handle()));
+    settle(chunk.chores);
+    chunk.last_use.reset();
+  }
+  const std::span room(static_cast<std::byte*>(chunk.memory->data()) + used_,
+                       std::min(wanted, kChunkSize - used_));
+  used_ += (room.size() + kStagingAlignment - 1) / kStagingAlignment * kStagingAlignment;
+  return room;
+}
+
+// Kernels run on one stream of a device, so all the tickets in use are among this one's chores.
+uint32_t FrStream::expect(FrDevice& device, std::span<const IndexCheck> checks) {
+  std::unique_lock lock(mutex_);
+  const bool could_wrap = chores_.size() + checks.size() > gpu::kFaultCount;
+  lock.unlock();
+  if (could_wrap) {
+    check(cu().stream_synchronize(handle));
+    settle(chore_count());
+  }
+  auto& faults = device.session<Faults>();
+  const uint32_t first = faults.next_ticket;
+  for (const IndexCheck& expected : checks)
+    add(Inspection{expected, &faults, faults.next_ticket++});
+  return first;
+}
+
+void FrStream::add(const std::variant<Download, Inspection>& chore) {
+  const std::scoped_lock lock(mutex_);
+  chores_.push_back(chore);
+}
+
+uint64_t FrStream::chore_count() {
+  const std::scoped_lock lock(mutex_);
+  return settled_ + chores_.size();
+}
+
+void FrStream::settle(uint64_t count) {
+  const std::scoped_lock lock(mutex_);
+  for (; settled_ < count; ++settled_, chores_.pop_front()) {
+    if (const auto* download = std::get_if<Download>(&chores_.front())) {
+      std::memcpy(download->target, download->staged, download->size);
+      continue;
+    }
+    const auto& [expected, faults, ticket] = std::get<Inspection>(chores_.front());
+    gpu::Fault& fault = faults->at(ticket);
+    if (fault.is_set != 0) report(expected, std::exchange(fault, {}).index);
+  }
+}
+
+struct FrEvent {
+  explicit FrEvent(FrStream& on) : stream(on), chores(on.chore_count()), event(on.handle) {}
+
+  FrStream& stream;
+  uint64_t chores;
+  Event event;
+};
+
+namespace ferrule::cuda {
+namespace {
+
+FrCode create_stream(FrDevice* device, FrStream** stream, FrError* error) {
+  return on_device(device, error, [&] { *stream = new FrStream; });
+}
+
+void destroy_stream(FrDevice* device, FrStream* stream) {
+  quietly_on_device(device, [&] { delete stream; });
+}
+
+FrCode record_event(FrDevice* device, FrStream* stream, FrEvent** event, FrError* error) {
+  return on_device(device, error, [&] { *event = new FrEvent(*stream); });
+}
+
+FrCode wait_event(FrDevice* device, FrStream* stream, FrEvent* event, FrError* error) {
+  return on_device(device, error,
+                   [&] { check(cu().stream_wait(stream->handle, event->event.handle(), 0)); });
+}
+
+// CUDA has no wait with a time limit, so the runtime does the waiting.
+FrCode poll_event(FrDevice* device, FrEvent* event, int64_t, FrError* error) {
+  CUresult result = CUDA_SUCCESS;
+  const FrCode code = on_device(device, error, [&] {
+    result = cu().event_query(event->event.handle());
+    if (result == CUDA_ERROR_NOT_READY) return;
+    check(result);
+    event->stream.settle(event->chores);
+  });
+  return result == CUDA_ERROR_NOT_READY ? FR_PENDING : code;
+}
+
+void release_event(FrDevice* device, FrEvent* event) {
+  quietly_on_device(device, [&] { delete event; });
+}
+
+}  // namespace
+
+const FrStreams kStreams{FR_STREAMS_SIZE, create_stream, destroy_stream, record_event,
+                         wait_event,      poll_event,    release_event};
+
+}  // namespace ferrule::cuda

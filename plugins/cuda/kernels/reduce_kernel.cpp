@@ -1,0 +1,90 @@
+#include <ferrule/kernels/argmax_kernel.h>
+#include <ferrule/kernels/reduce_kernel.h>
+
+#include <algorithm>
+
+#include "funcs/dtypes.h"
+#include "funcs/launch.h"
+
+using namespace ferrule::cuda;
+
+namespace {
+
+constexpr int64_t kPartialSize = 16;  // The largest Total of device/reduce.h.
+
+// Packs need dense runs along the reduced axes, each of which starts aligned.
+gpu::Split split_of(const Nest& kept, const Nest& reduced, int64_t width) {
+  const bool has_packs = reduced.operands[0].strides[0] == 1 && kept.is_aligned(1, width, 0);
+  return has_packs ? reduced.split(width) : gpu::Split{0, reduced.count()};
+}
+
+// Enough parts to fill the GPU, and to keep each thread's running total short.
+int64_t count_parts(const FrDevice& device, const gpu::Teams& teams, int64_t items) {
+  constexpr int64_t kFewestLoads = 16, kMostLoads = 64, kBlocksPerProcessor = 8, kMostParts = 32768;
+  const int64_t loads = divide_up(items, int64_t{1} << teams.lane_bits);
+  const int64_t to_fill = divide_up(kBlocksPerProcessor * device.processors, block_count(teams));
+  const int64_t wanted =
+      std::max(std::min(to_fill, loads / kFewestLoads), divide_up(loads, kMostLoads));
+  return std::min(wanted, kMostParts);
+}
+
+void run_pass(const FrCall& call, const char* reducer, const Nest& kept, const Nest& reduced,
+              const gpu::Reduction& reduction, int64_t parts) {
+  const Space space{&kept, &reduced};
+  const Kernel kernel{"reduce.h", text("Reduce<", space.name(), ", reducer::", reducer, "<",
+                                       type_name(call.inputs[0]->dtype), ">>")};
+  launch(call, kernel, Arguments().add(space, kept).add(space, reduced).add(reduction),
+         block_count(reduction.teams), parts);
+}
+
+// Makes one operand the partial totals: a run of `parts` for each output, in the nest's order.
+Nest with_partials(Nest nest, size_t operand, CUdeviceptr partials, int64_t parts) {
+  nest.operands[operand].address = partials;
+  int64_t stride = parts;
+  for (int axis = 0; axis < nest.rank; stride *= nest.lengths[axis++]) {
+    nest.operands[operand].strides[axis] = stride;
+  }
+  return nest;
+}
+
+void reduce(const FrCall& call, const char* reducer, uint64_t axes) {
+  const FrTensor* x = call.inputs[0];
+  Nest kept({x, call.outputs[0]}, ~axes);  // In the input's order, since most accesses are loads.
+  std::swap(kept.operands[0], kept.operands[1]);
+  const Nest reduced({x}, axes);
+  const gpu::Split split = split_of(kept, reduced, width_of(x->dtype));
+  const int64_t items = split.packs + split.singles;
+  const bool adjacent =
+      std::abs(reduced.operands[0].strides[0]) <= std::abs(kept.operands[1].strides[0]);
+  const gpu::Teams teams = teams_for(kept.count(), items, adjacent);
+  const int64_t parts = count_parts(*call.device, teams, items);
+  if (parts == 1) return run_pass(call, reducer, kept, reduced, {teams, split, items, 0, 0}, 1);
+
+  const CUdeviceptr partials = scratch(call, kept.count() * parts * kPartialSize);
+  run_pass(call, reducer, with_partials(kept, 0, partials, parts), reduced,
+           {teams, split, divide_up(items, parts), 0, 1}, parts);
+  run_pass(call, reducer, with_partials(kept, 1, partials, parts), reduced,
+           {teams_for(kept.count(), parts, true), {0, parts}, parts, 1, 0}, 1);
+}
+
+uint64_t one_axis(const FrCall& call) { return uint64_t{1} << attrs_of<FrArgmaxAttrs>(call).axis; }
+
+}  // namespace
+
+CUDA_KERNEL(sum) { reduce(call, "sum", attrs_of<FrReduceAttrs>(call).axes); }
+CUDA_KERNEL(prod) { reduce(call, "prod", attrs_of<FrReduceAttrs>(call).axes); }
+CUDA_KERNEL(max) { reduce(call, "max", attrs_of<FrReduceAttrs>(call).axes); }
+CUDA_KERNEL(min) { reduce(call, "min", attrs_of<FrReduceAttrs>(call).axes); }
+CUDA_KERNEL(argmax) { reduce(call, "argmax", one_axis(call)); }
+CUDA_KERNEL(argmin) { reduce(call, "argmin", one_axis(call)); }
+
+FR_REGISTER_KERNELS(reduce, registry) {
+  constexpr uint32_t kStrided = FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS;
+  FR_ADD_KERNEL_IF(registry, sum, kNumbers, kStrided, needs<Nvrtc>);
+  // The decomposition sees to it that a float product does not overflow on the way.
+  FR_ADD_KERNEL_IF(registry, prod, kIntegers, kStrided, needs<Nvrtc>);
+  FR_ADD_KERNEL_IF(registry, max, kOrdered, kStrided, needs<Nvrtc>);
+  FR_ADD_KERNEL_IF(registry, min, kOrdered, kStrided, needs<Nvrtc>);
+  FR_ADD_KERNEL_IF(registry, argmax, kOrdered, kStrided, needs<Nvrtc>);
+  FR_ADD_KERNEL_IF(registry, argmin, kOrdered, kStrided, needs<Nvrtc>);
+}

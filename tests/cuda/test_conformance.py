@@ -1,0 +1,70 @@
+"""The unmodified wheel against the project's own checks for vendors, and against the real NVRTC."""
+
+import json
+import shutil
+import sys
+
+import pytest
+
+from support import ROOT, run, run_ferrule
+
+# The whole suite compiles some 1,300 kernels. These parts have every op, and some in every dtype.
+PARTS = {
+    "contract": ["runtime", "leaks", "kernels/*/float32", "engine/*/float32"],
+    "dtypes": [
+        "kernels/*/int64",
+        "engine/graphs",
+        "kernels/*/complex64",
+        "kernels/cast/*-bfloat16",
+        "kernels/cast/float16-*",
+        *(f"kernels/{op}" for op in ("copy", "sum", "argmax", "scatter_add", "matmul", "conv*")),
+        *(f"kernels/{op}" for op in ("*softmax", "layer_norm")),
+    ],
+}
+
+
+@pytest.mark.parametrize("part", PARTS)
+def test_it_conforms(part):
+    only = [f"--only={path}" for path in PARTS[part]]
+    result = run_ferrule("conform", "cuda", *only)
+    assert result.returncode == 0, result.stdout + result.stderr
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_each_template_compiles_with_the_real_nvrtc(architecture, build, tmp_path):
+    site = shutil.copytree(build / "site", tmp_path / "site", ignore=lambda *_: ["nvidia"])
+    cache = tmp_path / "cache"
+    run(
+        sys.executable,
+        ROOT / "tests/cuda/each_template.py",
+        PYTHONPATH=f"{site}:{build / 'downloads'}",
+        FERRULE_CUDA_CACHE=cache,
+        STAND_IN_ARCHITECTURE=architecture,
+    )
+    entries = [entry.read_bytes() for entry in cache.iterdir()]
+    assert all(b"NVRTC 13." in e and b"=sm_%d" % architecture in e for e in entries)
+    headers = (ROOT / "plugins/cuda/device").glob("*.h")
+    with_kernels = {h.name for h in headers if "static void run(" in h.read_text()}
+    assert {e.split(b'#include "')[1].split(b'"')[0].decode() for e in entries} == with_kernels
+    assert any(b"Space<i64" in entry for entry in entries)
+
+
+def test_the_wheel_passes_the_audit(build):
+    result = run_ferrule("audit", *(build / "wheel").iterdir())
+    assert result.returncode == 0, result.stdout
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:1"])
+def test_the_built_in_network_runs(device):
+    result = run_ferrule("run", "--device", device, FERRULE_FALLBACK="error")
+    assert "matches the CPU's" in result.stdout, result.stdout + result.stderr
+
+
+def test_it_lists_its_gpus():
+    rows = json.loads(run_ferrule("devices", "--json").stdout)
+    assert next(row for row in rows if row["name"] == "cuda")["available"]
+
+
+def test_the_benchmark_can_be_rehearsed():
+    result = run(sys.executable, ROOT / "plugins/cuda/on_gpu/benchmark.py", "--rehearse")
+    assert "| MiniLM" in result.stdout

@@ -1,0 +1,154 @@
+"""What is particular to a GPU: staging, vectors, wide indices, TF32, sharing and sticky errors."""
+
+import ctypes
+
+import numpy as np
+import pytest
+
+import ferrule as fr
+from ferrule import _core
+from support import run_python
+
+random = np.random.default_rng(0)
+
+
+def noise(*shape):
+    return random.standard_normal(shape, np.float32)
+
+
+def test_a_copy_may_be_larger_than_all_the_pinned_memory():
+    data = random.integers(0, 256, (40 << 20) + 3, np.uint8)
+    assert np.array_equal(fr.asarray(data).numpy(), data)
+
+
+@pytest.mark.parametrize("columns", [8, 64, 67, 4096])
+@pytest.mark.parametrize("start", [0, 1])
+def test_packs_are_used_only_where_they_are_aligned(columns, start):
+    a, row, column = noise(5, columns + 4), noise(columns), noise(5, 1)
+    x, a = fr.asarray(a)[:, start : start + columns], a[:, start : start + columns]
+    y = x * fr.asarray(row) + fr.asarray(column)
+    np.testing.assert_array_equal(y.numpy(), a * row + column)
+    np.testing.assert_array_equal(fr.argmax(x, axis=1).numpy(), a.argmax(1))
+    for axis in (0, 1, None):
+        np.testing.assert_allclose(fr.sum(x, axis=axis).numpy(), a.sum(axis, float), atol=1e-4)
+    powers = np.exp(a.astype(float))
+    np.testing.assert_allclose(fr.nn.softmax(x).numpy(), powers / powers.sum(1)[:, None], 1e-5)
+    due = (a - a.mean(1, float)[:, None]) / np.sqrt(a.var(1, float) + 1e-5)[:, None] * row + row
+    normalized = fr.nn.layer_norm(x, fr.asarray(row), fr.asarray(row))
+    np.testing.assert_allclose(normalized.numpy(), due, atol=1e-5)
+
+
+def test_offsets_may_pass_32_bits():
+    values = random.integers(0, 50, (3, 4), np.uint8)
+    whole = fr.empty(2**32 + 64, dtype=fr.uint8)
+    x = _core.as_strided(whole, (3, 4), (2**31 + 1, 2), 0)
+    x[...] = fr.asarray(values)
+    assert int(whole[2**32 + 2]) == values[2, 0]
+    np.testing.assert_array_equal((x + x).numpy(), values + values)
+    for axis in (0, 1):
+        np.testing.assert_array_equal(fr.max(x, axis=axis).numpy(), values.max(axis))
+    np.testing.assert_array_equal(fr.take(x, fr.asarray([2, 0]), axis=0).numpy(), values[[2, 0]])
+    del x, whole
+    fr.empty(0).device._empty_cache()
+
+
+def test_a_stack_times_one_matrix_needs_no_copy(calls):
+    a, b = noise(2, 3, 5, 7), noise(9, 7)
+    x, y = fr.asarray(a), fr.asarray(b).T
+    assert calls("cuLaunchKernel", lambda: x @ y) == 0
+    np.testing.assert_allclose((x @ y).numpy(), a @ b.T, atol=1e-5)
+
+
+@pytest.mark.parametrize("product", [fr.matmul, fr.nn.conv2d])
+def test_tf32_is_off_unless_it_is_asked_for(product):
+    x, exact = fr.full((1, 1, 1, 1), 1 + 2**-11), (1 + 2**-11) ** 2
+    assert product(x, x).numpy().item() == exact
+    fr.configure("cuda", tf32=True)
+    assert product(x, x).numpy().item() != exact
+
+
+def test_a_bad_index_is_not_lost_among_many_launches():
+    x, good = fr.arange(3.0), fr.asarray([1])
+    before, bad = fr.take(x, good), fr.take(x, fr.asarray([7]))
+    later = [fr.take(x, good) for _ in range(5000)]
+    with pytest.raises(IndexError, match="index 7 is out of range for an axis of length 3"):
+        bad.numpy()
+    assert fr.concat([before, *later[4090:4100]]).numpy().tolist() == [1] * 11
+
+
+class Foreign:
+    """Hides that an array is Ferrule's, and notes the stream that it is asked for."""
+
+    def __init__(self, array):
+        self.array = array
+        self.__dlpack_device__ = array.__dlpack_device__
+
+    def __dlpack__(self, *, stream, **options):
+        self.stream = stream
+        return self.array.__dlpack__(stream=stream, **options)
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_dlpack_shares_memory(index):
+    x = fr.arange(9.0, device=f"cuda:{index}")
+    assert x.__dlpack_device__() == (2, index)
+    producer = Foreign(x[1:])
+    y = fr.from_dlpack(producer)
+    assert y.device == x.device
+    assert producer.stream > 2
+    y += 1
+    assert x.numpy().tolist() == [0, *range(2, 10)]
+
+
+@pytest.mark.parametrize("stream", [1, 2])
+def test_a_consumers_stream_waits_for_queued_work(stream, stand_in):
+    x = fr.zeros(4, dtype=fr.int32)
+    fr.synchronize("cuda")
+    x += 7
+    capsule = x.__dlpack__(stream=stream)
+    unpack = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    address = unpack(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")[0]
+    context, seen = ctypes.c_void_p(), (ctypes.c_int32 * 4)()
+    stand_in.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+    stand_in.cuCtxPushCurrent_v2(context)
+    stand_in.cuMemcpyDtoHAsync_v2(seen, *map(ctypes.c_void_p, (address, 16, stream)))
+    stand_in.cuCtxPopCurrent_v2(ctypes.byref(context))
+    assert list(seen) == [7] * 4
+
+
+@pytest.mark.parametrize("stream", [0, 3])
+def test_a_number_that_is_no_stream_is_refused(stream):
+    with pytest.raises(ValueError, match="a CUDA stream is 1"):
+        fr.ones(1).__dlpack__(stream=stream)
+
+
+def test_a_sticky_error_loses_only_that_device():
+    run_python("""
+        import ctypes, pytest
+        x, other = fr.ones(4, device="cuda"), fr.ones(4, device="cuda:1")
+        fr.synchronize("cuda")
+        # Another library in the process frees the array's memory.
+        capsule, pointer = x.__dlpack__(), ctypes.POINTER(ctypes.c_void_p)
+        unpack = ctypes.PYFUNCTYPE(pointer, ctypes.py_object, ctypes.c_char_p)
+        address = unpack(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")[0]
+        driver, context = ctypes.CDLL("libcuda.so.1"), ctypes.c_void_p()
+        driver.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
+        driver.cuCtxPushCurrent_v2(context)
+        y = x + x
+        assert driver.cuMemFree_v2(ctypes.c_void_p(address)) == 0
+
+        with pytest.raises(fr.DeviceError, match="CUDA_ERROR_ILLEGAL_ADDRESS"):
+            y.numpy()
+        with pytest.raises(fr.DeviceError, match="lost"):
+            fr.ones(4, device="cuda")
+        assert float(fr.sum(other)) == 4
+    """)
+
+
+def test_the_failure_of_a_library_is_survived(monkeypatch):
+    x = fr.ones((2, 2))
+    with monkeypatch.context() as patch:
+        patch.setenv("STAND_IN_FAIL", "cublasGemmStridedBatchedEx 14")
+        with pytest.raises(fr.DeviceError, match="cuBLAS failed"):
+            x @ x
+    assert float(fr.sum(x @ x)) == 8
