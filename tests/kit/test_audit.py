@@ -367,3 +367,11 @@ def test_without_the_extra_the_error_says_what_to_install(shop):
         main(["audit", {str(shop.wheel({}))!r}])
     """
     assert run_python(script, check=False).stderr.endswith("pip install 'ferrule[kit]'\n")
+
+
+def test_a_name_that_a_browser_has_changed_is_the_one_finding(tmp_path):
+    wheel = tmp_path / "ferrule_acme-1-py3-none-linux_x86_64 (1).whl"
+    wheel.touch()
+    result = CliRunner().invoke(main, ["audit", str(wheel), "--json"])
+    (finding,) = json.loads(result.stdout)["findings"]
+    assert "'linux_x86_64 (1)', which is no platform" in finding["message"]

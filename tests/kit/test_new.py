@@ -107,6 +107,12 @@ def test_nothing_is_overwritten(existing, cause, tmp_path):
     assert contents(tmp_path) == {existing: b"mine"}
 
 
+def test_a_folder_in_use_is_known_by_a_roundabout_path(tmp_path):
+    Path("notes").touch()
+    assert new("acme", "--output", "absent/..").exit_code == 2
+    assert list(tmp_path.iterdir()) == [tmp_path / "notes"]
+
+
 def test_a_folder_that_cannot_be_made_is_named():
     Path("file").touch()
     for folder in ("file/project", "x" * 300):

@@ -24,8 +24,10 @@ def new(name: str, output: str | None) -> None:
         project.check_name(name)
     except ArgumentError as error:
         raise click.BadParameter(str(error), param_hint="NAME") from None
-    folder = Path(os.path.expanduser(output or f"ferrule-{name}"))  # noqa: PTH111
     try:
+        # Resolved first, since absent/.. looks absent but may be a folder that is in use.
+        given = os.path.expanduser(output or f"ferrule-{name}")  # noqa: PTH111
+        folder = Path(os.path.realpath(given))
         project.check_folder(folder)
         project.write_project(name, folder)
     except ArgumentError as error:
@@ -33,6 +35,6 @@ def new(name: str, output: str | None) -> None:
     except OSError as error:
         raise click.ClickException(f"nothing was written: {error}") from None
     click.echo(f"Wrote ferrule-{name}, a plugin for custom:{name}. Next:\n")
-    click.echo(f"  cd {shlex.quote(click.format_filename(folder.absolute()))}")
+    click.echo(f"  cd {shlex.quote(click.format_filename(folder))}")
     click.echo("  pip wheel . --wheel-dir dist && ferrule audit dist/*.whl")
     click.echo(f"  pip install dist/*.whl && ferrule conform custom:{name}")

@@ -42,6 +42,8 @@ def unpack(path: Path, scratch: Path) -> Wheel:
         project, _, _, tags = parse_wheel_filename(path.name)
     except InvalidWheelFilename:
         raise WheelError("its name is not like NAME-VERSION-py3-none-PLATFORM.whl") from None
+    if odd := sorted(tag.platform for tag in tags if not re.fullmatch(r"\w+", tag.platform)):
+        raise WheelError(f"its name ends in {odd[0]!r}, which is no platform: was it renamed?")
     try:
         with zipfile.ZipFile(path) as archive:
             members = _checked_members(archive)
