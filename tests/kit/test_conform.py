@@ -138,6 +138,12 @@ def test_a_terminal_gets_a_progress_bar():
         (["npu", "--op", ""], "names no op"),
         (["npu", "--op", "svd"], "has no case that fits"),
         (["npu", "--only", "kernel"], "has no case that fits"),
+        (["npu", "--op", "add,svd"], "has no case that fits --op svd\n"),
+        (["npu", "--only", "runtime", "--only", "leak"], "has no case that fits --only 'leak'\n"),
+        (["npu", "--json", ""], "names a folder"),
+        (["npu", "--junit", "reports/"], "names a folder"),
+        (["npu", "--json", "x" * 300], "File name too long"),
+        (["npu", "--json", "same", "--junit", "./same"], "name the same file"),
         (["npu", "--timeout", "nan"], "not a number of seconds"),
         (["npu", "--json", "no/such/folder.json"], "not a folder that can be written to"),
         (["npu", "--junit", ROOT / "README.md/x.xml"], "not a folder that can be written to"),
@@ -148,6 +154,19 @@ def test_wrong_usage_exits_with_2(arguments, message):
     assert (result.returncode, result.stdout) == (2, "")
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("option", ["--json", "--junit"])
+def test_a_full_disk_is_named_and_leaves_the_summary(option):
+    result = run_ferrule("conform", "npu", "--only", "runtime/load", option, "/dev/full")
+    assert result.returncode == 1
+    assert result.stderr == "Error: /dev/full could not be written: No space left on device\n"
+    assert "runtime/load" in result.stdout
+
+
+def test_junit_can_take_the_place_of_the_summary():
+    result = run_ferrule("conform", "npu", "--only", "runtime/load", "--junit", "-")
+    assert len(ElementTree.fromstring(result.stdout).findall(".//testcase")) == 1
 
 
 def test_a_plugin_that_does_not_start_is_a_finding(site):

@@ -156,6 +156,12 @@ def test_a_plugin_that_always_hangs_costs_a_few_timeouts(conform, fault, selecti
     assert set(with_status(report, "passed")) <= {"runtime/load"}
 
 
+def test_a_run_that_is_given_up_reaches_no_level(conform):
+    report = conform("hang-in-every-kernel", *SHORT)
+    assert report["cases"]["runtime/threads/copies"]["status"] == "skipped"
+    assert report["level"] is None
+
+
 def test_a_broken_contract_reaches_no_level_and_blames_no_kernel(conform):
     report = conform("upload-ignores-offset")
     assert with_status(report, "failed") == ["runtime/copies/to-device-offsets"]

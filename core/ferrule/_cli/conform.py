@@ -25,13 +25,30 @@ def _op_names(_: click.Context, __: click.Parameter, values: tuple[str, ...]) ->
         raise click.BadParameter(str(error)) from None
 
 
-def _writable(_: click.Context, __: click.Parameter, path: Path | None) -> Path | None:
+def _report_file(_: click.Context, __: click.Parameter, name: str | None) -> Path | None:
     """Refuse now what would otherwise be found out after the run."""
-    if path is None or path == _STDOUT or path.exists():
-        return path
-    if not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-        raise click.BadParameter(f"{path.parent} is not a folder that can be written to")
+    if name is None or name == "-":
+        return _STDOUT if name else None
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for "~x")
+    try:
+        if path.is_dir() or name.endswith(("/", os.sep)):
+            raise click.BadParameter(f"{name!r} names a folder, not a file")
+        if path.exists():
+            if not os.access(path, os.W_OK):
+                raise click.BadParameter(f"{name!r} cannot be written to")
+        elif not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise click.BadParameter(f"{path.parent} is not a folder that can be written to")
+    except OSError as error:
+        raise click.BadParameter(str(error)) from None
     return path
+
+
+def _write(path: Path, content: bytes) -> None:
+    try:
+        with click.open_file(path, "wb") as file:
+            file.write(content)
+    except OSError as error:
+        raise click.ClickException(f"{path} could not be written: {error.strerror}") from None
 
 
 def _seconds(_: click.Context, __: click.Parameter, seconds: float) -> float:
@@ -55,16 +72,16 @@ def _seconds(_: click.Context, __: click.Parameter, seconds: float) -> float:
 @click.option(
     "--json",
     "json_path",
-    type=click.Path(dir_okay=False, writable=True, allow_dash=True, path_type=Path),
-    callback=_writable,
+    callback=_report_file,
+    metavar="FILE",
     help="Write the results as JSON. With -, print that in place of the summary.",
 )
 @click.option(
     "--junit",
     "junit_path",
-    type=click.Path(dir_okay=False, writable=True, path_type=Path),
-    callback=_writable,
-    help="Write the results as JUnit XML.",
+    callback=_report_file,
+    metavar="FILE",
+    help="Write the results as JUnit XML. With -, print that in place of the summary.",
 )
 @click.option(
     "--timeout",
@@ -84,17 +101,20 @@ def conform(
     timeout: float,
 ) -> None:
     """Check a plugin's kernels against an oracle, and its side of the runtime contract."""
+    if json_path and junit_path and os.path.realpath(json_path) == os.path.realpath(junit_path):
+        raise click.UsageError("--json and --junit name the same file")
     if not all(map(find_spec, _NEEDED)):
         raise MissingExtraError("ferrule conform needs the kit extra: pip install 'ferrule[kit]'")
     from ferrule._conform import session
 
     try:
-        report = session.conform(device, session.Selection(ops, patterns), timeout, junit_path)
+        report = session.conform(device, session.Selection(ops, patterns), timeout)
     except session.NothingSelectedError as error:
         raise click.UsageError(str(error)) from None
-    if json_path != _STDOUT:
+    if _STDOUT not in (json_path, junit_path):
         click.echo(str(report))
     if json_path:
-        with click.open_file(json_path, "w", encoding="utf-8") as file:
-            print(json.dumps(report.as_json(), indent=1), file=file)
+        _write(json_path, json.dumps(report.as_json(), indent=1).encode() + b"\n")
+    if junit_path:
+        _write(junit_path, report.junit)
     raise SystemExit(1 if report.failures else 0)

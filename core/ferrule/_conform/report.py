@@ -6,6 +6,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from ferrule._check_headers.reports import printable
 from ferrule._conform import level
 from ferrule._conform.case import Result, Status, subject_of
 from ferrule._conform.inventory import Inventory
@@ -21,8 +22,10 @@ _SHOWN_FOR_EACH_SUBJECT = 3
 class Report:
     device: str
     is_whole: bool  # Whether all cases were selected.
+    is_cut_short: bool = False  # Whether the rest of the cases were given up.
     inventory: Inventory | None = None  # None if the plugin did not load.
     results: dict[str, Result] = field(default_factory=dict)
+    junit: bytes = b""  # The results as pytest writes them.
 
     @property
     def failures(self) -> dict[str, Result]:
@@ -30,7 +33,7 @@ class Report:
 
     @property
     def level(self) -> int | None:
-        if not (self.inventory and self.is_whole):
+        if not (self.inventory and self.is_whole) or self.is_cut_short:
             return None
         return level.level_reached(self.inventory, self.results)
 
@@ -70,7 +73,8 @@ class Report:
         }
 
     def __str__(self) -> str:
-        return "\n\n".join(filter(None, [*self._failures(), self._table(), self._conclusion()]))
+        text = "\n\n".join(filter(None, [*self._failures(), self._table(), self._conclusion()]))
+        return "\n".join(map(printable, text.splitlines()))  # It quotes what the plugin printed.
 
     def _failures(self) -> list[str]:
         """One fault fails many cases, so only the first few of a subject are given in full."""
@@ -114,8 +118,10 @@ class Report:
     def _verdict(self, device: str) -> str:
         if not self.is_whole:
             return f"Only some cases were selected, so the level of {device} is not judged."
-        if self.level is None:
+        if any(case_id.startswith("runtime/") for case_id in self.failures):
             return f"{device} reaches no level: it breaks the runtime contract."
+        if self.is_cut_short:
+            return f"{device} reaches no level: the run had to be given up."
         return f"{device} reaches level {self.level}."
 
 

@@ -16,7 +16,8 @@ from ferrule._conform.environment import drop_users_settings
 from ferrule._conform.inventory import Inventory
 from ferrule._conform.report import Report
 from ferrule._conform.supervisor import Supervisor
-from ferrule._errors import FerruleError
+from ferrule._errors import FerruleError, UnknownDeviceError
+from ferrule._kit.child import interrupted_by_termination
 
 
 class Selection(NamedTuple):
@@ -33,9 +34,15 @@ class Selection(NamedTuple):
         ]
         return not globs or any(fnmatchcase(case_id, glob) for glob in globs)
 
+    def unmatched(self, case_ids: Sequence[str]) -> list[str]:
+        """Return each op and pattern that selects nothing, as the user's option."""
+        parts = {f"--op {op}": self._replace(ops=[op]) for op in self.ops}
+        parts |= {f"--only {p!r}": self._replace(patterns=[p]) for p in self.patterns}
+        return [option for option, part in parts.items() if not any(map(part.includes, case_ids))]
+
 
 class NothingSelectedError(FerruleError, ValueError):
-    """The plugin has no case that fits the selection."""
+    """The plugin has no case that fits a part of the selection."""
 
 
 class _CaseItem(pytest.Item):
@@ -60,6 +67,7 @@ class _Run:
     def __init__(self, report: Report, supervisor: Supervisor, case_ids: list[str]) -> None:
         self.report, self._supervisor, self._case_ids = report, supervisor, case_ids
         self._failures = 0
+        self.accident: BaseException | None = None  # What kept a case from having a result.
         console = Console(stderr=True)
         self._progress = Progress(
             BarColumn(),
@@ -86,6 +94,11 @@ class _Run:
         session.testscollected = len(session.items)
         return True
 
+    def pytest_exception_interact(self, node: pytest.Item, call: pytest.CallInfo[None]) -> None:
+        if call.excinfo and not call.excinfo.errisinstance(pytest.fail.Exception):
+            self.accident = call.excinfo.value
+            node.session.shouldfail = "a case could not be run"
+
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self) -> Iterator[None]:
         with self._progress:
@@ -99,41 +112,49 @@ class _Run:
         return _CaseItem.from_parent(session, name=name, nodeid=nodeid, case_id=case_id, run=self)
 
 
-def _run_pytest(run: _Run, junit: Path | None) -> None:
+def _run_pytest(run: _Run) -> bytes:
+    """Return the JUnit XML."""
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     with tempfile.TemporaryDirectory() as root:
-        config = Path(root, "pytest.ini")
+        config, junit = Path(root, "pytest.ini"), Path(root, "junit.xml")
         config.write_text("[pytest]\njunit_suite_name = ferrule conform\n", encoding="utf-8")
         unused = ("terminal", "cacheprovider", "faulthandler", "logging", "warnings")
         arguments = ["-c", str(config), "--noconftest", "--capture=no", "--assert=plain", root]
         arguments += [f"-pno:{plugin}" for plugin in unused]
-        if junit:
-            # pytest would expand variables in the user's path.
-            arguments.append(f"--junit-xml={Path(root, 'junit.xml')}")
-        status = pytest.main(arguments, plugins=[run])
+        status = pytest.main([*arguments, f"--junit-xml={junit}"], plugins=[run])
+        if run.accident:
+            raise FerruleError(f"the suite could not go on: {run.accident}") from run.accident
         if status == pytest.ExitCode.INTERRUPTED:
             raise KeyboardInterrupt
         if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             raise FerruleError(f"pytest could not run the suite: {status!r}")
-        if junit:
-            junit.write_bytes(Path(root, "junit.xml").read_bytes())
+        return junit.read_bytes()
 
 
-def conform(device: str, selection: Selection, timeout: float, junit: Path | None) -> Report:
+def _select(inventory: Inventory, selection: Selection) -> list[str]:
+    if unmatched := selection.unmatched([LOAD, *inventory.cases]):
+        options = " or ".join(unmatched)
+        raise NothingSelectedError(f"{inventory.device} has no case that fits {options}")
+    return list(filter(selection.includes, inventory.cases))
+
+
+@interrupted_by_termination()
+def conform(device: str, selection: Selection, timeout: float) -> Report:
     drop_users_settings(device)
     report = Report(device, is_whole=not any(selection))
     supervisor = Supervisor(device, timeout)
     try:
         loading = supervisor.start()
+        if loading.status == "skipped":
+            raise UnknownDeviceError(loading.detail)
         found = supervisor.inventory([*selection.ops]) if loading.status == "passed" else loading
         report.results[LOAD] = found if isinstance(found, Result) else loading
         case_ids = [LOAD]
         if isinstance(found, Inventory):
             report.inventory = found
-            case_ids += filter(selection.includes, found.cases)
-            if case_ids == [LOAD] and not selection.includes(LOAD):
-                raise NothingSelectedError(f"{found.device} has no case that fits the selection")
-        _run_pytest(_Run(report, supervisor, case_ids), junit)
+            case_ids += _select(found, selection)
+        report.junit = _run_pytest(_Run(report, supervisor, case_ids))
+        report.is_cut_short = supervisor.has_given_up
     finally:
         supervisor.stop()
     return report

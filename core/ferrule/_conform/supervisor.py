@@ -1,24 +1,15 @@
 """Runs cases in a worker process, and starts another when the plugin has ruined one."""
 
-import json
-import os
-import queue
-import subprocess
-import sys
-import threading
-from collections import Counter, deque
-from contextlib import suppress
+from collections import Counter
 from typing import Any
 
 from ferrule._conform.case import EXIT, FOUNDATIONS, Fault, Result, subject_of
 from ferrule._conform.inventory import Inventory
-from ferrule._errors import UnknownDeviceError
-from ferrule._kit.child import describe_ending, stop
+from ferrule._errors import FerruleError
+from ferrule._kit.child import Child, describe_ending
 
 # For what the plugin has no part in: starting Python, and listing the cases.
 _SETUP_SECONDS = 300
-
-_MOST_LOG_BYTES = 2000
 
 # After these the worker's memory or its device cannot be trusted.
 _RUINOUS: tuple[Fault, ...] = (
@@ -37,78 +28,35 @@ _MOST_RESTARTS = 3
 _MOST_LOST_SUBJECTS = 3
 
 
-class _Worker:
+class _Worker(Child):
     def __init__(self, timeout: float) -> None:
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "ferrule._conform.worker", str(timeout + _SETUP_SECONDS)],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
-            start_new_session=True,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-        )
-        self._lines: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-        self._printed: deque[int] = deque(maxlen=_MOST_LOG_BYTES)
-        self._listener = threading.Thread(target=self._read_prints, daemon=True)
-        self._listener.start()
-        threading.Thread(target=self._read_replies, daemon=True).start()
-        self._reply(_SETUP_SECONDS)
+        super().__init__("ferrule._conform.worker", str(timeout + _SETUP_SECONDS))
 
     def ask(self, timeout: float, *request: str) -> Any:
+        self.send(request)
+        return self.reply(timeout)
+
+    def reply(self, timeout: float) -> Any:
         """Return the reply, or else a failed Result."""
-        assert self._process.stdin
-        self._printed.clear()
-        with suppress(BrokenPipeError):
-            self._process.stdin.write(json.dumps(request).encode() + b"\n")
-            self._process.stdin.flush()
-        return self._reply(timeout)
-
-    def exit(self, timeout: float) -> Result:
-        assert self._process.stdin
-        self._process.stdin.close()
-        return self._ending(timeout, fine=0)
-
-    def kill(self) -> None:
-        assert self._process.stdin
-        stop(self._process)
-        with suppress(BrokenPipeError):
-            self._process.stdin.close()
-
-    def _read_replies(self) -> None:
-        assert self._process.stdout
-        with self._process.stdout as lines:
-            for line in lines:
-                self._lines.put(line)
-        self._lines.put(b"")
-
-    def _read_prints(self) -> None:
-        assert self._process.stderr
-        with self._process.stderr as pipe:
-            while chunk := os.read(pipe.fileno(), 1 << 16):
-                self._printed.extend(chunk[-_MOST_LOG_BYTES:])
-
-    def _reply(self, timeout: float) -> Any:
         try:
-            line = self._lines.get(timeout=timeout)
-        except queue.Empty:
+            return self.receive(timeout)
+        except TimeoutError:
             return self._failure("hang", f"no answer in {timeout:g} seconds")
-        return json.loads(line) if line.endswith(b"\n") else self._ending(timeout, fine=None)
+        except EOFError:
+            return self.exit(timeout, is_due=False)
 
-    def _ending(self, timeout: float, fine: int | None) -> Result:
-        try:
-            status = self._process.wait(timeout)
-        except subprocess.TimeoutExpired:
+    def exit(self, timeout: float, *, is_due: bool) -> Result:
+        status = self.finish(timeout)
+        if status is None:
             return self._failure("hang", f"the process did not end in {timeout:g} seconds")
-        if status == fine:
+        if status == 0 and is_due:
             return Result("passed")
-        how = describe_ending(status) or "ended the process with status 0"
-        return self._failure("crash", f"the plugin {how}")
+        return self._failure("crash", f"the plugin {describe_ending(status)}")
 
     def _failure(self, fault: Fault, detail: str) -> Result:
-        stop(self._process)
-        self._listener.join(1)  # A daemon that the plugin started may hold the pipe open.
-        printed = bytes(self._printed.copy()).decode(errors="replace").strip()
-        return Result("failed", f"{detail}\nIt printed: {printed}" if printed else detail, fault)
+        self.stop()
+        printed = f"\nIt printed: {self.output}" if self.output else ""
+        return Result("failed", detail + printed, fault)
 
 
 class Supervisor:
@@ -120,20 +68,25 @@ class Supervisor:
         self._given_up: dict[str, str] = {}  # The reason, by subject. "" stands for all.
         self._lost_subjects: list[str] = []
 
+    @property
+    def has_given_up(self) -> bool:
+        """Whether all further cases are skipped."""
+        return "" in self._given_up
+
     def start(self) -> Result:
-        """Load the plugin in a new worker."""
+        """Load the plugin in a new worker. It is "skipped" if there is no such device."""
         self.stop()
         self._worker = _Worker(self._timeout)
+        if self._worker.reply(_SETUP_SECONDS) is not None:
+            raise FerruleError(f"the suite's own process did not start: {self._worker.output}")
         result = Result(*self._worker.ask(self._timeout, "load", self._device))
         if result.status != "passed":
             self.stop()
-        if result.status == "skipped":
-            raise UnknownDeviceError(result.detail)
         return result
 
     def stop(self) -> None:
         if self._worker:
-            self._worker.kill()
+            self._worker.stop()
         self._worker = None
 
     def inventory(self, ops: list[str]) -> Inventory | Result:
@@ -150,14 +103,15 @@ class Supervisor:
         if "leaks/" in case_id and "leaks/" not in self._last_case:
             self.stop()
         self._last_case = case_id
-        if not self._worker and (loading := self.start()).status == "failed":
+        if not self._worker and (loading := self.start()).status != "passed":
             self._given_up[""] = "the plugin stopped loading"
-            return loading._replace(detail=f"on loading the plugin again, {loading.detail}")
+            detail = f"on loading the plugin again, {loading.detail}"
+            return Result("failed", detail, loading.fault or "error")
 
         assert self._worker
         result = Result(*self._worker.ask(self._timeout, "run", case_id))
         if subject == EXIT and result.status == "passed":
-            result = self._worker.exit(self._timeout)
+            result = self._worker.exit(self._timeout, is_due=True)
             self.stop()
         self._learn_from(subject, result)
         return result

@@ -1,8 +1,6 @@
-"""The process that holds the plugin. It reads requests and writes replies, a line of JSON each."""
+"""The process that holds the plugin. It answers the supervisor's requests."""
 
 import faulthandler
-import json
-import os
 import sys
 import traceback
 from typing import Any
@@ -12,6 +10,7 @@ import numpy as np
 from ferrule._conform.case import ConformanceError, DeclinedError, NotApplicableError, Result
 from ferrule._conform.suite import Suite
 from ferrule._errors import FerruleError, UnknownDeviceError
+from ferrule._kit.child import connect_to_parent
 
 
 class _Server:
@@ -44,18 +43,14 @@ class _Server:
 
 
 def main() -> None:
-    # What the plugin prints goes to the log, and what it reads is nothing.
-    requests = os.fdopen(os.dup(0), encoding="utf-8")
-    replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-    os.dup2(2, 1)
+    requests, reply = connect_to_parent()
     np.seterr(all="ignore")
     server, patience = _Server(), float(sys.argv[1])
-    print("null", file=replies, flush=True)
-    for line in requests:
+    reply(None)
+    for request in requests:
         # If the supervisor is killed while the plugin hangs, this process must still end.
         faulthandler.dump_traceback_later(patience, exit=True)
-        print(json.dumps(server.answer(*json.loads(line))), file=replies, flush=True)
+        reply(server.answer(*request))
         faulthandler.cancel_dump_traceback_later()
 
 

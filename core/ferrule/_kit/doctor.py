@@ -41,10 +41,9 @@ def diagnose(device_type: str, claims: list[Claim], timeout: float) -> Diagnosis
     if found.library and (found.cause or found.stage != "load"):  # Or it would only die again.
         found = replace(found, abi=_abi_of(found.library, timeout))
 
-    if found.stage == "exit" and outcome.accident is None:
+    if found.stage == "exit" and outcome.status == 0:
         return replace(found, stage=None, output=outcome.output)
-    cause = found.cause or f"it {outcome.accident or 'ended the process with status 0'}"
-    return replace(found, cause=cause, output=outcome.output)
+    return replace(found, cause=found.cause or f"it {outcome.ending}", output=outcome.output)
 
 
 def _abi_of(library: str, timeout: float) -> str | None:

@@ -46,7 +46,7 @@ def read_binaries(wheel: Wheel) -> dict[str, Binary]:
     requests = [(str(wheel.files[name]), system) for name, system in systems.items()]
     outcome = run_in_child("ferrule._kit.audit.formats:read_each", requests, _READING_TIMEOUT)
     if unread := list(systems)[len(outcome.values) :]:
-        raise WheelError(f"{unread[0]} may be damaged: reading it {outcome.accident}")
+        raise WheelError(f"{unread[0]} may be damaged: reading it {outcome.ending}")
     fields_of = dict(zip(systems, outcome.values, strict=True))
     return {name: Binary(**fields) for name, fields in fields_of.items() if fields}
 
