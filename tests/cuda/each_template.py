@@ -7,7 +7,7 @@ import sys
 
 import ferrule as fr
 from ferrule import _core
-from ferrule._conform.declarations import declared_kernels, one_for_each_op
+from ferrule._conform.declarations import declared, one_for_each_op
 from ferrule._conform.trial import Trial, Variant
 
 # These reach each branch that device code takes on a dtype.
@@ -32,9 +32,9 @@ MORE = {
 
 def main():
     device = fr.empty(0, device="cuda").device
-    declared = declared_kernels(device)
-    more = [s for s in declared if s.label in MORE.get(s.op, "").split()]
-    for signature in declared if "--all" in sys.argv else one_for_each_op(declared) + more:
+    kernels = declared(device)
+    more = [s for s in kernels if s.label in MORE.get(s.op, "").split()]
+    for signature in kernels if "--all" in sys.argv else one_for_each_op(kernels) + more:
         Trial(signature, Variant(), device).launch()
 
     # Strides too long for 32 bits, in memory that is never touched.

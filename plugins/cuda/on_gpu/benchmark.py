@@ -99,7 +99,7 @@ def rows(machine: Machine) -> Iterator[Row]:
 
     def each(shape: tuple[int, ...], arity: int, *ops: Any, dtype: str = "float32") -> Any:
         data = [torch.rand(shape).to(getattr(torch, dtype)) for _ in range(arity)]
-        operands = {
+        operands: dict[str, list[Any]] = {
             "Ferrule": [fr.asarray(x.numpy(), device="cuda") for x in data],
             "PyTorch": [x.to(machine.device) for x in data],
             "CuPy": [xp.asarray(x.numpy()) for x in data],
