@@ -102,7 +102,8 @@ Operand operand_of(const FrCall& call, const FrTensor& x) {
   const View packed(scratch(call, fr_tensor_count(&x) * fr_dtype_size(x.dtype)), x.dtype,
                     {x.shape, x.shape + x.rank});
   copy(call, x, packed.tensor());
-  return as_operand(packed.tensor(), *call.outputs[0]).value();
+  const int64_t columns = packed.shape.back();
+  return {pointer_to(packed.tensor()), CUBLAS_OP_N, columns, packed.shape.end()[-2] * columns};
 }
 
 struct Sizes {
@@ -139,7 +140,8 @@ void cublas_matmul(const FrCall& call) {
   // The factors have the type of the computation, and a real one is the start of a complex one.
   alignas(16) static constexpr float kSingles[] = {1, 0, 0, 0};
   alignas(16) static constexpr double kDoubles[] = {1, 0, 0, 0};
-  const auto [data, compute] = precision_of(out.dtype, *call.device).value();
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): cublas_takes has checked it.
+  const auto [data, compute] = *precision_of(out.dtype, *call.device);
   const auto factor = [is_double = compute == CUBLAS_COMPUTE_64F](int at) -> const void* {
     if (is_double) return kDoubles + at;
     return kSingles + at;

@@ -38,7 +38,7 @@ std::string version_text(int version) {
 
 int driver_version() {
   int version = 0;
-  loaded<AnyDriver>().get_version(&version);
+  required<AnyDriver>().get_version(&version);
   return version;
 }
 
@@ -57,7 +57,7 @@ int count_gpus() {
                                     " is needed (driver 525)");
   }
   int count = 0;
-  if (const CUresult result = cu().init(0); result != CUDA_ERROR_NO_DEVICE) {
+  if (const CUresult result = required<Driver>().init(0); result != CUDA_ERROR_NO_DEVICE) {
     check(result);
     check(cu().device_count(&count));
   }

@@ -63,13 +63,20 @@ bool is_available() {
   return Opened<Functions>::once().functions != nullptr;
 }
 
+// Fails with the reason if the library cannot be used.
 template <class Functions>
-const Functions& loaded() {
+const Functions& required() {
   const auto& opened = Opened<Functions>::once();
-  if (!opened.functions) [[unlikely]] {
+  if (!opened.functions) {
     throw Error(FR_UNSUPPORTED, Functions::kName + (" cannot be used: " + opened.failure));
   }
   return *opened.functions;
+}
+
+// For a library that is known to be available.
+template <class Functions>
+const Functions& loaded() noexcept {
+  return *Opened<Functions>::once().functions;
 }
 
 // An FrSupportsFn for a kernel that takes any call, as long as it has these libraries.

@@ -20,14 +20,14 @@ bool as_flag(const std::string& value) {
 // Opens a library now, and fails with the reason if it cannot be used.
 void require(const std::string& library) {
   if (library == "nvrtc") {
-    loaded<Nvrtc>();
+    required<Nvrtc>();
   } else if (library == "cublas") {
-    loaded<Cublas>();
+    required<Cublas>();
   } else if (library == "cusolver") {
-    loaded<Cusolver>();
+    required<Cusolver>();
   } else if (library == "cudnn") {
 #ifdef FERRULE_WITH_CUDNN
-    loaded<Cudnn>();
+    required<Cudnn>();
 #else
     throw Error(FR_UNSUPPORTED, "ferrule-cuda was built with FERRULE_WITH_CUDNN=OFF");
 #endif
