@@ -171,12 +171,11 @@ unsigned short ptx_cvt_rn_f16_f32(float value) { return to_half(value); }
 // NOLINTBEGIN(bugprone-reserved-identifier)
 #define CHECKS(kind, size) \
   void __asan_##kind##size##_noabort(const void* pointer) { check_access(pointer, size); }
-#define CHECKS_OF_EACH_SIZE(kind)                                                                 \
-  CHECKS(kind, 1)                                                                                 \
-  CHECKS(kind, 2) CHECKS(kind, 4) CHECKS(kind, 8) CHECKS(kind, 16) void __asan_##kind##N_noabort( \
-      const void* pointer, size_t size) {                                                         \
-    check_access(pointer, size);                                                                  \
-  }
+// clang-format off
+#define CHECKS_OF_EACH_SIZE(kind) \
+  CHECKS(kind, 1) CHECKS(kind, 2) CHECKS(kind, 4) CHECKS(kind, 8) CHECKS(kind, 16) \
+  void __asan_##kind##N_noabort(const void* pointer, size_t size) { check_access(pointer, size); }
+// clang-format on
 
 extern "C" {
 CHECKS_OF_EACH_SIZE(load)
