@@ -1,5 +1,7 @@
 """torch.compile gives what eager torch does."""
 
+import gc
+
 import pytest
 import torch
 from torch import nn
@@ -60,6 +62,17 @@ def test_weights_stay_on_the_device(compiled):
 
 
 @torch.no_grad()
+def test_weights_leave_the_device_with_their_module(compiled):
+    layer, apply = nn.Linear(512, 512), compiled(lambda module, x: module(x))
+    apply(layer, torch.ones(1, 512))
+    fr.synchronize("custom:npu")
+    before, size = fr.memory_stats("custom:npu").live, layer.weight.nbytes
+    del layer
+    gc.collect()
+    assert fr.memory_stats("custom:npu").live <= before - size
+
+
+@torch.no_grad()
 def test_weights_that_are_not_kept_show_every_write(compiled):
     layer, x = nn.Linear(128, 128), torch.randn(2, 128)
     fast = compiled(layer, keep_weights=False)
@@ -94,10 +107,13 @@ def test_writes_and_views_of_arguments(compiled):
 
 def test_as_strided_reads_the_whole_storage(compiled):
     def program(x):
-        return (x.t() + 1)[1:].as_strided((2, 2), (1, 2), 0) * 2
+        y = x.t() + 1
+        y.as_strided((2,), (1,), 1).zero_()
+        return y[1:].as_strided((2, 2), (1, 2), 0) * 2
 
     x = torch.arange(6.0).view(2, 3)
-    assert_close(compiled(program)(x), program(x))
+    with fr.fallback("allow"):
+        assert_close(compiled(program)(x), program(x))
 
 
 @pytest.mark.parametrize("causal", [False, True])

@@ -74,6 +74,11 @@ def seeded_draws(place):
     )
 
 
+def integer_products_truncate_their_factors(place):
+    x = torch.arange(4, device=place).view(2, 2)
+    return torch.addmm(x, x, x, beta=2.5, alpha=0.5)
+
+
 @pytest.mark.parametrize(
     "program",
     [
@@ -84,6 +89,7 @@ def seeded_draws(place):
         growing_keeps_data_and_views,
         out_arguments,
         promotion,
+        integer_products_truncate_their_factors,
         seeded_draws,
     ],
 )
@@ -115,8 +121,7 @@ def test_gradients_of_layers(layer, shape, npu):
         y = module(x)
         return y, torch.autograd.grad(y, [x, *module.parameters()], torch.randn(y.shape).to(place))
 
-    with fr.fallback("allow" if "Upsample" in str(layer()) or "Pad" in str(layer()) else "error"):
-        assert_close(gradients(npu), gradients("cpu"), check_device=False, atol=1e-5, rtol=1e-4)
+    assert_close(gradients(npu), gradients("cpu"), check_device=False, atol=1e-5, rtol=1e-4)
 
 
 def test_pending_conjugation_is_applied(npu):

@@ -19,5 +19,9 @@ def test_float32_entries_agree_and_none_crashes():
     kinds = [kind for kind, _ in outcomes.values()]
     assert len(kinds) > 600
     assert opinfo.CRASHES not in kinds, report
+    differing = {name for name, (kind, _) in outcomes.items() if kind == opinfo.DIFFERS}
+    # Out of training, these return their statistics where the CPU's kernel returns empty tensors.
+    known = {"native_batch_norm", "_native_batch_norm_legit"}
+    assert {name for name in differing if "jiterator" not in name} == known, report
     agreeing = kinds.count(opinfo.AGREES) + kinds.count(opinfo.AGREES_BY_FALLBACK)
     assert agreeing >= 0.95 * len(kinds), report

@@ -1,7 +1,6 @@
 """Runs torch's own samples of its ops on a device and on the CPU, and compares the results.
 
-    python -m support.opinfo [--device D] [--dtype T] [--samples N] [--fallbacks] [NAME...]
-
+Run it as `python -m support.opinfo`, in tests/.
 A worker process does the work, and another takes over after an entry that crashes it.
 """
 
@@ -65,7 +64,7 @@ def work(options):
         try:
             with fr.fallback("allow"), fr.profile() as profile:
                 for sample in spread(list(entry.sample_inputs("cpu", dtype)), options.samples):
-                    compare(entry, sample, device)
+                    compare(entry, sample, device, options.compiled)
             fallbacks = sorted({total.op for total in profile.fallbacks})
             outcome = (AGREES_BY_FALLBACK if fallbacks else AGREES), " ".join(fallbacks)
         except Exception as error:
@@ -94,21 +93,25 @@ def moved(x, device):
     return whole.to(device, copy=True).as_strided(x.shape, x.stride(), x.storage_offset())
 
 
-def compare(entry, sample, device):
+def compare(entry, sample, device, compiled):
     import torch
     from torch.utils._pytree import tree_leaves, tree_map
 
-    def run(place):
+    def run(place, function=entry):
         call = sample.input, sample.args, sample.kwargs
         first, args, kwargs = tree_map(lambda x: moved(x, place), call)
         if entry.name == "tensor_split":  # Torch wants its indices on the CPU, for any device.
             args = sample.args
         torch.manual_seed(0)
-        results = tree_leaves(entry(first, *args, **kwargs))
+        results = tree_leaves(function(first, *args, **kwargs))
         results = [x.cpu() if isinstance(x, torch.Tensor) else x for x in results]
         return [x.zero_() for x in results] if entry.name in UNINITIALIZED.split() else results
 
-    expected, actual = run(torch.device("cpu")), run(device)
+    function = entry
+    if compiled:
+        torch.compiler.reset()
+        function = torch.compile(lambda *a, **k: entry.op(*a, **k), backend="ferrule")
+    expected, actual = run(torch.device("cpu")), run(device, function)
     tolerance = {"rtol": 1e-4, "atol": 1e-4}
     torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
 
@@ -119,6 +122,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", default="custom:npu")
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--samples", type=int, default=5, help="of each entry")
+    parser.add_argument("--compiled", action="store_true", help="through torch.compile")
     parser.add_argument("--fallbacks", action="store_true", help="list those too")
     parser.add_argument("--start", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()

@@ -2,7 +2,9 @@
 
 import functools
 import operator
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -52,7 +54,7 @@ def backend(
         inference_compiler=for_inference,
         decompositions=decompositions(),
     )
-    return compile_both(module, inputs)  # type: ignore[no-any-return]
+    return compile_both(module, inputs)
 
 
 def _device_for(inputs: Sequence[Any], asked: Any) -> Device:
@@ -77,6 +79,14 @@ def _weights() -> list[int]:
     return [i for i in facts.static_input_indices if i not in facts.mutated_inp_runtime_indices]
 
 
+@dataclass
+class _Folding:
+    arrays: list[Array]
+    watches: list[weakref.ref[Tensor]]
+    calls_to_wait: int
+    function: Callable[..., Any] | None = None
+
+
 class _Graph:
     """Weights are constants of the plans, which fold and pack them, for as long as they last.
 
@@ -90,36 +100,36 @@ class _Graph:
         (outputs,) = module.graph.output_node().args
         self._places = [_place_of(x) for x in outputs]  # type: ignore[union-attr]
         self._unfolded = compile(functools.partial(self._trace, {}))
-        self._folded: tuple[list[Any], Callable[..., Any] | None] | None = None
-        self._calls_unchanged = 0
+        self._folding: _Folding | None = None
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         weights = [i for i in self._weights if _can_keep(inputs[i])]
         kept = {i: kept_copy(inputs[i], self._device) for i in weights}
         arrays = [None if i in kept else self._array_of(x) for i, x in enumerate(inputs)]
+        owners = [inputs[i] for i in weights]
         inputs.clear()
-        if (folded := self._folded_for(kept)) is not None:
+        if kept and (folded := self._folded_for(kept, owners)) is not None:
             results = folded(*arrays)
         else:
             results = self._unfolded(*[kept.get(i, x) for i, x in enumerate(arrays)])
         return [
-            self._tensor_of(*result, place) if isinstance(result[0], Array) else result[0]
-            for result, place in zip(results, self._places, strict=True)
+            self._tensor_of(x, layout, place) if isinstance(x, Array) else x
+            for (x, layout), place in zip(results, self._places, strict=True)
         ]
 
-    def _folded_for(self, kept: dict[int, Array]) -> Callable[..., Any] | None:
-        if not kept:
-            return None
-        arrays = list(kept.values())
-        known, function = self._folded or (arrays, None)
-        if len(known) != len(arrays) or not all(map(operator.is_, known, arrays)):
-            self._folded, self._calls_unchanged = (arrays, None), 0
-            return None
-        self._calls_unchanged += 1
-        if function is None and (self._folded is None or self._calls_unchanged >= SETTLING_CALLS):
-            function = compile(functools.partial(self._trace, kept))
-            self._folded = arrays, function
-        return function
+    def _folded_for(self, kept: dict[int, Array], owners: list[Tensor]) -> Any:
+        """The function that has these weights as constants, if it is time for one."""
+        arrays, current = list(kept.values()), self._folding
+        if current is None or not _are_same(current.arrays, arrays):
+            # A module that is deleted takes its weights on the device along.
+            watches = [weakref.ref(x, lambda _: setattr(self, "_folding", None)) for x in owners]
+            wait = 0 if current is None else SETTLING_CALLS
+            current = self._folding = _Folding(arrays, watches, wait)
+        if current.calls_to_wait > 0:
+            current.calls_to_wait -= 1
+        elif current.function is None:
+            current.function = compile(functools.partial(self._trace, kept))
+        return current.function
 
     def _trace(self, constants: dict[int, Array], *arguments: Any) -> list[tuple[Any, Any]]:
         """Each array that it returns has memory of its own, laid out as torch expects."""
@@ -149,6 +159,10 @@ class _Graph:
         if x.device is not _storage.bound.device:  # The graph moves a result to the device.
             return download(x, layout.strides).to(place)
         return _storage.bound.tensor_of(x, layout)
+
+
+def _are_same(these: list[Array], those: list[Array]) -> bool:
+    return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
 def _can_keep(x: object) -> bool:

@@ -37,7 +37,7 @@ def kernels() -> dict[OpOverload, Kernel]:
 
 def _staged(op: OpOverload, only_fills: bool, targets: Any, *args: Any, **kwargs: Any) -> Any:
     """It waits for the other ranks, so the work that it returns is done."""
-    from torch._C._distributed_c10d import Work, _create_work_from_future
+    c10d: Any = torch._C._distributed_c10d
 
     def on_host(x: Tensor, reads: bool = True) -> Tensor:
         copy = torch.empty(x.shape, dtype=x.dtype, device="cpu")
@@ -47,11 +47,11 @@ def _staged(op: OpOverload, only_fills: bool, targets: Any, *args: Any, **kwargs
     results = op(copies, *mapped(on_host, Tensor, args), **kwargs)
     work = results[-1] if isinstance(results, tuple) else results
     if work is not None:
-        Work.unbox(work).wait()
+        c10d.Work.unbox(work).wait()
     written = instances(Tensor, targets)
     for target, copy in zip(written, instances(Tensor, copies), strict=True):
         target.copy_(copy)
     future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
     future.set_result(written)
-    done = _create_work_from_future(future).boxed()
+    done = c10d._create_work_from_future(future).boxed()
     return (targets, done) if isinstance(results, tuple) else done

@@ -94,7 +94,8 @@ def _register(device: Device) -> Binding:
 def _route_storages(binding: Binding) -> None:
     """Torch has no allocator for the device, and would crash wherever it made a bare storage."""
     kind, name = torch.UntypedStorage, binding.torch_device.type
-    make, renew = kind.__new__, kind.new
+    make: Any = kind.__new__
+    renew: Any = kind.new
 
     def new(cls: Any, *args: Any, **kwargs: Any) -> Any:
         device = kwargs.get("device")
@@ -105,7 +106,7 @@ def _route_storages(binding: Binding) -> None:
         storage = binding.new_storage(on_host.nbytes())
         return storage if not args or isinstance(args[0], int) else storage.copy_(on_host)
 
-    def restore(storage: torch.UntypedStorage, location: str) -> Any:
+    def restore(storage: Any, location: str) -> Any:
         if location.partition(":")[0] != name:
             return None
         return kind(storage.nbytes(), device=torch.device(location)).copy_(storage)

@@ -19,8 +19,12 @@ normal_functional rand rand_like randint randint_like randn randn_like random ra
 _CPU = torch.device("cpu")
 
 
+def base_name(op: OpOverload) -> str:
+    return op.__name__.partition(".")[0]
+
+
 def _only_draws(op: OpOverload) -> bool:
-    base = op.__name__.partition(".")[0].removesuffix("_")
+    base = base_name(op).removesuffix("_")
     return op.namespace == "aten" and not {op.__name__, base}.isdisjoint(_DRAWS.split())
 
 
@@ -36,7 +40,7 @@ def call_on_cpu(op: OpOverload, args: Sequence[Any], kwargs: dict[str, Any]) -> 
 
 def with_numbers_wrapped(op: OpOverload, args: Sequence[Any]) -> Sequence[Any]:
     """Torch hands a kernel a number in place of some tensors, but few ops take it back as one."""
-    if torch._C._should_allow_numbers_as_tensors(op.__name__.partition(".")[0]):
+    if torch._C._should_allow_numbers_as_tensors(base_name(op)):
         return args
 
     def wrapped(number: Any) -> torch.Tensor:

@@ -23,7 +23,6 @@ from ferrule.torch._tensors import (
     dtype_of,
     instances,
     mapped,
-    row_major,
 )
 
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
@@ -76,6 +75,9 @@ class Interpreter:
             self._numbers[expression] = int(found)
         return self._numbers[expression]
 
+    def _offset(self, node: Any) -> int:
+        return self._number(node.meta["val"].storage_offset())
+
     def _layouts(self, node: fx.Node) -> Any:
         def layout(x: Tensor) -> Layout:
             shape, strides = (tuple(map(self._number, part)) for part in (x.shape, x.stride()))
@@ -117,9 +119,8 @@ class Interpreter:
         base: Any = node.args[0]
         while _is_view(base.args[0] if base.target is operator.getitem else base):
             base = base.args[0]
-        start, first = (self._number(x.meta["val"].storage_offset()) for x in (node, base))
         memory = copy_with_strides(self._values[base], self._layouts(base).strides)
-        return memory, shape, strides, start - first
+        return memory, shape, strides, self._offset(node) - self._offset(base)
 
     def _on_host(self, node: fx.Node, op: OpOverload, layouts: Any) -> Any:
         if isinstance(node.meta.get("val"), _SYMBOLIC):
@@ -127,18 +128,20 @@ class Interpreter:
                 f"the graph reads a number from a tensor, with {op}; compile without "
                 "fullgraph=True and capture_scalar_outputs, so that torch splits the graph there"
             )
-        call = fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
-        inputs = instances(Array, call)
-        call = mapped(lambda _: _INPUT, Array, call)
+        arguments = node.args, node.kwargs
+        if op.__name__.startswith("as_strided") and self._offset(node.args[0]):
+            raise UnsupportedError(f"the graph has {op} of a tensor that begins inside its storage")
+        inputs = instances(Array, fx.map_arg(arguments, self._values.__getitem__))
+        call = fx.map_arg(arguments, lambda x: self._layouts(x) or self._values[x])
         results = mapped(lambda x: _core.empty(x.shape, x.dtype, x.device), Layout, layouts)
         outputs, device = instances(Array, results), self._device
         dtype = next((x.dtype for x in (*inputs, *outputs)), float32)
-        count = len(inputs)
 
         def work(arrays: Sequence[Array]) -> None:
-            tensors = (download(x, row_major(x.shape)) for x in arrays[:count])
-            made = _host.call_on_cpu(op, *mapped(lambda _: next(tensors), _Input, call))
-            for tensor, out in zip(instances(Tensor, made), arrays[count:], strict=True):
+            given = iter(arrays)
+            on_cpu = mapped(lambda layout: download(next(given), layout.strides), Layout, call)
+            made = _host.call_on_cpu(op, *on_cpu)
+            for tensor, out in zip(instances(Tensor, made), given, strict=True):
                 _core.transfer(borrow(tensor.reshape(out.shape)), out)
 
         def step(*arrays: Array) -> None:
@@ -146,13 +149,6 @@ class Interpreter:
 
         host_step(str(op), step, inputs, outputs)
         return results
-
-
-class _Input:
-    """Stands for the next of a host step's arrays."""
-
-
-_INPUT = _Input()
 
 
 def _is_view(node: fx.Node) -> bool:

@@ -7,36 +7,24 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ferrule._core import Array
 from ferrule._dtypes import float32
 from ferrule.torch import _host
-from ferrule.torch._aten import TABLE, Entry, overload
-from ferrule.torch._inference import layouts_for, signature
+from ferrule.torch._aten import TABLE, overload
+from ferrule.torch._eager import TableKernel
+from ferrule.torch._host import base_name
 from ferrule.torch._memory import Memory
 from ferrule.torch._routes import decompositions
 from ferrule.torch._storage import Binding
 from ferrule.torch._tensors import (
     DTYPES,
-    Layout,
-    borrow,
-    copy_with_strides,
-    has_strides,
     instances,
     mapped,
-    row_major,
 )
 from ferrule.torch._variants import Kernel, variants
 
-# The shapes of their results depend on the data.
-_UNINFERRED = {"nonzero", "masked_select", "index"}
-_TAKES_CPU_INDICES = {"index", "_unsafe_index", "index_put", "_unsafe_index_put"}
 # Torch's own kernels for these come down to those of `Memory`, on whichever device is asked for.
 _LEFT_TO_TORCH = {"clone", "copy", "_to_copy", "_unsafe_view", "lift_fresh_copy", "unsafe_split"}
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-
-
-def _base_name(op: OpOverload) -> str:
-    return op.__name__.partition(".")[0]
 
 
 class Kernels:
@@ -52,7 +40,11 @@ class Kernels:
             op: functools.partial(self.on_host, op) for op in on_cpu if _computes(op)
         }
         ours = {op: self._decomposed(op, f) for op, f in decompositions().items() if _is_pure(op)}
-        ours |= {op: self._from_table(op, entry) for op, entry in TABLE.items() if _computes(op)}
+        ours |= {
+            op: TableKernel(op, entry, self._binding, self.on_host).run
+            for op, entry in TABLE.items()
+            if _computes(op)
+        }
         for op, kernel in ours.items():
             kernels |= variants(op, kernel, self._memory.copy)
         kernels |= {op: kernel for op, kernel in ours.items() if not _chooses_device(op)}
@@ -81,51 +73,6 @@ class Kernels:
 
         return kernel
 
-    def _from_table(self, op: OpOverload, entry: Entry) -> Kernel:
-        binding, is_pointwise = self._binding, torch.Tag.pointwise in op.tags
-        is_inferred = _base_name(op) not in _UNINFERRED
-        moves_indices = _base_name(op) in _TAKES_CPU_INDICES
-
-        def operand(x: Any, taken: list[int]) -> Any:
-            if type(x) is list:
-                return [operand(item, taken) for item in x]
-            if not isinstance(x, Tensor):
-                return x
-            if x.is_cpu:
-                if x.ndim and not (moves_indices and taken and not x.is_floating_point()):
-                    raise self._mixed_devices(op)
-                return borrow(x).to_device(binding.device)
-            taken.append((array := binding.values_of(x))._storage)
-            return array
-
-        def kernel(*args: Any, **kwargs: Any) -> Any:
-            taken: list[int] = []
-            arguments = operand(entry.arguments(args, kwargs), taken)
-            if is_inferred:
-                key = signature(arguments, is_pointwise)
-                layouts = layouts_for(op, key, binding.device, torch.get_default_dtype())
-                results = entry.run(layouts, arguments)
-            elif (results := entry.converter(None, *arguments)) is not NotImplemented:
-                layouts = Layout(
-                    results.shape, row_major(results.shape), results.dtype, results.device
-                )
-            if results is NotImplemented:
-                return self.on_host(op, *args, **kwargs)
-            if type(results) is Array:
-                return self._tensor_of(results, layouts, taken)
-            pairs = zip(results, layouts, strict=True)
-            return tuple([layout and self._tensor_of(x, layout, taken) for x, layout in pairs])
-
-        return kernel
-
-    def _tensor_of(self, x: Array, layout: Layout, taken: list[int]) -> Tensor:
-        """`taken` has the memory that belongs to other tensors."""
-        fills_memory = x._offset == 0 and x.size * x.dtype.itemsize == x._storage_size
-        if x._storage in taken or not (fills_memory and has_strides(x, layout.strides)):
-            x = copy_with_strides(x, layout.strides)
-        taken.append(x._storage)
-        return self._binding.tensor_of(x, layout)
-
     def on_host(self, op: OpOverload, *args: Any, **kwargs: Any) -> Any:
         """Run torch's CPU kernel on copies, and bring back what it writes and returns."""
         given = [x for x in instances(Tensor, (args, kwargs)) if not x.is_cpu]
@@ -153,12 +100,6 @@ class Kernels:
         dtype = DTYPES.get(given[0].dtype, float32) if given else float32
         return _host.under_policy(op, dtype, self._binding.device, work)
 
-    def _mixed_devices(self, op: OpOverload) -> Exception:
-        return RuntimeError(
-            f"{op}: expected all tensors to be on the same device, but found "
-            f"{self._binding.torch_device} and cpu"
-        )
-
 
 def _computes(op: OpOverload) -> bool:
     """Views, and whatever else changes only a layout, are torch's own business."""
@@ -166,8 +107,8 @@ def _computes(op: OpOverload) -> bool:
         op.namespace != "aten"
         or op.is_view
         or torch.Tag.inplace_view in op.tags
-        or _base_name(op) in _LEFT_TO_TORCH
-        or _base_name(op).startswith("empty")
+        or base_name(op) in _LEFT_TO_TORCH
+        or base_name(op).startswith("empty")
     )
 
 

@@ -8,7 +8,6 @@ from torch import Tensor
 
 from ferrule import _core
 from ferrule._array.elementwise import conj
-from ferrule._array.manipulation import broadcast_to
 from ferrule._core import Array, ops
 from ferrule._dtypes import uint8
 from ferrule._errors import ArgumentError
@@ -68,10 +67,10 @@ class Memory:
         out = self._binding.array_of(target)
         if source.is_cpu:
             x = borrow(source.to(target.dtype))
-        else:
-            x = converted(Layout.of(target, out.device), self._binding.values_of(source))
+        elif (x := self._binding.values_of(source)).dtype is not out.dtype:
+            x = converted(Layout.of(target, out.device), x)
         x = conj(x) if target.is_conj() else x
-        x = broadcast_to(-x if target.is_neg() else x, out.shape)
+        x = _core.broadcast_to(-x if target.is_neg() else x, out.shape)
         if x.device is not out.device:
             _check_writable(out)
             _core.transfer(x, out)
@@ -108,7 +107,8 @@ class Memory:
         if list(tensor.shape) == shape and memory_format is None:
             return tensor
         strides = torch.empty(shape, memory_format=memory_format, device="meta").stride()
-        return self.set(tensor, tensor.untyped_storage(), tensor.storage_offset(), shape, strides)
+        offset = int(tensor.storage_offset())
+        return self.set(tensor, tensor.untyped_storage(), offset, shape, strides)
 
     def set(
         self,

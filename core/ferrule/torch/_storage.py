@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from ferrule import _core
+from ferrule._array.arguments import Shape
 from ferrule._array.elementwise import conj
-from ferrule._core import Array, Device, ops
+from ferrule._core import Array, Device, DType, ops
 from ferrule._dtypes import float32, uint8
 from ferrule._errors import UnknownDeviceError, UnsupportedError
 from ferrule.torch._tensors import TORCH_DTYPES, Layout, dtype_of, span
@@ -68,23 +69,29 @@ class Binding:
 
     def array_of(self, tensor: torch.Tensor) -> Array:
         """A view of a tensor's memory, without any conjugation or negation that is pending."""
-        dtype = dtype_of(tensor.dtype)
+        return self._view(tensor, tensor.shape, tensor.stride(), dtype_of(tensor.dtype))
+
+    def values_of(self, tensor: torch.Tensor) -> Array:
+        return self.read(tensor, tensor.shape, tensor.stride(), tensor.dtype)
+
+    def read(self, tensor: torch.Tensor, shape: Shape, strides: Shape, dtype: torch.dtype) -> Array:
+        """As `values_of`, for a caller that has the tensor's layout at hand."""
+        x = self._view(tensor, shape, strides, dtype_of(dtype))
+        x = conj(x) if dtype.is_complex and tensor.is_conj() else x
+        return -x if tensor.is_neg() else x
+
+    def _view(self, tensor: torch.Tensor, shape: Shape, strides: Shape, dtype: DType) -> Array:
         try:
             memory = tensor.untyped_storage()._array  # type: ignore[attr-defined]
         except AttributeError:
             if tensor.numel() == 0:
-                return _core.empty(tuple(tensor.shape), dtype, self.device)
+                return _core.empty(shape, dtype, self.device)
             raise UnsupportedError(
                 f"this tensor's storage holds no memory of {self.device}; a slice of a storage "
                 "does not, so slice the tensor"
             ) from None
-        offset = tensor.storage_offset() * dtype.itemsize
-        return _core.view(memory, dtype, tensor.shape, tensor.stride(), offset)
-
-    def values_of(self, tensor: torch.Tensor) -> Array:
-        x = self.array_of(tensor)
-        x = conj(x) if tensor.is_conj() else x
-        return -x if tensor.is_neg() else x
+        offset = int(tensor.storage_offset())
+        return _core.view(memory, dtype, shape, strides, offset and offset * dtype.itemsize)
 
 
 def set_storage(

@@ -14,7 +14,7 @@ SAMPLES = 61  # A prime, so that they fall in different columns of a matrix.
 WATCHED_WHOLE = 8192  # Elements. A norm's running statistics change without a new version.
 
 _lock = threading.Lock()
-_copies = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+_copies = WeakIdKeyDictionary()  # By tensor, then by device.
 
 
 class _Copy:

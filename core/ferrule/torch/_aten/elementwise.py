@@ -49,8 +49,12 @@ def _pointwise(*names: str, operands: int = 1) -> Callable[[_Function], _Functio
     def register(function: _Function) -> _Function:
         @converter(*names)
         def convert(out: Layout, *arguments: Any) -> Any:
-            converted = _operands(out, working_dtype(out.dtype), *arguments[:operands])
-            return function(*converted, *arguments[operands:])
+            dtype = working_dtype(out.dtype)
+            for x in arguments[:operands]:
+                if type(x) is not Array or x.dtype is not dtype:
+                    converted = _operands(out, dtype, *arguments[:operands])
+                    return function(*converted, *arguments[operands:])
+            return function(*arguments)
 
         return function
 
@@ -146,7 +150,7 @@ def _divide(a: Array, b: Any, rounding: str | None = None) -> Array:
 
 
 @_pointwise(*_overloads("fmod"), operands=2)
-def _fmod(a: Array, b: Any) -> Array:
+def _fmod(a: Array, b: Any) -> Any:
     if is_integer(a.dtype):
         return a - ops.divide(a, b) * b
     return ops.copysign(ops.remainder(abs(a), abs(b)), a)
@@ -209,7 +213,7 @@ def _masked_fill(out: Layout, x: Array, mask: Array, value: Any) -> Array:
 
 
 @functools.lru_cache(1024)
-def _promoted(*kinds: tuple[DType, bool] | type) -> DType:
+def _promoted(*kinds: Any) -> DType:
     """Torch's rule ranks tensors with axes over those without, and those over numbers."""
     a, b = (
         kind()
@@ -221,7 +225,8 @@ def _promoted(*kinds: tuple[DType, bool] | type) -> DType:
 
 
 def common_dtype(a: Any, b: Any) -> DType:
-    return _promoted(*[(x.dtype, x.ndim > 0) if type(x) is Array else type(x) for x in (a, b)])
+    kinds: list[Any] = [(x.dtype, x.ndim > 0) if type(x) is Array else type(x) for x in (a, b)]
+    return _promoted(*kinds)
 
 
 def _compare(function: _Function, out: Layout, a: Any, b: Any) -> Any:

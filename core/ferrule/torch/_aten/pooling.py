@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ferrule import _core
@@ -120,13 +121,14 @@ def _adaptive_pool_backward(rank: int, _: Layout, grad: Array, x: Array) -> Arra
     return grad
 
 
-for _rank in (2, 3):
-    for _name, _function in {
-        "max_pool{}d_with_indices": _max_pool,
-        "max_pool{}d_with_indices_backward": _max_pool_backward,
-        "avg_pool{}d": _average_pool,
-        "avg_pool{}d_backward": _average_pool_backward,
-        "_adaptive_avg_pool{}d": _adaptive_pool,
-        "_adaptive_avg_pool{}d_backward": _adaptive_pool_backward,
-    }.items():
-        converter(_name.format(_rank))(functools.partial(_function, _rank))  # type: ignore[arg-type]
+_FAMILIES: dict[str, Callable[..., Any]] = {
+    "max_pool{}d_with_indices": _max_pool,
+    "max_pool{}d_with_indices_backward": _max_pool_backward,
+    "avg_pool{}d": _average_pool,
+    "avg_pool{}d_backward": _average_pool_backward,
+    "_adaptive_avg_pool{}d": _adaptive_pool,
+    "_adaptive_avg_pool{}d_backward": _adaptive_pool_backward,
+}
+for _name, _function in _FAMILIES.items():
+    for _rank in (2, 3):
+        converter(_name.format(_rank))(functools.partial(_function, _rank))

@@ -1,4 +1,4 @@
-"""Matrix products, distances and attention."""
+"""Matrix products and attention."""
 
 import math
 from typing import Any
@@ -10,6 +10,7 @@ from ferrule._array.manipulation import reshape
 from ferrule._array.products import matmul
 from ferrule._array.rearranging import repeat
 from ferrule._core import Array, ops
+from ferrule._dtypes import is_floating
 from ferrule.torch._aten.table import converter, widened
 from ferrule.torch._tensors import Layout
 
@@ -23,6 +24,8 @@ def _product(_: Layout, a: Array, b: Array) -> Any:
 def _add_product(_: Layout, x: Array, a: Array, b: Array, beta: Any, alpha: Any) -> Any:
     if not x.dtype is a.dtype is b.dtype:
         return NotImplemented
+    if not is_floating(x.dtype):
+        beta, alpha = int(beta), int(alpha)
     product = matmul(a, b) if alpha == 1 else matmul(a, b) * alpha
     if beta == 0:  # Then even NaN in x is ignored.
         return product

@@ -103,7 +103,7 @@ def _norm(out: Layout, x: Array, order: float, dims: _Dims, _: bool, dtype: obje
 
 
 @converter("sort")
-def _sort(out: Layout, x: Array, dim: int, descending: bool) -> tuple[Array, Array]:
+def _sort(out: Layout, x: Array, dim: int, descending: bool) -> Any:
     return _top(out, x, None, dim, descending)
 
 

@@ -27,12 +27,15 @@ _Converter = TypeVar("_Converter", bound=Callable[..., Any])
 class Entry:
     def __init__(self, op: OpOverload, converter: Callable[..., Any]) -> None:
         self.converter = converter
-        self.is_view = op.is_view
-        self._parameters = [(x.name, x.default_value) for x in op._schema.arguments]
+        self._names = [x.name for x in op._schema.arguments]
+        self._defaults = [x.default_value for x in op._schema.arguments]
 
     def arguments(self, args: Sequence[Any], kwargs: dict[str, Any]) -> list[Any]:
-        rest = self._parameters[len(args) :]
-        return [*args, *[kwargs.get(name, default) for name, default in rest]]
+        """All that the schema has, in its order."""
+        values = [*args, *self._defaults[len(args) :]]
+        for name in kwargs:
+            values[self._names.index(name)] = kwargs[name]
+        return values
 
     def run(self, layouts: Any, arguments: Sequence[Any]) -> Any:
         """Return arrays that fit a layout or several, or NotImplemented."""
