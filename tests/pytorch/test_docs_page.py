@@ -1,0 +1,31 @@
+"""The examples in docs/pytorch.md run."""
+
+import re
+import sys
+
+import numpy as np
+
+import ferrule as fr
+from support import ROOT, run, run_python
+from support.arrays import sample
+from support.models import save_linear_model
+
+PAGE = (ROOT / "docs/pytorch.md").read_text()
+
+
+def test_examples_run(tmp_path):
+    examples = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+    assert "device='npu:0'" in run_python("\n".join(examples), cwd=tmp_path).stdout
+
+
+def test_two_dask_workers_equal_one_process(tmp_path):
+    (script,) = [x for x in re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL) if "dask" in x]
+    devices = "client.gather(client.map(lambda x: x.device, list(copies.values())))"
+    (tmp_path / "spread.py").write_text(f"{script}        print(*{devices})\n")
+    np.save(tmp_path / "inputs.npy", inputs := sample((37, 3)))
+    model = fr.onnx.load(save_linear_model(tmp_path / "model.onnx"), "custom:npu")
+
+    printed = run(sys.executable, "spread.py", cwd=tmp_path).stdout
+    assert printed.split() == ["custom:npu:0", "custom:npu:1"]
+    expected = model.run({"x": inputs})["y"].numpy()
+    np.testing.assert_array_equal(np.load(tmp_path / "outputs.npy"), expected)
