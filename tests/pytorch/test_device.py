@@ -2,6 +2,7 @@
 
 import copy
 import io
+import pickle
 import threading
 
 import pytest
@@ -111,6 +112,9 @@ def test_programs_agree_with_the_cpu(program, npu):
         (lambda: nn.BatchNorm1d(4).eval(), (3, 4)),
         (lambda: nn.Upsample(scale_factor=2), (1, 2, 3, 3)),
         (lambda: nn.Upsample(scale_factor=2, mode="bilinear"), (1, 2, 3, 3)),
+        (lambda: nn.Upsample(scale_factor=(1.7, 0.6)), (1, 2, 5, 7)),
+        (lambda: nn.Upsample(scale_factor=(1.7, 0.6), mode="bilinear"), (1, 2, 5, 7)),
+        (lambda: nn.Upsample(7, mode="linear", align_corners=True), (1, 2, 4)),
         (lambda: nn.ReflectionPad2d(1), (1, 2, 3, 3)),
     ],
 )
@@ -122,6 +126,29 @@ def test_gradients_of_layers(layer, shape, npu):
         return y, torch.autograd.grad(y, [x, *module.parameters()], torch.randn(y.shape).to(place))
 
     assert_close(gradients(npu), gradients("cpu"), check_device=False, atol=1e-5, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_recurrent_layers(kind, npu):
+    def gradients(place):
+        torch.manual_seed(0)
+        layer = kind(3, 4).to(place)
+        y, _ = layer(torch.randn(5, 2, 3, device=place))
+        return y, torch.autograd.grad(y.square().sum(), list(layer.parameters()))
+
+    assert_close(gradients(npu), gradients("cpu"), check_device=False)
+
+
+@torch.inference_mode()
+def test_a_transformer_layer_in_inference_stays_on_the_device(npu):
+    layer, x = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True).eval(), torch.randn(2, 3, 8)
+    expected = layer(x)
+    assert_close(layer.to(npu)(x.to(npu, non_blocking=True)).to("cpu", non_blocking=True), expected)
+
+
+def test_pickling(npu):
+    duplicate = pickle.loads(pickle.dumps(torch.arange(5.0, device=npu)[2:]))
+    assert (duplicate.device, duplicate.tolist()) == (npu, [2, 3, 4])
 
 
 def test_pending_conjugation_is_applied(npu):

@@ -17,6 +17,7 @@ from ferrule._names import parse_device
 from ferrule.torch import _collectives, _storage
 from ferrule.torch._autograd import DeviceGuard, Engine, hidden_from_dynamo, in_callers_context
 from ferrule.torch._kernels import Kernels
+from ferrule.torch._recurrent import CELLS
 from ferrule.torch._storage import Binding
 
 TESTED_VERSIONS = ("2.13",)
@@ -83,19 +84,24 @@ def _register(device: Device) -> Binding:
             aten.impl(op, in_callers_context(kernel), "PrivateUse1")
         for op, kernel in _collectives.kernels().items():
             c10d.impl(op, in_callers_context(kernel), "PrivateUse1")
+    for cell, kernel in CELLS.items():
+        for key in ("AutogradPrivateUse1", "PrivateUse1"):
+            aten.impl(cell, kernel, key)
     for key in ("Conjugate", "Negative"):  # Or resolving either would call itself without end.
         aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
     others.fallback(in_callers_context(kernels.on_host), "PrivateUse1")
     _route_storages(binding)
+    _stream_through_host(name)
     _print_on_host(binding)
+    torch.backends.mha.set_fastpath_enabled(False)  # Its one op for a whole layer would fall back.
     return binding
 
 
 def _route_storages(binding: Binding) -> None:
     """Torch has no allocator for the device, and would crash wherever it made a bare storage."""
-    kind, name = torch.UntypedStorage, binding.torch_device.type
-    make: Any = kind.__new__
-    renew: Any = kind.new
+    kind: Any = torch.UntypedStorage
+    name = binding.torch_device.type
+    make, renew = kind.__new__, kind.new
 
     def new(cls: Any, *args: Any, **kwargs: Any) -> Any:
         device = kwargs.get("device")
@@ -111,9 +117,23 @@ def _route_storages(binding: Binding) -> None:
             return None
         return kind(storage.nbytes(), device=torch.device(location)).copy_(storage)
 
-    kind.__new__ = staticmethod(new)  # type: ignore[method-assign]
-    kind.new = lambda x: binding.new_storage(0) if x.device.type == name else renew(x)  # type: ignore[method-assign,assignment]
+    kind.__new__ = staticmethod(new)
+    kind.new = lambda x: binding.new_storage(0) if x.device.type == name else renew(x)
     torch.serialization.register_package(0, lambda _: None, restore)
+
+
+def _stream_through_host(name: str) -> None:
+    """`pickle` has torch write and read a storage by its address."""
+    kind: Any = torch.UntypedStorage
+    write, read = kind._write_file, kind._set_from_file
+
+    def read_through_host(storage: Any, *args: Any) -> Any:
+        if storage.device.type != name:
+            return read(storage, *args)
+        return storage.copy_(read(kind(storage.nbytes()), *args))
+
+    kind._write_file = lambda x, *args: write(x.cpu() if x.device.type == name else x, *args)
+    kind._set_from_file = read_through_host
 
 
 def _print_on_host(binding: Binding) -> None:

@@ -19,6 +19,7 @@ from ferrule.torch._variants import Kernel
 
 _LAYOUT_ONLY = """view as_strided _reshape_alias unfold view_as_real view_as_complex is_set_to
 set_.source_Tensor"""
+_TO_COPY = cpu_kernel(overload("_to_copy"))  # The same for every device.
 
 
 class Memory:
@@ -30,6 +31,7 @@ class Memory:
             "empty.memory_format": self.empty,
             "empty_strided": self.empty_strided,
             "_copy_from": self.copy,
+            "_to_copy": _blocking_copy,
             "_local_scalar_dense": self.item,
             "equal": self.equal,
             "fill_.Scalar": self.fill,
@@ -126,6 +128,11 @@ class Memory:
             self._binding.grow(storage, needed)
         set_storage(tensor, storage, offset, shape, strides)
         return tensor
+
+
+def _blocking_copy(tensor: Tensor, **options: Any) -> Any:
+    """With `non_blocking`, torch would ask for pinned memory."""
+    return _TO_COPY(tensor, **options | {"non_blocking": False})
 
 
 def _is_distinct(tensor: Tensor) -> bool:

@@ -9,6 +9,7 @@ from ferrule.torch._aten import (  # noqa: F401
     pooling,
     products,
     reductions,
+    upsampling,
     views,
 )
 from ferrule.torch._aten.table import TABLE, Entry, overload

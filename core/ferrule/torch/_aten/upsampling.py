@@ -1,0 +1,48 @@
+"""The gradients of upsampling, one axis at a time. Torch's decompositions do the upsampling."""
+
+from ferrule import _core
+from ferrule._array.arguments import with_length
+from ferrule._array.creation import arange, zeros
+from ferrule._array.gathering import spread_along
+from ferrule._core import Array, ops
+from ferrule._dtypes import float32, int64
+from ferrule.torch._aten.table import Ints, converter, widened
+from ferrule.torch._tensors import Layout
+
+
+def _summed_into(grad: Array, axis: int, length: int, sources: Array) -> Array:
+    """Add each slice along the axis to the one, of `length`, that it was read from."""
+    sums = zeros(with_length(grad.shape, axis, length), dtype=grad.dtype, device=grad.device)
+    positions = ops.minimum(_core.cast(sources, int64), length - 1)
+    return ops.scatter_add(sums, spread_along(positions, grad.shape, axis), grad, axis=axis)
+
+
+@converter("upsample_nearest1d_backward", "upsample_nearest2d_backward")
+def _nearest(out: Layout, grad: Array, _: Ints, __: Ints, *scales: float | None) -> Array:
+    grad = widened(grad)
+    for axis, scale in enumerate(scales, start=2):
+        length, count = out.shape[axis], grad.shape[axis]
+        step = 1 / scale if scale and count not in (length, 2 * length) else length / count
+        sources = arange(count, dtype=float32, device=grad.device) * step
+        grad = _summed_into(grad, axis, length, sources)
+    return grad
+
+
+@converter("upsample_linear1d_backward", "upsample_bilinear2d_backward")
+def _linear(
+    out: Layout, grad: Array, _: Ints, __: Ints, aligns_corners: bool, *scales: float | None
+) -> Array:
+    grad = widened(grad)
+    for axis, scale in enumerate(scales, start=2):
+        length, count = out.shape[axis], grad.shape[axis]
+        places = arange(count, dtype=grad.dtype, device=grad.device)
+        if aligns_corners:
+            sources = places * ((length - 1) / max(count - 1, 1))
+        else:
+            step = 1 / scale if scale and count != length else length / count
+            sources = ops.maximum((places + 0.5) * step - 0.5, 0)
+        below = ops.floor(sources)
+        upper_share = grad * spread_along(sources - below, grad.shape, axis)
+        lower = _summed_into(grad - upper_share, axis, length, below)
+        grad = lower + _summed_into(upper_share, axis, length, below + 1)
+    return grad
