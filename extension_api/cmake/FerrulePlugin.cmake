@@ -37,7 +37,9 @@ function(ferrule_add_plugin target)
   elseif(UNIX)
     set(exports "${CMAKE_CURRENT_BINARY_DIR}/${target}.exports")
     file(CONFIGURE OUTPUT "${exports}" CONTENT "{ global: ferrule_plugin_init; local: *; };\n")
-    target_link_options(${target} PRIVATE "LINKER:--version-script=${exports}" "LINKER:-z,defs")
+    # LINKER: would split the path at a comma.
+    target_link_options(${target} PRIVATE
+      "SHELL:-Xlinker \"--version-script=${exports}\"" "LINKER:-z,defs")
   endif()
 
   if(arg_PACKAGE)

@@ -26,7 +26,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("name", "folder"), [("int", "a b é"), ("class", "deep/er")])
+@pytest.mark.parametrize(("name", "folder"), [("int", "a b é"), ("class", "deep/e,r")])
 def test_a_project_builds_and_passes_its_tests_even_under_a_keyword(name, folder, tmp_path):
     assert new(name, "--output", folder).exit_code == 0
     project = tmp_path / folder
