@@ -16,6 +16,9 @@ namespace {
 // By then its kernels are compiled, and it is likely to run again.
 constexpr uint64_t kRunsBeforeCapture = 2;
 
+// A failure may pass, as when another thread waits for the whole device during the capture.
+constexpr int kMostFailures = 4;
+
 // A replay saves the launch of each step, and costs a launch for each copy and the time to copy.
 constexpr size_t kFewestLaunchesSaved = 3;
 constexpr int64_t kBytesCopiedPerLaunch = int64_t{1} << 20;
@@ -316,7 +319,9 @@ std::shared_ptr<const Capture> Capturer::current(const Plan& plan, const Operand
     auto capture = std::make_shared<const Capture>(plan, device_, inputs);
     lock.lock();
     return capture_ = std::move(capture);
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    lock.lock();
+    if (error.fault() != Fault::kUnsupported && ++failures_ < kMostFailures) runs_ = 0;
     return nullptr;  // If the cause is more than the capture's, the launches will meet it too.
   }
 }

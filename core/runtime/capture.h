@@ -29,7 +29,8 @@ class Capturer {
   Device& device_;
   std::mutex mutex_;
   std::shared_ptr<const Capture> capture_;
-  uint64_t runs_ = 0;  // Since there was no capture.
+  uint64_t runs_ = 0;  // Since there was no capture, or since an attempt failed.
+  int failures_ = 0;
 };
 
 }  // namespace ferrule

@@ -4,6 +4,7 @@
 #include "funcs/capture.h"
 #include "funcs/engine.h"
 #include "funcs/interop.h"
+#include "funcs/nvrtc.h"
 #include "funcs/options.h"
 #include "funcs/stream.h"
 
@@ -20,9 +21,9 @@ FrCode count_devices(int32_t* count, FrError* error) {
     char name[128] = {};
     check(cu().device_get(&first, 0));
     check(cu().device_name(name, sizeof name - 1, first));
-    std::snprintf(description, sizeof description, "%s%s (driver for CUDA %d.%d)", name,
-                  *count > 1 ? " and others" : "", driver_version() / 1000,
-                  driver_version() % 1000 / 10);
+    std::snprintf(description, sizeof description, "%s%s (driver for CUDA %s%s)", name,
+                  *count > 1 ? " and others" : "", version_text(driver_version()).c_str(),
+                  is_available<Nvrtc>() ? "" : "; no NVRTC for it, so every op falls back");
   });
 }
 

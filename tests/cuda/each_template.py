@@ -15,7 +15,7 @@ MORE = {
     "add": "complex128",
     "arange": "bfloat16",
     "argmax": "float16 uint8",
-    "bitwise_invert": "bool",
+    "bitwise_invert": "int64",
     "cast": "int64-bfloat16 float64-float16 float16-complex64 complex64-bool complex64-complex128",
     "eigh": "complex128",
     "fill": "bool complex64",

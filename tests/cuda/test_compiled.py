@@ -150,6 +150,17 @@ def test_the_steps_are_launched_if_capture_fails(failure, calls, monkeypatch):
     assert calls("cuGraphLaunch", lambda: assert_same([compiled(x)], [layers(x)])) == 0
 
 
+def test_a_spoiled_capture_is_tried_again_a_few_times(calls, monkeypatch):
+    x = noise(4, 8)
+    with monkeypatch.context() as patch:
+        patch.setenv("STAND_IN_FAIL", "cuStreamEndCapture 901")
+        spoiled_once, always = captured(layers, x), fr.compile(layers)
+        assert calls("cuStreamEndCapture", lambda: list(map(always, [x] * 20))) == 4
+    results = []
+    assert calls("cuGraphLaunch", lambda: results.extend(map(spoiled_once, [x] * 4))) == 2
+    assert_same(results, [layers(x)] * 4)
+
+
 def test_a_kernel_may_refuse_to_be_captured(calls):
     def solved(x):
         return fr.linalg.qr(layers(x))[1]
@@ -157,6 +168,7 @@ def test_a_kernel_may_refuse_to_be_captured(calls):
     x = noise(4, 8)
     compiled = captured(solved, x)
     assert calls("cuGraphLaunch", lambda: assert_same([compiled(x)], [solved(x)])) == 0
+    assert calls("cuStreamEndCapture", lambda: list(map(compiled, [x] * 4))) == 0
 
 
 def test_a_graph_follows_the_options(calls):

@@ -1,12 +1,13 @@
 """The unmodified wheel against the project's own checks for vendors, and against the real NVRTC."""
 
 import json
+import re
 import shutil
 import sys
 
 import pytest
 
-from support import ROOT, run, run_ferrule
+from support import ROOT, run, run_ferrule, run_python
 
 # The whole suite compiles some 1,300 kernels. These parts have every op, and some in every dtype.
 PARTS = {
@@ -30,14 +31,20 @@ def test_it_conforms(part):
     assert result.returncode == 0, result.stdout + result.stderr
 
 
-@pytest.mark.parametrize("architecture", [75, 90])
-def test_each_template_compiles_with_the_real_nvrtc(architecture, build, tmp_path):
+@pytest.fixture
+def with_real_nvrtc(build, tmp_path):
+    """A Python path on which the plugin finds NVIDIA's wheel."""
     site = shutil.copytree(build / "site", tmp_path / "site", ignore=lambda *_: ["nvidia"])
+    return f"{site}:{build / 'downloads'}"
+
+
+@pytest.mark.parametrize("architecture", [75, 90])
+def test_each_template_compiles_with_the_real_nvrtc(architecture, with_real_nvrtc, tmp_path):
     cache = tmp_path / "cache"
     run(
         sys.executable,
         ROOT / "tests/cuda/each_template.py",
-        PYTHONPATH=f"{site}:{build / 'downloads'}",
+        PYTHONPATH=with_real_nvrtc,
         FERRULE_CUDA_CACHE=cache,
         STAND_IN_ARCHITECTURE=architecture,
     )
@@ -47,6 +54,20 @@ def test_each_template_compiles_with_the_real_nvrtc(architecture, build, tmp_pat
     with_kernels = {h.name for h in headers if "static void run(" in h.read_text()}
     assert {e.split(b'#include "')[1].split(b'"')[0].decode() for e in entries} == with_kernels
     assert any(b"Space<i64" in entry for entry in entries)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+@pytest.mark.parametrize(("work", "accesses"), [("x + x", "ld st"), ("fr.sum(x, axis=1)", "ld")])
+def test_the_real_nvrtc_emits_16_byte_accesses(work, accesses, dtype, with_real_nvrtc, tmp_path):
+    run_python(
+        f"x = fr.empty((8, 256), dtype=fr.{dtype}, device='cuda'); {work}",
+        PYTHONPATH=with_real_nvrtc,
+        FERRULE_CUDA_CACHE=tmp_path / "cache",
+        STAND_IN_ARCHITECTURE=91,  # NVRTC knows no such GPU, so it gives PTX.
+    )
+    (entry,) = (tmp_path / "cache").iterdir()
+    wide = r"\b(ld|st)(?:\.global)?(?:\.nc)?\.(?:v4\.[bfsu]32|v2\.[bfsu]64)\b"
+    assert set(re.findall(wide, entry.read_text())) >= set(accesses.split())
 
 
 def test_the_wheel_passes_the_audit(build):
@@ -63,6 +84,14 @@ def test_the_built_in_network_runs(device):
 def test_it_lists_its_gpus():
     rows = json.loads(run_ferrule("devices", "--json").stdout)
     assert next(row for row in rows if row["name"] == "cuda")["available"]
+
+
+@pytest.mark.parametrize("failure", ["", "cuGraphInstantiateWithFlags 2"])
+def test_the_check_of_graphs_passes_only_if_one_is_launched(failure):
+    script = ROOT / "plugins/cuda/on_gpu/graphs.py"
+    result = run(sys.executable, script, STAND_IN_FAIL=failure, check=False)
+    assert (result.returncode == 0) == (not failure), result.stderr
+    assert ("no CUDA graph has been launched" in result.stderr) == bool(failure)
 
 
 def test_the_benchmark_can_be_rehearsed():

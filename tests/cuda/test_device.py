@@ -100,20 +100,59 @@ def test_dlpack_shares_memory(index):
     assert x.numpy().tolist() == [0, *range(2, 10)]
 
 
-@pytest.mark.parametrize("stream", [1, 2])
-def test_a_consumers_stream_waits_for_queued_work(stream, stand_in):
-    x = fr.zeros(4, dtype=fr.int32)
+@pytest.fixture
+def side_stream(stand_in):
+    """Another library's non-blocking stream, with its context current, as PyTorch leaves it."""
+    context, stream = ctypes.c_void_p(), ctypes.c_void_p()
+    fr.synchronize("cuda")
+    assert stand_in.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0) == 0
+    stand_in.cuCtxPushCurrent_v2(context)
+    assert stand_in.cuStreamCreate(ctypes.byref(stream), 1) == 0
+    yield stream
+    stand_in.cuStreamDestroy_v2(stream)
+    stand_in.cuCtxPopCurrent_v2(ctypes.byref(context))
+
+
+def address_in(capsule):
+    unpack = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
+    return unpack(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")[0]
+
+
+@pytest.mark.parametrize("default", [1, 2, None])
+def test_a_consumers_stream_waits_for_queued_work(default, side_stream, stand_in):
+    x, stream = fr.zeros(4, dtype=fr.int32), default or side_stream.value
     fr.synchronize("cuda")
     x += 7
-    capsule = x.__dlpack__(stream=stream)
-    unpack = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)
-    address = unpack(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")[0]
-    context, seen = ctypes.c_void_p(), (ctypes.c_int32 * 4)()
-    stand_in.cuDevicePrimaryCtxRetain(ctypes.byref(context), 0)
-    stand_in.cuCtxPushCurrent_v2(context)
+    address, seen = address_in(x.__dlpack__(stream=stream)), (ctypes.c_int32 * 4)()
     stand_in.cuMemcpyDtoHAsync_v2(seen, *map(ctypes.c_void_p, (address, 16, stream)))
-    stand_in.cuCtxPopCurrent_v2(ctypes.byref(context))
     assert list(seen) == [7] * 4
+
+
+@pytest.mark.usefixtures("side_stream")
+@pytest.mark.parametrize("nines", [lambda: fr.full(4, 9), lambda: fr.asarray([9] * 4)])
+def test_dropped_memory_is_not_reused_under_work_on_the_default_stream(nines, stand_in):
+    legacy, pinned = 1, ctypes.c_void_p()
+    stand_in.cuMemHostAlloc(ctypes.byref(pinned), ctypes.c_size_t(32), 0)
+    capsule = fr.full(4, 7).__dlpack__(stream=legacy)
+    address = address_in(capsule)
+    assert stand_in.cuMemcpyDtoHAsync_v2(pinned, *map(ctypes.c_void_p, (address, 32, legacy))) == 0
+    del capsule
+    assert address_in(nines().__dlpack__()) == address
+    stand_in.cuStreamSynchronize(ctypes.c_void_p(legacy))
+    assert list((ctypes.c_int64 * 4).from_address(pinned.value)) == [7] * 4
+
+
+@pytest.mark.parametrize("ours_alone", [True, False])
+def test_our_work_spares_another_librarys_capture(ours_alone, side_stream, stand_in):
+    graph, global_mode, invalidated = ctypes.c_void_p(), 0, 901
+    assert stand_in.cuStreamBeginCapture_v2(side_stream, global_mode) == 0
+    fr.empty(0).device._empty_cache()
+    assert float(fr.sum(fr.ones(3))) == 3
+    fr.empty(0).device._empty_cache()
+    if not ours_alone:  # The thread is back in its own mode, in which this is forbidden.
+        stand_in.cuMemAlloc_v2(ctypes.byref(ctypes.c_void_p()), ctypes.c_size_t(8))
+    code = stand_in.cuStreamEndCapture(side_stream, ctypes.byref(graph))
+    assert code == (0 if ours_alone else invalidated)
 
 
 @pytest.mark.parametrize("stream", [0, 3])
@@ -152,3 +191,40 @@ def test_the_failure_of_a_library_is_survived(monkeypatch):
         with pytest.raises(fr.DeviceError, match="cuBLAS failed"):
             x @ x
     assert float(fr.sum(x @ x)) == 8
+
+
+FUNCTIONS = {"conv": "cudnnConvolutionForward", "conv_transpose": "cudnnConvolutionBackwardData"}
+
+
+def routes_of(profile, op):
+    return {record.route for record in profile.records if record.op == op}
+
+
+@pytest.mark.parametrize(
+    ("op", "has_bias", "dilation", "is_widened"),
+    [
+        ("conv", False, 2, False),
+        ("conv", True, 1, True),
+        ("conv_transpose", False, 1, False),
+        ("conv_transpose", True, 1, True),
+        ("conv_transpose", False, 2, True),  # The stand-in has only algorithm 0 for this.
+    ],
+)
+def test_cudnn_gets_no_float16_that_it_may_round_twice(op, has_bias, dilation, is_widened, calls):
+    def convolve(device):
+        x, w = (fr.ones((1, 1, n, n), dtype=fr.float16, device=device) for n in (5, 2))
+        bias = fr.ones(1, dtype=fr.float16, device=device) if has_bias else None
+        return getattr(fr.nn, op.replace("conv", "conv2d"))(x, w, bias, dilation=dilation).numpy()
+
+    with fr.profile() as profile:
+        assert calls(FUNCTIONS[op], lambda: convolve("cuda")) == 1
+    assert routes_of(profile, op) == {"decomposition" if is_widened else "kernel"}
+    np.testing.assert_array_equal(convolve("cuda"), convolve("cpu"), strict=True)
+
+
+def test_a_convolution_that_cudnn_declines_is_decomposed(monkeypatch):
+    monkeypatch.setenv("STAND_IN_FAIL", "cudnnGetConvolutionForwardWorkspaceSize 3002")
+    with fr.profile() as profile:
+        y = fr.nn.conv2d(fr.ones((1, 1, 2, 13)), fr.ones((1, 1, 2, 11)))
+    assert routes_of(profile, "conv") == {"decomposition"}
+    assert y.numpy().tolist() == [[[[22] * 3]]]

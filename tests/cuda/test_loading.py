@@ -75,6 +75,16 @@ def test_a_driver_for_cuda_12_gets_no_library_for_13():
     assert "libnvrtc.so.12" in result.stderr
 
 
+def test_a_cudnn_for_a_newer_cuda_is_refused():
+    result = run_python("fr.configure('cuda', require='cudnn')", STAND_IN_DRIVER=12040, check=False)
+    assert "built for CUDA 13.0, and the driver supports 12.4" in result.stderr
+
+
+@pytest.mark.parametrize(("driver", "is_missing"), [(12040, True), (13000, False)])
+def test_devices_says_that_there_is_no_nvrtc(driver, is_missing):
+    assert ("no NVRTC" in run_ferrule("devices", STAND_IN_DRIVER=driver).stdout) == is_missing
+
+
 @pytest.mark.parametrize("options", [{"tf32": 2}, {"speed": True}, {"require": "cufft"}])
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match="cannot set"):

@@ -17,7 +17,8 @@ struct CaptureStream {
   static constexpr auto kSlot = FrDevice::kCaptureStream;
   explicit CaptureStream(const FrDevice&) {}
 
-  FrStream stream;
+  // Otherwise nobody could use the legacy default stream during a capture.
+  FrStream stream{CU_STREAM_NON_BLOCKING};
 };
 
 // In the relaxed mode, kernels may still allocate and load modules, and so may other threads.
@@ -58,6 +59,7 @@ FrCode replay(FrDevice* device, FrStream* stream, FrRecording* recording, uint64
       check(cu().set_words(device->session<Faults>().base, base, 1, stream->handle));
     }
     check(cu().graph_launch(recording->graph, stream->handle));
+    options().has_launched_graph = true;
   });
 }
 

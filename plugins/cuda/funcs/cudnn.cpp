@@ -15,6 +15,9 @@ const Cudnn& cudnn() { return loaded<Cudnn>(); }
 
 void check(cudnnStatus_t status) {
   if (status == CUDNN_STATUS_SUCCESS) return;
+  if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
+    fail_in_library(FR_UNSUPPORTED, text("cuDNN declined: ", cudnn().error_string(status)));
+  }
   const bool is_full = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
                        status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED;
   fail_in_library(is_full ? FR_OUT_OF_MEMORY : FR_FAILED,
@@ -96,7 +99,8 @@ struct Plan {
     check(cudnn().set_math(convolution.get(), p.math()));
     if (choose_algorithm(handle, p.is_transposed) == CUDNN_STATUS_SUCCESS) return;
     forward = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM;
-    backward = CUDNN_CONVOLUTION_BWD_DATA_ALGO_0;
+    // This one adds into the output, which in float16 would round each term.
+    if (p.dtype != FR_FLOAT16) backward = CUDNN_CONVOLUTION_BWD_DATA_ALGO_0;
     check(choose_algorithm(handle, p.is_transposed));
   }
 
@@ -135,6 +139,22 @@ struct Session {
   std::map<Problem, Plan> plans;
 };
 
+// For `supports`, which any thread may call while another uses the Session.
+struct Advisor : Session {
+  static constexpr auto kSlot = FrDevice::kCudnnAdvisor;
+  using Session::Session;
+};
+
+// Any other failure is left for the launch to meet and report.
+bool is_declined(FrDevice* device, Problem problem) {
+  static auto& mutex = *new std::mutex;
+  const std::scoped_lock lock(mutex);
+  problem.tf32 = false;  // The answer may not depend on an option.
+  FrError ignored;
+  return on_device(device, &ignored, [&] { device->session<Advisor>().plan_for(problem); }) ==
+         FR_UNSUPPORTED;
+}
+
 void spread_bias(const FrCall& call, const FrTensor& bias, const FrTensor& out) {
   View spread(bias);
   spread.shape.assign(out.shape, out.shape + out.rank);
@@ -145,8 +165,22 @@ void spread_bias(const FrCall& call, const FrTensor& bias, const FrTensor& out) 
 
 }  // namespace
 
-// cuDNN pads both ends alike. Other padding at the end will do if it gives as many windows.
-bool Convolution::is_supported() const {
+// It opens cuBLASLt by name, and so finds that of the wheels only if it is open already. Its own
+// file has the same name for every version of CUDA.
+Cudnn::Cudnn()
+    : Library(runnable({"libcublasLt.so.13", "libcublasLt.so.12", "libcudnn.so.9"},
+                       {"libcublasLt.so.12", "libcudnn.so.9"})) {
+  const int needed = static_cast<int>(cuda_version());
+  if (needed / 1000 > driver_version() / 1000) {
+    throw Error(FR_UNSUPPORTED, text("it is built for CUDA ", version_text(needed),
+                                     ", and the driver supports ", version_text(driver_version())));
+  }
+}
+
+bool Convolution::is_supported(const FrCall& call) const {
+  // cuDNN may round the sum before it adds the bias. The runtime widens what is declined here.
+  if (image.dtype == FR_FLOAT16 && call.inputs[2] != nullptr) return false;
+  // cuDNN pads both ends alike. Other padding at the end will do if it gives as many windows.
   int64_t largest =
       std::max({fr_tensor_count(&image), fr_tensor_count(&response), fr_tensor_count(&filter)});
   for (int axis = 0; axis < image.rank - 2; ++axis) {
@@ -156,7 +190,8 @@ bool Convolution::is_supported() const {
       return false;
     largest = std::max({largest, length, stride[axis], dilation[axis]});
   }
-  return largest <= INT32_MAX && is_available<Nvrtc>() && is_available<Cudnn>();
+  return largest <= INT32_MAX && is_available<Nvrtc>() && is_available<Cudnn>() &&
+         !is_declined(call.device, Problem(*this));
 }
 
 void Convolution::run(const FrCall& call) const {
@@ -167,7 +202,6 @@ void Convolution::run(const FrCall& call) const {
   const auto size = static_cast<int64_t>(plan.workspace_size);
   void* workspace = size > 0 ? reinterpret_cast<void*>(scratch(call, size)) : nullptr;
 
-  // The sum starts from the bias, so that a 16-bit result is rounded once.
   const FrTensor* bias = call.inputs[2];
   if (bias != nullptr) spread_bias(call, *bias, *call.outputs[0]);
   static constexpr float kSingles[] = {0, 1};

@@ -9,11 +9,9 @@ namespace ferrule::cuda {
 
 struct Cudnn : Library {
   static constexpr const char* kName = "cuDNN";
-  // It opens cuBLASLt by name, and so finds that of the wheels only if it is open already.
-  Cudnn()
-      : Library(runnable({"libcublasLt.so.13", "libcublasLt.so.12", "libcudnn.so.9"},
-                         {"libcublasLt.so.12", "libcudnn.so.9"})) {}
+  Cudnn();
 
+  CUDA_FUNCTION(cuda_version, cudnnGetCudartVersion);
   CUDA_FUNCTION(create, cudnnCreate);
   CUDA_FUNCTION(destroy, cudnnDestroy);
   CUDA_FUNCTION(error_string, cudnnGetErrorString);
@@ -48,8 +46,8 @@ struct Convolution {
         padding(attrs.pad_before),
         groups(attrs.groups) {}
 
-  // Whether cuDNN is there, and can be told of this convolution.
-  bool is_supported() const;
+  // Whether cuDNN is there, takes this convolution, and would round its result only once.
+  bool is_supported(const FrCall& call) const;
 
   // The tensors have no gaps. The call's third input, if it has one, is the bias.
   void run(const FrCall& call) const;

@@ -13,8 +13,8 @@ struct FrDevice {
   FrDevice(const FrDevice&) = delete;
   FrDevice& operator=(const FrDevice&) = delete;
 
-  // State that is made on first use, such as a library's handle. Only calls that take a stream may
-  // ask, since those never overlap.
+  // State that is made on first use, such as a library's handle. Calls that take a stream may ask,
+  // since those never overlap. Any other needs a slot and a lock of its own.
   template <class Session>
   Session& session() {
     std::shared_ptr<void>& held = sessions[Session::kSlot];
@@ -22,7 +22,7 @@ struct FrDevice {
     return *static_cast<Session*>(held.get());
   }
 
-  enum Slot { kCublas, kCusolver, kCudnn, kFaults, kCaptureStream, kSlotCount };
+  enum Slot { kCublas, kCusolver, kCudnn, kCudnnAdvisor, kFaults, kCaptureStream, kSlotCount };
 
   const int ordinal;
   CUdevice handle = 0;

@@ -30,11 +30,11 @@ FrCode code_of(CUresult result) {
   }
 }
 
+}  // namespace
+
 std::string version_text(int version) {
   return std::to_string(version / 1000) + '.' + std::to_string(version % 1000 / 10);
 }
-
-}  // namespace
 
 int driver_version() {
   int version = 0;

@@ -56,6 +56,7 @@ struct Driver : AnyDriver {
   CUDA_FUNCTION(module_function, cuModuleGetFunction);
   CUDA_FUNCTION(launch, cuLaunchKernel);
 
+  CUDA_FUNCTION(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
   CUDA_FUNCTION(capture_begin, cuStreamBeginCapture);
   CUDA_FUNCTION(capture_end, cuStreamEndCapture);
   CUDA_FUNCTION(graph_instantiate, cuGraphInstantiateWithFlags);
@@ -68,6 +69,7 @@ inline const Driver& cu() { return loaded<Driver>(); }
 
 // As in CUDA_VERSION: 12040 is 12.4.
 int driver_version();
+std::string version_text(int version);
 
 // Starts the driver, or says whether it is missing, too old or without a GPU.
 int count_gpus();
@@ -79,6 +81,19 @@ inline void check(CUresult result) {
     fail(result);
 }
 
+// While another library captures a graph, a thread in the default mode may not allocate, free or
+// poll: the call fails, and spoils that capture. None of our work is part of its graph.
+class RelaxedCaptureMode {
+ public:
+  RelaxedCaptureMode() { check(cu().exchange_capture_mode(&other_)); }
+  RelaxedCaptureMode(const RelaxedCaptureMode&) = delete;
+  RelaxedCaptureMode& operator=(const RelaxedCaptureMode&) = delete;
+  ~RelaxedCaptureMode() { cu().exchange_capture_mode(&other_); }
+
+ private:
+  CUstreamCaptureMode other_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
 // Makes a context current, and leaves the thread as it was, for whichever library uses it next.
 class ContextScope {
  public:
@@ -88,6 +103,7 @@ class ContextScope {
   ~ContextScope();
 
  private:
+  RelaxedCaptureMode relaxed_;
   bool pushed_ = false;
 };
 

@@ -32,7 +32,7 @@ void require(const std::string& library) {
     throw Error(FR_UNSUPPORTED, "ferrule-cuda was built with FERRULE_WITH_CUDNN=OFF");
 #endif
   } else {
-    throw Error(FR_INVALID_ARGUMENT, "the libraries are nvrtc, cublas, cusolver and cudnn");
+    throw Error(FR_INVALID_ARGUMENT, "give nvrtc, cublas, cusolver, cudnn or graph");
   }
 }
 
@@ -49,6 +49,8 @@ void set_option(const std::string& name, const std::string& value) {
     all.tf32 = as_flag(value);
   } else if (name == "graphs") {
     all.graphs = as_flag(value);
+  } else if (name == "require" && value == "graph") {
+    if (!all.has_launched_graph) throw Error(FR_UNSUPPORTED, "no CUDA graph has been launched");
   } else if (name == "require") {
     require(value);
   } else if (name == "cache_folder" && !all.started) {

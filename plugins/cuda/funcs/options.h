@@ -16,6 +16,8 @@ struct Options {
   std::vector<std::filesystem::path> library_folders;
   std::filesystem::path cache_folder;  // Empty if kernels are not kept on disk.
   std::atomic<bool> started = false;
+
+  std::atomic<bool> has_launched_graph = false;  // For require="graph".
 };
 
 Options& options();

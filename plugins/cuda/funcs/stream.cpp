@@ -19,8 +19,7 @@ void report(const IndexCheck& check, int64_t index) {
 
 }  // namespace
 
-// It does not wait for the legacy default stream, where PyTorch queues its work.
-FrStream::FrStream() { check(cu().stream_create(&handle, CU_STREAM_NON_BLOCKING)); }
+FrStream::FrStream(CUstream_flags flags) { check(cu().stream_create(&handle, flags)); }
 
 FrStream::~FrStream() { cu().stream_destroy(handle); }
 
@@ -113,8 +112,10 @@ struct FrEvent {
 namespace ferrule::cuda {
 namespace {
 
+// It takes turns with the legacy default stream, where PyTorch and CuPy queue their work. They drop
+// an array of ours as soon as that work is queued, and our next op may get the same memory.
 FrCode create_stream(FrDevice* device, FrStream** stream, FrError* error) {
-  return on_device(device, error, [&] { *stream = new FrStream; });
+  return on_device(device, error, [&] { *stream = new FrStream(CU_STREAM_DEFAULT); });
 }
 
 void destroy_stream(FrDevice* device, FrStream* stream) {

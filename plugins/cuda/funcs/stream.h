@@ -33,7 +33,7 @@ struct Recording {
 // Only `settle` may overlap with other calls. All need the device's context.
 struct FrStream {
  public:
-  FrStream();
+  explicit FrStream(CUstream_flags flags);
   FrStream(const FrStream&) = delete;
   FrStream& operator=(const FrStream&) = delete;
   ~FrStream();

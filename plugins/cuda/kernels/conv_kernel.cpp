@@ -18,7 +18,7 @@ Convolution transposed(const FrCall& call) {
 
 template <Convolution (*describe)(const FrCall&)>
 int32_t supports(const FrCall* call) {
-  return describe(*call).is_supported() ? 1 : 0;
+  return describe(*call).is_supported(*call) ? 1 : 0;
 }
 
 }  // namespace

@@ -1,5 +1,8 @@
 // Each kernel copies its matrices into columns, calls cuSOLVER on one after another, and copies the
 // results back. cuSOLVER writes each matrix's info itself.
+//
+// solve and qr are not screened: their contracts let Inf and NaN spread, and their routines take a
+// fixed number of steps, so neither can fail to end.
 #include <ferrule/kernels/factorization_kernel.h>
 #include <ferrule/kernels/solve_kernel.h>
 

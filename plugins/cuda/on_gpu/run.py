@@ -28,24 +28,34 @@ Command = list[str | Path]
 def steps(python: Path, logs: Path) -> dict[str, Command]:
     ferrule: Command = [python, "-m", "ferrule"]
     sanitizer = shutil.which("compute-sanitizer") or "/usr/local/cuda/bin/compute-sanitizer"
+    graphs: Command = [python, HERE / "graphs.py"]
+
+    def sanitized(tool: str, command: Command) -> Command:
+        options = [f"--tool={tool}", "--error-exitcode=1", "--target-processes=all"]
+        return [sanitizer, *options, *command]
 
     # The runtime's cases run out of memory on purpose, which the sanitizer would count as errors.
-    def sanitized(tool: str, *paths: str) -> Command:
-        only = [f"--only=kernels/{path}" for path in paths]
-        options = [f"--tool={tool}", "--error-exitcode=1", "--target-processes=all"]
-        return [sanitizer, *options, *ferrule, "conform", "cuda", "--timeout=600", *only]
+    def cases(ops: list[str], *more: str) -> Command:
+        paths = [f"kernels/{op}/{dtype}" for op in ops for dtype in ("float32", "float16")]
+        only = [f"--only={path}" for path in (*paths, *more)]
+        return [*ferrule, "conform", "cuda", "--timeout=600", *only]
 
-    sharing = [f"{op}/float32" for op in ("sum", "argmax", "*softmax", "layer_norm")]
+    accessing = cases(["*"], "kernels/scatter_add", "kernels/copy", "engine/*")
+    sharing = cases(
+        ["sum", "argmax", "*softmax", "layer_norm"], "kernels/matmul/int64", "engine/graphs"
+    )
     return {
         "card": ["nvidia-smi"],
         "libraries": [python, "-c", REQUIRE],
         "network": [*ferrule, "run", "--device", "cuda"],
         "exchange": [python, HERE / "exchange.py"],
+        "graphs": graphs,
         "benchmark": [python, HERE / "benchmark.py"],
         "conform": [*ferrule, "conform", "cuda", "--timeout=120", f"--json={logs}/conform.json"],
-        "memcheck": sanitized("memcheck", "*/float32", "scatter_add", "copy"),
-        "racecheck": sanitized("racecheck", *sharing, "matmul/int64"),
-        "synccheck": sanitized("synccheck", *sharing, "matmul/int64"),
+        "memcheck": sanitized("memcheck", accessing),
+        "memcheck-graphs": sanitized("memcheck", graphs),
+        "racecheck": sanitized("racecheck", sharing),
+        "synccheck": sanitized("synccheck", sharing),
     }
 
 

@@ -155,6 +155,8 @@ LIFETIME(TensorDescriptor, cudnnTensorStruct)
 LIFETIME(FilterDescriptor, cudnnFilterStruct)
 LIFETIME(ConvolutionDescriptor, cudnnConvolutionStruct)
 
+size_t cudnnGetCudartVersion() { return 13000; }
+
 const char* cudnnGetErrorString(cudnnStatus_t) { return "the stand-in reports an error"; }
 
 cudnnStatus_t cudnnSetStream(cudnnHandle_t handle, cudaStream_t stream) {
@@ -203,6 +205,7 @@ cudnnStatus_t cudnnGetConvolutionForwardWorkspaceSize(cudnnHandle_t, cudnnTensor
                                                       cudnnTensorDescriptor_t y,
                                                       cudnnConvolutionFwdAlgo_t algorithm,
                                                       size_t* size) {
+  ENTER(cudnnStatus_t);
   return Problem{*x, *w, *y, *c}.check(algorithm != CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_GEMM, size);
 }
 
@@ -212,6 +215,7 @@ cudnnStatus_t cudnnGetConvolutionBackwardDataWorkspaceSize(cudnnHandle_t, cudnnF
                                                            cudnnTensorDescriptor_t dx,
                                                            cudnnConvolutionBwdDataAlgo_t algorithm,
                                                            size_t* size) {
+  ENTER(cudnnStatus_t);
   return Problem{*dx, *w, *dy, *c}.check(algorithm != CUDNN_CONVOLUTION_BWD_DATA_ALGO_0, size);
 }
 

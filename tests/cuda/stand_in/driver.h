@@ -19,6 +19,9 @@
   REQUIRE(!stream->capture || !stream->capture->is_invalidated,                        \
           CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
 
+// For what a capture on any stream forbids, unless it or the calling thread is in the relaxed mode.
+#define REQUIRE_SAFE() REQUIRE(!stand_in::spoils_a_capture(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+
 // For what a capturing stream forbids. The attempt spoils the capture.
 #define REQUIRE_NO_CAPTURE(stream)                \
   if ((stream)->capture) {                        \

@@ -72,10 +72,6 @@ void Handle::queue(std::vector<std::pair<const void*, size_t>> memory, Work work
 
 }  // namespace stand_in
 
-void CUstream_st::add(stand_in::Work work) {
-  capture ? capture->nodes.push_back(std::move(work)) : pending.push_back(std::move(work));
-}
-
 void CUstream_st::run_until(uint64_t count) {
   while (done < count) {
     if (context->sticky == CUDA_SUCCESS) pending.front()();

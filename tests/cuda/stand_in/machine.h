@@ -21,6 +21,7 @@
 #include <memory>
 #include <mutex>
 #include <optional>
+#include <thread>
 #include <vector>
 
 namespace stand_in {
@@ -37,17 +38,23 @@ struct CUctx_st {
 struct CUgraph_st {
   CUcontext context;
   std::vector<stand_in::Work> nodes;
+  CUstreamCaptureMode mode;
+  std::thread::id thread = std::this_thread::get_id();
   bool is_invalidated = false;
 };
 
 struct CUstream_st : std::enable_shared_from_this<CUstream_st> {
-  explicit CUstream_st(CUcontext owner) : context(owner) {}
+  // The legacy default stream and the blocking ones each wait for the other kind's earlier work.
+  enum Kind { kLegacy, kBlocking, kNonBlocking };
+
+  CUstream_st(CUcontext owner, Kind of) : context(owner), kind(of) {}
 
   uint64_t queued() const { return done + pending.size(); }
   void add(stand_in::Work work);
   void run_until(uint64_t count);
 
   CUcontext context;
+  Kind kind;
   std::deque<stand_in::Work> pending;
   uint64_t done = 0;
   std::unique_ptr<CUgraph_st> capture;
@@ -81,6 +88,9 @@ CUcontext current_context();
 
 // Null unless the handle is a live stream, or one of the current context's default streams.
 CUstream find_stream(CUstream handle);
+
+// For a "potentially unsafe" call: spoils each capture that forbids it to this thread.
+bool spoils_a_capture();
 
 // Whether the bytes lie in one live allocation of the context.
 bool is_on_device(CUcontext context, const void* first, size_t size);

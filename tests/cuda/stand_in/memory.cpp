@@ -59,8 +59,8 @@ CUresult copy(CUstream stream, void* target, const void* source, size_t size, bo
     return CUDA_SUCCESS;
   }
   REQUIRE_NO_CAPTURE(stream);
+  stream->add([=] { std::memcpy(target, source, size); });
   stream->run_until(stream->queued());
-  std::memcpy(target, source, size);
   return stream->context->sticky;
 }
 
@@ -77,6 +77,7 @@ bool stand_in::is_pinned(const void* first, size_t size) {
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   ENTER_CONTEXT();
+  REQUIRE_SAFE();
   REQUIRE(size > 0, CUDA_ERROR_INVALID_VALUE);
   REQUIRE(size <= kDeviceMemory - context->allocated, CUDA_ERROR_OUT_OF_MEMORY);
   *address = first_gap(size);
@@ -90,6 +91,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
 // The documentation does not promise that it waits, so work that still needs the memory will fail.
 CUresult cuMemFree(CUdeviceptr address) {
   ENTER_CONTEXT();
+  REQUIRE_SAFE();
   const auto freed = on_device.extract(address);
   if (!freed || freed.mapped().context != context)
     violation("cuMemFree got no allocation of this context");
@@ -99,6 +101,7 @@ CUresult cuMemFree(CUdeviceptr address) {
 
 CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned) {
   ENTER_CONTEXT();
+  REQUIRE_SAFE();
   *pointer = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   std::memset(*pointer, 0xFD, size);
   pinned[reinterpret_cast<uintptr_t>(*pointer)] = {size, context};
@@ -107,6 +110,7 @@ CUresult cuMemHostAlloc(void** pointer, size_t size, unsigned) {
 
 CUresult cuMemFreeHost(void* pointer) {
   ENTER_CONTEXT();
+  REQUIRE_SAFE();
   const auto freed = pinned.extract(reinterpret_cast<uintptr_t>(pointer));
   if (!freed) violation("cuMemFreeHost got no pinned allocation");
   munmap(pointer, freed.mapped().size);

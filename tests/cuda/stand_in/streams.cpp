@@ -23,14 +23,42 @@ namespace {
 
 auto& streams = *new std::map<CUstream, std::shared_ptr<CUstream_st>>;
 auto& default_streams = *new std::map<std::pair<CUcontext, std::thread::id>, CUstream_st*>;
+thread_local CUstreamCaptureMode thread_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
 
-CUstream new_stream(CUcontext context) {
-  const auto stream = std::make_shared<CUstream_st>(context);
+CUstream new_stream(CUcontext context, CUstream_st::Kind kind) {
+  const auto stream = std::make_shared<CUstream_st>(context, kind);
   streams[stream.get()] = stream;
   return stream.get();
 }
 
 }  // namespace
+
+void CUstream_st::add(Work work) {
+  if (capture) return capture->nodes.push_back(std::move(work));
+  for (const auto& [handle, other] : streams) {
+    const bool take_turns =
+        kind != other->kind && kind != kNonBlocking && other->kind != kNonBlocking;
+    if (take_turns && other->context == context && !other->pending.empty()) {
+      pending.emplace_back(
+          [first = other, position = other->queued()] { first->run_until(position); });
+    }
+  }
+  pending.push_back(std::move(work));
+}
+
+bool stand_in::spoils_a_capture() {
+  if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
+  bool spoils = false;
+  for (const auto& [handle, stream] : streams) {
+    CUgraph graph = stream->capture.get();
+    if (graph == nullptr || graph->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
+    const bool are_global =
+        graph->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && graph->mode == thread_mode;
+    if (are_global || graph->thread == std::this_thread::get_id())
+      spoils = graph->is_invalidated = true;
+  }
+  return spoils;
+}
 
 CUstream stand_in::find_stream(CUstream handle) {
   if (handle != nullptr && handle != CU_STREAM_LEGACY && handle != CU_STREAM_PER_THREAD) {
@@ -39,15 +67,15 @@ CUstream stand_in::find_stream(CUstream handle) {
   const auto thread =
       handle == CU_STREAM_PER_THREAD ? std::this_thread::get_id() : std::thread::id();
   CUstream& stream = default_streams[{current_context(), thread}];
-  if (stream == nullptr) stream = new_stream(current_context());
+  const auto kind = handle == CU_STREAM_PER_THREAD ? CUstream_st::kBlocking : CUstream_st::kLegacy;
+  if (stream == nullptr) stream = new_stream(current_context(), kind);
   return stream;
 }
 
 CUresult cuStreamCreate(CUstream* stream, unsigned flags) {
   ENTER_CONTEXT();
-  if (flags != CU_STREAM_NON_BLOCKING)
-    violation("streams that wait for the default one are not modelled");
-  *stream = new_stream(context);
+  const bool blocks = flags != CU_STREAM_NON_BLOCKING;
+  *stream = new_stream(context, blocks ? CUstream_st::kBlocking : CUstream_st::kNonBlocking);
   return CUDA_SUCCESS;
 }
 
@@ -61,6 +89,7 @@ CUresult cuStreamDestroy(CUstream handle) {
 
 CUresult cuStreamSynchronize(CUstream handle) {
   ENTER_STREAM(handle);
+  REQUIRE_SAFE();
   REQUIRE_NO_CAPTURE(stream);
   stream->run_until(stream->queued());
   return context->sticky;
@@ -100,6 +129,7 @@ CUresult cuEventRecord(CUevent event, CUstream handle) {
 
 CUresult cuEventSynchronize(CUevent event) {
   ENTER_CONTEXT();
+  REQUIRE_SAFE();
   if (event->stream) event->stream->run_until(event->position);
   return context->sticky;
 }
@@ -107,19 +137,25 @@ CUresult cuEventSynchronize(CUevent event) {
 // The first to ask always finds the work unfinished.
 CUresult cuEventQuery(CUevent event) {
   ENTER_CONTEXT();
+  REQUIRE_SAFE();
   if (!event->stream || event->stream->done >= event->position) return CUDA_SUCCESS;
   REQUIRE(std::exchange(event->was_asked, true), CUDA_ERROR_NOT_READY);
   event->stream->run_until(event->position);
   return context->sticky;
 }
 
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, thread_mode);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuStreamBeginCapture(CUstream handle, CUstreamCaptureMode mode) {
   ENTER_STREAM(handle);
   REQUIRE(handle != nullptr && handle != CU_STREAM_LEGACY, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
   REQUIRE(!stream->capture, CUDA_ERROR_ILLEGAL_STATE);
-  if (mode != CU_STREAM_CAPTURE_MODE_RELAXED)
-    violation("the other modes forbid allocations that the plugin makes");
-  stream->capture = std::make_unique<CUgraph_st>(CUgraph_st{context, {}});
+  if (stream->kind != CUstream_st::kNonBlocking)
+    violation("capturing a blocking stream bars every thread from the legacy default one");
+  stream->capture = std::make_unique<CUgraph_st>(CUgraph_st{context, {}, mode});
   return CUDA_SUCCESS;
 }
 
