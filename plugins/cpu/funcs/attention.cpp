@@ -62,8 +62,8 @@ struct Head {
 
   // Turns one query's products with the keys into the weights of the values.
   void weigh(T* scores, int64_t query) const {
-    with_simd<T>([=, this, scale = scale, keys = k.rows] {
-      for (int64_t i = 0; i < keys; ++i) scores[i] *= scale;
+    with_simd<T>([=, this, factor = scale, keys = k.rows] {
+      for (int64_t i = 0; i < keys; ++i) scores[i] *= factor;
       along_row(keep, query, [=](int64_t i, uint8_t kept) {
         const T score = scores[i];
         scores[i] = kept != 0 ? score : -std::numeric_limits<T>::infinity();
