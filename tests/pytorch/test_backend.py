@@ -29,7 +29,15 @@ def test_changing_shapes(device, compiled):
         assert_close(fast(x), network(x))
 
 
+def fused_step(layer):
+    layer.weight.grad = torch.ones(128, 128)
+    torch.optim.Adam([layer.weight], lr=0.1, fused=True).step()
+
+
 CHANGES = {
+    "a fused optimizer": fused_step,
+    "odd columns, through data": lambda layer: layer.weight.data[:, 1::2].zero_(),
+    "one element, through NumPy": lambda layer: layer.weight.detach().numpy()[3, 5:6].fill(9),
     "in place": lambda layer: layer.weight[3, 5].add_(1),
     "load_state_dict": lambda layer: layer.load_state_dict(nn.Linear(128, 128).state_dict()),
     "through data": lambda layer: layer.weight.data.mul_(2),
@@ -49,6 +57,57 @@ def test_weights_are_refreshed(device, compiled):
             assert_close(fast(x), layer(x), atol=1e-4, rtol=1e-4, msg=f"before {name}")
         change(layer)
     assert_close(fast(x), layer(x), atol=1e-4, rtol=1e-4)
+
+
+def numpy_backed(layer):
+    layer.weight.data = torch.from_numpy(values := layer.weight.detach().numpy().copy())
+    return values
+
+
+def one_storage(layer):
+    flat = torch.randn(129, 128)
+    layer.bias.data, layer.weight.data = flat[0], flat[1:]
+    return flat[1:].data
+
+
+ALIASES = {
+    "NumPy's memory": numpy_backed,
+    "a NumPy view": lambda layer: layer.weight.detach().numpy(),
+    "a DLPack view": lambda layer: torch.from_dlpack(layer.weight.detach()),
+    "a DLPack view of the tensor itself": lambda layer: torch.from_dlpack(layer.weight),
+    "one storage": one_storage,
+}
+
+
+@pytest.mark.parametrize("alias", ALIASES)
+@torch.no_grad()
+def test_writes_through_an_earlier_alias_are_seen(alias, compiled):
+    layer, x = nn.Linear(128, 128).requires_grad_(False), torch.randn(2, 128)
+    values, fast = ALIASES[alias](layer), compiled(layer)
+    for _ in range(3):
+        fast(x)
+        values[3, 5] += 1
+        assert_close(fast(x), layer(x), atol=1e-4, rtol=1e-4)
+    fast(x)
+    assert uploaded(fast, x) == x.nbytes
+
+
+@torch.no_grad()
+def test_a_write_is_seen_on_every_device(compiled):
+    layer, x = nn.Linear(128, 128), torch.randn(2, 128)
+    versions = [compiled(layer, device) for device in ("cpu", "custom:npu")]
+    for _ in range(3):
+        assert_close([fast(x) for fast in versions], [layer(x)] * 2)
+        layer.weight.data[3, 5] += 1
+
+
+@torch.no_grad()
+def test_weights_are_not_read_while_nothing_writes_them(compiled, monkeypatch):
+    layer, x = nn.Linear(128, 128), torch.randn(2, 128)
+    fast = compiled(layer)
+    fast(x)
+    monkeypatch.delattr("ferrule.torch._weights.borrow")
+    assert_close(fast(x), layer(x))
 
 
 @torch.no_grad()
@@ -114,6 +173,30 @@ def test_as_strided_reads_the_whole_storage(compiled):
     x = torch.arange(6.0).view(2, 3)
     with fr.fallback("allow"):
         assert_close(compiled(program)(x), program(x))
+
+
+@pytest.mark.parametrize(
+    ("program", "part", "message"),
+    [
+        (lambda x: x.as_strided((2, 2), (1, 1)) * 1, slice(0, 10, 2), "skips elements"),
+        (lambda x: x.mul_(2).as_strided((2, 2), (1, 1)) * 1, slice(0, 10, 2), "skips elements"),
+        (lambda x: x.as_strided((7,), (1,)) * 1, slice(5), "lacks some"),
+        (lambda x: x.as_strided((2,), (1,), 4) * 1, slice(3, 8), "begins inside"),
+    ],
+)
+def test_as_strided_outside_an_argument_is_refused(program, part, message, compiled):
+    with pytest.raises(fr.UnsupportedError, match=message):
+        compiled(program)(torch.arange(10.0)[part])
+
+
+def test_as_strided_when_an_arguments_offset_changes(compiled):
+    whole = torch.arange(10.0)
+    relative = compiled(lambda x: x[1:].as_strided((2,), (2,)) * 1)
+    assert [relative(whole[i : i + 5]).tolist() for i in (3, 0, 5)] == [[4, 6], [1, 3], [6, 8]]
+    absolute = compiled(lambda x: x.as_strided((2,), (1,), 1) * 1)
+    assert absolute(whole[:5]).tolist() == [1, 2]
+    with pytest.raises(fr.UnsupportedError, match="begins inside"):
+        absolute(whole[3:8])
 
 
 @pytest.mark.parametrize("causal", [False, True])

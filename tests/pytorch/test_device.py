@@ -146,6 +146,17 @@ def test_a_transformer_layer_in_inference_stays_on_the_device(npu):
     assert_close(layer.to(npu)(x.to(npu, non_blocking=True)).to("cpu", non_blocking=True), expected)
 
 
+@pytest.mark.parametrize("function", [torch.det, torch.logdet, lambda x: torch.slogdet(x)[1]])
+@pytest.mark.parametrize("view", [lambda x: x[:, :2], lambda x: x[:, 1:].expand(3, 2, 2)])
+def test_gradients_of_determinants_of_views(function, view, npu):
+    def gradient(place):
+        x = torch.tensor([[2.0, 1, 0], [5, 4, 3]], device=place, requires_grad=True)
+        return torch.autograd.grad(function(view(x)).sum(), x)
+
+    with fr.fallback("allow"):
+        assert_close(gradient(npu), gradient("cpu"), check_device=False)
+
+
 def test_pickling(npu):
     duplicate = pickle.loads(pickle.dumps(torch.arange(5.0, device=npu)[2:]))
     assert (duplicate.device, duplicate.tolist()) == (npu, [2, 3, 4])

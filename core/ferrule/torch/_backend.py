@@ -18,6 +18,7 @@ from ferrule.torch import _storage
 from ferrule.torch._autograd import in_callers_context
 from ferrule.torch._interpreter import Interpreter
 from ferrule.torch._routes import decompositions
+from ferrule.torch._strided import AddressedInputs
 from ferrule.torch._tensors import Layout, borrow, copy_with_strides, download, has_strides
 from ferrule.torch._weights import kept_copy
 
@@ -42,16 +43,18 @@ def backend(
         )
     device = _device_for(inputs, options.get("device"))
 
-    def compiler(graph: fx.GraphModule, _: object, keeps_weights: bool = False) -> Any:
-        run: Any = in_callers_context(_Graph(graph, device, _weights() if keeps_weights else []))
+    def compiler(graph: fx.GraphModule, _: object, is_forward: bool, keeps_weights: bool) -> Any:
+        static, mutated = _static_and_mutated_inputs() if is_forward else ([], [])
+        weights = [i for i in static if keeps_weights and i not in mutated]
+        run: Any = in_callers_context(_Graph(graph, device, weights, mutated))
         run._boxed_call = True  # It takes one list of arguments.
         return run
 
-    for_inference = functools.partial(compiler, keeps_weights=options.get("keep_weights", True))
+    keep = options.get("keep_weights", True)
     compile_both = aot_autograd(
-        fw_compiler=compiler,
-        bw_compiler=compiler,
-        inference_compiler=for_inference,
+        fw_compiler=functools.partial(compiler, is_forward=True, keeps_weights=False),
+        bw_compiler=functools.partial(compiler, is_forward=False, keeps_weights=False),
+        inference_compiler=functools.partial(compiler, is_forward=True, keeps_weights=keep),
         decompositions=decompositions(),
     )
     return compile_both(module, inputs)
@@ -73,10 +76,11 @@ def _device_for(inputs: Sequence[Any], asked: Any) -> Device:
     return bound.device
 
 
-def _weights() -> list[int]:
-    """The positions of the parameters and buffers that the graph being compiled only reads."""
+def _static_and_mutated_inputs() -> tuple[list[int], list[int]]:
+    """The positions of the parameters and buffers, and of what the graph being compiled writes."""
     facts: Any = torch._guards.TracingContext.get().fw_metadata
-    return [i for i in facts.static_input_indices if i not in facts.mutated_inp_runtime_indices]
+    first = len(facts.tokens)  # These come before the inputs, and put side effects in order.
+    return facts.static_input_indices, [first + i for i in facts.mutated_inp_runtime_indices]
 
 
 @dataclass
@@ -93,16 +97,20 @@ class _Graph:
     Once they change they are arguments, so that training and evaluating in turns compiles nothing.
     """
 
-    def __init__(self, module: fx.GraphModule, device: Device, weights: list[int]) -> None:
+    def __init__(
+        self, module: fx.GraphModule, device: Device, weights: list[int], mutated: list[int]
+    ) -> None:
         self._module = module
         self._device = device
         self._weights = weights
+        self._addressed = AddressedInputs(module.graph, mutated)
         (outputs,) = module.graph.output_node().args
         self._places = [_place_of(x) for x in outputs]  # type: ignore[union-attr]
         self._unfolded = compile(functools.partial(self._trace, {}))
         self._folding: _Folding | None = None
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
+        self._addressed.check(inputs)
         weights = [i for i in self._weights if _can_keep(inputs[i])]
         kept = {i: kept_copy(inputs[i], self._device) for i in weights}
         arrays = [None if i in kept else self._array_of(x) for i, x in enumerate(inputs)]

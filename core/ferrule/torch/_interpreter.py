@@ -13,7 +13,7 @@ from ferrule._core import Array, Device
 from ferrule._dtypes import float32
 from ferrule._errors import UnsupportedError
 from ferrule._tracing import host_step, labelled, untraced
-from ferrule.torch import _host
+from ferrule.torch import _host, _strided
 from ferrule.torch._aten import TABLE
 from ferrule.torch._tensors import (
     Layout,
@@ -23,6 +23,7 @@ from ferrule.torch._tensors import (
     dtype_of,
     instances,
     mapped,
+    span,
 )
 
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
@@ -116,11 +117,13 @@ class Interpreter:
 
     def _over_storage(self, node: fx.Node, shape: Any, strides: Any, *_: Any) -> tuple[Any, ...]:
         """The arguments of `as_strided`, which reads the storage that its tensor is a view of."""
-        base: Any = node.args[0]
-        while _is_view(base.args[0] if base.target is operator.getitem else base):
-            base = base.args[0]
-        memory = copy_with_strides(self._values[base], self._layouts(base).strides)
-        return memory, shape, strides, self._offset(node) - self._offset(base)
+        base = _strided.base_of(node)
+        whole, part = self._layouts(base), self._layouts(node)
+        _strided.check_no_gaps(whole.shape, whole.strides)
+        start = self._number(node.meta["val"].storage_offset() - base.meta["val"].storage_offset())
+        if start < 0 or start + span(part.shape, part.strides) > span(whole.shape, whole.strides):
+            raise _strided.refusal("lacks some of the elements that it asks for")
+        return copy_with_strides(self._values[base], whole.strides), shape, strides, start
 
     def _on_host(self, node: fx.Node, op: OpOverload, layouts: Any) -> Any:
         if isinstance(node.meta.get("val"), _SYMBOLIC):
@@ -130,7 +133,7 @@ class Interpreter:
             )
         arguments = node.args, node.kwargs
         if op.__name__.startswith("as_strided") and self._offset(node.args[0]):
-            raise UnsupportedError(f"the graph has {op} of a tensor that begins inside its storage")
+            raise _strided.refusal("begins inside its storage")
         inputs = instances(Array, fx.map_arg(arguments, self._values.__getitem__))
         call = fx.map_arg(arguments, lambda x: self._layouts(x) or self._values[x])
         results = mapped(lambda x: _core.empty(x.shape, x.dtype, x.device), Layout, layouts)
@@ -149,7 +152,3 @@ class Interpreter:
 
         host_step(str(op), step, inputs, outputs)
         return results
-
-
-def _is_view(node: fx.Node) -> bool:
-    return isinstance(node.target, OpOverload) and node.target.is_view

@@ -65,7 +65,7 @@ class Memory:
     def copy(self, source: Tensor, target: Tensor, _: bool = False) -> Tensor:
         """Either may be on the CPU, which then does any conversion."""
         if target.is_cpu:
-            return target.copy_(self.to_host(source))
+            return target.copy_(self.to_host(source, compact=True))
         out = self._binding.array_of(target)
         if source.is_cpu:
             x = borrow(source.to(target.dtype))
@@ -82,11 +82,15 @@ class Memory:
             ops.copy(x, out=out)
         return target
 
-    def to_host(self, tensor: Tensor) -> Tensor:
-        """With the same strides, where those are dense."""
-        x = self._binding.array_of(tensor)
-        is_dense = span(x.shape, tensor.stride()) == x.size and _is_distinct(tensor)
-        result = download(x, tensor.stride() if is_dense else row_major(x.shape))
+    def to_host(self, tensor: Tensor, compact: bool = False) -> Tensor:
+        """With the same strides, since a kernel's results may depend on them, as `det`'s do.
+
+        With `compact`, a tensor that skips elements takes no memory for them.
+        """
+        x, strides = self._binding.array_of(tensor), tensor.stride()
+        if compact and span(x.shape, strides) > x.size:
+            strides = row_major(x.shape)
+        result = download(x, strides)
         result = result.conj_physical() if tensor.is_conj() else result
         return -result if tensor.is_neg() else result
 
@@ -133,16 +137,6 @@ class Memory:
 def _blocking_copy(tensor: Tensor, **options: Any) -> Any:
     """With `non_blocking`, torch would ask for pinned memory."""
     return _TO_COPY(tensor, **options | {"non_blocking": False})
-
-
-def _is_distinct(tensor: Tensor) -> bool:
-    """Whether each axis steps over all that the axes with shorter strides cover."""
-    reach = 1
-    for step, length in sorted(zip(tensor.stride(), tensor.shape, strict=True)):
-        if length > 1 and step < reach:
-            return False
-        reach += (length - 1) * step
-    return True
 
 
 def _check_writable(x: Array) -> None:

@@ -1,48 +1,83 @@
-"""Copies of a module's weights that stay on the device, shared by all of its graphs."""
+"""Copies of a module's weights that stay on the device, shared by all of its graphs.
+
+A tensor's version misses fused optimizers and writes through `.data`. So its storage is marked as
+copy-on-write, with no second owner: torch removes the mark before any write, and moves nothing.
+A weight without the mark is compared with its copy.
+"""
 
 import threading
+from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ferrule import _core
+from ferrule import _core, _devices
 from ferrule._array.conversion import peek
 from ferrule._core import Array, Device
-from ferrule.torch._tensors import borrow, span
+from ferrule.torch._tensors import borrow
 
-SAMPLES = 61  # A prime, so that they fall in different columns of a matrix.
-WATCHED_WHOLE = 8192  # Elements. A norm's running statistics change without a new version.
-
+_torch: Any = torch._C
 _lock = threading.Lock()
-_copies = WeakIdKeyDictionary()  # By tensor, then by device.
+_weights = WeakIdKeyDictionary()  # By tensor.
 
 
-class _Copy:
-    """Torch counts writes to a tensor, but not those through `.data`. A sample shows most."""
+class _Weight:
+    """A tensor's values at one time, on each device that has asked for them."""
 
-    def __init__(self, tensor: Tensor, device: Device) -> None:
-        self._identity = _identity(tensor)
-        length = span(tensor.shape, tensor.stride())
-        is_short = tensor.ndim <= 1 and length <= WATCHED_WHOLE
-        step = 1 if is_short else max(length // SAMPLES, 1)
-        self._sample = peek(borrow(tensor.detach().as_strided((length,), (1,))))[::step]
-        self._seen = self._sample.tobytes()
-        x = borrow(tensor)
-        self.array = _core.contiguous_copy(x) if device is x.device else x.to_device(device)
+    def __init__(self, tensor: Tensor) -> None:
+        self.identity = _identity(tensor)
+        self.copies: dict[Device, Array] = {}
+        self._on_host: Array | None = None  # To compare with, while there is no mark.
+        self._mark = object()
 
-    def is_current(self, tensor: Tensor) -> bool:
-        return self._identity == _identity(tensor) and self._sample.tobytes() == self._seen
+    def is_marked(self, tensor: Tensor) -> bool:
+        mark = getattr(tensor.untyped_storage(), "_ferrule_mark", None)
+        return mark is self._mark and _torch._is_cow_tensor(tensor)
+
+    def mark(self, tensor: Tensor) -> None:
+        try:
+            torch._lazy_clone(tensor.detach())
+        except RuntimeError:  # The memory is not torch's own, but NumPy's or a file's, or shared.
+            return
+        tensor.untyped_storage()._ferrule_mark = self._mark  # type: ignore[attr-defined]
+        self._on_host = None
+
+    def equals(self, tensor: Tensor) -> bool:
+        """Bit for bit, since NaNs differ from themselves and the two zeros do not."""
+        if self._on_host is None:
+            self._on_host = next(iter(self.copies.values())).to_device(_devices.host())
+        bits = f"u{tensor.itemsize}" if tensor.itemsize <= 8 else f"V{tensor.itemsize}"
+        return np.array_equal(peek(borrow(tensor)).view(bits), peek(self._on_host).view(bits))
 
 
 def _identity(tensor: Tensor) -> tuple[object, ...]:
-    return tensor._version, tensor.data_ptr(), tensor.shape, tensor.stride(), tensor.dtype
+    return tensor._version, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _is_alone(tensor: Tensor) -> bool:
+    """Whatever else holds the memory may be a NumPy or DLPack view, which writes unseen."""
+    holders: int = _torch._storage_Use_Count(tensor.untyped_storage()._cdata)
+    return holders == 2 and tensor._use_count() == 1  # The tensor, and the storage's Python object.
 
 
 def kept_copy(tensor: Tensor, device: Device) -> Array:
     """The same array for as long as a CPU tensor stays the same. It must not be written."""
     with _lock:
-        copies = _copies.setdefault(tensor, {})
-        if device not in copies or not copies[device].is_current(tensor):
-            copies.pop(device, None)  # First, so that the device need not hold both.
-            copies[device] = _Copy(tensor, device)
-        return copies[device].array  # type: ignore[no-any-return]
+        weight: _Weight | None = _weights.get(tensor)
+        if weight is not None and weight.identity != _identity(tensor):
+            weight = None
+        is_marked = weight is not None and weight.is_marked(tensor)
+        if weight is not None and is_marked and device in weight.copies:
+            return weight.copies[device]
+        is_alone = _is_alone(tensor)
+        if weight is None or not (is_marked or (weight.copies and weight.equals(tensor))):
+            weight = _weights[tensor] = _Weight(tensor)  # First, so that no device holds both.
+        if device not in weight.copies:
+            x = borrow(tensor)
+            copy = _core.contiguous_copy(x) if device is x.device else x.to_device(device)
+            weight.copies[device] = copy
+        if is_alone:
+            weight.mark(tensor)  # Last, since `borrow` removes it.
+        return weight.copies[device]
