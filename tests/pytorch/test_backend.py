@@ -3,6 +3,7 @@
 import gc
 
 import pytest
+import safetensors.torch
 import torch
 from torch import nn
 from torch.nn import functional
@@ -101,12 +102,20 @@ def test_a_write_is_seen_on_every_device(compiled):
         layer.weight.data[3, 5] += 1
 
 
+@pytest.mark.parametrize("is_mapped", [False, True])
 @torch.no_grad()
-def test_weights_are_not_read_while_nothing_writes_them(compiled, monkeypatch):
+def test_weights_are_read_only_after_a_write(is_mapped, compiled, monkeypatch, tmp_path):
     layer, x = nn.Linear(128, 128), torch.randn(2, 128)
+    expected = layer(x)
+    if is_mapped:
+        safetensors.torch.save_file(layer.state_dict(), tmp_path / "weights")
+        layer.load_state_dict(safetensors.torch.load_file(tmp_path / "weights"), assign=True)
     fast = compiled(layer)
     fast(x)
-    monkeypatch.delattr("ferrule.torch._weights.borrow")
+    with monkeypatch.context() as patch:
+        patch.delattr("ferrule.torch._weights.borrow")
+        assert_close([fast(x), layer(x)], [expected] * 2)
+    layer.weight.data[3, 5] += 1
     assert_close(fast(x), layer(x))
 
 
@@ -232,6 +241,50 @@ def test_an_op_outside_the_table_is_fallback(compiled):
         fast(x)
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_linear_algebra_and_its_checks_are_fallback(training, compiled):
+    def program(x):
+        y = layer(x)
+        return torch.linalg.solve(x, y) + torch.linalg.inv(x) + torch.linalg.cholesky(x @ x.T)
+
+    layer, x = nn.Linear(2, 2), torch.tensor([[2.0, 1], [5, 4]], requires_grad=training)
+    fast = compiled(program, fullgraph=True)
+    with fr.fallback("allow"), torch.set_grad_enabled(training):
+        actual, expected = fast(x), program(x)
+        assert_close(actual, expected)
+        if training:
+            gradients = [torch.autograd.grad(y.sum(), x) for y in (actual, expected)]
+            assert_close(*gradients, atol=1e-4, rtol=1e-4)
+        with pytest.raises(torch.linalg.LinAlgError, match="singular"):
+            fast(torch.zeros(2, 2, requires_grad=training))
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_float_that_changes_needs_no_float64(on_device, compiled, npu):
+    def program(x, s):
+        return x * s + x / (1 - s * 2)
+
+    fast, x = compiled(program), torch.randn(3, requires_grad=True)
+    for s in (0.1, 0.2, 0.3, 0.5 + 1e-9):  # The last is 0.5 in float32.
+        actual, expected = fast(x.to(npu) if on_device else x, s).cpu(), program(x, s)
+        assert_close(actual, expected)
+        assert_close(*[torch.autograd.grad(y.sum(), x) for y in (actual, expected)])
+
+
+@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.AdamW])
+def test_a_compiled_optimizer_step(kind, compiled):
+    def trained(wrap):
+        weights = [nn.Parameter(torch.arange(1.0, n)) for n in (3, 5)]
+        step = wrap(kind(weights, lr=0.1, weight_decay=0.1, foreach=True).step)
+        for _ in range(3):
+            for x in weights:
+                x.grad = x.detach().sin()
+            step()
+        return weights
+
+    assert_close(trained(compiled), trained(lambda step: step))
+
+
 @pytest.mark.parametrize("on_device", [False, True])
 def test_shapes_that_depend_on_the_data_split_the_graph(on_device, compiled, npu):
     def program(x):
@@ -246,9 +299,13 @@ def test_shapes_that_depend_on_the_data_split_the_graph(on_device, compiled, npu
 
 
 @pytest.mark.parametrize(
-    ("options", "message"),
-    [({"devise": "npu"}, "unknown option 'devise'"), ({"device": "abacus"}, "abacus")],
+    ("settings", "message"),
+    [
+        ({"options": {"devise": "npu"}}, "unknown option 'devise'"),
+        ({"options": {"device": "abacus"}}, "abacus"),
+        ({"mode": "max-autotune"}, "ArgumentError: mode='max-autotune'"),
+    ],
 )
-def test_bad_options(options, message, compiled):
+def test_bad_options(settings, message, compiled):
     with pytest.raises(torch._dynamo.exc.BackendCompilerFailed, match=message):
-        torch.compile(torch.sin, backend="ferrule", options=options)(torch.ones(1))
+        torch.compile(torch.sin, backend="ferrule", **settings)(torch.ones(1))

@@ -157,6 +157,35 @@ def test_gradients_of_determinants_of_views(function, view, npu):
         assert_close(gradient(npu), gradient("cpu"), check_device=False)
 
 
+def test_an_lstm_cell(npu):
+    cell, x = nn.LSTMCell(3, 4), torch.randn(2, 3)
+    expected = cell(x)
+    assert_close(cell.to(npu)(x.to(npu)), expected, check_device=False)
+
+
+@torch.no_grad()
+def test_an_encoder_with_a_padding_mask_stays_on_the_device(npu):
+    encoder = nn.TransformerEncoder(
+        nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1
+    ).eval()
+    x, mask = torch.randn(2, 3, 8), torch.tensor([[False] * 3, [False, False, True]])
+    expected = encoder(x, src_key_padding_mask=mask)
+    assert_close(encoder.to(npu)(x.to(npu), src_key_padding_mask=mask.to(npu)).cpu(), expected)
+
+
+def test_a_loader_that_pins_memory(npu):
+    loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, pin_memory=True)
+    assert [x.to(npu, non_blocking=True).tolist() for x in loader] == [[0, 1], [2, 3]]
+
+
+def test_the_legacy_file_format(npu):
+    torch.save(
+        torch.arange(3, device=npu), file := io.BytesIO(), _use_new_zipfile_serialization=False
+    )
+    loaded = torch.load(io.BytesIO(file.getvalue()))
+    assert (loaded.device, loaded.tolist()) == (npu, [0, 1, 2])
+
+
 def test_pickling(npu):
     duplicate = pickle.loads(pickle.dumps(torch.arange(5.0, device=npu)[2:]))
     assert (duplicate.device, duplicate.tolist()) == (npu, [2, 3, 4])

@@ -17,7 +17,8 @@ from ferrule._graph import compile
 from ferrule.torch import _storage
 from ferrule.torch._autograd import in_callers_context
 from ferrule.torch._interpreter import Interpreter
-from ferrule.torch._routes import decompositions
+from ferrule.torch._routes import decompositions, foreach_loops
+from ferrule.torch._scalars import split_off_scalars
 from ferrule.torch._strided import AddressedInputs
 from ferrule.torch._tensors import Layout, borrow, copy_with_strides, download, has_strides
 from ferrule.torch._weights import kept_copy
@@ -28,7 +29,10 @@ _OPTIONS = ("device", "keep_weights")
 
 
 def backend(
-    module: fx.GraphModule, inputs: Sequence[Any], options: Mapping[str, Any] | None = None
+    module: fx.GraphModule,
+    inputs: Sequence[Any],
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
 ) -> Callable[..., Any]:
     """What `torch.compile(..., backend="ferrule")` calls.
 
@@ -36,6 +40,8 @@ def backend(
     """
     from torch._dynamo.backends.common import aot_autograd
 
+    if mode is not None:
+        raise ArgumentError(f"mode={mode!r} is for torch's own back end; leave it out")
     options = options or {}
     if unknown := [name for name in options if name not in _OPTIONS]:
         raise ArgumentError(
@@ -55,7 +61,7 @@ def backend(
         fw_compiler=functools.partial(compiler, is_forward=True, keeps_weights=False),
         bw_compiler=functools.partial(compiler, is_forward=False, keeps_weights=False),
         inference_compiler=functools.partial(compiler, is_forward=True, keeps_weights=keep),
-        decompositions=decompositions(),
+        decompositions=decompositions() | foreach_loops(),
     )
     return compile_both(module, inputs)
 
@@ -100,7 +106,7 @@ class _Graph:
     def __init__(
         self, module: fx.GraphModule, device: Device, weights: list[int], mutated: list[int]
     ) -> None:
-        self._module = module
+        self._on_host, self._module = split_off_scalars(module)
         self._device = device
         self._weights = weights
         self._addressed = AddressedInputs(module.graph, mutated)
@@ -111,6 +117,8 @@ class _Graph:
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         self._addressed.check(inputs)
+        if self._on_host is not None:
+            inputs[:] = self._on_host.forward(*inputs)
         weights = [i for i in self._weights if _can_keep(inputs[i])]
         kept = {i: kept_copy(inputs[i], self._device) for i in weights}
         arrays = [None if i in kept else self._array_of(x) for i, x in enumerate(inputs)]

@@ -89,6 +89,10 @@ def _register(device: Device) -> Binding:
             aten.impl(cell, kernel, key)
     for key in ("Conjugate", "Negative"):  # Or resolving either would call itself without end.
         aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
+    # Torch would ask the device for pinned memory, which transfers here have no use for.
+    with warnings.catch_warnings(action="ignore"):
+        aten.impl("is_pinned", lambda x, device=None: False, "CPU")
+        aten.impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")
     others.fallback(in_callers_context(kernels.on_host), "PrivateUse1")
     _route_storages(binding)
     _stream_through_host(name)

@@ -97,6 +97,8 @@ class Interpreter:
     def _call(self, node: fx.Node) -> Any:
         op: Any = node.target
         args, kwargs = fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
+        if op is torch.ops.higher_order.with_effects and isinstance(args[1], OpOverload):
+            return self._with_effects(node, args[0], args[1])
         if not isinstance(op, OpOverload):
             if isinstance(op, torch._ops.HigherOrderOperator):
                 raise UnsupportedError(f"the graph has {op.name()}, which the back end cannot run")
@@ -112,8 +114,12 @@ class Interpreter:
         layouts, entry = self._layouts(node), TABLE.get(op)
         results = entry.run(layouts, entry.arguments(args, kwargs)) if entry else NotImplemented
         if results is NotImplemented:
-            return self._on_host(node, op, layouts)
+            return self._on_host(node, op, node.args, layouts)
         return results
+
+    def _with_effects(self, node: fx.Node, token: Any, op: OpOverload) -> tuple[Any, ...]:
+        """Such as the check in `linalg.inv`. Host steps keep their order without the token."""
+        return token, *self._on_host(node, op, node.args[2:], self._layouts(node)[1:])
 
     def _over_storage(self, node: fx.Node, shape: Any, strides: Any, *_: Any) -> tuple[Any, ...]:
         """The arguments of `as_strided`, which reads the storage that its tensor is a view of."""
@@ -125,14 +131,14 @@ class Interpreter:
             raise _strided.refusal("lacks some of the elements that it asks for")
         return copy_with_strides(self._values[base], whole.strides), shape, strides, start
 
-    def _on_host(self, node: fx.Node, op: OpOverload, layouts: Any) -> Any:
+    def _on_host(self, node: fx.Node, op: OpOverload, args: Any, layouts: Any) -> Any:
         if isinstance(node.meta.get("val"), _SYMBOLIC):
             raise UnsupportedError(
                 f"the graph reads a number from a tensor, with {op}; compile without "
                 "fullgraph=True and capture_scalar_outputs, so that torch splits the graph there"
             )
-        arguments = node.args, node.kwargs
-        if op.__name__.startswith("as_strided") and self._offset(node.args[0]):
+        arguments = args, node.kwargs
+        if op.__name__.startswith("as_strided") and self._offset(args[0]):
             raise _strided.refusal("begins inside its storage")
         inputs = instances(Array, fx.map_arg(arguments, self._values.__getitem__))
         call = fx.map_arg(arguments, lambda x: self._layouts(x) or self._values[x])

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import _decomp
 from torch._ops import OpOverload
 
@@ -22,3 +23,15 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     known: dict[Any, Callable[..., Any]] = _decomp._core_aten_decompositions_post_autograd()
     known |= _decomp.get_decompositions([overload(name) for name in _FURTHER.split()])
     return {op: function for op, function in known.items() if op not in TABLE}
+
+
+@functools.cache
+def foreach_loops() -> dict[OpOverload, Callable[..., Any]]:
+    """Optimizers' ops on lists, as torch's own loops over them, for a graph to record."""
+    key = torch._C.DispatchKey.CompositeExplicitAutograd
+    names = [x for x in torch._C._dispatch_get_all_op_names() if x.startswith("aten::_foreach_")]
+    return {
+        op: functools.partial(op._op_dk, key)
+        for op in map(overload, names)
+        if not op._schema.is_mutable and op.has_kernel_for_dispatch_key(key)
+    }

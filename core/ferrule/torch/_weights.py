@@ -5,7 +5,10 @@ copy-on-write, with no second owner: torch removes the mark before any write, an
 A weight without the mark is compared with its copy.
 """
 
+import contextlib
+import os
 import threading
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,7 +62,28 @@ def _identity(tensor: Tensor) -> tuple[object, ...]:
 def _is_alone(tensor: Tensor) -> bool:
     """Whatever else holds the memory may be a NumPy or DLPack view, which writes unseen."""
     holders: int = _torch._storage_Use_Count(tensor.untyped_storage()._cdata)
-    return holders == 2 and tensor._use_count() == 1  # The tensor, and the storage's Python object.
+    handles: int = tensor._use_count()  # type: ignore[attr-defined]
+    return holders == 2 and handles == 1  # The tensor holds it, and the storage's Python object.
+
+
+def _is_in_safetensors(address: int) -> bool:
+    """Whether it lies in a private mapping of such a file, whose header begins at byte 8."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/self/maps").read_bytes().splitlines():
+            bounds, access, *_, path = line.split(maxsplit=5)
+            start, end = (int(x, 16) for x in bounds.split(b"-"))
+            if start <= address < end and access == b"rw-p" and path.startswith(b"/"):
+                with Path(os.fsdecode(path)).open("rb") as file:
+                    return file.read(10)[8:] == b'{"'
+    return False
+
+
+def _read_in_if_mapped(tensor: Tensor) -> None:
+    """`from_pretrained` leaves weights in their file's mapping, which can have no mark."""
+    storage: Any = tensor.untyped_storage()
+    if not storage.resizable() and _is_in_safetensors(_torch._data_address(tensor)):
+        storage._ferrule_mapping = storage.clone()  # Kept, since another thread may be reading it.
+        storage._swap_data_ptr_(storage._ferrule_mapping)
 
 
 def kept_copy(tensor: Tensor, device: Device) -> Array:
@@ -74,6 +98,8 @@ def kept_copy(tensor: Tensor, device: Device) -> Array:
         is_alone = _is_alone(tensor)
         if weight is None or not (is_marked or (weight.copies and weight.equals(tensor))):
             weight = _weights[tensor] = _Weight(tensor)  # First, so that no device holds both.
+            if is_alone:
+                _read_in_if_mapped(tensor)
         if device not in weight.copies:
             x = borrow(tensor)
             copy = _core.contiguous_copy(x) if device is x.device else x.to_device(device)
