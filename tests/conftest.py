@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 
 import pytest
@@ -9,6 +10,9 @@ from support.plugins import SOURCES, Site, cmake_build
 
 # SciPy reads this when it is imported.
 os.environ["SCIPY_ARRAY_API"] = "1"
+
+# A shell's background job ignores Ctrl-C, and the tests that send one would wait for ever.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile(
     "quick", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
