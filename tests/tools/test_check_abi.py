@@ -59,6 +59,11 @@ def change(old, new):
     return substitute(re.escape(old), lambda _: new)
 
 
+def change_in_call(old, new):
+    """For a field of FrCall that other structs have too."""
+    return substitute(rf"(struct FrCall {{[^}}]*?){re.escape(old)}", lambda found: found[1] + new)
+
+
 def define(name, value):
     return substitute(rf"(?m)^#define {name} .*$", f"#define {name} {value}")
 
@@ -145,7 +150,7 @@ def test_respelling_the_headers_leaves_the_snapshot_as_it_was(checkout):
         define("FR_STRIDED_OUTPUTS", "(1U << 1)"),
         define("FR_STREAMS_EXTENSION", '("ferrule." "streams")'),
         change("FrBuffer buffer;", "uint64_t buffer;"),
-        change("const char* op;", "char const *op;"),
+        change("const char* description;", "char const *description;"),
         change("FrSupportsFn supports;", "int32_t (*supports)(const struct FrCall*);"),
         change("int64_t timeout_ns", "int64_t patience"),
         swap(RELU, "FR_OP(gelu, FR_NO_ATTRS);"),
@@ -191,7 +196,7 @@ BREAKS = {
     ),
     "insert into padding": (
         "FrCall.novel was inserted",
-        change("int32_t output_count;", "int32_t output_count; int32_t novel;"),
+        change_in_call("int32_t output_count;", "int32_t output_count; int32_t novel;"),
     ),
     "remove a field": ("FrTensor.buffer was removed", change("FrBuffer buffer;", "")),
     "remove the last field": (
@@ -205,11 +210,14 @@ BREAKS = {
     ),
     "change a sign": (
         "FrCall.input_count changed from `int32_t`",
-        change("int32_t input_count;", "uint32_t input_count;"),
+        change_in_call("int32_t input_count;", "uint32_t input_count;"),
     ),
     "lengthen an array": ("FrError.message changed", change("message[508]", "message[1020]")),
-    "drop a const": ("FrCall.attrs changed", change("const void* attrs;", "void* attrs;")),
-    "drop an inner const": ("FrCall.inputs changed", change("* const* inputs;", "** inputs;")),
+    "drop a const": ("FrCall.attrs changed", change_in_call("const void* attrs;", "void* attrs;")),
+    "drop an inner const": (
+        "FrCall.inputs changed",
+        change_in_call("* const* inputs;", "** inputs;"),
+    ),
     "retype a parameter": (
         "FrStreams.poll_event changed",
         change("int64_t timeout_ns", "int32_t timeout_ns"),
