@@ -59,7 +59,7 @@ def dropped_early() -> None:
 
 def one_pass() -> None:
     dropped_early()
-    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):  # type: ignore[no-untyped-call]
+    for stream in (torch.cuda.default_stream(), torch.cuda.Stream()):
         with torch.cuda.stream(stream):
             from_torch()
             to_torch()
