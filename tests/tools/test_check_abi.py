@@ -15,6 +15,7 @@ SCRIPT = REPOSITORY / "tools/check_abi.py"
 sys.path.insert(0, str(SCRIPT.parent))
 
 import check_abi  # noqa: E402
+from abi_gate import gate  # noqa: E402
 from abi_gate.model import Kind  # noqa: E402
 from abi_gate.reader import read_surface  # noqa: E402
 
@@ -128,13 +129,23 @@ def pristine(tmp_path_factory):
     checkout = Checkout(tmp_path_factory.mktemp("pristine"))
     shutil.copytree(REPOSITORY / "extension_api/include", checkout.include)
     checkout.edit(define("FR_ABI_MINOR", 0))
-    assert checkout.run("--update") == 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(gate, "TARGETS", gate.TARGETS[:1])
+        assert checkout.run("--update") == 0
     return checkout
 
 
 @pytest.fixture
-def checkout(pristine, tmp_path):
+def portable(pristine, tmp_path):
+    """A copy that is checked for every target, once its snapshot is updated."""
     return Checkout(shutil.copytree(pristine.root, tmp_path / "a checkout"))
+
+
+@pytest.fixture
+def checkout(portable, monkeypatch):
+    """A copy that is checked for one target, which is quicker."""
+    monkeypatch.setattr(gate, "TARGETS", gate.TARGETS[:1])
+    return portable
 
 
 def table(rows):
@@ -451,7 +462,33 @@ def test_layouts_and_values_agree_with_the_c_compiler(pristine, tmp_path):
     subprocess.run([*compiler, "-fsyntax-only", f"-I{pristine.include}", source], check=True)
 
 
-@pytest.mark.parametrize("target", ["aarch64-unknown-linux-gnu", "x86_64-pc-windows-msvc"])
+def test_a_change_for_one_platform_alone_is_found_and_named(portable, capsys):
+    portable.edit(declare("#ifndef __APPLE__\n#define FR_NOVEL 1\n#endif"))
+    assert portable.run("--update") == 0
+    portable.edit(
+        change("#ifndef __APPLE__\n#define FR_NOVEL", "#ifndef __aarch64__\n#define FR_NOVEL"),
+        change("#define FR_OK 0", "#define FR_OK 99"),
+        change(
+            "struct FrGatherAttrs {",
+            "struct\n#ifdef _WIN32\n__attribute__((packed))\n#endif\nFrGatherAttrs {",
+        ),
+    )
+    assert portable.run() == 1
+    output = capsys.readouterr().out
+    assert "offset 8 to 4 [x86_64-pc-windows-msvc, x86_64-pc-windows-gnu] [ABI 1.0]" in output
+    assert "FR_NOVEL was removed [aarch64-unknown-linux-gnu] [ABI 1.0]" in output
+    assert "FR_NOVEL was added without raising FR_ABI_MINOR [x86_64-apple-macos]" in output
+    assert output.count("FR_OK changed from `0` to `99` [ABI 1.0]") == 1
+
+
+def test_every_committed_snapshot_covers_linux_macos_and_windows():
+    for path in (REPOSITORY / "extension_api/abi").glob("*.json"):
+        targets = " ".join(json.loads(path.read_text())["targets"])
+        for platform in ("x86_64-unknown-linux", "aarch64-unknown-linux", "macos", "windows"):
+            assert platform in targets, path
+
+
+@pytest.mark.parametrize("target", gate.TARGETS[1:])
 def test_structs_read_the_same_for_other_64_bit_targets(pristine, target):
     usual = read_surface(pristine.include.resolve(), "x86_64-unknown-linux-gnu")
     other = read_surface(pristine.include.resolve(), target)

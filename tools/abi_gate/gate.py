@@ -1,6 +1,6 @@
 """The gate's two operations on a checkout: check it, and record its snapshot."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,14 @@ INCLUDE_DIR = Path("extension_api/include")
 SNAPSHOT_DIR = Path("extension_api/abi")
 
 # The clang triples that new snapshots record. Each snapshot is checked for the ones that it has.
-TARGETS = ("x86_64-unknown-linux-gnu",)
+TARGETS = (
+    "x86_64-unknown-linux-gnu",
+    "aarch64-unknown-linux-gnu",
+    "x86_64-apple-macos",
+    "arm64-apple-macos",
+    "x86_64-pc-windows-msvc",
+    "x86_64-pc-windows-gnu",
+)
 
 
 class Gate:
@@ -42,16 +49,35 @@ class Gate:
         return findings
 
     def _findings(self, snapshots: list[Snapshot]) -> list[Finding]:
-        findings: list[Finding] = []
-        for surface in self.current.surfaces.values():
-            findings += broken_rules(surface, self._include_dir)
+        surfaces = self.current.surfaces
+        findings = _merged(
+            {target: broken_rules(each, self._include_dir) for target, each in surfaces.items()}
+        )
         for snapshot in snapshots:
             findings += self._findings_against(snapshot)
-        return list(dict.fromkeys(findings))  # Targets mostly agree.
+        return findings
 
-    def _findings_against(self, snapshot: Snapshot) -> Iterator[Finding]:
-        for target, recorded in snapshot.surfaces.items():
-            if target not in TARGETS:
-                raise InputError(f"{snapshot.file_name} records the unknown target {target}")
-            for finding in incompatibilities(recorded, self.current.surfaces[target]):
-                yield replace(finding, message=f"{finding.message} [ABI {snapshot.version}]")
+    def _findings_against(self, snapshot: Snapshot) -> list[Finding]:
+        if unknown := [target for target in snapshot.surfaces if target not in TARGETS]:
+            raise InputError(f"{snapshot.file_name} records the unknown target {unknown[0]}")
+        by_target = {
+            target: incompatibilities(recorded, self.current.surfaces[target])
+            for target, recorded in snapshot.surfaces.items()
+        }
+        return [_noted(each, f"ABI {snapshot.version}") for each in _merged(by_target)]
+
+
+def _merged(by_target: Mapping[str, Iterable[Finding]]) -> list[Finding]:
+    """Each finding once. One that does not hold for every target names those for which it does."""
+    targets_of: dict[Finding, list[str]] = {}
+    for target, findings in by_target.items():
+        for finding in dict.fromkeys(findings):
+            targets_of.setdefault(finding, []).append(target)
+    return [
+        finding if len(targets) == len(by_target) else _noted(finding, ", ".join(targets))
+        for finding, targets in targets_of.items()
+    ]
+
+
+def _noted(finding: Finding, note: str) -> Finding:
+    return replace(finding, message=f"{finding.message} [{note}]")

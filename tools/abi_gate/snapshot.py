@@ -1,4 +1,8 @@
-"""The files in extension_api/abi: one for each ABI version, with a surface for each target."""
+"""The files in extension_api/abi: one for each ABI version, with a surface for each target.
+
+The first target is written in full. Each other has only the declarations in which it differs from
+that one, with null for one that it lacks.
+"""
 
 import json
 from dataclasses import asdict, dataclass
@@ -10,6 +14,7 @@ from .model import GROWABLE, Declaration, Field, InputError, Kind, Surface, Vers
 _FORMAT = 1
 
 T = TypeVar("T")
+Headers = dict[str, dict[str, object]]  # The content of each declaration, by header and label.
 
 
 @dataclass(frozen=True)
@@ -29,22 +34,35 @@ def load_snapshots(directory: Path) -> list[Snapshot]:
 
 
 def save_snapshot(snapshot: Snapshot, directory: Path) -> None:
+    (first, base), *others = ((key, _encode(each)) for key, each in snapshot.surfaces.items())
     document = {
         "format": _FORMAT,
         "abi": str(snapshot.version),
         "draft": snapshot.draft,
-        "targets": {target: _encode(surface) for target, surface in snapshot.surfaces.items()},
+        "targets": {first: base} | {target: _differences(base, each) for target, each in others},
     }
     directory.mkdir(exist_ok=True)
     (directory / snapshot.file_name).write_bytes(f"{_render(document)}\n".encode())
 
 
-def _encode(surface: Surface) -> dict[str, dict[str, object]]:
+def _encode(surface: Surface) -> Headers:
     """Sorted by name, so that rearranging a header leaves its snapshot as it was."""
-    headers: dict[str, dict[str, object]] = {header: {} for header in surface.headers}
+    headers: Headers = {header: {} for header in surface.headers}
     for each in sorted(surface.declarations.values(), key=str):
         headers[each.header][str(each)] = list(map(asdict, each.fields)) or each.definition
     return headers
+
+
+def _differences(base: Headers, headers: Headers) -> Headers:
+    changes = {
+        header: {
+            label: entries.get(label)
+            for label in sorted(base[header] | entries)
+            if entries.get(label) != base[header].get(label)
+        }
+        for header, entries in headers.items()
+    }
+    return {header: entries for header, entries in changes.items() if entries}
 
 
 def _render(value: object, indent: str = "") -> str:
@@ -66,7 +84,8 @@ def _load(path: Path) -> Snapshot:
         major, minor = map(int, _expect(str, document["abi"]).split("."))
         version = Version(major, minor)
         targets = _expect(dict, document["targets"])
-        surfaces = {target: _decode(version, headers) for target, headers in targets.items()}
+        base: object = next(iter(targets.values()), {})
+        surfaces = {target: _decode(version, base, each) for target, each in targets.items()}
         snapshot = Snapshot(version, _expect(bool, document["draft"]), surfaces)
     except KeyError as error:
         raise InputError(f"{path} is not a snapshot: {error} is missing") from error
@@ -79,11 +98,16 @@ def _load(path: Path) -> Snapshot:
     return snapshot
 
 
-def _decode(version: Version, headers: Any) -> Surface:
+def _decode(version: Version, base: Any, differences: Any) -> Surface:
+    headers = {
+        header: _expect(dict, base.get(header, {})) | _expect(dict, differences.get(header, {}))
+        for header in _expect(dict, base) | _expect(dict, differences)
+    }
     declarations = [
         _decode_declaration(header, label, content)
-        for header, entries in _expect(dict, headers).items()
-        for label, content in _expect(dict, entries).items()
+        for header, entries in headers.items()
+        for label, content in entries.items()
+        if content is not None
     ]
     return Surface(version, tuple(headers), {(each.kind, each.name): each for each in declarations})
 
