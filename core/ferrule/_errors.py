@@ -1,5 +1,6 @@
 """Every error is a FerruleError, and also the built-in that a Python user would catch."""
 
+import sys
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -78,6 +79,13 @@ class ModelNotFoundError(ModelError, FileNotFoundError):
 
 class MissingExtraError(FerruleError, ImportError):
     """An optional dependency is not installed."""
+
+
+def missing_extra(extra: str, purpose: str) -> MissingExtraError:
+    # Another Python's pip would look for Ferrule in a registry. Every shell reads double quotes.
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    command = f'{python} -m pip install "ferrule[{extra}]"'
+    return MissingExtraError(f"{purpose} needs the {extra} extra: {command}")
 
 
 class FallbackWarning(UserWarning):

@@ -366,7 +366,7 @@ def test_without_the_extra_the_error_says_what_to_install(shop):
         sys.modules["lief"] = None
         main(["audit", {str(shop.wheel({}))!r}])
     """
-    assert run_python(script, check=False).stderr.endswith("pip install 'ferrule[kit]'\n")
+    assert run_python(script, check=False).stderr.endswith('pip install "ferrule[kit]"\n')
 
 
 def test_a_name_that_a_browser_has_changed_is_the_one_finding(tmp_path):

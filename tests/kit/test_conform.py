@@ -187,4 +187,4 @@ def test_a_missing_extra_gives_the_command_that_installs_it(package):
     """
     result = run_python(script, check=False)
     assert result.returncode == 1
-    assert result.stderr.endswith("needs the kit extra: pip install 'ferrule[kit]'\n")
+    assert result.stderr.endswith(' -m pip install "ferrule[kit]"\n')

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from ferrule._errors import ArgumentError, MissingExtraError
+from ferrule._errors import ArgumentError, missing_extra
 from ferrule._names import op_named
 
 _NEEDED = ("pytest", "rich", "psutil")
@@ -104,7 +104,7 @@ def conform(
     if json_path and junit_path and os.path.realpath(json_path) == os.path.realpath(junit_path):
         raise click.UsageError("--json and --junit name the same file")
     if not all(map(find_spec, _NEEDED)):
-        raise MissingExtraError("ferrule conform needs the kit extra: pip install 'ferrule[kit]'")
+        raise missing_extra("kit", "ferrule conform")
     from ferrule._conform import session
 
     try:

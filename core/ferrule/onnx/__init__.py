@@ -6,10 +6,10 @@ outputs = model.run({"input": array})
 
 from importlib.util import find_spec
 
-from ferrule._errors import MissingExtraError
+from ferrule._errors import missing_extra
 
 if find_spec("onnx") is None:
-    raise MissingExtraError("ONNX models need the onnx extra: pip install 'ferrule[onnx]'")
+    raise missing_extra("onnx", "ONNX support")
 
 from ferrule.onnx import backend
 from ferrule.onnx._model import Model, TensorInfo, load

@@ -9,10 +9,10 @@ torch's CPU kernels (_host).
 
 from importlib.util import find_spec
 
-from ferrule._errors import MissingExtraError
+from ferrule._errors import missing_extra
 
 if find_spec("torch") is None:
-    raise MissingExtraError("PyTorch support needs the torch extra: pip install 'ferrule[torch]'")
+    raise missing_extra("torch", "PyTorch support")
 
 from ferrule.torch._backend import backend
 from ferrule.torch._device import use

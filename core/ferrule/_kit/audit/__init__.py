@@ -2,10 +2,10 @@
 
 from importlib.util import find_spec
 
-from ferrule._errors import MissingExtraError
+from ferrule._errors import missing_extra
 
 if not all(map(find_spec, ("lief", "packaging"))):
-    raise MissingExtraError("auditing a wheel needs the kit extra: pip install 'ferrule[kit]'")
+    raise missing_extra("kit", "auditing a wheel")
 
 from ferrule._kit.audit.checks import audit_wheel
 from ferrule._kit.audit.report import CHECKS, Report
