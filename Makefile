@@ -22,6 +22,8 @@ lint: install $(VENV)/.test $(VENV)/.lint
 	ruff check
 	ruff format --check
 	mypy
+	lint-imports --no-cache
+	python tools/check_headers.py
 	git ls-files -z '*.c' '*.cpp' '*.h' | xargs -0 clang-format --dry-run --Werror
 	cmake --log-level=WARNING -GNinja -S tests/plugins/sources -B build/test-plugins
 	python tools/tidy.py $(BUILD) build/test-plugins

@@ -1,12 +1,10 @@
 """A profile's records in the Trace Event format, which Perfetto opens."""
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from ferrule import _devices
-
-if TYPE_CHECKING:
-    from ferrule._profile import OpRecord
+from ferrule._profile_records import OpRecord
 
 
 class _Span(NamedTuple):
@@ -18,7 +16,7 @@ class _Span(NamedTuple):
     details: dict[str, object]
 
 
-def trace_events(records: Sequence["OpRecord"]) -> list[dict[str, object]]:
+def trace_events(records: Sequence[OpRecord]) -> list[dict[str, object]]:
     spans = [span for record in records for span in _spans(record)]
     tracks = {name: id for id, name in enumerate(sorted({span.track for span in spans}), 1)}
     origin = min((span.start_ns for span in spans), default=0)
@@ -41,7 +39,7 @@ def trace_events(records: Sequence["OpRecord"]) -> list[dict[str, object]]:
     ]
 
 
-def _spans(record: "OpRecord") -> Iterator[_Span]:
+def _spans(record: OpRecord) -> Iterator[_Span]:
     """The op where its work was done, and its copies on the stream that made them."""
     compute = copies = record.device
     if _devices.resolve(record.device)._plugin.has_streams:

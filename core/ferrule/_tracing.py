@@ -5,18 +5,32 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
-from typing import TYPE_CHECKING
+from typing import Any, Protocol
 
 from ferrule import _core
 from ferrule._core import Array
 from ferrule._errors import TraceError
 
-if TYPE_CHECKING:
-    from ferrule._graph.trace import Trace
+
+class Trace(Protocol):
+    """The compiler's, as the layers below it see it."""
+
+    def is_known(self, x: Array) -> bool: ...
+
+    def read(self, x: Array) -> Array: ...
+
+    def record(
+        self,
+        op: str,
+        inputs: Sequence[Array | None],
+        attrs: dict[str, Any],
+        outputs: Sequence[Array],
+        function: Callable[..., object] | None = None,
+    ) -> None: ...
 
 
 class _ThreadState(threading.local):
-    trace: "Trace | None" = None
+    trace: Trace | None = None
     label: str | None = None
 
 
@@ -24,7 +38,7 @@ state = _ThreadState()
 
 
 @contextmanager
-def tracing(trace: "Trace | None") -> Iterator[None]:
+def tracing(trace: Trace | None) -> Iterator[None]:
     """Send this thread's ops to the trace, or run them if there is none."""
     outer, state.trace = state.trace, trace
     try:

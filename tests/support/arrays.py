@@ -10,7 +10,6 @@ INTEGERS = [*SIGNED, "uint8", "uint16", "uint32", "uint64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 COMPLEX = ["complex64", "complex128"]
 ALL = ["bool", *INTEGERS, *FLOATS, *COMPLEX]
-LEVEL_1 = ["bool", "int64", "float32"]
 
 
 def sample(shape, dtype="float32", seed=0):

@@ -1,5 +1,6 @@
 """The methods of the core types that are written in Python. Importing this attaches them."""
 
+import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any
@@ -7,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-import ferrule
 from ferrule._array import conversion, dlpack, indexing, pickling
 from ferrule._array.elementwise import positive
 from ferrule._array.manipulation import matrix_transpose
@@ -25,7 +25,7 @@ def _namespace(x: Array, /, *, api_version: str | None = None) -> ModuleType:
         raise ArgumentError(
             f"api_version must be None or one of {', '.join(_API_VERSIONS)}, not {api_version!r}"
         )
-    return ferrule
+    return sys.modules["ferrule"]
 
 
 def _item(x: Array) -> Any:

@@ -19,7 +19,7 @@ from ferrule._conform.variants import Broadcast, Variant
 from ferrule._core import Array, Device
 from ferrule._errors import IndexingError
 from ferrule._names import op_named
-from ferrule._profile import OpRecord
+from ferrule._profile_records import OpRecord
 from ferrule._settings import synchronize
 
 

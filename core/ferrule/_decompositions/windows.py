@@ -2,55 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Sequence
 
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.creation import ones, zeros
-from ferrule._array.manipulation import matrix_transpose, moveaxis, pad, reshape
+from ferrule._array.manipulation import matrix_transpose, moveaxis, reshape
 from ferrule._array.reductions import axes_mask
+from ferrule._array.windows import PerAxis, reach_of, sliding, windows_behind
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition_with_shape
-
-# An attribute with an entry for each spatial axis, and then zeros.
-PerAxis = Sequence[int]
-
-
-def _reach(count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis) -> list[int]:
-    """How many positions `count` windows cover, on each spatial axis."""
-    return [
-        (n - 1) * step + (size - 1) * gap + 1
-        for n, size, step, gap in zip(count, window, stride, dilation, strict=False)
-    ]
-
-
-def _sliding(
-    x: Array, count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis
-) -> Array:
-    """View (N, C, spatial...) as (N, C, count..., window...), where the windows may overlap."""
-    outer, steps = x._strides[:2], x._strides[2:]
-    across = [step * factor for step, factor in zip(steps, stride, strict=False)]
-    within = [step * factor for step, factor in zip(steps, dilation, strict=False)]
-    shape = (*x.shape[:2], *count, *window[: len(count)])
-    return _core.as_strided(x, shape, (*outer, *across, *within), 0)
-
-
-def windows_behind(
-    x: Array,
-    shape: Shape,
-    window: PerAxis,
-    stride: PerAxis,
-    dilation: PerAxis,
-    pad_before: PerAxis,
-    outside: float,
-) -> Array:
-    """The window behind each position of the result `shape`, with `outside` beyond the edges."""
-    reach = _reach(shape[2:], window, stride, dilation)
-    widths = [
-        (before, max(0, needed - before - length))
-        for before, needed, length in zip(pad_before, reach, x.shape[2:], strict=False)
-    ]
-    return _sliding(pad(x, widths, outside), shape[2:], window, stride, dilation)
 
 
 def _with_bias(y: Array, bias: Array | None) -> Array:
@@ -95,11 +55,11 @@ def conv_transpose(
     pixels = reshape(x, (shape[0], groups, -1, math.prod(count)))
     products = reshape(ops.matmul(filters, pixels), (*shape[:2], *window, *count))
 
-    reach = _reach(count, window, stride, dilation)
+    reach = reach_of(count, window, stride, dilation)
     kept = [slice(start, start + n) for start, n in zip(pad_before, shape[2:], strict=False)]
     extent = [max(needed, part.stop) for needed, part in zip(reach, kept, strict=True)]
     canvas = zeros((*shape[:2], *extent), dtype=x.dtype, device=x.device)
-    targets = _sliding(canvas, count, window, stride, dilation)
+    targets = sliding(canvas, count, window, stride, dilation)
     # The windows overlap, but the same tap of all of them never does.
     for tap in itertools.product(*map(range, window)):
         target = targets[..., *tap]

@@ -4,27 +4,15 @@ Both are looked up among those that other plans hold, so all plans share one cop
 whatever an engine has packed from it.
 """
 
-import itertools
 import math
 from collections.abc import Hashable, Sequence
 from weakref import WeakValueDictionary
 
 from ferrule import _core
 from ferrule._core import Array
-from ferrule._graph.ir import Node, Value, View
+from ferrule._graph.ir import Constant, Node, Value, View
 from ferrule._graph.replay import Replay
 from ferrule._tracing import untraced
-
-_serials = itertools.count()
-
-
-class Constant:
-    def __init__(self, data: Array) -> None:
-        self.data = data
-        self.buffer = _core.covering(data)
-        self.watch = _core.Constant(data)
-        self.key = b"%d" % next(_serials)
-
 
 _captured: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
 _derived: WeakValueDictionary[bytes | None, Constant] = WeakValueDictionary()

@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from ferrule._core import ops
 from ferrule._graph import routes
@@ -14,37 +13,7 @@ from ferrule._graph.lowering import Schedule
 from ferrule._graph.partition import Subgraph
 from ferrule._graph.picture import draw, render
 from ferrule._graph.printing import Printer, printable, type_text
-
-
-class PlanNode(NamedTuple):
-    """One node of a plan."""
-
-    op: str
-    route: str  # kernel, engine, decomposition, fallback, host step, transfer or memory.
-    device: str
-    subgraph: int | None  # The nodes of one engine call have the same number.
-    fuses: tuple[str, ...]  # The ops that it stands for, if it was fused.
-    reason: str  # Why it takes a slow route, if it does.
-    place: str  # Where in the code or the model it comes from.
-    text: str
-    reads: tuple[str, ...]  # The names of values.
-    writes: tuple[str, ...]
-
-    @property
-    def notes(self) -> list[str]:
-        fused = f"fuses {' + '.join(self.fuses)}" if len(self.fuses) > 1 else ""
-        return [note for note in (fused, self.reason, self.place) if note]
-
-
-class Section(NamedTuple):
-    """One plan or, with a title alone, a remark between plans."""
-
-    title: str
-    arguments: Sequence[str] = ()
-    nodes: Sequence[PlanNode] = ()
-    engines: Sequence[str] = ()  # The heading of each subgraph.
-    exits: Sequence[str] = ()
-    footer: Sequence[str] = ()
+from ferrule._graph.sections import PlanNode, Section
 
 
 class Explanation:

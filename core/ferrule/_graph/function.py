@@ -11,8 +11,7 @@ from ferrule import _core
 from ferrule._core import Array
 from ferrule._errors import TraceError
 from ferrule._graph import trees
-from ferrule._graph.constants import Constant
-from ferrule._graph.ir import Graph, Node, Value, View
+from ferrule._graph.ir import Constant, Graph, Node, Value, View
 from ferrule._graph.replay import duplicate
 from ferrule._graph.trace import Trace
 from ferrule._tracing import is_ours, tracing

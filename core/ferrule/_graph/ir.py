@@ -15,14 +15,11 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._core import Array, Device, DType
-
-if TYPE_CHECKING:
-    from ferrule._graph.constants import Constant
 
 _serials = itertools.count()
 
@@ -31,6 +28,16 @@ _serials = itertools.count()
 def row_major(shape: Shape) -> Shape:
     """The strides of an array without gaps, in the form that View keeps them."""
     return tuple([math.prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape)])
+
+
+class Constant:
+    """The data of a value that no argument goes into."""
+
+    def __init__(self, data: Array) -> None:
+        self.data = data
+        self.buffer = _core.covering(data)
+        self.watch = _core.Constant(data)
+        self.key = b"%d" % next(_serials)
 
 
 class Value:

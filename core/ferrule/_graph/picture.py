@@ -4,17 +4,14 @@ import itertools
 import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from ferrule._errors import ArgumentError, UnsupportedError
-
-if TYPE_CHECKING:
-    from ferrule._graph.explanation import Section
+from ferrule._graph.sections import Section
 
 _COLORS = {"engine": "palegreen", "fallback": "salmon", "host step": "khaki", "transfer": "khaki"}
 
 
-def draw(sections: Sequence["Section"]) -> str:
+def draw(sections: Sequence[Section]) -> str:
     lines = [
         "digraph plan {",
         'node [shape=box, style=filled, fillcolor=white, fontname="Courier"]',
@@ -24,7 +21,7 @@ def draw(sections: Sequence["Section"]) -> str:
     return "\n".join([*lines, "}", ""])
 
 
-def _section(section: "Section", prefix: str) -> Iterator[str]:
+def _section(section: Section, prefix: str) -> Iterator[str]:
     if not section.footer:
         yield f"{prefix} [shape=note, label={_quoted(section.title)}]"
         return

@@ -12,7 +12,7 @@ from ferrule import _core, _tracing
 from ferrule._core import Array
 from ferrule._errors import TraceError
 from ferrule._graph import constants
-from ferrule._graph.ir import Node, Value, View
+from ferrule._graph.ir import Constant, Node, Value, View
 
 # A read keeps so many of the constants that led to it, since the next often goes on from one.
 _SPARE_CONSTANTS = 8
@@ -25,7 +25,7 @@ class Trace:
         self._contents: dict[int, Value] = {}  # By storage, as are the next.
         self._unset: dict[int, Array] = {}  # From `empty`, and not yet read or written.
         self._storages: list[Array] = []  # Kept, so that no later storage has the same address.
-        self._on_the_way: list[constants.Constant] = []
+        self._on_the_way: list[Constant] = []
 
     def adopt(self, view: View) -> Array:
         """Return a placeholder for a view of a value that was made elsewhere."""

@@ -11,9 +11,8 @@ from ferrule._array import reductions
 from ferrule._array.creation import arange, zeros
 from ferrule._array.gathering import take
 from ferrule._array.manipulation import broadcast_to, reshape
-from ferrule._array.pooling import positions_of_largest
+from ferrule._array.windows import positions_of_largest, windows_of
 from ferrule._core import Array, ops
-from ferrule._decompositions.windows import windows_behind
 from ferrule._dtypes import float32, int64, is_floating
 from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
@@ -100,17 +99,8 @@ def lp_pool(
 ) -> Array:
     settings = window_settings(x, kernel_shape, strides, dilations, auto_pad, pads)
     # A pool of no images gives the lengths, with all the rules of ceil_mode, for nothing.
-    lengths = ops.max_pool(
-        x[:0], window=kernel_shape, ceil_mode=int(ceil_mode != 0), **settings
-    ).shape
-    geometry = (
-        lengths,
-        kernel_shape,
-        settings["stride"],
-        settings["dilation"],
-        settings["pad_before"],
-    )
-    windows = windows_behind(ops.abs(x) ** p, *geometry, 0)
+    empty = ops.max_pool(x[:0], window=kernel_shape, ceil_mode=int(ceil_mode != 0), **settings)
+    windows = windows_of(ops.abs(x) ** p, empty.shape, kernel_shape, settings, 0)
     return reductions.sum(windows, axis=range(x.ndim, windows.ndim)) ** (1 / p)
 
 
@@ -170,9 +160,8 @@ def columns_to_image(
     counts = window_counts(image_shape, window, settings)
     if math.prod(counts) != blocks:
         raise ArgumentError(f"x has {blocks} blocks, but the image has {counts}")
-    geometry = window, settings["stride"], settings["dilation"], settings["pad_before"]
     # What falls in the padding goes to one more position, which is then dropped.
-    targets = windows_behind(image, (1, 1, *counts), *geometry, area)
+    targets = windows_of(image, (1, 1, *counts), window, settings, area)
     targets = reshape(reshape(targets, (blocks, -1)).mT, -1)
     updates = reshape(x, (batch, channels, targets.size))
     canvas = zeros((batch, channels, area + 1), dtype=x.dtype)

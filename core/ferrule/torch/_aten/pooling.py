@@ -12,8 +12,8 @@ from ferrule._array.creation import arange, ones, zeros
 from ferrule._array.elementwise import where
 from ferrule._array.gathering import take
 from ferrule._array.manipulation import moveaxis, reshape
-from ferrule._array.pooling import positions_of_largest
 from ferrule._array.products import matmul
+from ferrule._array.windows import positions_of_largest
 from ferrule._core import Array, ops
 from ferrule.torch._aten.convolution import Geometry
 from ferrule.torch._aten.table import Ints, converter, per_axis, widened

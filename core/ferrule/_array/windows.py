@@ -1,0 +1,69 @@
+"""The windows that slide over the spatial axes of (N, C, spatial...), as overlapping views."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+from ferrule import _core
+from ferrule._array import reductions
+from ferrule._array.arguments import Shape
+from ferrule._array.creation import arange
+from ferrule._array.elementwise import isnan, where
+from ferrule._array.manipulation import pad, reshape
+from ferrule._core import Array
+
+# An attribute with an entry for each spatial axis, and then zeros.
+PerAxis = Sequence[int]
+
+
+def reach_of(count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis) -> list[int]:
+    """How many positions `count` windows cover, on each spatial axis."""
+    return [
+        (n - 1) * step + (size - 1) * gap + 1
+        for n, size, step, gap in zip(count, window, stride, dilation, strict=False)
+    ]
+
+
+def sliding(x: Array, count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis) -> Array:
+    """View (N, C, spatial...) as (N, C, count..., window...), where the windows may overlap."""
+    outer, steps = x._strides[:2], x._strides[2:]
+    across = [step * factor for step, factor in zip(steps, stride, strict=False)]
+    within = [step * factor for step, factor in zip(steps, dilation, strict=False)]
+    shape = (*x.shape[:2], *count, *window[: len(count)])
+    return _core.as_strided(x, shape, (*outer, *across, *within), 0)
+
+
+def windows_behind(
+    x: Array,
+    shape: Shape,
+    window: PerAxis,
+    stride: PerAxis,
+    dilation: PerAxis,
+    pad_before: PerAxis,
+    outside: float,
+) -> Array:
+    """The window behind each position of the result `shape`, with `outside` beyond the edges."""
+    reach = reach_of(shape[2:], window, stride, dilation)
+    widths = [
+        (before, max(0, needed - before - length))
+        for before, needed, length in zip(pad_before, reach, x.shape[2:], strict=False)
+    ]
+    return sliding(pad(x, widths, outside), shape[2:], window, stride, dilation)
+
+
+def windows_of(
+    x: Array, shape: Shape, window: PerAxis, settings: Mapping[str, PerAxis], outside: float
+) -> Array:
+    """As `windows_behind`, given the attributes of a pool."""
+    stride, dilation, pad_before = settings["stride"], settings["dilation"], settings["pad_before"]
+    return windows_behind(x, shape, window, stride, dilation, pad_before, outside)
+
+
+def positions_of_largest(
+    pooled: Array, x: Array, window: PerAxis, settings: Mapping[str, PerAxis]
+) -> Array:
+    """Where in the flattened x each window's largest element first occurs."""
+    values = windows_of(x, pooled.shape, window, settings, -math.inf)
+    places = reshape(arange(x.size, device=x.device), x.shape)
+    positions = windows_of(places, pooled.shape, window, settings, x.size)
+    is_largest = (values == reshape(pooled, pooled.shape + (1,) * len(window))) | isnan(values)
+    return reductions.min(where(is_largest, positions, x.size), axis=range(x.ndim, values.ndim))

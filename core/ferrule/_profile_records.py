@@ -1,0 +1,32 @@
+"""What a profile holds."""
+
+from typing import Literal, NamedTuple
+
+from ferrule._core import DType
+
+Route = Literal["kernel", "decomposition", "fallback", "transfer", "engine"]
+
+
+class CopyRecord(NamedTuple):
+    """One copy between the host and a device."""
+
+    name: str
+    start_ns: int
+    duration_ns: int
+    size: int
+
+
+class OpRecord(NamedTuple):
+    """One op. With the route "fallback", `device` holds its arrays and the CPU did the work."""
+
+    op: str
+    device: str
+    dtype: DType
+    route: Route
+    start_ns: int
+    duration_ns: int
+    copies: tuple[CopyRecord, ...]
+
+    @property
+    def bytes_moved(self) -> int:
+        return sum(copy.size for copy in self.copies)
