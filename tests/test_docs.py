@@ -131,3 +131,8 @@ def test_the_list_of_what_falls_back_is_complete():
 
 def test_the_list_of_passes_is_complete():
     assert first_column(USERS, "Passes") == set(PASS_NAMES)
+
+
+def test_the_list_of_errors_is_complete():
+    errors = {name for name in vars(fr) if name.endswith("Error")} - {"FerruleError"}
+    assert first_column(USERS, "Errors") == errors | {"linalg.LinAlgError"}

@@ -25,12 +25,7 @@ from ferrule._array.creation import (
     zeros as zeros,
     zeros_like as zeros_like,
 )
-from ferrule._array.dlpack import (
-    CopyNeededError as CopyNeededError,
-    DLPackError as DLPackError,
-    NoDLPackError as NoDLPackError,
-    from_dlpack as from_dlpack,
-)
+from ferrule._array.dlpack import DLPackError as DLPackError, from_dlpack as from_dlpack
 from ferrule._array.elementwise import (
     abs as abs,
     acos as acos,
@@ -192,7 +187,6 @@ from ferrule._dtypes import (
 )
 from ferrule._errors import (
     ArgumentError as ArgumentError,
-    AxisError as AxisError,
     DeviceError as DeviceError,
     DTypeError as DTypeError,
     EngineWarning as EngineWarning,
@@ -203,15 +197,13 @@ from ferrule._errors import (
     MismatchError as MismatchError,
     MissingExtraError as MissingExtraError,
     ModelError as ModelError,
-    ModelNotFoundError as ModelNotFoundError,
     OutOfMemoryError as OutOfMemoryError,
-    RangeError as RangeError,
     TraceError as TraceError,
     UnknownDeviceError as UnknownDeviceError,
     UnsupportedError as UnsupportedError,
 )
 from ferrule._fallback import fallback as fallback
-from ferrule._profile import Profile as Profile, profile as profile
+from ferrule._profile import profile as profile
 from ferrule._settings import (
     configure as configure,
     disable_kernels as disable_kernels,
@@ -224,6 +216,7 @@ from ferrule._settings import (
 if TYPE_CHECKING:
     from ferrule import fft as fft, linalg as linalg, onnx as onnx, random as random, torch as torch
     from ferrule._graph import compile as compile
+del TYPE_CHECKING
 
 __array_api_version__ = "2025.12"
 bool = _bool
@@ -245,3 +238,8 @@ def __getattr__(name: str) -> object:
 
         return metadata.version("ferrule")
     raise AttributeError(f"module 'ferrule' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    """Without onnx and torch, which `help` would import, or fail to."""
+    return sorted({*globals(), "compile", "fft", "linalg", "random"})

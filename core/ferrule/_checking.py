@@ -9,15 +9,15 @@ from pathlib import Path
 
 from ferrule import _core
 from ferrule._array.arguments import checked_real
-from ferrule._errors import ArgumentError
+from ferrule._errors import ArgumentError, DTypeError
 
 
 class Check:
     """The result of `checking`. `calls` counts the kernel and engine calls that it has compared."""
 
     def __init__(self, folder: Path | None, epsilons: float) -> None:
-        self.folder = folder
-        self.epsilons = epsilons
+        self._folder = folder
+        self._epsilons = epsilons
         self.calls = 0
 
 
@@ -33,13 +33,15 @@ def current() -> Check | None:
 
 @contextmanager
 def checking(
-    folder: str | os.PathLike[str] | None = None, *, epsilons: float = DEFAULT_EPSILONS
+    *, folder: str | os.PathLike[str] | None = None, epsilons: float = DEFAULT_EPSILONS
 ) -> Iterator[Check]:
     """Repeat each kernel and engine call of all threads on the CPU, and stop at one that differs.
 
     The MismatchError names a file in `folder`, or in a temporary one, that has its inputs. Floats
     may differ by so many `epsilons` of their dtype. FERRULE_CHECK=FOLDER checks a whole process.
     """
+    if not isinstance(folder, str | os.PathLike | None):
+        raise DTypeError(f"checking: folder must be a path, not {type(folder).__name__}")
     if not 0 <= checked_real("checking", "epsilons", epsilons) < math.inf:
         raise ArgumentError(f"checking: epsilons must be finite and not negative, not {epsilons}")
     check = start(folder, epsilons)

@@ -52,7 +52,7 @@ def compare(device: Device, actual: list[Array], call: Call, *nodes: Call) -> No
     for index, (ours, theirs) in enumerate(_comparable(actual, call, is_op=not nodes)):
         if ours.shape != theirs.shape:
             difference = f"has shape {ours.shape}, not {theirs.shape}"
-        elif (wrong := _wrong_elements(ours, theirs, call, nodes, check.epsilons)).any():
+        elif (wrong := _wrong_elements(ours, theirs, call, nodes, check._epsilons)).any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             difference = (
                 f"differs in {np.count_nonzero(wrong)} of {wrong.size} elements; the first, at "
@@ -60,7 +60,7 @@ def compare(device: Device, actual: list[Array], call: Call, *nodes: Call) -> No
             )
         else:
             continue
-        raise _mismatch(device, actual, call, nodes, f"output {index} {difference}", check.folder)
+        raise _mismatch(device, actual, call, nodes, f"output {index} {difference}", check._folder)
 
 
 def _comparable(actual: list[Array], call: Call, *, is_op: bool) -> list[tuple[Array, Array]]:

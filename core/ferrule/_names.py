@@ -42,6 +42,8 @@ def unknown_type_message(device_type: str, installed: list[str]) -> str:
             "In Ferrule's source folder, run: pip install './plugins/cuda[cu13]'"
         )
     close = difflib.get_close_matches(device_type.lower(), installed, n=1)
+    if device_type.lower() == "gpu":  # It is one letter from "cpu" and "npu", and means neither.
+        close = ["cuda"]
     guess = f" (did you mean {display_name(close[0])!r}?)" if close else ""
     names = ", ".join(sorted(map(display_name, installed))) or "none"
     return f"unknown device {device_type!r}{guess}: no plugin has that name. Installed: {names}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ferrule import _core, _discovery
 from ferrule._core import Device
 from ferrule._devices import DeviceLike, plugin_named, resolve
+from ferrule._errors import ArgumentError
 from ferrule._names import op_named, parse_device
 from ferrule._tracing import refuse_in_trace
 
@@ -40,6 +41,10 @@ def disable_kernels(device: DeviceLike, /, *ops: str) -> Iterator[None]:
     """Switch off a plugin's kernels for these ops, in all threads, as if it had none."""
     refuse_in_trace("disable_kernels")
     plugin = _plugin_of(device)
+    if custom := [name for name in plugin.custom_ops if name in ops]:
+        raise ArgumentError(
+            f"disable_kernels: {custom[0]} is a custom op, so nothing could take its kernel's place"
+        )
     chosen = {op_named(name) for name in ops}
     previous = {op: plugin.set_kernel_disabled(op, True) for op in chosen}
     try:

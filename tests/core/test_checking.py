@@ -71,7 +71,7 @@ def test_it_stops_at_the_first_op_that_differs_and_saves_its_inputs(faulty, tmp_
     f, x = fr.compile(f) if compiled else f, fr.asarray([1.0, np.nan], device=faulty)
     with (
         fr.fallback("allow"),
-        fr.checking(tmp_path / "new"),
+        fr.checking(folder=tmp_path / "new"),
         pytest.raises(fr.MismatchError) as caught,
     ):
         f(x)
@@ -88,7 +88,7 @@ def test_it_stops_at_the_first_op_that_differs_and_saves_its_inputs(faulty, tmp_
 
 def test_a_small_element_is_judged_by_its_own_size_and_as_it_was_before(faulty, tmp_path):
     x = fr.asarray([1e6, 1.0], device=faulty)
-    with fr.checking(tmp_path):
+    with fr.checking(folder=tmp_path):
         fr._core.ops.negative(x, out=x)
         with pytest.raises(fr.MismatchError, match=r"negative.*at \(1,\)"):
             -fr.asarray([1e6, 1e-6], device=faulty)
@@ -98,7 +98,7 @@ def test_a_small_element_is_judged_by_its_own_size_and_as_it_was_before(faulty, 
 
 def test_an_engine_is_checked_as_a_whole(faulty, tmp_path):
     x = fr.asarray([1.0, 2.0], device=faulty)
-    with fr.checking(tmp_path):
+    with fr.checking(folder=tmp_path):
         assert fr.compile(lambda x: abs(abs(x)))(x).tolist() == [1, 2]
         with pytest.raises(fr.MismatchError, match="engine careless, running abs, sigmoid,"):
             fr.compile(lambda x: fr.nn.sigmoid(abs(x)))(x)
@@ -106,7 +106,10 @@ def test_an_engine_is_checked_as_a_whole(faulty, tmp_path):
 
 def test_a_folder_that_cannot_be_written_does_not_hide_the_finding(faulty, tmp_path):
     (tmp_path / "file").touch()
-    with fr.checking(tmp_path / "file"), pytest.raises(fr.MismatchError, match="not be saved"):
+    with (
+        fr.checking(folder=tmp_path / "file"),
+        pytest.raises(fr.MismatchError, match="not be saved"),
+    ):
         fr.nn.relu(fr.asarray([np.nan], device=faulty))
 
 
@@ -114,7 +117,7 @@ def test_a_sound_device_raises_no_false_alarm(tmp_path):
     values = sample(200_000)
     x, twice = fr.asarray(values, device="npu"), fr.asarray([1, 1], device="npu")
     arrays = builtin_network.seeded_arrays("npu")
-    with fr.checking(tmp_path), fr.fallback("allow"):
+    with fr.checking(folder=tmp_path), fr.fallback("allow"):
         for forward in (builtin_network.forward, fr.compile(builtin_network.forward)):
             forward(arrays)
         fr.compile(lambda x: fr.nn.relu(x @ arrays["classifier"][:8] + 1))(x[None, :8])

@@ -30,7 +30,7 @@ def test_integers_past_int64_are_not_rounded_unless_a_float_is_among_them():
     assert fr.asarray([2**63 + 1, 1], device="npu").tolist() == [2**63 + 1, 1]
     assert_same(fr.asarray([1.5, 2**64], device="npu"), np.float32([1.5, 2**64]))
     assert_same(fr.asarray([2**70], dtype=fr.float64), np.float64([2**70]))
-    with pytest.raises(fr.RangeError):
+    with pytest.raises(OverflowError):
         fr.asarray([2**63, -1])
 
 

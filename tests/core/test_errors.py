@@ -19,6 +19,7 @@ def add_in_place(x, y):
 CASES = [
     (lambda: ones(2, device="custom:npx"), ValueError, "did you mean 'custom:npu'"),
     (lambda: ones(2, device="CPU"), ValueError, "did you mean 'cpu'"),
+    (lambda: ones(2, device="gpu"), ValueError, "did you mean 'cuda'"),
     (lambda: ones(2, device="npu:2"), ValueError, "no device custom:npu:2"),
     (lambda: ones(2, device="npu:-1"), ValueError, "'npu:-1' is not a device name"),
     (lambda: ones(2, device=""), ValueError, "'' is not a device name"),
@@ -86,6 +87,13 @@ CASES = [
     (lambda: fr.fallback("never").__enter__(), ValueError, "'error', 'warn' or 'allow'"),
     (lambda: fr.configure("npu", turbo=True), ValueError, "cannot set turbo=true"),
     (lambda: fr.disable_kernels("npu", "matmull").__enter__(), ValueError, "no op named"),
+    (
+        lambda: fr.disable_kernels("npu", "ferrule.npu.decimate").__enter__(),
+        ValueError,
+        "custom op",
+    ),
+    (lambda: fr.checking(folder=True).__enter__(), TypeError, "folder must be a path, not bool"),
+    (lambda: fr.random.normal(2, dtype=0), TypeError, "such as ferrule.float32, not 0"),
 ]
 
 

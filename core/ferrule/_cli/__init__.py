@@ -42,7 +42,11 @@ def _folder_option(flag: str, folder: Path, holds: str) -> Callable[[Any], Any]:
     return click.option(flag, is_flag=True, expose_value=False, callback=show, help=about)
 
 
-@click.group(cls=_Commands, commands=[audit, conform, devices, doctor, new, run])
+@click.group(
+    cls=_Commands,
+    commands=[audit, conform, devices, doctor, new, run],
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
 @click.version_option(package_name="ferrule")
 @_folder_option("--include-dir", INCLUDE_DIR, "the C headers")
 @_folder_option("--cmake-dir", CMAKE_DIR, "the CMake functions")

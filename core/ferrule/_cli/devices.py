@@ -11,7 +11,7 @@ from ferrule._table import format_table
 @click.command()
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON list, for programs.")
 def devices(as_json: bool) -> None:
-    """List the installed device types, and why any cannot be used.
+    """List the installed devices, and why any is unusable.
 
     This loads every plugin. If one crashes or hangs, `ferrule doctor` says which.
     """

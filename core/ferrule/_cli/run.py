@@ -33,19 +33,26 @@ class _Network(NamedTuple):
     explain: Callable[[], "Explanation"]
 
 
-@click.command()
+def _file(text: str) -> Path:
+    """A shell leaves the ~ in --output=~/x as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for "~x")
+
+
+@click.command(short_help="Run a model, and show where each op ran.")
 @click.argument("model", required=False, type=click.Path(readable=False, path_type=Path))
-@click.option("--device", help="Such as cpu or custom:npu. [default: FERRULE_DEVICE, or cpu]")
+@click.option(
+    "--device", metavar="NAME", help="Such as custom:npu. [default: FERRULE_DEVICE, or cpu]"
+)
 @click.option("--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="A model input.")
-@click.option("--output", type=Path, metavar="FILE.npz", help="Where to save the results.")
+@click.option("--output", type=_file, metavar="FILE.npz", help="Where to save the results.")
 @click.option("--explain", is_flag=True, help="Show what is fused, and where each node runs.")
 @click.option(
-    "--picture", type=Path, metavar="FILE.svg", help="Draw that (.dot, .svg, .png, .pdf)."
+    "--picture", type=_file, metavar="FILE.svg", help="Draw the plan: .dot, .svg, .png or .pdf."
 )
 @click.option(
-    "--disable-pass", "disabled", multiple=True, metavar="NAME", help="Switch a pass off."
+    "--disable-pass", "disabled", multiple=True, metavar="NAME", help="Switch a compiler pass off."
 )
-@click.option("--trace", type=Path, metavar="FILE.json", help="Save a trace that Perfetto opens.")
+@click.option("--trace", type=_file, metavar="FILE.json", help="Save a trace that Perfetto opens.")
 @click.option("--check", is_flag=True, help="Repeat each device op on the CPU, until one differs.")
 def run(
     model: Path | None,
@@ -58,7 +65,7 @@ def run(
     trace: Path | None,
     check: bool,
 ) -> None:
-    """Run an ONNX MODEL, and show where each op ran and which missing kernels cost the most.
+    """Run an ONNX MODEL, and show where each op ran and how long it took.
 
     With no MODEL, run a small built-in network and compare its result with the CPU's.
     With no --input, a model gets sample inputs.
@@ -157,7 +164,7 @@ def _input_files(options: tuple[str, ...]) -> dict[str, Path]:
             raise click.BadParameter(f"{option!r} is not NAME=FILE.npy", param_hint="--input")
         if name in files:
             raise click.BadParameter(f"{name!r} is given twice", param_hint="--input")
-        files[name] = Path(os.path.expanduser(file))  # noqa: PTH111 (Path's raises for "~x")
+        files[name] = _file(file)
     return files
 
 

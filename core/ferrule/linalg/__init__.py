@@ -4,12 +4,6 @@ from ferrule._array.manipulation import matrix_transpose
 from ferrule._array.products import matmul, tensordot, vecdot
 from ferrule._errors import LinAlgError
 from ferrule.linalg._factorizations import (
-    EighResult,
-    EigResult,
-    LUResult,
-    QRResult,
-    SlogdetResult,
-    SVDResult,
     cholesky,
     det,
     eig,
@@ -22,21 +16,14 @@ from ferrule.linalg._factorizations import (
     svd,
     svdvals,
 )
-from ferrule.linalg._least_squares import LstsqResult, lstsq, matrix_rank, pinv
+from ferrule.linalg._least_squares import lstsq, matrix_rank, pinv
 from ferrule.linalg._norms import matrix_norm, vector_norm
 from ferrule.linalg._products import cross, matrix_power, outer, trace
 from ferrule.linalg._solvers import cholesky_solve, inv, lu_solve, solve, solve_triangular
 from ferrule.linalg._stacks import diagonal
 
 __all__ = [
-    "EigResult",
-    "EighResult",
-    "LUResult",
     "LinAlgError",
-    "LstsqResult",
-    "QRResult",
-    "SVDResult",
-    "SlogdetResult",
     "cholesky",
     "cholesky_solve",
     "cross",

@@ -148,7 +148,7 @@ def test_the_backend_runs_on_the_default_device(target, path):
     backend, x = fr.onnx.backend, np.float32([[1, 1, 1]])
     proto = onnx.load(save_linear_model(path))
     prepared = backend.prepare(proto)
-    assert prepared.model.device is target
+    assert prepared._model.device is target
     assert prepared.run(x)["y"].tolist() == backend.run_model(proto, [x])[0].tolist() == [[6, 0]]
     assert backend.run_node(make_node("Sub", ["a", "b"], ["c"]), [x * 3, x]).c.tolist() == [[2] * 3]
     assert backend.is_compatible(proto)

@@ -1,0 +1,216 @@
+"""The functions of `ferrule.nn`."""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ferrule._array.arguments import checked_array, checked_axis, checked_ints
+from ferrule._array.manipulation import reshape
+from ferrule._core import Array, Op, ops
+from ferrule._errors import ArgumentError, DTypeError
+from ferrule._padding import Padding, same_padding, transposed_padding
+
+_Pair = int | Sequence[int]
+_PaddingLike = int | str | Sequence[int | Sequence[int]]
+
+
+def conv2d(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: _Pair = 1,
+    padding: _PaddingLike = 0,
+    dilation: _Pair = 1,
+    groups: int = 1,
+) -> Array:
+    """Convolve x, (N, C, H, W), with w, (M, C / groups, KH, KW).
+
+    With "same" padding the result is ceil(H / stride) by ceil(W / stride).
+    """
+    name = "conv2d"
+    lengths, window = _image_size(name, "x", x), _image_size(name, "w", w)
+    steps, gaps = _pair(name, "stride", stride), _pair(name, "dilation", dilation)
+    before, after = _padding(name, padding, lambda: same_padding(lengths, window, steps, gaps))
+    settings = {"stride": steps, "dilation": gaps, "pad_before": before, "pad_after": after}
+    return _run(name, ops.conv, x, w, bias, groups=groups, **settings)
+
+
+def conv2d_transpose(
+    x: Array,
+    w: Array,
+    bias: Array | None = None,
+    *,
+    stride: _Pair = 1,
+    padding: _PaddingLike = 0,
+    output_padding: _Pair = 0,
+    dilation: _Pair = 1,
+    groups: int = 1,
+) -> Array:
+    """The transpose of conv2d, for x, (N, C, H, W), and w, (C, M / groups, KH, KW).
+
+    `padding` is cut from the result, and `output_padding` is added to its end. With "same" padding
+    the result is H * stride by W * stride.
+    """
+    name = "conv2d_transpose"
+    lengths, window = _image_size(name, "x", x), _image_size(name, "w", w)
+    steps, gaps = _pair(name, "stride", stride), _pair(name, "dilation", dilation)
+    extras = _pair(name, "output_padding", output_padding)
+    if any(not 0 <= extras[axis] < max(steps[axis], gaps[axis], 1) for axis in (0, 1)):
+        raise ArgumentError(
+            f"{name}: output_padding {extras} must be at least 0, and less than the stride {steps} "
+            f"or the dilation {gaps}"
+        )
+    enlarged = [lengths[axis] * steps[axis] for axis in (0, 1)]
+    before, after = _padding(
+        name, padding, lambda: transposed_padding(lengths, window, steps, gaps, extras, enlarged)
+    )
+    after = [after[axis] - extras[axis] for axis in (0, 1)]
+    settings = {"stride": steps, "dilation": gaps, "pad_before": before, "pad_after": after}
+    return _run(name, ops.conv_transpose, x, w, bias, groups=groups, **settings)
+
+
+def max_pool2d(
+    x: Array,
+    kernel_size: _Pair,
+    *,
+    stride: _Pair | None = None,
+    padding: _PaddingLike = 0,
+    dilation: _Pair = 1,
+    ceil_mode: bool = False,
+) -> Array:
+    """The largest element of each window. The stride is `kernel_size` unless it is given."""
+    settings = _pool_settings("max_pool2d", x, kernel_size, stride, padding, dilation)
+    return _run("max_pool2d", ops.max_pool, x, ceil_mode=int(bool(ceil_mode)), **settings)
+
+
+def avg_pool2d(
+    x: Array,
+    kernel_size: _Pair,
+    *,
+    stride: _Pair | None = None,
+    padding: _PaddingLike = 0,
+    ceil_mode: bool = False,
+    count_include_pad: bool = True,
+) -> Array:
+    """The mean of each window. The stride is `kernel_size` unless it is given."""
+    settings = _pool_settings("avg_pool2d", x, kernel_size, stride, padding, 1)
+    flags = {"ceil_mode": int(bool(ceil_mode)), "count_padding": int(bool(count_include_pad))}
+    return _run("avg_pool2d", ops.avg_pool, x, **flags, **settings)
+
+
+def batch_norm(
+    x: Array,
+    mean: Array,
+    variance: Array,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Array:
+    """Normalize each channel of x, (N, C, ...), by the given statistics, as in inference."""
+    return ops.batch_norm(x, mean, variance, weight, bias, eps=eps)
+
+
+def layer_norm(
+    x: Array, weight: Array | None = None, bias: Array | None = None, *, eps: float = 1e-5
+) -> Array:
+    """Normalize over the last axis or, if weight or bias has more, over as many as that has."""
+    given = [checked_array("layer_norm", part) for part in (weight, bias) if part is not None]
+    rank = max((part.ndim for part in given), default=1)
+    if rank <= 1:
+        return ops.layer_norm(x, weight, bias, eps=eps)
+    features = checked_array("layer_norm", x).shape[-rank:]
+    for part in given:
+        if part.shape != features:
+            raise ArgumentError(f"layer_norm: shape {part.shape} is not the end of x's, {x.shape}")
+    size = math.prod(features)
+    flat = [None if part is None else reshape(part, size) for part in (weight, bias)]
+    return reshape(ops.layer_norm(reshape(x, (*x.shape[:-rank], size)), *flat, eps=eps), x.shape)
+
+
+def softmax(x: Array, axis: int = -1) -> Array:
+    """exp(x) / sum(exp(x)) along an axis."""
+    return ops.softmax(x, axis=checked_axis("softmax", axis, checked_array("softmax", x).ndim))
+
+
+def log_softmax(x: Array, axis: int = -1) -> Array:
+    """log(softmax(x)), accurate where that is close to 0 or very negative."""
+    checked_array("log_softmax", x)
+    return ops.log_softmax(x, axis=checked_axis("log_softmax", axis, x.ndim))
+
+
+def relu(x: Array) -> Array:
+    """max(x, 0)"""
+    return ops.relu(x)
+
+
+def gelu(x: Array) -> Array:
+    """x times the standard normal distribution function of x: the exact form, with erf."""
+    return ops.gelu(x)
+
+
+def sigmoid(x: Array) -> Array:
+    """1 / (1 + exp(-x))"""
+    return ops.sigmoid(x)
+
+
+def silu(x: Array) -> Array:
+    """x * sigmoid(x)"""
+    return ops.sigmoid(checked_array("silu", x)) * x
+
+
+def _run(name: str, op: Op, *inputs: Array | None, **attrs: object) -> Array:
+    """Run an op that serves any number of spatial axes, with our name for it in its errors."""
+    try:
+        return op(*inputs, **attrs)
+    except (ArgumentError, DTypeError) as error:
+        raise type(error)(str(error).replace(op.name, name, 1)) from None
+
+
+def _image_size(where: str, name: str, array: Array) -> tuple[int, ...]:
+    if checked_array(where, array).ndim != 4:
+        raise ArgumentError(f"{where}: {name} must have 4 axes, but has shape {array.shape}")
+    return array.shape[2:]
+
+
+def _pair(where: str, name: str, value: _Pair) -> tuple[int, ...]:
+    values = checked_ints(where, name, value)
+    if len(values) not in (1, 2):
+        raise ArgumentError(f"{where}: {name} must be one integer or two, not {value}")
+    return values * (2 // len(values))
+
+
+def _padding(where: str, padding: _PaddingLike, same: Callable[[], Padding]) -> Padding:
+    if isinstance(padding, str) and padding.lower() in ("same", "valid"):
+        return same() if padding.lower() == "same" else ([0, 0], [0, 0])
+    per_axis = padding if isinstance(padding, Sequence) else (padding, padding)
+    if isinstance(padding, str) or len(per_axis) != 2:
+        raise ArgumentError(
+            f"{where}: padding must be an integer, (rows, columns), "
+            f"((top, bottom), (left, right)), 'same' or 'valid', not {padding!r}"
+        )
+    (top, bottom), (left, right) = (_pair(where, "padding", ends) for ends in per_axis)  # type: ignore[arg-type]
+    if min(top, bottom, left, right) < 0:
+        raise ArgumentError(f"{where}: padding cannot be negative, but is {padding}")
+    return [top, left], [bottom, right]
+
+
+def _pool_settings(
+    where: str,
+    x: Array,
+    kernel_size: _Pair,
+    stride: _Pair | None,
+    padding: _PaddingLike,
+    dilation: _Pair,
+) -> dict[str, Sequence[int]]:
+    lengths, window = _image_size(where, "x", x), _pair(where, "kernel_size", kernel_size)
+    steps = window if stride is None else _pair(where, "stride", stride)
+    gaps = _pair(where, "dilation", dilation)
+    before, after = _padding(where, padding, lambda: same_padding(lengths, window, steps, gaps))
+    return {
+        "window": window,
+        "stride": steps,
+        "dilation": gaps,
+        "pad_before": before,
+        "pad_after": after,
+    }

@@ -1,0 +1,88 @@
+"""The classes behind `ferrule.onnx.backend`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from ferrule import _devices
+from ferrule._errors import ArgumentError, UnsupportedError
+from ferrule.onnx._model import Model, reading
+from ferrule.onnx._reader import Reader
+from ferrule.onnx._registry import NEWEST_OPSET
+
+
+class BackendRep(base.BackendRep):
+    """A model that is ready to run."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self._results = base.namedtupledict("Outputs", model.outputs)
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """Take arrays by name or in order. Give NumPy arrays, which can be looked up either way."""
+        results = self._model.run(_by_name([info.name for info in self._model.inputs], inputs))
+        return self._results(*[results[name].numpy() for name in self._model.outputs])
+
+
+class Backend(base.Backend):
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        """Only "CPU" is taken, and it stands for the default device."""
+        return device.partition(":")[0] == "CPU"
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Whether Ferrule has every op and dtype that the model needs."""
+        try:
+            with reading(None):
+                Reader(model, None)
+        except UnsupportedError:
+            return False
+        return cls.supports_device(device)
+
+    @classmethod
+    def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Put the model's weights on the default device."""
+        if not cls.supports_device(device):
+            raise ArgumentError(
+                f"give 'CPU', not {device!r}, and choose with ferrule.default_device"
+            )
+        return BackendRep(Model(model, None, _devices.resolve(None)))
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: object = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """`opset_version` chooses the opset, which is otherwise the newest."""
+        given = _by_name(list(filter(None, node.input)), inputs)
+        arrays = {name: np.asarray(x) for name, x in given.items()}
+        described = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in arrays.items()
+        ]
+        outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
+        newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
+        opsets = {"": newest, node.domain: kwargs.get("opset_version", newest)}
+        model = helper.make_model(
+            helper.make_graph([node], "node", described, outputs),
+            opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
+        )
+        return cls.prepare(model, device).run(arrays)
+
+
+def _by_name(names: Sequence[str], inputs: Any) -> Mapping[str, object]:
+    if isinstance(inputs, Mapping):
+        return inputs
+    arrays = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if len(arrays) != len(names):
+        raise ArgumentError(f"{len(arrays)} arrays for the inputs {', '.join(map(repr, names))}")
+    return dict(zip(names, arrays, strict=True))
