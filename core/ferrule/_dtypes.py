@@ -45,6 +45,11 @@ def is_unsigned(dtype: DType) -> bool:
     return dtype.kind == "unsigned integer"
 
 
+def working_dtype(dtype: DType) -> DType:
+    """Half floats are computed in float32, so that a result of several steps is rounded once."""
+    return float32 if dtype in HALF_FLOATS else dtype
+
+
 def checked_dtype(dtype: object) -> DType:
     if not isinstance(dtype, DType):
         raise DTypeError(f"expected a Ferrule dtype such as ferrule.float32, not {dtype!r}")

@@ -23,6 +23,14 @@ def checked_array(where: str, value: object) -> Array:
     return value
 
 
+def check_same_device(where: str, a: Array, b: Array) -> None:
+    if checked_array(where, a).device is not checked_array(where, b).device:
+        raise ArgumentError(
+            f"{where}: the arrays are on different devices, {a.device} and {b.device}; "
+            "move one with to_device"
+        )
+
+
 def checked_matrices(where: str, x: Array) -> Array:
     if checked_array(where, x).ndim < 2:
         raise ArgumentError(f"{where}: takes matrices, not shape {x.shape}")

@@ -14,6 +14,7 @@ from ferrule._array.arguments import (
     checked_shape,
 )
 from ferrule._array.conversion import asarray
+from ferrule._array.manipulation import diagonal_view
 from ferrule._core import Array, Device, DType, ops
 from ferrule._devices import DeviceLike
 from ferrule._dtypes import bool_, checked_dtype, int64, is_floating, is_integer, to_numpy_dtype
@@ -99,12 +100,7 @@ def eye(
 ) -> Array:
     """Make a matrix with ones on its k-th diagonal, and zeros elsewhere."""
     result = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
-    rows, columns = result.shape
-    k = any_int("eye", "k", k)
-    row, column = max(-k, 0), max(k, 0)
-    length = min(rows - row, columns - column)
-    if length > 0:
-        _core.fill(_core.as_strided(result, (length,), (columns + 1,), row * columns + column), 1)
+    _core.fill(diagonal_view(result, any_int("eye", "k", k)), 1)
     return result
 
 

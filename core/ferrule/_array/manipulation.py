@@ -1,5 +1,6 @@
 """Changing an array's shape or joining arrays. A result is a view wherever strides allow."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from functools import reduce
@@ -10,6 +11,7 @@ from ferrule._array.arguments import (
     Number,
     Shape,
     ShapeLike,
+    check_same_device,
     checked_array,
     checked_axes,
     checked_axis,
@@ -104,6 +106,22 @@ def slice_axis(x: Array, axis: int, part: slice) -> Array:
     )
 
 
+def split_axis(x: Array, axis: int, lengths: Sequence[int]) -> list[Array]:
+    """Consecutive views of these lengths, along an axis that is known to exist."""
+    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
+    return [slice_axis(x, axis, slice(*part)) for part in bounds]
+
+
+def diagonal_view(x: Array, offset: int) -> Array:
+    """The diagonal of the last two axes. A positive `offset` is above the main one."""
+    *batch, rows, columns = x.shape
+    row, column = max(-offset, 0), max(offset, 0)
+    length = max(min(rows - row, columns - column), 0)
+    *strides, down, across = x._strides
+    shift = row * down + column * across if length and x.size else 0
+    return _core.as_strided(x, (*batch, length), (*strides, down + across), shift)
+
+
 def broadcast_to(x: Array, /, shape: ShapeLike) -> Array:
     """Repeat x along new axes and those of length 1, without copying."""
     return _core.broadcast_to(
@@ -191,9 +209,5 @@ def _checked_arrays(where: str, arrays: Sequence[Array]) -> Sequence[Array]:
     if not arrays:
         raise ArgumentError(f"{where}: needs at least one array")
     for x in arrays:
-        if checked_array(where, x).device is not arrays[0].device:
-            raise ArgumentError(
-                f"{where}: the arrays are on different devices, {arrays[0].device} and {x.device}; "
-                "move one with to_device"
-            )
+        check_same_device(where, arrays[0], x)
     return arrays

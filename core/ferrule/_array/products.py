@@ -4,7 +4,13 @@ import math
 from collections.abc import Sequence
 
 from ferrule import _core
-from ferrule._array.arguments import checked_array, checked_axes, checked_axis, checked_int
+from ferrule._array.arguments import (
+    check_same_device,
+    checked_array,
+    checked_axes,
+    checked_axis,
+    checked_int,
+)
 from ferrule._array.manipulation import broadcast_shapes, expand_dims, moveaxis, reshape, squeeze
 from ferrule._core import Array, ops
 from ferrule._dtypes import bool_, is_complex
@@ -61,11 +67,7 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
 
 def promoted_pair(where: str, x1: Array, x2: Array) -> tuple[Array, Array]:
     """Return two numeric arrays, which must be on one device, in their common dtype."""
-    if checked_array(where, x1).device is not checked_array(where, x2).device:
-        raise ArgumentError(
-            f"{where}: the arrays are on different devices, {x1.device} and {x2.device}; "
-            "move one with to_device"
-        )
+    check_same_device(where, x1, x2)
     dtype = _core.promote(x1.dtype, x2.dtype)
     if dtype is bool_:
         raise DTypeError(f"{where}: takes numeric arrays, not bool")

@@ -8,15 +8,14 @@ from ferrule._array.arguments import Axes, checked_array, checked_axes, checked_
 from ferrule._array.manipulation import reshape
 from ferrule._core import Array, DType, Op, ops
 from ferrule._dtypes import (
-    HALF_FLOATS,
     bool_,
     checked_dtype,
-    float32,
     int64,
     is_complex,
     is_floating,
     is_unsigned,
     uint64,
+    working_dtype,
 )
 
 
@@ -138,7 +137,7 @@ def _for_statistics(where: str, x: Array) -> tuple[Array, DType]:
     """Return x in a dtype whose sums will not overflow, and the dtype of the result."""
     checked_array(where, x)
     dtype = x.dtype if is_floating(x.dtype) else x.device._default_float
-    return _core.cast(x, float32 if dtype in HALF_FLOATS else dtype), dtype
+    return _core.cast(x, working_dtype(dtype)), dtype
 
 
 def _narrow(spread: Array, dtype: DType) -> Array:

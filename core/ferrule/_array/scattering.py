@@ -8,7 +8,7 @@ from ferrule._array.elementwise import where
 from ferrule._array.gathering import spread_along, take
 from ferrule._array.manipulation import concat, reshape
 from ferrule._core import Array, Op, ops
-from ferrule._dtypes import HALF_FLOATS, bool_, float32, int64, is_floating
+from ferrule._dtypes import bool_, int64, is_floating, working_dtype
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 
@@ -33,8 +33,7 @@ def scatter_rows(rows: Array, positions: Array, updates: Array, reduction: Reduc
 
 
 def _scatter_mean(rows: Array, index: Array, updates: Array) -> Array:
-    wide = float32 if rows.dtype in HALF_FLOATS else rows.dtype
-    dtype = wide if is_floating(wide) else int64
+    dtype = working_dtype(rows.dtype) if is_floating(rows.dtype) else int64
     counts = ops.scatter_add(
         ones_like(rows, dtype=dtype), index, ones_like(index, dtype=dtype), axis=0
     )

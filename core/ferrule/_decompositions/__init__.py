@@ -9,7 +9,7 @@ from typing import Any
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._core import Array, DType, ops
-from ferrule._decompositions import (
+from ferrule._decompositions import (  # noqa: F401 (each registers its own)
     accumulation,
     elementwise,
     fused,
@@ -19,18 +19,7 @@ from ferrule._decompositions import (
     windows,
 )
 from ferrule._decompositions.registry import DECOMPOSITIONS
-from ferrule._dtypes import HALF_FLOATS, float32, is_complex
-
-__all__ = [
-    "accumulation",
-    "decompose",
-    "elementwise",
-    "fused",
-    "normalization",
-    "ordering",
-    "reductions",
-    "windows",
-]
+from ferrule._dtypes import HALF_FLOATS, is_complex, working_dtype
 
 # These make, move or step through the values of a dtype, which another dtype cannot do for them.
 _NEVER_WIDENED = {"arange", "cast", "copy", "fill", "nextafter"}
@@ -45,14 +34,10 @@ def decompose(
     """Compute the op, whose result has this shape and dtype, from other ops if that is possible."""
     present = [x for x in inputs if x is not None]
     if any(x.dtype in HALF_FLOATS for x in present) and op not in _NEVER_WIDENED:
-        wide = [x if x is None else _core.cast(x, _widened(x.dtype)) for x in inputs]
-        result = _core.empty(shape, _widened(dtype), present[0].device)
+        wide = [x if x is None else _core.cast(x, working_dtype(x.dtype)) for x in inputs]
+        result = _core.empty(shape, working_dtype(dtype), present[0].device)
         return _core.cast(getattr(ops, op)(*wide, out=result, **attrs), dtype)
 
     if op not in DECOMPOSITIONS or (is_complex(present[0].dtype) and op not in _FOR_COMPLEX_TOO):
         return None
     return DECOMPOSITIONS[op](shape, inputs, attrs)
-
-
-def _widened(dtype: DType) -> DType:
-    return float32 if dtype in HALF_FLOATS else dtype

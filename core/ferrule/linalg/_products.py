@@ -3,12 +3,12 @@
 from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.arguments import checked_int, checked_matrices
-from ferrule._array.manipulation import stack, unstack
+from ferrule._array.manipulation import diagonal_view, stack, unstack
 from ferrule._array.products import paired_vectors, promoted_pair
 from ferrule._core import Array, DType
 from ferrule._errors import ArgumentError
 from ferrule.linalg._solvers import inverse
-from ferrule.linalg._stacks import checked_square, diagonal, identities
+from ferrule.linalg._stacks import checked_square, identities
 
 
 def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
@@ -33,7 +33,7 @@ def outer(x1: Array, x2: Array, /) -> Array:
 def trace(x: Array, /, *, offset: int = 0, dtype: DType | None = None) -> Array:
     """The sum of each matrix's diagonal, in the dtype that `sum` would use."""
     offset = checked_int("trace", "offset", offset)
-    elements = diagonal(checked_matrices("trace", x), offset=offset)
+    elements = diagonal_view(checked_matrices("trace", x), offset)
     return reductions.sum(elements, axis=-1, dtype=dtype)
 
 

@@ -4,7 +4,7 @@ from ferrule import _core
 from ferrule._array.arguments import Shape, checked_int, checked_matrices
 from ferrule._array.creation import eye
 from ferrule._array.elementwise import conj
-from ferrule._array.manipulation import broadcast_to
+from ferrule._array.manipulation import broadcast_to, diagonal_view
 from ferrule._core import Array
 from ferrule._dtypes import HALF_FLOATS, is_complex, is_floating
 from ferrule._errors import ArgumentError, DTypeError
@@ -12,13 +12,7 @@ from ferrule._errors import ArgumentError, DTypeError
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:
     """A view of each matrix's diagonal. A positive `offset` is above the main one."""
-    *batch, rows, columns = checked_matrices("diagonal", x).shape
-    offset = checked_int("diagonal", "offset", offset)
-    row, column = max(-offset, 0), max(offset, 0)
-    length = max(min(rows - row, columns - column), 0)
-    *strides, down, across = x._strides
-    shift = row * down + column * across if length and x.size else 0
-    return _core.as_strided(x, (*batch, length), (*strides, down + across), shift)
+    return diagonal_view(checked_matrices("diagonal", x), checked_int("diagonal", "offset", offset))
 
 
 def adjoint(x: Array) -> Array:

@@ -10,7 +10,7 @@ from ferrule._array.elementwise import clip
 from ferrule._array.inspection import iinfo
 from ferrule._array.manipulation import broadcast_shapes, concat, reshape
 from ferrule._core import Array, DType, ops
-from ferrule._dtypes import HALF_FLOATS, float32
+from ferrule._dtypes import working_dtype
 from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 
@@ -55,7 +55,7 @@ def saturated(x: Array, dtype: DType) -> Array:
 
 
 def widened(x: Any) -> Any:
-    return _core.cast(x, float32) if isinstance(x, Array) and x.dtype in HALF_FLOATS else x
+    return _core.cast(x, working_dtype(x.dtype)) if isinstance(x, Array) else x
 
 
 def rounded_once(function: _Function) -> _Function:

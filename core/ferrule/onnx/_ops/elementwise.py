@@ -10,8 +10,8 @@ from ferrule._array import elementwise
 from ferrule._array.creation import zeros_like
 from ferrule._array.manipulation import reshape
 from ferrule._core import Array, ops
-from ferrule._dtypes import float64, int64, is_floating
-from ferrule.onnx._ops.common import check_broadcast, rounded_once, widened
+from ferrule._dtypes import bool_, float64, int64, is_floating, working_dtype
+from ferrule.onnx._ops.common import check_broadcast, rounded_once
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import DTYPES
 
@@ -98,7 +98,7 @@ def power(base: Array, exponent: Array) -> Array:
     if base.dtype is exponent.dtype:
         return _fold(ops.pow, base, exponent)
     if is_floating(base.dtype):
-        dtype = widened(base).dtype
+        dtype = working_dtype(base.dtype)
     else:
         dtype = float64 if is_floating(exponent.dtype) else int64
     result = _fold(ops.pow, _core.cast(base, dtype), _core.cast(exponent, dtype))
@@ -133,7 +133,7 @@ def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1)
         return elementwise.isinf(x)
     if detect_negative or detect_positive:
         return x == (math.inf if detect_positive else -math.inf)
-    return zeros_like(x == 0)
+    return zeros_like(x, dtype=bool_)
 
 
 @converter("Clip")

@@ -1,6 +1,5 @@
 """Ops that change a shape, or lay the elements out anew."""
 
-import itertools
 import math
 from typing import Literal
 
@@ -103,8 +102,7 @@ def split_up(
 def parts_of(x: Array, lengths: Ints, axis: int) -> list[Array]:
     if sum(lengths) != x.shape[axis] or min(lengths, default=0) < 0:
         raise ArgumentError(f"cannot split axis {axis} of shape {x.shape} into {lengths}")
-    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return [slice_axis(x, axis, slice(*pair)) for pair in bounds]
+    return manipulation.split_axis(x, axis, lengths)
 
 
 @converter("Slice", settings=["starts", "ends", "axes", "steps"])

@@ -14,8 +14,8 @@ from torch._ops import OpOverload
 
 from ferrule import _core
 from ferrule._array.manipulation import reshape
-from ferrule._core import Array, DType
-from ferrule._dtypes import HALF_FLOATS, float32
+from ferrule._core import Array
+from ferrule._dtypes import working_dtype
 from ferrule._errors import DTypeError, TraceError
 from ferrule.torch._tensors import Layout
 
@@ -80,11 +80,6 @@ def converter(*names: str) -> Callable[[_Converter], _Converter]:
         return function
 
     return register
-
-
-def working_dtype(dtype: DType) -> DType:
-    """As torch does, compute half floats in float32 and round once."""
-    return float32 if dtype in HALF_FLOATS else dtype
 
 
 def widened(x: Any) -> Any:

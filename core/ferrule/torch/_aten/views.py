@@ -1,6 +1,5 @@
 """Views and copies. On the torch device it is torch that makes views, so only graphs use these."""
 
-import itertools
 from typing import Any
 
 from ferrule import _core
@@ -60,16 +59,12 @@ def _select(_: Layout, x: Array, dim: int, index: int) -> Array:
 
 @converter("split_with_sizes")
 def _split(_: Layout, x: Array, lengths: Ints, dim: int) -> list[Array]:
-    bounds = itertools.pairwise(itertools.accumulate(lengths, initial=0))
-    return [slice_axis(x, dim % x.ndim, slice(*part)) for part in bounds]
+    return manipulation.split_axis(x, dim % x.ndim, lengths)
 
 
 @converter("diagonal")
-def _diagonal(out: Layout, x: Array, offset: int, rows: int, columns: int) -> Array:
-    x = manipulation.moveaxis(x, (rows, columns), (-2, -1))
-    *outer, down, across = x._strides
-    shift = offset * across if offset > 0 else -offset * down
-    return _core.as_strided(x, out.shape, (*outer, down + across), shift)
+def _diagonal(_: Layout, x: Array, offset: int, rows: int, columns: int) -> Array:
+    return manipulation.diagonal_view(manipulation.moveaxis(x, (rows, columns), (-2, -1)), offset)
 
 
 @converter("unfold")
