@@ -1,6 +1,7 @@
 """Every error is a FerruleError, and also the built-in that a Python user would catch."""
 
 import sys
+from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -81,16 +82,17 @@ class MissingExtraError(FerruleError, ImportError):
     """An optional dependency is not installed."""
 
 
-def missing_extra(extra: str, purpose: str) -> MissingExtraError:
-    # Another Python's pip would look for Ferrule in a registry. Every shell reads double quotes.
-    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    command = f'{python} -m pip install "ferrule[{extra}]"'
-    return MissingExtraError(f"{purpose} needs the {extra} extra: {command}")
-
-
 class FallbackWarning(UserWarning):
     """An op ran on the CPU because its device has no way to run it."""
 
 
 class EngineWarning(UserWarning):
     """A device's engine failed to compile a subgraph, whose nodes therefore run one by one."""
+
+
+def require_extra(extra: str, purpose: str, *packages: str) -> None:
+    if not all(map(find_spec, packages)):
+        # Another Python's pip would look for Ferrule in a registry. Any shell reads double quotes.
+        python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+        command = f'{python} -m pip install "ferrule[{extra}]"'
+        raise MissingExtraError(f"{purpose} needs the {extra} extra: {command}")

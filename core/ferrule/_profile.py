@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ferrule import _core
 from ferrule._core import DType
-from ferrule._profile_records import CopyRecord, OpRecord, Route
+from ferrule._profile_records import CopyRecord, OpRecord, OpWithCopies, Route
 from ferrule._table import format_table
 
 
@@ -32,10 +32,12 @@ class Profile:
     @property
     def records(self) -> list[OpRecord]:
         """Each op, in the order in which they finished."""
-        return [
-            OpRecord(*row[:6], tuple(map(CopyRecord._make, row[6])))
-            for row in self._collector.records()
-        ]
+        return [record for record, _ in self._ops()]
+
+    def _ops(self) -> Iterator[OpWithCopies]:
+        for row in self._collector.records():
+            copies = list(map(CopyRecord._make, row[6]))
+            yield OpRecord(*row[:6], sum(copy.size for copy in copies)), copies
 
     @property
     def totals(self) -> list[OpTotal]:
@@ -68,6 +70,8 @@ class Profile:
             rows.append((op, dtype, place, route, calls, f"{duration_ns / 1e6:.3f}", bytes_moved))
         return "\n\n".join([format_table(rows, "<<<<>>>"), *self._ranking()])
 
+    __repr__ = __str__
+
     def _ranking(self) -> list[str]:
         if not (missing := self.fallbacks):
             return []
@@ -88,7 +92,7 @@ class Profile:
 
         from ferrule._timeline import trace_events
 
-        Path(path).write_text(json.dumps({"traceEvents": trace_events(self.records)}), "utf-8")
+        Path(path).write_text(json.dumps({"traceEvents": trace_events(self._ops())}), "utf-8")
 
 
 @contextmanager

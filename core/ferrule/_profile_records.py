@@ -25,8 +25,7 @@ class OpRecord(NamedTuple):
     route: Route
     start_ns: int
     duration_ns: int
-    copies: tuple[CopyRecord, ...]
+    bytes_moved: int
 
-    @property
-    def bytes_moved(self) -> int:
-        return sum(copy.size for copy in self.copies)
+
+OpWithCopies = tuple[OpRecord, list[CopyRecord]]

@@ -1,10 +1,10 @@
 """A profile's records in the Trace Event format, which Perfetto opens."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from ferrule import _devices
-from ferrule._profile_records import OpRecord
+from ferrule._profile_records import CopyRecord, OpRecord, OpWithCopies
 
 
 class _Span(NamedTuple):
@@ -16,8 +16,8 @@ class _Span(NamedTuple):
     details: dict[str, object]
 
 
-def trace_events(records: Sequence[OpRecord]) -> list[dict[str, object]]:
-    spans = [span for record in records for span in _spans(record)]
+def trace_events(ops: Iterable[OpWithCopies]) -> list[dict[str, object]]:
+    spans = [span for record, copies in ops for span in _spans(record, copies)]
     tracks = {name: id for id, name in enumerate(sorted({span.track for span in spans}), 1)}
     origin = min((span.start_ns for span in spans), default=0)
     names: list[dict[str, object]] = [
@@ -39,7 +39,7 @@ def trace_events(records: Sequence[OpRecord]) -> list[dict[str, object]]:
     ]
 
 
-def _spans(record: OpRecord) -> Iterator[_Span]:
+def _spans(record: OpRecord, its_copies: list[CopyRecord]) -> Iterator[_Span]:
     """The op where its work was done, and its copies on the stream that made them."""
     compute = copies = record.device
     if _devices.resolve(record.device)._plugin.has_streams:
@@ -47,5 +47,5 @@ def _spans(record: OpRecord) -> Iterator[_Span]:
     track = {"fallback": f"cpu, for {record.device}", "transfer": copies}.get(record.route, compute)
     details = {"dtype": record.dtype.name, "bytes moved": record.bytes_moved}
     yield _Span(track, record.op, record.route, record.start_ns, record.duration_ns, details)
-    for name, start_ns, duration_ns, size in record.copies:
+    for name, start_ns, duration_ns, size in its_copies:
         yield _Span(copies, name, "copy", start_ns, duration_ns, {"bytes": size, "for": record.op})

@@ -1,6 +1,7 @@
 """What counts as a finding, how rules are configured, and the baseline."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -194,6 +195,14 @@ def test_compile_failures_are_not_stale_when_no_compiler_ran(tmp_path):
     run(write(tmp_path, {"api/a.h": "nonsense"}), *flags, "--compiler=gcc", "--update-baseline")
     assert run(tmp_path, *flags, "--update-baseline").code == 0
     assert report(tmp_path, *flags, "--compiler=gcc")["baselined"] == 1
+
+
+@needs_gcc
+def test_a_version_1_baseline_with_each_kind_of_entry_still_opens(tmp_path):
+    saved = Path(__file__).with_name("baseline_version1.json").read_text()
+    write(tmp_path, {"api/a.h": f'{LEAK}#include "gone.h"\n#include UNKNOWN\n', "b.json": saved})
+    assert report(tmp_path, *FLAGS, "--baseline", "b.json", "--compiler=gcc")["baselined"] == 5
+    assert run(tmp_path, *FLAGS, "--baseline", "b.json", "--compiler=gcc").code == 0
 
 
 @pytest.mark.parametrize(

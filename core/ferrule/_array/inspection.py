@@ -107,6 +107,7 @@ class NamespaceInfo:
     """The inspection API of the Array API standard."""
 
     def capabilities(self) -> dict[str, bool | int]:
+        """The optional features, all of which every device has."""
         return {
             "boolean indexing": True,
             "data-dependent shapes": True,
@@ -114,9 +115,11 @@ class NamespaceInfo:
         }
 
     def default_device(self) -> Device:
+        """Where new arrays go, in this thread or task."""
         return _devices.resolve(None)
 
     def default_dtypes(self, *, device: DeviceLike | None = None) -> dict[str, DType]:
+        """The dtypes that Python numbers and indices take on a device."""
         real = _devices.resolve(device)._default_float
         return {
             "real floating": real,
@@ -126,6 +129,7 @@ class NamespaceInfo:
         }
 
     def devices(self) -> tuple[Device, ...]:
+        """Every usable device."""
         return tuple(_devices.devices())
 
     def dtypes(

@@ -36,6 +36,7 @@ def main(argv: list[str] | None = None, prog: str | None = None) -> int:
 def _parser(prog: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog=prog,
+        allow_abbrev=False,  # A later flag could make a script's abbreviation ambiguous.
         description="Check that public C and C++ headers reach nothing internal, in any #if "
         "branch. Without --public, the rules come from [[tool.check-headers.rules]] in "
         "pyproject.toml. All paths and globs are relative to the root.",

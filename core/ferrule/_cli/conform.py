@@ -3,12 +3,11 @@
 import json
 import math
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 import click
 
-from ferrule._errors import ArgumentError, missing_extra
+from ferrule._errors import ArgumentError, require_extra
 from ferrule._names import op_named
 
 _NEEDED = ("pytest", "rich", "psutil")
@@ -103,8 +102,7 @@ def conform(
     """Check a plugin's kernels against an oracle, and its side of the runtime contract."""
     if json_path and junit_path and os.path.realpath(json_path) == os.path.realpath(junit_path):
         raise click.UsageError("--json and --junit name the same file")
-    if not all(map(find_spec, _NEEDED)):
-        raise missing_extra("kit", "ferrule conform")
+    require_extra("kit", "ferrule conform", *_NEEDED)
     from ferrule._conform import session
 
     try:

@@ -20,7 +20,7 @@ from ferrule._tracing import labelled
 
 if TYPE_CHECKING:
     from ferrule._graph import Explanation
-    from ferrule.onnx import TensorInfo
+    from ferrule.onnx._ir import TensorInfo
 
 Results = dict[str, NDArray[Any]]
 

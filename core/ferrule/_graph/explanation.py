@@ -41,13 +41,9 @@ class Explanation:
 
     __repr__ = __str__
 
-    def dot(self) -> str:
-        """The picture, in Graphviz's language."""
-        return draw(self._sections)
-
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture. Any suffix but .dot or .gv, such as .svg, needs Graphviz installed."""
-        render(self.dot(), Path(path))
+        render(draw(self._sections), Path(path))
 
 
 def _lines(section: Section) -> list[str]:
@@ -57,7 +53,7 @@ def _lines(section: Section) -> list[str]:
         if node.subgraph is not None and node.subgraph != subgraph:
             lines.append(f"  {section.engines[node.subgraph]}:")
         subgraph = node.subgraph
-        notes = node.notes if subgraph is not None else [node.route, *node.notes]
+        notes = node._notes if subgraph is not None else [node.route, *node._notes]
         lines.append(f"{'  ' if subgraph is None else '    '}{node.text}  # {'; '.join(notes)}")
     return [*lines, *section.footer]
 

@@ -33,7 +33,7 @@ def _section(section: Section, prefix: str) -> Iterator[str]:
     for subgraph, group in itertools.groupby(numbered, lambda item: item[1].subgraph):
         boxes = [
             f"{id} [fillcolor={_COLORS.get(node.route, 'white')}, "
-            f"label={_quoted(node.text, node.route, *node.notes)}]"
+            f"label={_quoted(node.text, node.route, *node._notes)}]"
             for id, node in group
         ]
         if subgraph is not None:
@@ -43,8 +43,8 @@ def _section(section: Section, prefix: str) -> Iterator[str]:
 
     yield f"{prefix}r [shape=oval, label=return]"
     for id, node in numbered:
-        yield from (f"{sources[name]} -> {id}" for name in dict.fromkeys(node.reads))
-        sources |= dict.fromkeys(node.writes, id)
+        yield from (f"{sources[name]} -> {id}" for name in dict.fromkeys(node._reads))
+        sources |= dict.fromkeys(node._writes, id)
     yield from (f"{sources[name]} -> {prefix}r" for name in section.exits if name in sources)
 
 

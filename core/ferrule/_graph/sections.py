@@ -1,10 +1,12 @@
 """A plan as `explain` describes it, for the text and the picture alike."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
-class PlanNode(NamedTuple):
+@dataclass(frozen=True)
+class PlanNode:
     """One node of a plan."""
 
     op: str
@@ -15,11 +17,11 @@ class PlanNode(NamedTuple):
     reason: str  # Why it takes a slow route, if it does.
     place: str  # Where in the code or the model it comes from.
     text: str
-    reads: tuple[str, ...]  # The names of values.
-    writes: tuple[str, ...]
+    _reads: tuple[str, ...] = field(repr=False)  # The names of values.
+    _writes: tuple[str, ...] = field(repr=False)
 
     @property
-    def notes(self) -> list[str]:
+    def _notes(self) -> list[str]:
         fused = f"fuses {' + '.join(self.fuses)}" if len(self.fuses) > 1 else ""
         return [note for note in (fused, self.reason, self.place) if note]
 

@@ -4,14 +4,11 @@ model = fr.onnx.load("model.onnx", device="custom:npu")
 outputs = model.run({"input": array})
 """
 
-from importlib.util import find_spec
+from ferrule._errors import require_extra as _require_extra
 
-from ferrule._errors import missing_extra
+_require_extra("onnx", "ONNX support", "onnx")
 
-if find_spec("onnx") is None:
-    raise missing_extra("onnx", "ONNX support")
+from ferrule.onnx import backend  # noqa: E402
+from ferrule.onnx._model import Model, load  # noqa: E402
 
-from ferrule.onnx import backend
-from ferrule.onnx._model import Model, TensorInfo, load
-
-__all__ = ["Model", "TensorInfo", "backend", "load"]
+__all__ = ["Model", "backend", "load"]

@@ -7,14 +7,11 @@ Both go through one table of ATen ops (_aten), then torch's decompositions (_rou
 torch's CPU kernels (_host).
 """
 
-from importlib.util import find_spec
+from ferrule._errors import require_extra as _require_extra
 
-from ferrule._errors import missing_extra
+_require_extra("torch", "PyTorch support", "torch")
 
-if find_spec("torch") is None:
-    raise missing_extra("torch", "PyTorch support")
-
-from ferrule.torch._backend import backend
-from ferrule.torch._device import use
+from ferrule.torch._backend import backend  # noqa: E402
+from ferrule.torch._device import use  # noqa: E402
 
 __all__ = ["backend", "use"]
