@@ -16,7 +16,8 @@ _DEVICE_NAME = re.compile(r"(?:custom:(?![0-9]|$))?([A-Za-z][\w.-]*)(?::([0-9]{1
 
 def parse_device(name: str) -> tuple[str, int]:
     if not isinstance(name, str):
-        raise DTypeError(f"a device is a name or a Device, not {type(name).__name__}")
+        kind = f"{type(name).__module__}.{type(name).__name__}".removeprefix("builtins.")
+        raise DTypeError(f"a device is a name such as 'cpu', or a ferrule.Device, not {kind}")
     match = _DEVICE_NAME.fullmatch(name.strip())
     if match is None:
         raise UnknownDeviceError(

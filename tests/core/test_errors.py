@@ -24,6 +24,8 @@ CASES = [
     (lambda: ones(2, device="npu:-1"), ValueError, "'npu:-1' is not a device name"),
     (lambda: ones(2, device=""), ValueError, "'' is not a device name"),
     (lambda: ones(2, device=0), TypeError, "not int"),
+    (lambda: ones(2, device=fr.float32), TypeError, "ferrule.Device, not ferrule._core.DType"),
+    (lambda: fr.onnx.backend.prepare("model.onnx"), TypeError, "expected a ModelProto"),
     (lambda: ones(2, 3) + ones(4), ValueError, "add: shapes (2, 3) and (4,) do not broadcast"),
     (lambda: ones(2, 3) @ ones(2, 3), ValueError, "matmul: cannot multiply shapes (2, 3) and"),
     (lambda: ones(2, 2, 2) @ ones(3, 2, 2), ValueError, "leading axes of (2, 2, 2) and (3, 2, 2)"),

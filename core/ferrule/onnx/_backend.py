@@ -9,7 +9,7 @@ from onnx import helper
 from onnx.backend import base
 
 from ferrule import _devices
-from ferrule._errors import ArgumentError, UnsupportedError
+from ferrule._errors import ArgumentError, DTypeError, UnsupportedError
 from ferrule.onnx._model import Model, reading
 from ferrule.onnx._reader import Reader
 from ferrule.onnx._registry import NEWEST_OPSET
@@ -37,6 +37,7 @@ class Backend(base.Backend):
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
         """Whether Ferrule has every op and dtype that the model needs."""
+        _checked(model)
         try:
             with reading(None):
                 Reader(model, None)
@@ -51,7 +52,7 @@ class Backend(base.Backend):
             raise ArgumentError(
                 f"give 'CPU', not {device!r}, and choose with ferrule.default_device"
             )
-        return BackendRep(Model(model, None, _devices.resolve(None)))
+        return BackendRep(Model(_checked(model), None, _devices.resolve(None)))
 
     @classmethod
     def run_node(
@@ -77,6 +78,12 @@ class Backend(base.Backend):
             opset_imports=[helper.make_opsetid(*opset) for opset in opsets.items()],
         )
         return cls.prepare(model, device).run(arrays)
+
+
+def _checked(model: onnx.ModelProto) -> onnx.ModelProto:
+    if not isinstance(model, onnx.ModelProto):
+        raise DTypeError(f"expected a ModelProto, as onnx.load gives, not {type(model).__name__}")
+    return model
 
 
 def _by_name(names: Sequence[str], inputs: Any) -> Mapping[str, object]:
