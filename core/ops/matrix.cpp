@@ -143,14 +143,14 @@ void svd(Inference& op) {
   op.returns(a.of({attrs.complete != 0 ? a.columns : a.shorter_side(), a.columns}), op.dtype);
 }
 
-template <bool Hermitian>
+template <bool kHermitian>
 void eig(Inference& op) {
   check_square(op.input(0));
   const Stack a = begin_factorization(op);
   const DType real = real_dtype(op.dtype);
-  op.returns(a.of({a.rows}), Hermitian ? real : complex_dtype(real));
+  op.returns(a.of({a.rows}), kHermitian ? real : complex_dtype(real));
   if (op.attrs<FrEigAttrs>().vectors == 0) return;
-  op.returns(a.of({a.rows, a.rows}), Hermitian ? op.dtype : complex_dtype(real));
+  op.returns(a.of({a.rows, a.rows}), kHermitian ? op.dtype : complex_dtype(real));
 }
 
 constexpr std::array kFusedFields{FIELD(FrFusedMatmulAttrs, activation)};

@@ -4,6 +4,8 @@
 #include <ferrule/kernels/fused_kernel.h>
 #include <ferrule/kernels/pool_kernel.h>
 
+#include <algorithm>
+
 #include "ops/rule.h"
 
 namespace ferrule::ops {

@@ -9,12 +9,7 @@ from ferrule._array.products import promoted_pair
 from ferrule._core import Array, ops
 from ferrule._errors import ArgumentError, DTypeError
 from ferrule.linalg._info import run_checked
-from ferrule.linalg._stacks import (
-    adjoint,
-    checked_square,
-    factorable,
-    identities,
-)
+from ferrule.linalg._stacks import adjoint, checked_square, factorable, identities
 
 
 def solve(x1: Array, x2: Array, /) -> Array:

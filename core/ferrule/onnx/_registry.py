@@ -57,10 +57,12 @@ class Converter:
         for name, value in attributes.items():
             if (parameter := self.parameters.get(name)) is None:
                 yield f"the attribute {name}"
-            elif get_origin(kind := parameter.annotation) is Literal and value not in get_args(
-                kind
-            ):
+            elif not _admits(parameter.annotation, value):
                 yield f"{name}={value!r}"
+
+
+def _admits(annotation: object, value: object) -> bool:
+    return get_origin(annotation) is not Literal or value in get_args(annotation)
 
 
 # By the op's name, which outside the standard domain is "domain.Name".

@@ -4,7 +4,6 @@ import contextlib
 import threading
 import types
 import warnings
-from typing import Any
 
 import torch
 from torch.utils import backend_registration
@@ -17,6 +16,7 @@ from ferrule._names import parse_device
 from ferrule.torch import _collectives, _storage
 from ferrule.torch._autograd import DeviceGuard, Engine, hidden_from_dynamo, in_callers_context
 from ferrule.torch._kernels import Kernels
+from ferrule.torch._patches import patch_torch
 from ferrule.torch._recurrent import CELLS
 from ferrule.torch._storage import Binding
 
@@ -76,6 +76,13 @@ def _register(device: Device) -> Binding:
     hidden_from_dynamo(DeviceGuard.type_)
     torch.autograd.Variable._execution_engine = Engine()
     binding = Binding(device, name)
+    _register_kernels(binding)
+    patch_torch(binding)
+    torch.backends.mha.set_fastpath_enabled(False)  # Its one op for a whole layer would fall back.
+    return binding
+
+
+def _register_kernels(binding: Binding) -> None:
     kernels = Kernels(binding)
     aten, others, c10d = (torch.library.Library(space, "IMPL") for space in ("aten", "_", "c10d"))
     _libraries.extend([aten, others, c10d])
@@ -94,59 +101,6 @@ def _register(device: Device) -> Binding:
         aten.impl("is_pinned", lambda x, device=None: False, "CPU")
         aten.impl("_pin_memory", lambda x, device=None: x.clone(), "CPU")
     others.fallback(in_callers_context(kernels.on_host), "PrivateUse1")
-    _route_storages(binding)
-    _stream_through_host(name)
-    _print_on_host(binding)
-    torch.backends.mha.set_fastpath_enabled(False)  # Its one op for a whole layer would fall back.
-    return binding
-
-
-def _route_storages(binding: Binding) -> None:
-    """Torch has no allocator for the device, and would crash wherever it made a bare storage."""
-    kind: Any = torch.UntypedStorage
-    name = binding.torch_device.type
-    make, renew = kind.__new__, kind.new
-
-    def new(cls: Any, *args: Any, **kwargs: Any) -> Any:
-        device = kwargs.get("device")
-        if device is None or torch.device(device).type != name:
-            return make(cls, *args, **kwargs)
-        binding.check(torch.device(device))
-        on_host = make(cls, *args)
-        storage = binding.new_storage(on_host.nbytes())
-        return storage if not args or isinstance(args[0], int) else storage.copy_(on_host)
-
-    def restore(storage: Any, location: str) -> Any:
-        if location.partition(":")[0] != name:
-            return None
-        return kind(storage.nbytes(), device=torch.device(location)).copy_(storage)
-
-    kind.__new__ = staticmethod(new)
-    kind.new = lambda x: binding.new_storage(0) if x.device.type == name else renew(x)
-    torch.serialization.register_package(0, lambda _: None, restore)
-
-
-def _stream_through_host(name: str) -> None:
-    """`pickle` has torch write and read a storage by its address."""
-    kind: Any = torch.UntypedStorage
-    write, read = kind._write_file, kind._set_from_file
-
-    def read_through_host(storage: Any, *args: Any) -> Any:
-        if storage.device.type != name:
-            return read(storage, *args)
-        return storage.copy_(read(kind(storage.nbytes()), *args))
-
-    kind._write_file = lambda x, *args: write(x.cpu() if x.device.type == name else x, *args)
-    kind._set_from_file = read_through_host
-
-
-def _print_on_host(binding: Binding) -> None:
-    """Choosing a format takes ops, such as `masked_select`, that would be fallback."""
-    printing: Any = torch._tensor_str
-    as_text = printing._tensor_str
-    printing._tensor_str = lambda x, indent: as_text(
-        x.cpu() if x.device == binding.torch_device else x, indent
-    )
 
 
 class _Module(types.ModuleType):

@@ -10,7 +10,8 @@ from torch._ops import OpOverload
 
 from ferrule._core import Array
 from ferrule.torch._aten import Entry
-from ferrule.torch._host import base_name, with_numbers_wrapped
+from ferrule.torch._host import with_numbers_wrapped
+from ferrule.torch._schemas import base_name
 from ferrule.torch._storage import Binding
 from ferrule.torch._tensors import Layout, borrow, copy_with_strides, has_strides, mapped, row_major
 from ferrule.torch._variants import Kernel

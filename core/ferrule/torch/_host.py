@@ -9,6 +9,7 @@ from torch._ops import OpOverload
 
 from ferrule._core import Device, DType
 from ferrule._fallback import fall_back
+from ferrule.torch._schemas import base_name
 from ferrule.torch._tensors import instances, mapped
 
 _R = TypeVar("_R")
@@ -17,10 +18,6 @@ _R = TypeVar("_R")
 _DRAWS = """bernoulli.p bernoulli_.float cauchy exponential geometric log_normal normal_.default
 normal_functional rand rand_like randint randint_like randn randn_like random randperm uniform"""
 _CPU = torch.device("cpu")
-
-
-def base_name(op: OpOverload) -> str:
-    return op.__name__.partition(".")[0]
 
 
 def _only_draws(op: OpOverload) -> bool:

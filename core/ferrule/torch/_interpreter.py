@@ -103,9 +103,8 @@ class Interpreter:
             if isinstance(op, torch._ops.HigherOrderOperator):
                 raise UnsupportedError(f"the graph has {op.name()}, which the back end cannot run")
             return op(*args, **kwargs)  # Arithmetic on lengths, or one of several results.
-        if isinstance(recorded := node.meta.get("val"), _SYMBOLIC) and op.__name__.startswith(
-            "sym_"
-        ):
+        recorded = node.meta.get("val")
+        if isinstance(recorded, _SYMBOLIC) and op.__name__.startswith("sym_"):
             return self._number(recorded)
         if op is torch.ops.aten._assert_tensor_metadata.default:
             return None  # Torch checked it when it traced the graph.

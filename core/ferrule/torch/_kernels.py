@@ -11,15 +11,11 @@ from ferrule._dtypes import float32
 from ferrule.torch import _host
 from ferrule.torch._aten import TABLE, overload
 from ferrule.torch._eager import TableKernel
-from ferrule.torch._host import base_name
 from ferrule.torch._memory import Memory
 from ferrule.torch._routes import decompositions
+from ferrule.torch._schemas import base_name, by_name, is_random, op_names
 from ferrule.torch._storage import Binding
-from ferrule.torch._tensors import (
-    DTYPES,
-    instances,
-    mapped,
-)
+from ferrule.torch._tensors import DTYPES, instances, mapped
 from ferrule.torch._variants import Kernel, variants
 
 # Torch's own kernels for these come down to those of `Memory`, on whichever device is asked for.
@@ -34,8 +30,7 @@ class Kernels:
 
     def all(self) -> dict[OpOverload, Kernel]:
         """Later ones take the place of earlier ones."""
-        names = [x for x in torch._C._dispatch_get_all_op_names() if x.startswith("aten::")]
-        on_cpu = [overload(name) for name in names if _has_kernel(name, "CPU")]
+        on_cpu = [overload(name) for name in op_names("aten::") if _has_kernel(name, "CPU")]
         kernels: dict[OpOverload, Kernel] = {
             op: functools.partial(self.on_host, op) for op in on_cpu if _computes(op)
         }
@@ -76,8 +71,8 @@ class Kernels:
     def on_host(self, op: OpOverload, *args: Any, **kwargs: Any) -> Any:
         """Run torch's CPU kernel on copies, and bring back what it writes and returns."""
         given = [x for x in instances(Tensor, (args, kwargs)) if not x.is_cpu]
-        by_name = dict(zip([x.name for x in op._schema.arguments], args, strict=False)) | kwargs
-        written = [by_name.get(x.name) for x in op._schema.arguments if x.is_write]
+        named = by_name(op, args, kwargs)
+        written = [named.get(x.name) for x in op._schema.arguments if x.is_write]
 
         def work() -> Any:
             copies = {id(x): self._memory.to_host(x) for x in given}
@@ -114,8 +109,7 @@ def _computes(op: OpOverload) -> bool:
 
 def _is_pure(op: OpOverload) -> bool:
     """Decompositions of random ops would draw other numbers than the CPU does."""
-    is_random = torch.Tag.nondeterministic_seeded in op.tags
-    return _computes(op) and not op._schema.is_mutable and not is_random
+    return _computes(op) and not op._schema.is_mutable and not is_random(op)
 
 
 def _chooses_device(op: OpOverload) -> bool:

@@ -9,6 +9,7 @@ from torch import _decomp
 from torch._ops import OpOverload
 
 from ferrule.torch._aten import TABLE, overload
+from ferrule.torch._schemas import op_names
 
 # Beyond those into core ATen. Each ends in the table's ops.
 _FURTHER = """_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
@@ -29,9 +30,8 @@ def decompositions() -> dict[OpOverload, Callable[..., Any]]:
 def foreach_loops() -> dict[OpOverload, Callable[..., Any]]:
     """Optimizers' ops on lists, as torch's own loops over them, for a graph to record."""
     key = torch._C.DispatchKey.CompositeExplicitAutograd
-    names = [x for x in torch._C._dispatch_get_all_op_names() if x.startswith("aten::_foreach_")]
     return {
         op: functools.partial(op._op_dk, key)
-        for op in map(overload, names)
+        for op in map(overload, op_names("aten::_foreach_"))
         if not op._schema.is_mutable and op.has_kernel_for_dispatch_key(key)
     }

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor, fx
 from torch._ops import OpOverload
 
+from ferrule.torch._schemas import is_random
+
 
 def split_off_scalars(module: fx.GraphModule) -> tuple[fx.GraphModule | None, fx.GraphModule]:
     """Return what turns the graph's inputs into those of the rest, if needed, and the rest.
@@ -57,4 +59,4 @@ def _is_float(node: fx.Node) -> bool:
 
 
 def _is_pure(op: object) -> bool:
-    return isinstance(op, OpOverload) and torch.Tag.nondeterministic_seeded not in op.tags
+    return isinstance(op, OpOverload) and not is_random(op)

@@ -8,6 +8,7 @@ from torch import Tensor, fx
 from torch._ops import OpOverload
 
 from ferrule._errors import UnsupportedError
+from ferrule.torch._schemas import by_name
 
 
 def refusal(what: str) -> UnsupportedError:
@@ -54,9 +55,7 @@ class AddressedInputs:
 
 
 def _has_offset(node: Any) -> bool:
-    names = [x.name for x in node.target._schema.arguments]
-    given = dict(zip(names, node.args, strict=False)) | node.kwargs
-    return given.get("storage_offset") is not None
+    return by_name(node.target, node.args, node.kwargs).get("storage_offset") is not None
 
 
 def _is_view(node: fx.Node) -> bool:

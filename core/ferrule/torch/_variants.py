@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
+from ferrule.torch._schemas import base_name
+
 Kernel = Callable[..., Any]
 
 _FACTORY_OPTIONS = {"dtype", "layout", "device", "pin_memory"}
@@ -24,7 +26,7 @@ def _siblings(name: str) -> list[OpOverload]:
 
 def variants(op: OpOverload, kernel: Kernel, write: Kernel) -> dict[OpOverload, Kernel]:
     """`kernel` computes `op`, and `write(source, target)` copies between tensors."""
-    name, found = op.__name__.partition(".")[0], {}
+    name, found = base_name(op), {}
     wanted = _parameters(op, _FACTORY_OPTIONS)
     for other in _siblings(f"{name}_"):
         if _parameters(other, _FACTORY_OPTIONS) == wanted:

@@ -12,7 +12,7 @@ from ferrule._conform.draw import Draw
 from ferrule._conform.numerics import Expected, NumPyDType, Shape, Values, complex_of, real_of
 from ferrule._conform.specs.spec import FLOAT, Call, Sample, Spec
 
-NOT_FINITE, FINE, POSITIVE = -1, 0, 1
+NOT_FINITE, FINE = -1, 0
 
 _DTYPES: dict[str, Callable[[NumPyDType], NumPyDType]] = {
     "T": np.dtype,

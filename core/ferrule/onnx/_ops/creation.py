@@ -1,4 +1,4 @@
-"""Tensors made from settings, and random ones."""
+"""Tensors made from settings."""
 
 import math
 from typing import Any
@@ -6,22 +6,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule import _core, random
+from ferrule import _core
 from ferrule._array.arguments import checked_axis, with_length
-from ferrule._array.creation import arange, eye, full, ones_like
+from ferrule._array.creation import arange, eye, full
 from ferrule._array.elementwise import where
 from ferrule._array.manipulation import expand_dims, reshape
-from ferrule._array.reductions import count_nonzero
-from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, float32, from_numpy_dtype, int64, is_floating
+from ferrule._core import Array
+from ferrule._dtypes import float32, from_numpy_dtype, int64, is_floating
 from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, along, listed, scalar, widened
+from ferrule.onnx._ops.common import Ints, along, listed, scalar
 from ferrule.onnx._registry import converter
-from ferrule.onnx._tensors import CODES, DTYPES, owned
-
-# A node with a seed has a generator of its own, which goes on from run to run.
-_Seed = np.random.Generator | None
+from ferrule.onnx._tensors import DTYPES, owned
 
 
 @converter("ConstantOfShape", settings=["shape"])
@@ -57,73 +53,3 @@ def one_hot(indices: Array, depth: float, values: Array, *, axis: int = -1) -> A
     classes = where(classes < 0, classes + depth, classes)
     off, on = reshape(values, 2)
     return where(classes == along(arange(depth), axis, classes.ndim), on, off)
-
-
-@converter("RandomUniform", is_random=True)
-def uniform(
-    *, shape: Ints, dtype: int = 1, low: float = 0.0, high: float = 1.0, seed: _Seed = None
-) -> Array:
-    shape = checked_size(shape, DTYPES[dtype])
-    if low == high:
-        return full(shape, low, dtype=DTYPES[dtype])
-    return random.uniform(shape, low=low, high=high, seed=seed, dtype=DTYPES[dtype])
-
-
-@converter("RandomNormal", is_random=True)
-def normal(
-    *, shape: Ints, dtype: int = 1, mean: float = 0.0, scale: float = 1.0, seed: _Seed = None
-) -> Array:
-    shape = checked_size(shape, DTYPES[dtype])
-    return random.normal(shape, mean=mean, std=scale, seed=seed, dtype=DTYPES[dtype])
-
-
-@converter("RandomUniformLike", is_random=True)
-def uniform_like(
-    x: Array, *, dtype: int = 0, low: float = 0.0, high: float = 1.0, seed: _Seed = None
-) -> Array:
-    return uniform(shape=x.shape, dtype=dtype or CODES[x.dtype], low=low, high=high, seed=seed)
-
-
-@converter("RandomNormalLike", is_random=True)
-def normal_like(
-    x: Array, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: _Seed = None
-) -> Array:
-    return normal(shape=x.shape, dtype=dtype or CODES[x.dtype], mean=mean, scale=scale, seed=seed)
-
-
-@converter("Bernoulli", is_random=True)
-def bernoulli(chances: Array, *, dtype: int = 0, seed: _Seed = None) -> Array:
-    wide = widened(chances)
-    draws = random.uniform(chances.shape, seed=seed, dtype=wide.dtype)
-    return _core.cast(draws < wide, DTYPES[dtype] if dtype else chances.dtype)
-
-
-@converter("Multinomial", is_random=True)
-def multinomial(
-    logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: _Seed = None
-) -> Array:
-    batch, classes = logits.shape
-    checked_size((batch, sample_size, classes), int64)
-    totals = ops.cumulative_sum(ops.softmax(widened(logits), axis=1), axis=1)[:, None]
-    draws = (
-        random.uniform((batch, sample_size, 1), seed=seed, dtype=totals.dtype) * totals[..., -1:]
-    )
-    return _core.cast(count_nonzero(totals[..., :-1] <= draws, axis=2), DTYPES[dtype])
-
-
-@converter("Dropout", since=10, settings=["ratio", "training"], is_random=True)
-def dropout(
-    x: Array, ratio: float | None = None, training: bool | None = None, *, seed: _Seed = None
-) -> tuple[Array, Array]:
-    ratio = 0.5 if ratio is None else scalar(ratio)
-    if not scalar(training) or ratio == 0:
-        return x, ones_like(x, dtype=bool_)
-    if not 0 < ratio < 1:
-        raise ArgumentError(f"the ratio must be at least 0 and less than 1, not {ratio}")
-    is_kept = random.uniform(x.shape, seed=seed, dtype=float32) >= ratio
-    return _core.cast(where(is_kept, widened(x) / (1 - ratio), 0), x.dtype), is_kept
-
-
-@converter("Dropout")
-def dropout_with_float_mask(x: Array, *, ratio: float = 0.5) -> tuple[Array, Array]:
-    return x, ones_like(x)

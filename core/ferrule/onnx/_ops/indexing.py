@@ -14,7 +14,7 @@ from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import along
 from ferrule.onnx._registry import converter
 
-DATA_DEPENDENT = "the shape of its result depends on the data"
+_DATA_DEPENDENT = "the shape of its result depends on the data"
 
 
 @converter("Gather")
@@ -59,11 +59,11 @@ def flat_positions(indices: Array, shape: Shape) -> Array:
         raise ArgumentError(f"indices of shape {indices.shape} cannot index shape {shape}")
     positions = zeros(indices.shape[:-1], dtype=int64)
     for axis, length in enumerate(shape[: indices.shape[-1]]):
-        positions = positions * length + checked_positions(indices[..., axis], length)
+        positions = positions * length + _checked_positions(indices[..., axis], length)
     return positions
 
 
-def checked_positions(indices: Array, length: int) -> Array:
+def _checked_positions(indices: Array, length: int) -> Array:
     """Looking an index up checks it, and counts a negative one back from the end."""
     return take(arange(length), indices)
 
@@ -82,12 +82,12 @@ def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis
     return take_along_axis(x, where(times < ends, ends - 1 - times, times), axis=time_axis)
 
 
-@converter("NonZero", untraceable=DATA_DEPENDENT)
+@converter("NonZero", untraceable=_DATA_DEPENDENT)
 def positions_of_nonzero(x: Array) -> Array:
     return stack(nonzero(x)) if x.ndim else zeros((0, flat_nonzero(x).size), dtype=int64)
 
 
-@converter("Compress", untraceable=DATA_DEPENDENT)
+@converter("Compress", untraceable=_DATA_DEPENDENT)
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     x = reshape(x, x.size) if axis is None else x
     return take(x, flat_nonzero(condition), axis=axis or 0)

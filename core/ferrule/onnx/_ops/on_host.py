@@ -21,12 +21,12 @@ from ferrule.onnx._tensors import DTYPES, owned
 _Values = NDArray[Any]
 _Function = Callable[..., _Values | tuple[_Values, ...]]
 
-IN_NUMPY = "it runs in NumPy, on the host"
+_IN_NUMPY = "it runs in NumPy, on the host"
 
 
 def _in_numpy(name: str) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        @converter(name, untraceable=IN_NUMPY)
+        @converter(name, untraceable=_IN_NUMPY)
         @functools.wraps(function)
         def run(x: Array, *others: Array | None, **attributes: object) -> tuple[Array, ...]:
             def work() -> tuple[Array, ...]:

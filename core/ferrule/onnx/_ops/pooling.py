@@ -17,9 +17,9 @@ from ferrule._dtypes import float32, int64, is_floating
 from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Ints, rounded_once
-from ferrule.onnx._ops.convolution import AutoPad, window_counts, window_settings
 from ferrule.onnx._ops.normalization import norm
 from ferrule.onnx._ops.reductions import extreme
+from ferrule.onnx._ops.windows import AutoPad, window_counts, window_settings
 from ferrule.onnx._registry import Lengths, converter
 from ferrule.onnx._tensors import owned
 

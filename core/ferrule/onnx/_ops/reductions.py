@@ -17,26 +17,26 @@ from ferrule._errors import ArgumentError
 from ferrule.onnx._ops.common import Ints, listed, scalar, widened
 from ferrule.onnx._registry import converter
 
-Axes = tuple[int, ...]
+_Axes = tuple[int, ...]
 
 # It keeps the reduced axes, and may give a wider dtype.
-_Reduction = Callable[[Array, Axes], Array]
+_Reduction = Callable[[Array, _Axes], Array]
 
 
-def total(x: Array, axes: Axes) -> Array:
+def total(x: Array, axes: _Axes) -> Array:
     return ops.sum(x, axes=reductions.axes_mask(axes))
 
 
-def extreme(op: Op, x: Array, axes: Axes) -> Array:
+def extreme(op: Op, x: Array, axes: _Axes) -> Array:
     """The largest of no elements is the least value of the dtype, and the other way round."""
     if all(x.shape[axis] for axis in axes):
         return op(x, axes=reductions.axes_mask(axes))
     if is_floating(x.dtype):
         least, most = -math.inf, math.inf
+    elif x.dtype is bool_:
+        least, most = False, True
     else:
-        least, most = (
-            (False, True) if x.dtype is bool_ else (iinfo(x.dtype).min, iinfo(x.dtype).max)
-        )
+        least, most = iinfo(x.dtype).min, iinfo(x.dtype).max
     shape = [1 if axis in axes else length for axis, length in enumerate(x.shape)]
     return full(shape, least if op is ops.max else most, dtype=x.dtype)
 
@@ -45,19 +45,19 @@ def _as_floats(x: Array) -> Array:
     return widened(x) if is_floating(x.dtype) else _core.cast(x, float64)
 
 
-def _mean(x: Array, axes: Axes) -> Array:
+def _mean(x: Array, axes: _Axes) -> Array:
     if is_floating(x.dtype):
         return reductions.mean(x, axis=axes, keepdims=True)
     sums = reductions.sum(x, axis=axes, keepdims=True)
     return ops.divide(sums, math.prod(x.shape[axis] for axis in axes))
 
 
-def _sum_of_squares(x: Array, axes: Axes) -> Array:
+def _sum_of_squares(x: Array, axes: _Axes) -> Array:
     x = widened(x)
     return total(x * x, axes)
 
 
-def _log_sum_exp(x: Array, axes: Axes) -> Array:
+def _log_sum_exp(x: Array, axes: _Axes) -> Array:
     x = _as_floats(x)
     largest = extreme(ops.max, x, axes)
     shift = where(isfinite(largest), largest, 0)

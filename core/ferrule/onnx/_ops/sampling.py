@@ -20,8 +20,8 @@ from ferrule._dtypes import int64
 from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Floats, Ints, along, rounded_once
-from ferrule.onnx._ops.convolution import window_counts, window_of, window_settings
 from ferrule.onnx._ops.resizing import cubic_far, cubic_near
+from ferrule.onnx._ops.windows import window_counts, window_of, window_settings
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import owned
 
@@ -126,10 +126,8 @@ def deformable_conv(
     if offset.shape != (expected := (batch, offset_group * size * rank, *counts)):
         raise ArgumentError(f"offset must have shape {expected}, not {offset.shape}")
     shifts = reshape(offset, (images, size, rank, area))
-    within, across = (
-        np.indices(window).reshape(rank, -1, 1),
-        np.indices(counts).reshape(rank, 1, -1),
-    )
+    within = np.indices(window).reshape(rank, -1, 1)
+    across = np.indices(counts).reshape(rank, 1, -1)
     taps = []
     for axis, (step, gap, before, _) in enumerate(zip(*settings.values(), strict=True)):
         regular = owned(across[axis] * step + within[axis] * gap - before, x.dtype)
@@ -161,11 +159,10 @@ def roi_align(
     spatial_scale: float = 1.0,
 ) -> Array:
     """The host reads the boxes, since the number of samples in a bin depends on their sizes."""
-    bins, is_centered = (
-        (output_height, output_width),
-        coordinate_transformation_mode == "half_pixel",
-    )
+    bins = output_height, output_width
+    is_centered = coordinate_transformation_mode == "half_pixel"
     shape = checked_size((len(boxes), x.shape[1], *bins), x.dtype)
+    combine, pool = (ops.add, reductions.mean) if mode == "avg" else (ops.maximum, reductions.max)
     results = []
     for box, image in zip(boxes, images, strict=True):
         left, top, right, bottom = np.array(box, np.float32) * spatial_scale - 0.5 * is_centered
@@ -181,9 +178,6 @@ def roi_align(
             owned(at.reshape(1, 1, -1), x.dtype) for at in np.meshgrid(rows, columns, indexing="ij")
         ]
         terms = _terms(x[image][None], [_taps(at, "linear") for at in points])
-        combine, pool = (
-            (ops.add, reductions.mean) if mode == "avg" else (ops.maximum, reductions.max)
-        )
         results.append(pool(reshape(reduce(combine, terms), grid), axis=(2, 4)))
     return stack(results) if results else zeros(shape, dtype=x.dtype)
 

@@ -56,15 +56,16 @@ def _divisors(rank: int, x: Array, pooled: Shape, *arguments: Any) -> Any:
     window, stride, padding, _, counts_padding, override = arguments
     if override:
         return override
-    settings, counts = _settings(rank, window, stride, padding, [1]), 1
+    settings = _settings(rank, window, stride, padding, [1])
+    counts: Any = 1
     names = "window", "stride", "pad_before"
     axes = zip(x.shape[-rank:], pooled[-rank:], *[settings[name] for name in names], strict=True)
     for axis, (length, count, size, step, pad) in enumerate(axes):
         starts = arange(-pad, count * step - pad, step, device=x.device)
         slack = pad if counts_padding else 0
         covered = ops.minimum(starts + size, length + slack) - ops.maximum(starts, -slack)
-        counts = reshape(covered, (count,) + (1,) * (rank - 1 - axis)) * counts  # type: ignore[assignment]
-    return _core.cast(counts, widened(x).dtype)  # type: ignore[arg-type]
+        counts = reshape(covered, (count,) + (1,) * (rank - 1 - axis)) * counts
+    return _core.cast(counts, widened(x).dtype)
 
 
 def _average_pool(rank: int, out: Layout, x: Array, *arguments: Any) -> Array:

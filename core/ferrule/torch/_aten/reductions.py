@@ -8,7 +8,7 @@ from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.manipulation import reshape, slice_axis
 from ferrule._core import Array, Op, ops
-from ferrule._dtypes import bool_, int64
+from ferrule._dtypes import bool_, int64, working_dtype
 from ferrule.torch._aten.elementwise import common_dtype
 from ferrule.torch._aten.table import Ints, converter, widened, with_axis
 from ferrule.torch._aten.views import converted
@@ -24,9 +24,8 @@ def _axes(x: Array, dims: Any) -> _Dims:
 
 
 def _accumulated(out: Layout, x: Array) -> Array:
-    return (
-        _core.cast(converted(out, x), int64) if out.dtype is bool_ else widened(converted(out, x))
-    )
+    x = converted(out, x)
+    return _core.cast(x, int64 if out.dtype is bool_ else working_dtype(x.dtype))
 
 
 def _accumulate(function: Callable[..., Array], out: Layout, x: Array, dims: Any, *_: Any) -> Array:
