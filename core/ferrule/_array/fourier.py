@@ -15,7 +15,7 @@ from ferrule._array.manipulation import moveaxis, pad
 from ferrule._array.rearranging import roll
 from ferrule._core import Array, DType, Op, ops
 from ferrule._devices import DeviceLike
-from ferrule._dtypes import HALF_FLOATS, checked_dtype, float32, is_complex, is_floating
+from ferrule._dtypes import checked_dtype, is_complex, is_floating, working_dtype
 from ferrule._errors import ArgumentError, DTypeError
 
 _Norm = Literal["backward", "ortho", "forward"]
@@ -158,7 +158,7 @@ def _resized(x: Array, lengths: list[int]) -> Array:
 
 def _floats(where: str, x: Array) -> Array:
     dtype = x.dtype if is_floating(checked_array(where, x).dtype) else x.device._default_float
-    return _core.cast(x, float32 if dtype in HALF_FLOATS else dtype)
+    return _core.cast(x, working_dtype(dtype))
 
 
 def _checked_length(where: str, n: int) -> int:
