@@ -1,11 +1,13 @@
 """Loading a model, and running it on named inputs."""
 
 import functools
+import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
@@ -14,7 +16,7 @@ from ferrule._array.conversion import asarray
 from ferrule._array.pickling import PickleError, Reduction
 from ferrule._core import Array, Device, DType
 from ferrule._devices import DeviceLike
-from ferrule._dtypes import is_floating
+from ferrule._dtypes import bool_, is_floating, to_numpy_dtype
 from ferrule._errors import (
     ArgumentError,
     DTypeError,
@@ -24,6 +26,7 @@ from ferrule._errors import (
 )
 from ferrule._graph import Explanation
 from ferrule._graph.passes import checked_passes
+from ferrule.onnx._file import LeftOut, read_model
 from ferrule.onnx._ir import TensorInfo, Value
 from ferrule.onnx._limits import LimitError
 from ferrule.onnx._outline import Outline, joined
@@ -31,13 +34,14 @@ from ferrule.onnx._placement import Constants, Placement, belongs_on_host
 from ferrule.onnx._program import Program, account
 from ferrule.onnx._reader import INVALID, Reader
 from ferrule.onnx._registry import Lengths
-from ferrule.onnx._tensors import owned, read_tensor
+from ferrule.onnx._tensors import stored_array
 from ferrule.onnx._vendor import converters_for
 
 __all__ = ["Model", "TensorInfo", "load"]
 
 _PICKLE_VERSION = 1
 _MAX_PROGRAMS = 4  # One for each choice of the inputs with defaults that runs are given.
+_NONE_OVERRIDDEN: frozenset[Value] = frozenset()
 
 
 def load(
@@ -53,9 +57,10 @@ def load(
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"onnx.load: takes a path, not {type(path).__name__}")
     place, file = _devices.resolve(device), Path(path)
-    with reading(file):
-        proto = onnx.load(file, format="protobuf", load_external_data=False)
-    return Model(proto, file, place, disable_passes)
+    with ExitStack() as stack:
+        with reading(file):
+            proto, left_out = read_model(stack.enter_context(file.open("rb")))
+        return Model(proto, file, place, disable_passes, left_out)
 
 
 @contextmanager
@@ -86,11 +91,12 @@ class Model:
         path: Path | None,
         device: Device,
         disable_passes: Iterable[str] = (),
+        left_out: Mapping[int, LeftOut] | None = None,
     ) -> None:
         disabled = sorted(checked_passes(disable_passes))
         with reading(path):
             reader = Reader(proto, path, converters_for(device))
-            constants = Constants(dict(_stored_arrays(reader, path, device)))
+            constants = Constants(dict(_stored_arrays(reader, path, left_out or {}, device)))
             self._outline = Outline(proto, path, reader.stored, constants.arrays)
         graph = reader.graph
 
@@ -128,9 +134,10 @@ class Model:
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Take NumPy or Ferrule arrays by name, and return Ferrule arrays in the model's order."""
         given = self._checked_inputs(inputs)
-        overridden = given.keys() - self._needed
-        program = self._program_for(frozenset([self._values[name] for name in overridden]))
-        results = program.run({}, *[given.get(name) for name in self._values])
+        overridden = _NONE_OVERRIDDEN
+        if len(given) > len(self._needed):
+            overridden = frozenset([self._values[name] for name in given.keys() - self._needed])
+        results = self._program_for(overridden).run({}, *map(given.get, self._values))
 
         # A result is the caller's to change, so it may share no memory, not even with itself.
         taken, weights = {x._storage for x in given.values()}, self._constants.storages
@@ -138,7 +145,7 @@ class Model:
             if result._storage in taken or result._storage in weights or not result._is_contiguous:
                 results[position] = _core.contiguous_copy(result)
             taken.add(results[position]._storage)
-        return dict(zip(self._outputs, results, strict=True))
+        return dict(zip(self._outputs, results))  # noqa: B905 (`strict` would double its time)
 
     def explain(self, inputs: Mapping[str, object]) -> Explanation:
         """Show the plans for these inputs, and the nodes that run outside them.
@@ -166,7 +173,7 @@ class Model:
         return restore, (_PICKLE_VERSION, self._device, tuple(self._disabled), graph, weights)
 
     def _checked_inputs(self, inputs: Mapping[str, object]) -> dict[str, Array]:
-        if not isinstance(inputs, Mapping):
+        if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise DTypeError(f"run takes a dict of arrays by name; {self._listing()}")
         if inputs.keys() != self._inputs.keys():
             for problem, names in (
@@ -182,7 +189,9 @@ class Model:
         return f"the model's inputs are {', '.join(map(repr, self._needed)) or 'none'}"
 
     def _checked_input(self, info: TensorInfo, value: object) -> Array:
-        if not isinstance(value, Array):
+        if self._device._is_host and _is_plain_numpy(value, info.dtype):
+            value = _core.wrap_buffer(value, info.dtype)
+        elif not isinstance(value, Array):
             value = asarray(value, dtype=_dtype_for(value, info.dtype), device=self._device)
         if value.device is not self._device:
             raise ArgumentError(
@@ -196,6 +205,14 @@ class Model:
                 f"input {info.name!r} must have shape {info.shape}, not {value.shape}"
             )
         return value
+
+
+def _is_plain_numpy(value: object, dtype: DType) -> bool:
+    """Whether `asarray` would only wrap it, which takes longer to find out there."""
+    if type(value) is not np.ndarray or dtype is bool_ or value.dtype is not to_numpy_dtype(dtype):
+        return False
+    flags = value.flags
+    return flags.c_contiguous and flags.aligned
 
 
 def _dtype_for(value: object, wanted: DType) -> DType | None:
@@ -232,11 +249,10 @@ def restore(version: int, *fields: object) -> Model:
 
 
 def _stored_arrays(
-    reader: Reader, path: Path | None, device: Device
+    reader: Reader, path: Path | None, left_out: Mapping[int, LeftOut], device: Device
 ) -> Iterator[tuple[Value, Array]]:
-    """One at a time, so that only one is ever held twice."""
     for value in (*reader.graph.inputs, *reader.graph.captures):
-        if value in reader.stored:
-            data = read_tensor(reader.stored[value], path)
-            place = _devices.host() if belongs_on_host(value, data.size) else device
-            yield value, owned(data, device=place)
+        if (tensor := reader.stored.get(value)) is not None:
+            place = _devices.host() if belongs_on_host(value, math.prod(tensor.dims)) else device
+            raw_data = left_out[id(tensor)].raw_data if id(tensor) in left_out else None
+            yield value, stored_array(tensor, path, place, raw_data)

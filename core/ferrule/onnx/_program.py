@@ -1,7 +1,7 @@
 """Runs a graph as compiled segments, with the steps that no plan can hold between them."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
@@ -29,8 +29,10 @@ class _Segment:
             read.pop(value, None)
         self.reads = [value for value in read if value not in placement.fixed]
         self.gives = [value for value in made if value in wanted]
-        self._names = _distinct([value.name for value in self.reads])
+        names = _distinct([value.name for value in self.reads])
+        self._keywords = list(zip(names, self.reads, strict=True))
         known = {value for step in steps if step in placement.on_host for value in step.gives}
+        self._known = known
         reads, gives = self.reads, self.gives  # So that the plans do not hold on to themselves.
 
         def trace(**arguments: Array | Known) -> list[Any]:
@@ -51,11 +53,26 @@ class _Segment:
         results = self._compiled(**self._arguments(values))
         values.update(zip(self.gives, results, strict=True))
 
+    def as_whole(self, graph: Graph) -> Callable[[Sequence[Any]], list[Any]] | None:
+        """A quicker way from the graph's inputs to its outputs, if this is all that is between."""
+        given = {value: at for at, value in enumerate(graph.inputs)}
+        made = {value: at for at, value in enumerate(self.gives) if value not in self._known}
+        if not (given.keys() >= set(self.reads) and made.keys() >= set(graph.outputs)):
+            return None
+        keywords = [(name, given[value]) for name, value in self._keywords]
+        order, call = [made[value] for value in graph.outputs], self._compiled.__call__
+
+        def run(inputs: Sequence[Any]) -> list[Any]:
+            results = call(**{name: inputs[at] for name, at in keywords})
+            return [results[at] for at in order]
+
+        return run
+
     def explain(self, values: Values) -> Explanation:
         return self._compiled.explain(**self._arguments(values))
 
     def _arguments(self, values: Values) -> dict[str, Any]:
-        return {name: values[value] for name, value in zip(self._names, self.reads, strict=True)}
+        return {name: values[value] for name, value in self._keywords}
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -113,14 +130,18 @@ class Program:
             wanted.update(stage.reads)
         self._stages.reverse()
         self._last_uses.reverse()
+        only = self._stages[0] if len(self._stages) == 1 else None
+        self._shortcut = only.as_whole(graph) if isinstance(only, _Segment) else None
 
     def run(self, outer: Mapping[Value, Any], *inputs: Data) -> list[Any]:
         """`outer` has the values of the graphs around this one. The results are on the device."""
         if len(inputs) != len(self.graph.inputs):
             raise ValueError(f"its body takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
+        told = account.get()
+        if self._shortcut and told is None:
+            return self._shortcut(inputs)
         values: Values = {value: outer[value] for value in self._captures}
         values.update(zip(self.graph.inputs, inputs, strict=True))
-        told = account.get()
         for stage, last_uses in zip(self._stages, self._last_uses, strict=True):
             if told is not None and stage not in told:
                 told[stage] = stage.explain(values)

@@ -10,10 +10,10 @@ from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, external_data_helper, numpy_helper
 
 from ferrule import _core, _devices
-from ferrule._array.conversion import asarray
+from ferrule._array.conversion import asarray, peek, with_canonical_bools
 from ferrule._core import Array, Device, DType, dtypes
-from ferrule._dtypes import to_numpy_dtype
 from ferrule._tracing import untraced
+from ferrule.onnx._file import Span
 from ferrule.onnx._limits import checked_size
 
 _ONNX_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
@@ -40,24 +40,54 @@ def owned(values: ArrayLike, dtype: DType | None = None, device: Device | None =
         return _core.contiguous_copy(x) if place is x.device else x.to_device(place)
 
 
-def read_tensor(tensor: TensorProto, model_path: Path | None) -> NDArray[Any]:
-    """`model_path` is None for a model that came from no file, and so has no folder."""
+def stored_array(
+    tensor: TensorProto, model_path: Path | None, device: Device, raw_data: Span | None = None
+) -> Array:
+    """As `owned`, for a tensor whose `raw_data` may still be in the model's file.
+
+    `model_path` is None for a model that came from no file, and so has no folder.
+    """
     dtype = DTYPES[tensor.data_type]
     shape = checked_size(tensor.dims, dtype)
-    if not external_data_helper.uses_external_data(tensor):
-        return numpy_helper.to_array(tensor)
+    size = math.prod(shape) * dtype.itemsize
+    if external_data_helper.uses_external_data(tensor):
+        path, offset = _external_place(tensor, model_path, size)
+        with path.open("rb") as file:
+            return _read_array(Span(file, offset, size), shape, dtype, device)
+    if raw_data is None:
+        return owned(numpy_helper.to_array(tensor), device=device)
+    if raw_data.size != size:
+        raise ValueError(f"{tensor.name!r} has {raw_data.size} bytes, but its shape takes {size}")
+    return _read_array(raw_data, shape, dtype, device)
+
+
+def read_tensor(tensor: TensorProto, model_path: Path | None) -> NDArray[Any]:
+    with untraced():
+        return peek(stored_array(tensor, model_path, _devices.host()))
+
+
+def _read_array(span: Span, shape: tuple[int, ...], dtype: DType, device: Device) -> Array:
+    with untraced():
+        x = _core.empty(shape, dtype, _devices.host())
+        span.file.seek(span.start)
+        if span.size and span.file.readinto(peek(x).reshape(-1).view(np.uint8).data) != span.size:
+            raise ValueError("its weights were truncated while they were read")
+        canonical = with_canonical_bools(x)
+        return x.to_device(device) if canonical is x else owned(peek(canonical), device=device)
+
+
+def _external_place(tensor: TensorProto, model_path: Path | None, size: int) -> tuple[Path, int]:
     info = external_data_helper.ExternalDataInfo(tensor)
     what = f"the data of {tensor.name!r}, {info.location!r},"
     if model_path is None:
         raise ValueError(f"{what} has not been loaded, and the model has no folder")
     file = _file_beside(model_path, info.location, what)
-    offset, count = info.offset or 0, math.prod(shape)
-    size = count * dtype.itemsize
+    offset = info.offset or 0
     if info.length not in (None, size):
         raise ValueError(f"{what} is said to be {info.length} bytes, but its shape takes {size}")
     if offset + size > file.stat().st_size:
         raise ValueError(f"{what} is truncated: it should have at least {offset + size} bytes")
-    return np.fromfile(file, to_numpy_dtype(dtype), count, offset=offset).reshape(shape)
+    return file, offset
 
 
 def _file_beside(model_path: Path, location: str, what: str) -> Path:

@@ -1,4 +1,6 @@
+import os
 import random
+import threading
 
 import numpy as np
 import onnx
@@ -213,3 +215,80 @@ def test_without_the_extra_the_error_gives_the_command():
     result = run_python("import sys; sys.modules['onnx'] = None; fr.onnx", check=False)
     assert "MissingExtraError" in result.stderr
     assert "ferrule[onnx]" in result.stderr
+
+
+def save_large_weights(path):
+    """Each is large enough to be read straight from the file."""
+    weights = {
+        "f": sample((40, 70)),
+        "h": sample(5000).astype(np.float16),
+        "n": np.arange(1000) ** 5,
+        "b": np.arange(5000) % 3 == 0,
+    }
+    nodes = [make_node("Identity", [name], [name.upper()]) for name in weights]
+    return save_model(path, nodes, {}, [name.upper() for name in weights], weights), weights
+
+
+def assert_gives(model, weights):
+    for result, expected in zip(model.run({}).values(), weights.values(), strict=True):
+        np.testing.assert_array_equal(result.numpy(), expected, strict=True)
+
+
+def test_a_model_no_longer_needs_its_file(target, path):
+    _, weights = save_large_weights(path)
+    model = fr.onnx.load(path)
+    with path.open("r+b") as file:
+        file.write(bytes(path.stat().st_size))
+    path.unlink()
+    assert_gives(model, weights)
+
+
+def test_messages_in_pieces_are_merged_as_protobuf_does(path):
+    _, weights = save_large_weights(path)
+    first = onnx.load(path)
+    second = onnx.ModelProto(graph=onnx.GraphProto(initializer=first.graph.initializer[2:]))
+    del first.graph.initializer[2:]
+    unknown_fields = bytes([0xF9, 0x07, *range(8), 0xFD, 0x07, *range(4), 0xF8, 0x07, 0x81, 0x01])
+    path.write_bytes(first.SerializeToString() + unknown_fields + second.SerializeToString())
+    assert len(onnx.load(path).graph.initializer) == 4
+    assert_gives(fr.onnx.load(path), weights)
+
+
+def test_large_weights_in_other_forms(path):
+    _, weights = save_large_weights(path)
+    proto = onnx.load(path)
+    floats, _, _, bools = proto.graph.initializer
+    floats.ClearField("raw_data")
+    floats.float_data.extend(weights["f"].flat)
+    bools.raw_data = bools.raw_data.replace(b"\x01", b"\xfe")
+    onnx.save(proto, path)
+    model = fr.onnx.load(path)
+    assert_gives(model, weights)
+    assert model.run({})["B"].numpy().view(np.uint8).max() == 1
+
+
+@pytest.mark.parametrize("rows", [39, 41])
+def test_large_weights_that_do_not_fit_their_shape(path, rows):
+    proto = onnx.load(save_large_weights(path)[0])
+    proto.graph.initializer[0].dims[0] = rows
+    onnx.save(proto, path)
+    with pytest.raises(fr.ModelError, match=f"'f' has 11200 bytes, .* takes {rows * 280}"):
+        fr.onnx.load(path)
+
+
+def test_a_model_cut_off_in_its_weights_is_refused(path):
+    whole = save_large_weights(path)[0].read_bytes()
+    for length in range(1, len(whole), 997):
+        path.write_bytes(whole[:length])
+        with pytest.raises(fr.ModelError, match="truncated"):
+            fr.onnx.load(path)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_model_from_a_pipe(path):
+    _, weights = save_large_weights(path)
+    os.mkfifo(pipe := path.with_name("pipe"))
+    writer = threading.Thread(target=pipe.write_bytes, args=[path.read_bytes()], daemon=True)
+    writer.start()
+    assert_gives(fr.onnx.load(pipe), weights)
+    writer.join()
