@@ -9,7 +9,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
@@ -49,14 +49,14 @@ class Compiled(Generic[_P, _R]):
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         if _tracing.state.trace is not None:
             return self._function(*args, **kwargs)
-        arrays: list[Array] = []
-        result: _R = self._plan(args, kwargs, arrays).run(arrays)
+        plan, arrays = self._plan(args, kwargs)
+        result: _R = plan.run(arrays)
         return result
 
     def explain(self, *args: _P.args, **kwargs: _P.kwargs) -> Explanation:
         """Show the plan for these arguments, without running it."""
         with _tracing.untraced():
-            plan = self._plan(args, kwargs, [])
+            plan, _ = self._plan(args, kwargs)
             name = getattr(self._function, "__name__", type(self._function).__name__)
             return explain(name, plan.call, plan.schedule, plan.steps.temporary_bytes)
 
@@ -91,21 +91,21 @@ class Compiled(Generic[_P, _R]):
         method.__signature__ = inspect.signature(types.MethodType(function, key))  # type: ignore[attr-defined]
         return Compiled(method, self._disabled)
 
-    def _plan(self, args: tuple[Any, ...], kwargs: dict[str, Any], arrays: list[Array]) -> Plan:
-        key = trees.describe((args, kwargs) if kwargs else [args], arrays)
+    def _plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Sequence[Array]]:
+        key, arrays = trees.describe_call(args, kwargs)
         slot = self._slot_for((key, _devices.default_choice()))
         for plan in slot[:]:
             if plan.is_current():
-                return plan
+                return plan, arrays
         slot.clear()
         call = trace_call(self._function, args, kwargs)
         with _compiling:
             for plan in slot[:]:
                 if plan.is_current():  # Another thread was faster.
                     call.graph.unlink()
-                    return plan
+                    return plan, arrays
             slot[:] = [plan := Plan(call, arrays, self._disabled)]
-            return plan
+            return plan, arrays
 
 
 @dataclass(frozen=True, eq=False)

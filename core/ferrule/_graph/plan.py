@@ -17,6 +17,7 @@ class Plan:
         plugins = {node.device._plugin for node in call.graph.nodes[:-1]}
         self._generations = [(plugin, plugin.generation) for plugin in plugins]
         self._watches = [constant.watch for constant in call.captured]
+        self._rebuild = trees.rebuilder(call.result_tree)
         self.call = call
 
         optimize(call.graph, disabled)
@@ -33,19 +34,19 @@ class Plan:
                 return False
         return not _core.any_stale(self._watches)
 
-    def run(self, arrays: list[Array]) -> Any:
+    def run(self, arrays: Sequence[Array]) -> Any:
         if self.call.written:
             self._check_writes(arrays)
-        return trees.rebuilt(self.call.result_tree, iter(self.steps.run(arrays, self._host_steps)))
+        return self._rebuild(self.steps.run(arrays, self._host_steps))
 
-    def _check_writes(self, arrays: list[Array]) -> None:
+    def _check_writes(self, arrays: Sequence[Array]) -> None:
         arguments = self.call.graph.arguments
         what = "the compiled function writes to its argument"
         for index in self.call.written:
             if arrays[index]._is_read_only:
                 raise ArgumentError(f"{what} {arguments[index].name}, which is read-only")
         captured = [constant.data for constant in self.call.captured]
-        if overlap := _core.find_overlap(arrays + captured, self.call.written):
+        if overlap := _core.find_overlap([*arrays, *captured], self.call.written):
             index, at = overlap
             other = (
                 f"argument {arguments[at].name}"

@@ -2,7 +2,8 @@
 
 import copy
 import dataclasses
-from collections.abc import Hashable, Iterator
+import operator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from ferrule._core import Array
 from ferrule._errors import ArgumentError, DTypeError
 
 MAX_DEPTH = 64
+
+_ONLY_ARRAYS = frozenset([Array])
 
 
 class _Attribute(NamedTuple):
@@ -39,6 +42,17 @@ def _children(tree: Any, depth: int) -> dict[Any, Any] | None:
     names = [name for name in (*fields, *getattr(tree, "__dict__", ())) if hasattr(tree, name)]
     items = tree.items() if isinstance(tree, dict) else ()
     return {**dict(items), **{_Attribute(name): getattr(tree, name) for name in names}}
+
+
+def describe_call(
+    args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Hashable, Sequence[Array]]:
+    """Describe the arguments, and return their arrays. Most calls have nothing else."""
+    given = (*args, *kwargs.values()) if kwargs else args
+    if _ONLY_ARRAYS.issuperset(map(type, given)):
+        return (*kwargs, *map(_core.layout_key, given)), given
+    arrays: list[Array] = []
+    return describe((args, kwargs) if kwargs else [args], arrays), arrays
 
 
 def describe(tree: object, arrays: list[Array], depth: int = 0) -> Hashable:
@@ -95,3 +109,12 @@ def rebuilt(tree: Any, arrays: Iterator[Array]) -> Any:
         else:
             result[name] = item
     return result
+
+
+def rebuilder(tree: Any) -> Callable[[list[Array]], Any]:
+    """`rebuilt` for one tree, which is quicker for the usual results of a function."""
+    if type(tree) is Array:
+        return operator.itemgetter(0)
+    if type(tree) in (tuple, list) and _ONLY_ARRAYS.issuperset(map(type, tree)):
+        return type(tree)
+    return lambda arrays: rebuilt(tree, iter(arrays))
