@@ -122,6 +122,11 @@ def diagonal_view(x: Array, offset: int) -> Array:
     return _core.as_strided(x, (*batch, length), (*strides, down + across), shift)
 
 
+def unrepeated_shape(shape: Sequence[int], strides: Sequence[int]) -> Shape:
+    """The shape without what broadcasting adds: an axis is longer than 1 only if it varies."""
+    return tuple([n if step else min(n, 1) for n, step in zip(shape, strides, strict=True)])
+
+
 def broadcast_to(x: Array, /, shape: ShapeLike) -> Array:
     """Repeat x along new axes and those of length 1, without copying."""
     return _core.broadcast_to(

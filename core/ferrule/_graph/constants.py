@@ -9,6 +9,7 @@ from collections.abc import Hashable, Sequence
 from weakref import WeakValueDictionary
 
 from ferrule import _core
+from ferrule._array.manipulation import unrepeated_shape
 from ferrule._core import Array
 from ferrule._graph.ir import Constant, Node, Value, View
 from ferrule._graph.replay import Replay
@@ -22,7 +23,7 @@ def captured_part(x: Array) -> tuple[Hashable, Array]:
     """Return a name for the memory that x reads, and an array of just that."""
     buffer = _core.covering(x)
     name = (x._storage, buffer._offset, buffer.size, x.dtype)
-    shape = tuple([n if step else min(n, 1) for n, step in zip(x.shape, x._strides, strict=True)])
+    shape = unrepeated_shape(x.shape, x._strides)
     if math.prod(shape) >= buffer.size:
         return name, buffer
     return (name, x._offset, shape, x._strides), _core.as_strided(x, shape, x._strides, 0)

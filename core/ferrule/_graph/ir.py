@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from ferrule import _core
 from ferrule._array.arguments import Shape
+from ferrule._array.manipulation import unrepeated_shape
 from ferrule._core import Array, Device, DType
 
 _serials = itertools.count()
@@ -94,8 +95,7 @@ class View(NamedTuple):
     @property
     def unrepeated(self) -> "View":
         """Without what broadcasting adds."""
-        shape = [n if step else min(n, 1) for n, step in zip(self.shape, self.strides, strict=True)]
-        return self._replace(shape=tuple(shape))
+        return self._replace(shape=unrepeated_shape(self.shape, self.strides))
 
 
 @dataclass(eq=False, slots=True)

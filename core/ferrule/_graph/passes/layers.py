@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ferrule import _core
 from ferrule._array.conversion import peek
-from ferrule._array.manipulation import reshape
+from ferrule._array.manipulation import reshape, unrepeated_shape
 from ferrule._core import Array, ops
 from ferrule._decompositions.fused import ACTIVATIONS
 from ferrule._dtypes import HALF_FLOATS
@@ -54,8 +54,8 @@ def _per_channel(m: Match) -> Array | None:
     """The addend as a vector. Strides decide, since a shape cannot tell channels from columns."""
     if (x := _addend(m)) is None:
         return None
-    varies = [n > 1 and step != 0 for n, step in zip(x.shape, x._strides, strict=True)]
-    if varies[0] or any(varies[2:]):
+    lengths = unrepeated_shape(x.shape, x._strides)
+    if max((lengths[0], *lengths[2:])) > 1:
         return None
     return _core.as_strided(x, x.shape[1:2], x._strides[1:2], 0)
 
