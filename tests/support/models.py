@@ -45,7 +45,7 @@ def minilm_path():
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
-def export_resnet18(path, fold_batch_norm=True):
+def export_resnet18(path, fold_batch_norm=True, shape=(1, 3, 224, 224)):
     """ResNet-18 with seeded weights and statistics, exported by PyTorch."""
     import torch
     from torch import nn
@@ -80,7 +80,7 @@ def export_resnet18(path, fold_batch_norm=True):
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
     network = nn.Sequential(*stem, *map(Block, widths[:-1], widths[1:]), *head).eval()
     assert sum(parameter.numel() for parameter in network.parameters()) == 11_689_512
-    image = torch.zeros(1, 3, 224, 224)
+    image = torch.zeros(shape)
     return _export(network, {"image": image}, path, do_constant_folding=fold_batch_norm)
 
 

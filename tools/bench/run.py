@@ -22,6 +22,7 @@ import eager_sweep
 import ferrule as fr
 import pytorch
 import report
+import startup
 from interleaved import time_turn
 from peak import Cost, least_work
 from rows import Row, Setting, WrongResultError
@@ -40,6 +41,7 @@ TABLES = [
     Table("small ops", eager.SMALL),
     Table("large ops", eager.LARGE),
     Table("compiled", compiled.ROWS),
+    Table("loading", startup.ROWS),
     Table("eager sweep", eager_sweep.ROWS, is_sweep=True),
     Table("compiled sweep", compiled.SWEEP, is_sweep=True),
     Table("torch front end", pytorch.ROWS, is_sweep=True),
