@@ -23,7 +23,7 @@ class Explanation:
         self._sections = list(sections)
 
     @classmethod
-    def join(cls, parts: Iterable["Explanation | str"]) -> "Explanation":
+    def _join(cls, parts: Iterable["Explanation | str"]) -> "Explanation":
         """Put plans, and remarks on what happens between them, together."""
         return cls(
             section

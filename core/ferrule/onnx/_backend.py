@@ -20,12 +20,12 @@ class BackendRep(base.BackendRep):
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._results = base.namedtupledict("Outputs", model.outputs)
+        self._results = base.namedtupledict("Outputs", model.output_names)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take arrays by name or in order. Give NumPy arrays, which can be looked up either way."""
         results = self._model.run(_by_name([info.name for info in self._model.inputs], inputs))
-        return self._results(*[results[name].numpy() for name in self._model.outputs])
+        return self._results(*[results[name].numpy() for name in self._model.output_names])
 
 
 class Backend(base.Backend):

@@ -119,6 +119,7 @@ class Model:
 
     @property
     def device(self) -> Device:
+        """Where its weights are, and where it runs."""
         return self._device
 
     @property
@@ -127,7 +128,7 @@ class Model:
         return [self._inputs[name] for name in self._needed]
 
     @property
-    def outputs(self) -> list[str]:
+    def output_names(self) -> list[str]:
         """The names of the results."""
         return list(self._outputs)
 
@@ -158,7 +159,7 @@ class Model:
             self.run(inputs)
         finally:
             account.reset(token)
-        return Explanation.join(told.values())
+        return Explanation._join(told.values())
 
     def to_device(self, device: DeviceLike, /) -> "Model":
         """Copy the model to another device. If it is there already, return it."""
