@@ -17,6 +17,19 @@ bool is_word(std::string_view text) {
   });
 }
 
+bool has_known_dtype(const FrAttribute* foreign) {
+  const FrDType dtype = read_struct(foreign, FR_ATTRIBUTE_SIZE).dtype;
+  return dtype == FR_INT64 || dtype == FR_FLOAT64;
+}
+
+bool has_known_attributes(const FrCustomOp* foreign) {
+  for (const auto* field = read_struct(foreign, FR_CUSTOM_OP_SIZE).attributes;
+       field != nullptr && *field != nullptr; ++field) {
+    if (!has_known_dtype(*field)) return false;
+  }
+  return true;
+}
+
 Field checked_field(const FrAttribute* foreign, const FrCustomOp& op) {
   const FrAttribute field = read_struct(foreign, FR_ATTRIBUTE_SIZE);
   FR_CHECK(field.name && is_word(field.name) && std::string_view(field.name) != "out", kDevice,
@@ -24,12 +37,10 @@ Field checked_field(const FrAttribute* foreign, const FrCustomOp& op) {
   const uint64_t end = field.offset + uint64_t{8} * std::max(field.length, 1U);
   FR_CHECK(field.offset >= 8 && field.offset % 8 == 0 && end <= op.attrs_size, kDevice,
            "the attribute ", field.name, " of its op ", op.name, " is not a field of the struct");
-  FR_CHECK(field.dtype == FR_INT64 || field.dtype == FR_UINT64 || field.dtype == FR_FLOAT64,
-           kDevice, "the attribute ", field.name, " of its op ", op.name,
-           " is not int64, uint64 or float64");
-  const Field::Type integer = field.dtype == FR_INT64 ? Field::Type::kInt64 : Field::Type::kUInt64;
-  return {field.name, field.offset, field.dtype == FR_FLOAT64 ? Field::Type::kDouble : integer,
-          field.length};
+  FR_CHECK(has_known_dtype(foreign), kDevice, "the attribute ", field.name, " of its op ", op.name,
+           " is not int64 or float64");
+  const Field::Type type = field.dtype == FR_INT64 ? Field::Type::kInt64 : Field::Type::kDouble;
+  return {field.name, field.offset, type, field.length};
 }
 
 FrCustomOp checked_table(const FrCustomOp* foreign) {
@@ -39,11 +50,9 @@ FrCustomOp checked_table(const FrCustomOp* foreign) {
                !name.ends_with('.') && !name.starts_with("ai.onnx."),
            kDevice, "its custom op '", name, "' needs a name like com.acme.blur");
   FR_CHECK(op.shape_rule, kDevice, "its op ", name, " lacks a shape rule");
-  FR_CHECK(op.optional_count >= 0 && op.optional_count < op.input_count &&
-               op.input_count <= kMostOperands && op.output_count >= 1 &&
+  FR_CHECK(op.input_count >= 1 && op.input_count <= kMostOperands && op.output_count >= 1 &&
                op.output_count <= kMostOperands,
-           kDevice, "its op ", name, " must have 1 to ", kMostOperands,
-           " required inputs, and outputs");
+           kDevice, "its op ", name, " must have 1 to ", kMostOperands, " inputs, and outputs");
   FR_CHECK(op.attrs_size <= FR_MAX_ATTRS_SIZE, kDevice, "the attributes of its op ", name,
            " take more than ", FR_MAX_ATTRS_SIZE, " bytes");
   return op;
@@ -79,9 +88,7 @@ void infer(Inference& inference) {
   const CustomOps& own = device.plugin().custom_ops();
   FR_CHECK(std::ranges::any_of(own, [&](const CustomOp& op) { return &op == &custom; }), kArgument,
            "is another plugin's op, but the arrays are on ", device.name());
-  for (int32_t index = 0; index < custom.table.input_count - custom.table.optional_count; ++index) {
-    inference.input(index);
-  }
+  for (int32_t index = 0; index < custom.table.input_count; ++index) inference.input(index);
   inference.dtype = inference.input(0).dtype;
   FR_CHECK(device.plugin().kernels().declared(request.op) & set_of(inference.dtype), kDType,
            "does not take ", inference.dtype);
@@ -95,10 +102,9 @@ void infer(Inference& inference) {
 
   // Kernels never see an empty tensor, and only the plugin knows what else would be due.
   const auto is_empty = [](const Tensor& tensor) { return tensor.count() == 0; };
-  const bool any_empty = std::ranges::any_of(inference.outputs, is_empty) ||
-                         std::ranges::any_of(request.inputs, [&](const Tensor* input) {
-                           return input != nullptr && is_empty(*input);
-                         });
+  const bool any_empty =
+      std::ranges::any_of(inference.outputs, is_empty) ||
+      std::ranges::any_of(request.inputs, [&](const Tensor* input) { return is_empty(*input); });
   FR_CHECK(!any_empty || std::ranges::all_of(inference.outputs, is_empty), kUnsupported,
            "takes an empty array only if all its results are empty too");
 }
@@ -117,11 +123,12 @@ CustomOp::CustomOp(const FrCustomOp* foreign, size_t id)
     std::memcpy(defaults.bytes.data(), table.default_attrs, table.attrs_size);
 }
 
-CustomOps read_custom_ops(const FrCustomOps* foreign) {
+CustomOps read_custom_ops(const FrCustomOps* foreign, bool plugin_is_newer) {
   CustomOps ops;
   if (foreign == nullptr) return ops;
   for (const auto* entry = read_struct(foreign, FR_CUSTOM_OPS_SIZE).ops;
        entry != nullptr && *entry != nullptr; ++entry) {
+    if (plugin_is_newer && !has_known_attributes(*entry)) continue;
     const std::string_view name = ops.emplace_back(*entry, all_ops().size() + ops.size()).op.name;
     const auto is_namesake = [&](const CustomOp& other) { return other.op.name == name; };
     FR_CHECK(std::ranges::count_if(ops, is_namesake) == 1, kDevice, "it defines the op ", name,

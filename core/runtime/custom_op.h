@@ -27,6 +27,7 @@ struct CustomOp {
 // Their ids follow those of all_ops(), and mean something only to that plugin's kernel tables.
 using CustomOps = std::deque<CustomOp>;
 
-CustomOps read_custom_ops(const FrCustomOps* foreign);
+// An op that this runtime cannot call is left out if the plugin is newer, and otherwise refuses it.
+CustomOps read_custom_ops(const FrCustomOps* foreign, bool plugin_is_newer);
 
 }  // namespace ferrule

@@ -26,14 +26,6 @@ class Compilation {
         .host_address();
   }
 
-  FrBuffer hold_memory(int64_t size) {
-    FR_CHECK(size >= 0 && size <= kMaxBytes, kArgument, "cannot allocate ", size, " bytes");
-    const Storage& storage = *held_.emplace_back(allocate_storage(graph_.device(), size));
-    const Queue* queue = graph_.device().queue();
-    if (queue != nullptr && !queue->is_idle(storage.block)) graph_.device().drain();
-    return storage.block.buffer;
-  }
-
   FrBuffer hold_packed(const FrTensor& view, const char* format, int64_t size, int32_t* is_new) {
     const std::string key =
         text(view.dtype, ' ', view.offset, Dims(view.shape, view.shape + view.rank),
@@ -43,7 +35,7 @@ class Compilation {
     const std::shared_ptr<Storage> shared = packed[key].lock();
     *is_new = shared ? 0 : 1;
     if (shared) return held_.emplace_back(shared)->block.buffer;
-    const FrBuffer buffer = hold_memory(size);
+    const FrBuffer buffer = hold_idle_memory(size);
     packed[key] = held_.back();
     return buffer;
   }
@@ -52,6 +44,14 @@ class Compilation {
   std::exception_ptr interruption;
 
  private:
+  FrBuffer hold_idle_memory(int64_t size) {
+    FR_CHECK(size >= 0 && size <= kMaxBytes, kArgument, "cannot allocate ", size, " bytes");
+    const Storage& storage = *held_.emplace_back(allocate_storage(graph_.device(), size));
+    const Queue* queue = graph_.device().queue();
+    if (queue != nullptr && !queue->is_idle(storage.block)) graph_.device().drain();
+    return storage.block.buffer;
+  }
+
   Constant& constant_at(uint64_t index) const {
     FR_CHECK(index < graph_.values.size() && graph_.values[index].constant, kArgument, "value ",
              index, " is not a constant");
@@ -84,10 +84,6 @@ FrCode read_constant(const FrGraph* graph, int32_t value, const void** data, FrE
   return serve(graph, error, [&](auto& compilation) { *data = compilation.read_constant(value); });
 }
 
-FrCode hold_memory(const FrGraph* graph, int64_t size, FrBuffer* buffer, FrError* error) {
-  return serve(graph, error, [&](auto& compilation) { *buffer = compilation.hold_memory(size); });
-}
-
 FrCode hold_packed(const FrGraph* graph, const FrTensor* constant, const char* format, int64_t size,
                    FrBuffer* buffer, int32_t* is_new, FrError* error) {
   return serve(graph, error, [&](auto& compilation) {
@@ -115,7 +111,6 @@ class GraphFrame {
              value_pointers_.data(),
              compilation,
              read_constant,
-             hold_memory,
              hold_packed};
   }
 

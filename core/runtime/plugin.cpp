@@ -13,13 +13,17 @@ namespace {
 #define REQUIRE_FUNCTION(table, table_name, function) \
   FR_CHECK((table).function, kDevice, "it lacks the required function " table_name "." #function)
 
-FrPlugin checked_table(const FrPlugin* foreign) {
+FrPlugin compatible_table(const FrPlugin* foreign) {
   FR_CHECK(foreign, kDevice, "ferrule_plugin_init gave no table");
   const FrPlugin table = read_struct(foreign, FR_PLUGIN_SIZE);
   FR_CHECK(table.struct_size != 0, kDevice, "it leaves FrPlugin.struct_size at 0");
   FR_CHECK(table.abi_major == FR_ABI_MAJOR && table.oldest_abi_minor <= FR_ABI_MINOR, kDevice,
            "it needs ABI ", table.abi_major, '.', table.oldest_abi_minor,
            ", but this Ferrule has ABI ", FR_ABI_MAJOR, '.', FR_ABI_MINOR);
+  return table;
+}
+
+FrPlugin checked_table(const FrPlugin& table) {
   REQUIRE_FUNCTION(table, "FrPlugin", count_devices);
   REQUIRE_FUNCTION(table, "FrPlugin", open_device);
   REQUIRE_FUNCTION(table, "FrPlugin", allocate);
@@ -80,6 +84,11 @@ std::optional<FrCapture> checked_capture(const FrPlugin& table, bool has_streams
   return capture;
 }
 
+CustomOps checked_custom_ops(const FrPlugin& table) {
+  const void* foreign = find_extension(table, FR_CUSTOM_OPS_EXTENSION, FR_CUSTOM_OPS_VERSION);
+  return read_custom_ops(static_cast<const FrCustomOps*>(foreign), table.abi_minor > FR_ABI_MINOR);
+}
+
 std::unique_ptr<Engine> checked_engine(const FrPlugin& table, const CustomOps& custom) {
   const void* foreign = find_extension(table, FR_ENGINE_EXTENSION, FR_ENGINE_VERSION);
   if (foreign == nullptr) return nullptr;
@@ -111,7 +120,16 @@ Plugin& Plugin::load(const std::filesystem::path& library, const std::string& de
   const auto init = reinterpret_cast<decltype(&ferrule_plugin_init)>(entry);
   const FrCode code = init(&runtime_table(), &table, &error);
   FR_CHECK(code == FR_OK, kDevice, error.explain(code));
-  started.plugin = new Plugin(checked_table(table));
+  const FrPlugin own = compatible_table(table);
+  try {
+    started.plugin = new Plugin(checked_table(own));
+  } catch (const Error& refusal) {
+    // What is a mistake today may be allowed by the plugin's later header.
+    FR_CHECK(own.abi_minor <= FR_ABI_MINOR, kDevice, refusal.what(), " (it was built for ABI ",
+             own.abi_major, '.', own.abi_minor, ", and this Ferrule has ABI ", FR_ABI_MAJOR, '.',
+             FR_ABI_MINOR, ')');
+    throw;
+  }
   return *started.plugin;
 }
 
@@ -121,8 +139,7 @@ Plugin::Plugin(const FrPlugin& table)
       streams_(checked_streams(table)),
       interop_(checked_interop(table, streams_.has_value())),
       capture_(checked_capture(table, streams_.has_value())),
-      custom_ops_(read_custom_ops(static_cast<const FrCustomOps*>(
-          find_extension(table, FR_CUSTOM_OPS_EXTENSION, FR_CUSTOM_OPS_VERSION)))),
+      custom_ops_(checked_custom_ops(table)),
       kernels_(table, custom_ops_, table.register_kernels, KernelTable::Declares::kKernels),
       engine_(checked_engine(table, custom_ops_)) {
   FR_CHECK(!has_flag(FR_HOST) || (has_flag(FR_HOST_ADDRESSABLE) && !streams_), kDevice,

@@ -91,7 +91,7 @@ typedef struct Attrs { uint32_t struct_size; int64_t lengths[2]; } Attrs;
 
 static FrCode rule(const FrCall* call, FrOutputType* const* outputs, FrError* error) {
   for (int i = 0; i < 2; ++i) outputs[i]->shape[0] = ((const Attrs*)call->attrs)->lengths[i];
-  if (call->inputs[1] != NULL) outputs[1]->dtype = call->inputs[1]->dtype;
+  outputs[1]->dtype = call->inputs[1]->dtype;
   return FR_OK;
 }
 static FrCode split(const FrCall* call, FrError* error) {
@@ -105,7 +105,7 @@ static FrCode split(const FrCall* call, FrError* error) {
 static FrAttribute lengths = {FR_ATTRIBUTE_SIZE, FR_INT64, "lengths", offsetof(Attrs, lengths), 2};
 static FrCustomOp op = {
     .struct_size = FR_CUSTOM_OP_SIZE, .name = "com.acme.split", .input_count = 2,
-    .optional_count = 1, .output_count = 2, .attrs_size = sizeof(Attrs),
+    .output_count = 2, .attrs_size = sizeof(Attrs),
     .attributes = (const FrAttribute* const[]){&lengths, NULL}, .shape_rule = rule,
     .dtypes = (const FrDType[]){FR_FLOAT32, 0}, .launch = split};
 static const FrCustomOp* list[] = {&op, NULL, NULL};
@@ -116,11 +116,11 @@ static const void* find(const char* name, uint32_t version) {
 """
 
 
-def test_optional_inputs_array_attributes_and_several_outputs(site):
+def test_array_attributes_and_several_inputs_and_outputs(site):
     name = site.install_level0("table.get_extension = find", code=SPLIT)
     split, x = fr.custom_ops(name)["com.acme.split"], fr.asarray([1.0, 2.0, 3.0], device=name)
     for f in (split, fr.compile(split)):
-        assert [part.tolist() for part in f(x, lengths=(1, 2))] == [[1], [2, 3]]
+        assert [part.tolist() for part in f(x, x, lengths=(1, 2))] == [[1], [2, 3]]
     assert split(x, fr.asarray(np.int32(0), device=name), lengths=[1, 2])[1].dtype is fr.int32
     for lengths, error in [
         ([3], fr.UnsupportedError),
@@ -128,7 +128,9 @@ def test_optional_inputs_array_attributes_and_several_outputs(site):
         (2, ValueError),
     ]:
         with pytest.raises(error, match=r"com\.acme\.split"):
-            split(x, lengths=lengths)
+            split(x, x, lengths=lengths)
+    with pytest.raises(fr.DTypeError, match="argument 2 must be an array"):
+        split(x, None, lengths=[1, 2])
 
 
 @pytest.mark.parametrize(
@@ -138,10 +140,10 @@ def test_optional_inputs_array_attributes_and_several_outputs(site):
         ("op.name = NULL", "needs a name like"),
         ("op.shape_rule = NULL", "lacks a shape rule"),
         ("op.launch = NULL", "lacks a launch function"),
-        ("op.optional_count = 2", "required inputs"),
+        ("op.input_count = 0", "1 to 32 inputs"),
         ("op.attrs_size = 264", "more than 256 bytes"),
         ("lengths.length = 3", "not a field of the struct"),
-        ("lengths.dtype = FR_FLOAT32", "not int64, uint64 or float64"),
+        ("lengths.dtype = FR_FLOAT32", "not int64 or float64"),
         ("list[1] = &op", "twice"),
     ],
 )

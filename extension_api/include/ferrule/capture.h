@@ -1,7 +1,8 @@
 /* The capture extension: record a run of launches once, and queue them all again with one call.
  *
  * A plugin offers it by returning an FrCapture table from FrPlugin.get_extension. It must also have
- * streams (streams.h), and a copy kernel for FR_UINT8 that takes any strides.
+ * streams (streams.h). Nothing is captured without a copy kernel for FR_UINT8 that takes any
+ * strides; its `supports` is not asked.
  *
  * The runtime captures a compiled function or model that has run a few times, if all its steps are
  * kernels and engine programs on one device. It gives those steps buffers that never change, and
@@ -9,7 +10,8 @@
  * results out. If any part of capturing fails, it goes on launching the steps one by one.
  *
  * Like the other calls that take a stream, begin, end and replay never overlap with those or with
- * each other on one device. No call takes another stream between begin and end.
+ * each other on one device. No call takes another of its streams between begin and end, though
+ * other calls, such as allocate and poll_event, may come then.
  */
 #ifndef FERRULE_CAPTURE_H
 #define FERRULE_CAPTURE_H
@@ -36,8 +38,8 @@ typedef struct FrCapture {
    * it waits for the device, returns FR_UNSUPPORTED. */
   FrCode (*begin)(FrDevice* device, FrStream** stream, FrError* error);
 
-  /* Follows each begin that succeeded, on its thread, and takes the stream back even if it fails.
-   * `recording` is null if a launch failed: discard the work. */
+  /* Follows each begin that succeeded, on its thread, unless the device is lost first. It takes the
+   * stream back even if it fails. `recording` is null if a launch failed: discard the work. */
   FrCode (*end)(FrDevice* device, FrStream* stream, FrRecording** recording, FrError* error);
 
   /* Queues the recorded work, in order, on the stream for kernels. Earlier replays may still be

@@ -20,10 +20,11 @@ extern "C" {
 #endif
 
 /* One field of the op's attribute struct, which callers set by name. As in kernels/, that struct
- * starts with `uint32_t struct_size`, and has at most FR_MAX_ATTRS_SIZE bytes. */
+ * starts with `uint32_t struct_size`, and has at most FR_MAX_ATTRS_SIZE bytes. A runtime that is
+ * older than the plugin leaves out an op with an attribute whose dtype it does not take. */
 typedef struct FrAttribute {
   uint32_t struct_size;
-  FrDType dtype; /* FR_INT64, FR_UINT64 or FR_FLOAT64. */
+  FrDType dtype; /* FR_INT64 or FR_FLOAT64. */
   const char* name;
   uint32_t offset; /* offsetof the field. */
   uint32_t length; /* 0 for one value. Else it is an array: the caller's entries, then zeros. */
@@ -42,21 +43,21 @@ typedef struct FrOutputType {
 
 /* Checks the arguments, and sets the types of the call->output_count outputs. It may look only at
  * the attributes and at the inputs' dtypes and shapes, which may be empty; call->outputs is null.
- * For a user's mistake, return FR_INVALID_ARGUMENT and say what was expected. */
+ * For a user's mistake, return FR_INVALID_ARGUMENT and say what was expected. The kernel never sees
+ * an empty tensor: a call with one is refused, unless all its outputs are empty. */
 typedef FrCode (*FrShapeRuleFn)(const FrCall* call, FrOutputType* const* outputs, FrError* error);
 
 typedef struct FrCustomOp {
   uint32_t struct_size;
   const char* name; /* A domain, a dot and a name, of letters, digits, dots and underscores. */
-  const char* doc;  /* Optional. */
+  const char* doc;  /* Optional. It is the op's docstring in Python. */
 
-  int32_t input_count;    /* From 1 to 32. Nothing is promoted or broadcast. */
-  int32_t optional_count; /* How many of the last inputs may be absent. The first never is. */
-  int32_t output_count;   /* From 1 to 32. */
+  int32_t input_count;  /* From 1 to 32. None is absent, promoted or broadcast. */
+  int32_t output_count; /* From 1 to 32. */
 
   uint32_t attrs_size;                  /* 0 if it has no attributes. */
   const FrAttribute* const* attributes; /* Optional. Each attribute, then null. */
-  const void* default_attrs;            /* Optional. The struct, for what the caller leaves out. */
+  const void* default_attrs;            /* Optional. What the caller leaves out; else zeros. */
 
   FrShapeRuleFn shape_rule;
 

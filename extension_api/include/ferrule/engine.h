@@ -50,9 +50,8 @@ typedef struct FrGraph {
   uint32_t struct_size;
   int32_t node_count;
   int32_t value_count;
-  int32_t input_count; /* The first values are the inputs, constants included. */
-  int32_t
-      output_count; /* The next are the outputs, which nodes may read too. The rest are inner. */
+  int32_t input_count;  /* The first values are the inputs, constants included. */
+  int32_t output_count; /* Next come the outputs, which nodes may read too, then inner values. */
   FrDevice* device;
   const FrNode* const* nodes; /* Each comes after those that write its inputs. */
   const FrValue* const* values;
@@ -64,14 +63,10 @@ typedef struct FrGraph {
   FrCode (*read_constant)(const struct FrGraph* graph, int32_t value, const void** data,
                           FrError* error);
 
-  /* Device memory that the program holds until it is destroyed. No queued work uses it, so compile
-   * may write to it at once, but must finish before it returns. */
-  FrCode (*hold_memory)(const struct FrGraph* graph, int64_t size, FrBuffer* buffer,
-                        FrError* error);
-
-  /* As hold_memory, for a view of a constant in a form of the engine's own, such as packed weights.
-   * All programs that ask for the same view and the same `format`, which is any name, share one
-   * buffer. If `*is_new` is nonzero, fill it before compile returns. Never write to it again. */
+  /* Device memory for a view of a constant in a form of the engine's own, such as packed weights,
+   * which the program holds until it is destroyed. All programs that ask for the same view, size
+   * and `format`, which is any name, share one buffer. If `*is_new` is nonzero, no queued work uses
+   * it: fill it, and finish before compile returns. Never write to it again. */
   FrCode (*hold_packed)(const struct FrGraph* graph, const FrTensor* constant, const char* format,
                         int64_t size, FrBuffer* buffer, int32_t* is_new, FrError* error);
 } FrGraph;
@@ -94,13 +89,14 @@ typedef struct FrEngine {
    * runtime also asks about fused nodes that it could make. Null takes all that was declared. */
   int32_t (*claims)(const FrGraph* graph);
 
-  /* Every node is one that the engine has claimed. For one plugin, these calls never overlap. */
+  /* Every node is one that the engine has claimed. For one plugin, these calls never overlap each
+   * other, though they may overlap any other call. The program is the runtime's until destroy. */
   FrCode (*compile)(const FrGraph* graph, FrProgram** program, FrError* error);
 
   /* Runs the program, or queues it on call->stream, under all the rules for a kernel. The call's
    * inputs and outputs are the graph's, in order, laid out as their values are; no output overlaps
-   * anything. FrRuntime.allocate_scratch gives room for inner values. The runs of one program never
-   * overlap, though those of different programs may. */
+   * anything. FrRuntime.allocate_scratch gives room for inner values. The calls for one program
+   * never overlap, but its earlier runs may still be queued. */
   FrCode (*run)(FrProgram* program, const FrCall* call, FrError* error);
 
   /* Called once all its runs are done, unless the device is lost or closed first. */

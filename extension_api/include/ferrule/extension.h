@@ -4,12 +4,18 @@
  * Python's. Level 0 is the six required functions of FrPlugin; every op then runs through the CPU.
  * Level 1 adds a kernel for each FR_PRIMITIVE in kernels/, and whole networks stay on the device.
  *
+ * A plugin is started in this order: ferrule_plugin_init, get_extension, register_kernels,
+ * set_option for each option from its Python hook, count_devices, and open_device.
+ *
  * These rules hold throughout, unless a comment says otherwise:
  *   Growth     A struct starts with its size, given by the *_SIZE macro below it, and grows only at
  *              its end. A field that the writer did not know reads as zero: the old behaviour.
+ *              Flags only ever permit, so a reader ignores those that it does not know.
  *   Lifetime   Arguments are borrowed until the call returns. Whoever allocates frees, and a call
  *              that fails transfers nothing. Strings are UTF-8 and end in NUL.
  *   Threads    Any thread may make any call, and calls may overlap. There is no current device.
+ *              A function that the runtime offers may call the plugin before it returns, to
+ *              allocate, copy or order work, so hold no lock across it that those calls take.
  *   Failure    A function that fails returns a code and fills in its FrError. No exception,
  *              longjmp or exit crosses the boundary.
  */
@@ -54,11 +60,11 @@ typedef int32_t FrCode;
 #define FR_UNSUPPORTED 2        /* Valid, but this plugin or machine cannot do it. */
 #define FR_INVALID_ARGUMENT 3   /* The caller's mistake. */
 #define FR_OUT_OF_MEMORY 4      /* The runtime frees what it can and may try again. */
-#define FR_DEVICE_LOST 5        /* The runtime queues nothing more on this device. */
+#define FR_DEVICE_LOST 5        /* The runtime stops using this device, and closes it at exit. */
 #define FR_INDEX_OUT_OF_RANGE 6 /* An indexing kernel met an index outside its axis. */
 #define FR_FAILED 7             /* Any other failure. The device is still usable. */
 
-/* Owned by the caller, and never null. */
+/* Owned by the caller, who sets struct_size. It is never null. */
 typedef struct FrError {
   uint32_t struct_size;
   char message[508]; /* Shown to the user, after the names of the op and the device. */
@@ -110,7 +116,8 @@ typedef uint64_t FrBuffer;
 #define FR_MAX_RANK 32
 
 /* A strided view. Element (i, j, ...) lies `i * strides[0] + j * strides[1] + ...` elements after
- * the one at `offset`. The runtime has checked that every element is inside the buffer. */
+ * the one at `offset`. The runtime has checked that every element is inside the buffer. The stride
+ * of an axis of length 1 may be anything, even in a tensor without gaps. */
 typedef struct FrTensor {
   uint32_t struct_size;
   FrDType dtype;
@@ -136,7 +143,7 @@ static inline int64_t fr_tensor_count(const FrTensor* tensor) {
  * The runtime has checked the arguments, promoted and broadcast the inputs, and allocated the
  * outputs. No tensor is empty. The buffers stay alive until the work is done, but this struct, its
  * tensors and its attributes only until the kernel returns: a kernel that queues work copies them.
- */
+ * It may also pass a copy, with other tensors and attributes, to another kernel of its plugin. */
 typedef struct FrCall {
   uint32_t struct_size;
   int32_t input_count;
@@ -147,7 +154,7 @@ typedef struct FrCall {
   const FrTensor* const* outputs; /* Null for an output whose shape depends on the data. */
   const void* attrs;              /* The op's struct, then zeros up to FR_MAX_ATTRS_SIZE. */
   uint64_t id;                    /* Names this launch to FrRuntime.report_failure. */
-  void* context;                  /* The runtime's. A kernel that calls another passes it on. */
+  void* context;                  /* The runtime's. A copy of the call keeps it. */
 } FrCall;
 #define FR_CALL_SIZE FR_SIZE_THROUGH(FrCall, context)
 
@@ -158,8 +165,8 @@ typedef struct FrCall {
 typedef FrCode (*FrKernelFn)(const FrCall* call, FrError* error);
 
 /* Nonzero if the kernel takes this call. It may look only at the device, shapes, strides, dtypes
- * and attributes, and must always give the same answer for the same ones. Tensors appear as they
- * are before any copy that the kernel's flags call for. */
+ * and attributes, and must always give the same answer for the same ones: the runtime keeps answers
+ * in its plans. Tensors appear as they are before any copy that the kernel's flags call for. */
 typedef int32_t (*FrSupportsFn)(const FrCall* call);
 
 /* What a kernel accepts. The runtime provides the rest through temporary copies, so a kernel with
@@ -180,10 +187,12 @@ typedef struct FrKernel {
 } FrKernel;
 #define FR_KERNEL_SIZE FR_SIZE_THROUGH(FrKernel, flags)
 
-/* Valid during FrPlugin.register_kernels, on its thread. */
+/* Valid until the call that it is passed to returns, on that call's thread. */
 typedef struct FrRegistry {
   uint32_t struct_size;
-  /* Copies the declaration. Of several kernels for one op, the first that fits is chosen. */
+  /* Copies the declaration. Of several kernels for one op, the first that fits is chosen. An op or
+   * dtype that the runtime does not know is skipped if the plugin's abi_minor is above the
+   * runtime's. Otherwise that, like any other mistake here, refuses the plugin. */
   void (*add)(struct FrRegistry* registry, const FrKernel* kernel);
 } FrRegistry;
 #define FR_REGISTRY_SIZE FR_SIZE_THROUGH(FrRegistry, add)
@@ -226,27 +235,30 @@ static inline void fr_registry_add(FrRegistry* registry, const char* op, uint32_
 
 /* ---- What the runtime offers ---------------------------------------------------------------- */
 
-/* Lives as long as the process. On an older runtime this struct, like FrCall and FrTensor, may be
- * shorter than declared here: check struct_size, or set FrPlugin.oldest_abi_minor. */
+/* Lives as long as the process. On an older runtime this struct, like each that the runtime
+ * writes, may be shorter than declared here. Before you read a later field, or copy the whole
+ * struct, check struct_size; or else set FrPlugin.oldest_abi_minor. */
 typedef struct FrRuntime {
   uint32_t struct_size;
   uint32_t abi_major;
   uint32_t abi_minor;
 
-  /* Device memory for this launch alone, which the runtime takes back once the work is done. Call
-   * it from inside the kernel, on the kernel's thread, before it writes to an output. If it gives
-   * FR_OUT_OF_MEMORY, return that: the runtime frees what it can, and launches once more. */
+  /* Device memory for this launch alone, which the runtime takes back once the work is done.
+   * Earlier work may still use it, so touch it only in order on call->stream. Call this from inside
+   * the kernel, on the kernel's thread, before it writes to an output. If it fails, return its
+   * code: after FR_OUT_OF_MEMORY the runtime frees what it can, and may launch once more. */
   FrCode (*allocate_scratch)(const FrCall* call, int64_t size, FrBuffer* buffer, FrError* error);
 
   /* Allocates output `index`, whose shape depends on the data, row-major and with the rank that the
-   * op's header gives. `*tensor` is valid until the kernel returns. Call it as allocate_scratch. To
-   * learn the shape, the kernel may first queue work and wait for its own stream. */
+   * op's header gives. `*tensor` may be empty, and is valid until the kernel returns. Call it as
+   * allocate_scratch. To learn the shape, the kernel may queue work and wait for its stream. */
   FrCode (*allocate_output)(const FrCall* call, int32_t index, const int64_t* shape,
                             const FrTensor** tensor, FrError* error);
 
   /* Says that a queued launch failed. Call it from any thread, but before an event recorded after
    * that launch is seen as complete. The user gets the error at the next wait, and from every read
-   * of what the launch wrote or of anything computed from that. Other work is not affected. */
+   * of what the launch wrote or of anything computed from that. Other work is not affected, unless
+   * the code is FR_DEVICE_LOST. Without streams it has no effect: return the code instead. */
   void (*report_failure)(uint64_t call_id, FrCode code, const char* message);
 } FrRuntime;
 #define FR_RUNTIME_SIZE FR_SIZE_THROUGH(FrRuntime, report_failure)
@@ -265,26 +277,30 @@ typedef struct FrPlugin {
   uint32_t struct_size;
   uint32_t abi_major;        /* FR_ABI_MAJOR. */
   uint32_t abi_minor;        /* FR_ABI_MINOR. */
-  uint32_t oldest_abi_minor; /* The oldest runtime that will do. 0 accepts every one. */
+  uint32_t oldest_abi_minor; /* An older runtime refuses the plugin. 0 accepts every one. */
   uint32_t flags;
   FrDType default_float;   /* The dtype that Python floats take. 0 means FR_FLOAT32. */
   const char* description; /* One line, shown wherever devices are listed. Optional. */
 
   /* -- Required. -- */
 
-  /* Called once. With no hardware, give 0, or fail with a message that says what is missing. */
+  /* Not called again once it has succeeded. With no hardware, give 0, or fail with a message that
+   * says what is missing. */
   FrCode (*count_devices)(int32_t* count, FrError* error);
 
-  /* Called when a device is first used, and not again once it has succeeded. */
+  /* Called when a device is first used, and never for one that is open. `*device` is the plugin's
+   * own, and may be null. */
   FrCode (*open_device)(int32_t index, FrDevice** device, FrError* error);
 
-  /* `size` is positive. The runtime caches blocks, so these two may be slow. It deallocates a
-   * buffer only when no queued work uses it. */
+  /* `size` is positive. The memory may hold anything, and must be aligned for every dtype and to
+   * `alignment`. The runtime caches blocks, so these two may be slow. It deallocates a buffer only
+   * when no queued work uses it, and none after the device is lost. */
   FrCode (*allocate)(FrDevice* device, int64_t size, FrBuffer* buffer, FrError* error);
   void (*deallocate)(FrDevice* device, FrBuffer buffer);
 
-  /* Copy `size` bytes, at least one. With a null stream, finish before returning. Otherwise the
-   * copy may be queued, and the host memory stays valid and unchanged until it is done. */
+  /* Copy `size` bytes, at least one, at any offset and host address. Without streams, `stream` is
+   * null: finish before returning. Otherwise the copy may be queued, and the runtime keeps the host
+   * memory alive, and leaves it alone, until the copy is done. */
   FrCode (*copy_to_device)(FrDevice* device, FrStream* stream, FrBuffer buffer, int64_t offset,
                            const void* source, int64_t size, FrError* error);
   FrCode (*copy_to_host)(FrDevice* device, FrStream* stream, FrBuffer buffer, int64_t offset,
@@ -292,32 +308,35 @@ typedef struct FrPlugin {
 
   /* -- Optional: leave null or 0 what you do not need. -- */
 
-  /* Called once, before any device is opened. Usually fr_register_kernels. */
+  /* Called once, before options are set and devices are counted. Usually fr_register_kernels. */
   void (*register_kernels)(FrRegistry* registry);
 
   /* The table of the extension with this name and version, such as the one in streams.h, or null.
-   * Each extension's header gives the name and the version. */
+   * Each extension's header gives the name and the version. Compare both: a later runtime asks for
+   * others too. The answer holds for all the plugin's devices. */
   const void* (*get_extension)(const char* name, uint32_t version);
 
-  /* Applies one of the plugin's own options, from its Python hook (before count_devices) or from
-   * ferrule.configure. Booleans arrive as "true" and "false". Refuse a name that you do not know.
-   */
+  /* Applies one of the plugin's own options, from its Python hook or, at any time, from
+   * ferrule.configure. Booleans arrive as "true" and "false". Refuse a name or a value that you do
+   * not know with FR_INVALID_ARGUMENT. */
   FrCode (*set_option)(const char* name, const char* value, FrError* error);
 
-  /* Called at exit, once the streams are drained and destroyed. No call for the device follows, so
-   * release whatever buffers remain. */
+  /* Releases the device, and all its buffers, events and programs that remain. Its streams have
+   * been destroyed, and no other call for it is running or follows. Called at exit, though in a
+   * forked child only with FR_FORK_SAFE. Also called if total_memory or create_stream fails just
+   * after open_device, which may then be called again. */
   void (*close_device)(FrDevice* device);
 
-  /* The device's memory in bytes. The runtime sizes its cache by it. */
+  /* The device's memory in bytes, or 0 if that is unknown. The runtime sizes its cache by it. */
   FrCode (*total_memory)(FrDevice* device, int64_t* size, FrError* error);
 
-  /* Tensors that a kernel wants without strides also start at a multiple of this many bytes. */
+  /* A tensor that a kernel wants without strides also has an offset that is a multiple of this. */
   int64_t alignment;
 } FrPlugin;
 #define FR_PLUGIN_SIZE FR_SIZE_THROUGH(FrPlugin, alignment)
 
 /* The one symbol that a plugin exports. Called once, when its device type is first asked for. Keep
- * `runtime` if the kernels need it, and point `*plugin` at the table. */
+ * `runtime` if the kernels need it, and point `*plugin` at the table, which the runtime copies. */
 FR_EXPORT FrCode ferrule_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin,
                                      FrError* error);
 

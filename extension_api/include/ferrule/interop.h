@@ -51,7 +51,8 @@ typedef struct FrInterop {
 
   /* -- Optional. -- */
 
-  /* Forgets a handle from wrap_pointer, once no queued work uses it. It frees no device memory. */
+  /* Forgets a handle from wrap_pointer, and frees no device memory. Called once no queued work uses
+   * the handle, unless the device is lost or closed first. */
   void (*unwrap)(FrDevice* device, FrBuffer buffer);
 
   /* -- Required of a plugin with streams (streams.h). Like its other calls that take a stream,
@@ -60,9 +61,9 @@ typedef struct FrInterop {
   /* The native stream that `stream` is. A producer makes it wait for the memory that it lends. */
   int64_t (*native_stream)(FrDevice* device, FrStream* stream);
 
-  /* Holds back all later work on a consumer's `native` stream until all that is now queued on
-   * `stream` is done. The host does not wait. `native` comes from the user and is not negative:
-   * refuse a value that DLPack forbids for the device type, as it does 0 for CUDA. */
+  /* Holds back all later work on a consumer's `native` stream, which may be the plugin's own, until
+   * all that is now queued on `stream` is done. The host does not wait. `native` comes from the
+   * user and is not negative: refuse one that DLPack forbids for the type, such as 0 for CUDA. */
   FrCode (*make_native_wait)(FrDevice* device, FrStream* stream, int64_t native, FrError* error);
 } FrInterop;
 #define FR_INTEROP_SIZE FR_SIZE_THROUGH(FrInterop, make_native_wait)

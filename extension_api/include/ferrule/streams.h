@@ -5,7 +5,8 @@
  * events. Work on one stream runs in the order in which it was queued.
  *
  * For one device, the calls that take a stream (kernels and copies included) never overlap.
- * poll_event and release_event may overlap with anything.
+ * poll_event and release_event may overlap with anything. No order holds between the two streams
+ * but that of wait_event, and they need not run at the same time.
  */
 #ifndef FERRULE_STREAMS_H
 #define FERRULE_STREAMS_H
@@ -26,9 +27,10 @@ typedef struct FrEvent FrEvent;
 typedef struct FrStreams {
   uint32_t struct_size;
 
+  /* Called just after the device is opened. The stream is the runtime's until destroy_stream. */
   FrCode (*create_stream)(FrDevice* device, FrStream** stream, FrError* error);
 
-  /* The stream is idle, unless the device was lost. */
+  /* Called just before the device is closed. The stream is idle, unless the device was lost. */
   void (*destroy_stream)(FrDevice* device, FrStream* stream);
 
   /* Makes an event that completes when all that is now queued on `stream` is done. */
@@ -45,7 +47,8 @@ typedef struct FrStreams {
    * FrRuntime.report_failure instead. */
   FrCode (*poll_event)(FrDevice* device, FrEvent* event, int64_t timeout_ns, FrError* error);
 
-  /* The runtime is done with the event. It may be incomplete, and waits on it still hold. */
+  /* The runtime is done with the event. It may be incomplete, and waits on it still hold. Called
+   * once for each event, unless the device is lost or closed first. */
   void (*release_event)(FrDevice* device, FrEvent* event);
 } FrStreams;
 #define FR_STREAMS_SIZE FR_SIZE_THROUGH(FrStreams, release_event)

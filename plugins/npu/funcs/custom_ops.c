@@ -39,10 +39,18 @@ static FrCode decimate_kernel(const FrCall* call, FrError* error) {
   return npu_launch(call, decimate, NULL, error);
 }
 
-static const FrAttribute factor = {FR_ATTRIBUTE_SIZE, FR_INT64, "factor",
-                                   offsetof(DecimateAttrs, factor), 0};
-static const FrAttribute gain = {FR_ATTRIBUTE_SIZE, FR_FLOAT64, "gain",
-                                 offsetof(DecimateAttrs, gain), 0};
+static const FrAttribute factor = {
+    .struct_size = FR_ATTRIBUTE_SIZE,
+    .dtype = FR_INT64,
+    .name = "factor",
+    .offset = offsetof(DecimateAttrs, factor),
+};
+static const FrAttribute gain = {
+    .struct_size = FR_ATTRIBUTE_SIZE,
+    .dtype = FR_FLOAT64,
+    .name = "gain",
+    .offset = offsetof(DecimateAttrs, gain),
+};
 
 static const FrCustomOp decimate_op = {
     .struct_size = FR_CUSTOM_OP_SIZE,
@@ -58,5 +66,7 @@ static const FrCustomOp decimate_op = {
     .launch = decimate_kernel,
 };
 
-const FrCustomOps npu_custom_ops = {FR_CUSTOM_OPS_SIZE,
-                                    (const FrCustomOp* const[]){&decimate_op, NULL}};
+const FrCustomOps npu_custom_ops = {
+    .struct_size = FR_CUSTOM_OPS_SIZE,
+    .ops = (const FrCustomOp* const[]){&decimate_op, NULL},
+};

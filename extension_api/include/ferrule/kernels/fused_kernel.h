@@ -5,7 +5,8 @@
 
 #include <ferrule/extension.h>
 
-/* Each is the op of that name. Decline one that you do not know, in `supports` or `claims`. */
+/* Each is the op of that name, and `activation` never holds another value. Decline one that you do
+ * not have, in `supports` or `claims`. */
 #define FR_ACTIVATION_NONE 0
 #define FR_ACTIVATION_RELU 1
 #define FR_ACTIVATION_GELU 2

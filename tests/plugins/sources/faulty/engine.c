@@ -24,6 +24,7 @@ struct FrProgram {
   int runs;
   Step steps[MOST_NODES];
   FrBuffer held[MOST_VALUES]; /* The memory of each inner value and constant. */
+  char* memory[MOST_VALUES];  /* The same, each once, to be freed. */
 };
 
 static void register_ops(FrRegistry* registry) {
@@ -58,14 +59,22 @@ static FrCode hold_values(const FrGraph* graph, FrProgram* program, FrError* err
     }
     const int64_t size = fr_tensor_count(value->layout) * 4;
     const void* data = NULL;
-    FrCode code = graph->hold_memory(graph, size, &program->held[index], error);
-    if (code == FR_OK && value->is_constant)
-      code = graph->read_constant(graph, index, &data, error);
+    /* With room for the write past the end. */
+    program->memory[index] = malloc((size_t)size + sizeof(float));
+    if (program->memory[index] == NULL) return fr_fail(error, FR_OUT_OF_MEMORY, "full");
+    program->held[index] = buffer_at(program->memory[index]);
+    const FrCode code =
+        value->is_constant ? graph->read_constant(graph, index, &data, error) : FR_OK;
     if (code != FR_OK) return code;
     if (data != NULL) memcpy(address_of(program->held[index]), data, (size_t)size);
     if (data != NULL && seeded("engine-spoils-constants")) *address_of(program->held[index]) ^= 64;
   }
   return FR_OK;
+}
+
+static void free_program(FrProgram* program) {
+  for (int32_t index = 0; index < MOST_VALUES; ++index) free(program->memory[index]);
+  free(program);
 }
 
 static FrCode compile(const FrGraph* graph, FrProgram** result, FrError* error) {
@@ -86,7 +95,7 @@ static FrCode compile(const FrGraph* graph, FrProgram** result, FrError* error) 
   if (code == FR_OK) {
     *result = program;
   } else {
-    free(program);
+    free_program(program);
   }
   return code;
 }
@@ -127,7 +136,7 @@ static FrCode run(FrProgram* program, const FrCall* call, FrError* error) {
 
 static void destroy(FrDevice* device, FrProgram* program) {
   (void)device;
-  if (!seeded("engine-leak")) free(program);
+  if (!seeded("engine-leak")) free_program(program);
 }
 
 const FrEngine faulty_engine = {

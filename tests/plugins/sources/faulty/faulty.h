@@ -17,6 +17,7 @@ void sleep_ms(long milliseconds);
 void leak(void);
 
 char* address_of(FrBuffer buffer);
+FrBuffer buffer_at(const char* address);
 
 /* The element at a row-major position. */
 float* element(const FrTensor* tensor, int64_t position);

@@ -42,6 +42,7 @@ void leak(void) {
 }
 
 char* address_of(FrBuffer buffer) { return (char*)(uintptr_t)~buffer + HEADER; }
+FrBuffer buffer_at(const char* address) { return ~((FrBuffer)(uintptr_t)address - HEADER); }
 
 static FrCode count_devices(int32_t* count, FrError* error) {
   (void)error;
