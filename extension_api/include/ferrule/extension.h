@@ -288,8 +288,8 @@ typedef struct FrPlugin {
    * says what is missing. */
   FrCode (*count_devices)(int32_t* count, FrError* error);
 
-  /* Called when a device is first used, and never for one that is open. `*device` is the plugin's
-   * own, and may be null. */
+  /* Called when a device is first used, and not again once it has succeeded. `*device` is the
+   * plugin's own, and may be null. */
   FrCode (*open_device)(int32_t index, FrDevice** device, FrError* error);
 
   /* `size` is positive. The memory may hold anything, and must be aligned for every dtype and to
@@ -322,9 +322,9 @@ typedef struct FrPlugin {
   FrCode (*set_option)(const char* name, const char* value, FrError* error);
 
   /* Releases the device, and all its buffers, events and programs that remain. Its streams have
-   * been destroyed, and no other call for it is running or follows. Called at exit, though in a
-   * forked child only with FR_FORK_SAFE. Also called if total_memory or create_stream fails just
-   * after open_device, which may then be called again. */
+   * been destroyed, and no other call for it is running or follows. Called at exit, for a lost
+   * device too. It is skipped if the runtime cannot learn that the queued work has finished, and in
+   * a forked child unless the plugin declares FR_FORK_SAFE. */
   void (*close_device)(FrDevice* device);
 
   /* The device's memory in bytes, or 0 if that is unknown. The runtime sizes its cache by it. */

@@ -30,7 +30,7 @@ typedef struct FrStreams {
   /* Called just after the device is opened. The stream is the runtime's until destroy_stream. */
   FrCode (*create_stream)(FrDevice* device, FrStream** stream, FrError* error);
 
-  /* Called just before the device is closed. The stream is idle, unless the device was lost. */
+  /* Called at exit, or if the other cannot be made. It is idle, unless the device was lost. */
   void (*destroy_stream)(FrDevice* device, FrStream* stream);
 
   /* Makes an event that completes when all that is now queued on `stream` is done. */
