@@ -5,7 +5,6 @@
 #include "runtime/device.h"
 #include "runtime/dispatch.h"
 #include "runtime/embedder.h"
-
 #include "runtime/transfer.h"
 
 namespace ferrule {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "funcs/matrix_stack.h"
 #include "funcs/memory.h"
 #include "funcs/packed_gemm.h"
 #include "funcs/parallel.h"
@@ -18,13 +19,7 @@ namespace {
 // One matrix of a stack, counting in row-major order. It has no start if the stack is absent.
 template <class T>
 Matrix<T> matrix_number(const FrTensor* stack, int64_t number) {
-  if (stack == nullptr) return {};
-  Matrix<T> matrix = matrix_of<T>(*stack);
-  for (int axis = stack->rank - 3; axis >= 0; --axis) {
-    matrix.start += number % stack->shape[axis] * stack->strides[axis];
-    number /= stack->shape[axis];
-  }
-  return matrix;
+  return stack == nullptr ? Matrix<T>{} : MatrixStack<T>(*stack)[number];
 }
 
 // Calls `body(i, element)` along one row.

@@ -36,17 +36,6 @@ struct MatrixStack {
   int64_t columns;
 };
 
-// Fills `to` from the top left corner of `from`.
-template <class T, class Source>
-void copy_matrix(const Matrix<T>& to, const Matrix<Source>& from) {
-  const auto plane = [](const auto& matrix) {
-    constexpr int64_t kSize = sizeof(T);
-    return Plane{reinterpret_cast<std::byte*>(const_cast<T*>(matrix.start)),
-                 matrix.row_stride * kSize, matrix.column_stride * kSize};
-  };
-  copy_plane(plane(to), plane(from), to.rows, to.columns, sizeof(T));
-}
-
 // Does one matrix of the stack, and returns its info.
 using MatrixTask = std::function<int32_t(int64_t index)>;
 
@@ -57,7 +46,7 @@ using RunTask = std::function<void(const MatrixTask&)>;
 void for_each_matrix(const FrCall& call, const std::function<void(const RunTask& run)>& prepare);
 
 // Defines an op's kernel from `op<T>(call, first_input, run)`, which is the `prepare` above.
-#define FR_CPU_MATRIX_KERNEL(op)                                              \
+#define CPU_MATRIX_KERNEL(op)                                                 \
   extern "C" FrCode fr_##op##_kernel(const FrCall* call, FrError* error) {    \
     return launch<Floats>(call, error, [&]<class T>() {                       \
       const MatrixStack<const T> a(*call->inputs[0]);                         \

@@ -32,14 +32,15 @@ inline Plane flipped(const Plane& plane) {
 // Copies elements of `size` bytes on the caller's thread.
 void copy_plane(const Plane& to, const Plane& from, int64_t rows, int64_t columns, int64_t size);
 
-template <class T>
-void copy_matrix(const Matrix<T>& to, const Matrix<const T>& from) {
+// Fills `to` from the top left corner of `from`.
+template <class T, class Source>
+void copy_matrix(const Matrix<T>& to, const Matrix<Source>& from) {
   constexpr int64_t kSize = sizeof(T);
   const auto plane = [](const auto& matrix) {
     return Plane{reinterpret_cast<std::byte*>(const_cast<T*>(matrix.start)),
                  matrix.row_stride * kSize, matrix.column_stride * kSize};
   };
-  copy_plane(plane(to), plane(from), from.rows, from.columns, kSize);
+  copy_plane(plane(to), plane(from), to.rows, to.columns, kSize);
 }
 
 // Copies between tensors of one shape and dtype, in tiles and on several threads.

@@ -165,12 +165,12 @@ void eig(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) 
 
 }  // namespace
 
-FR_CPU_MATRIX_KERNEL(lu)
-FR_CPU_MATRIX_KERNEL(cholesky)
-FR_CPU_MATRIX_KERNEL(qr)
-FR_CPU_MATRIX_KERNEL(svd)
-FR_CPU_MATRIX_KERNEL(eigh)
-FR_CPU_MATRIX_KERNEL(eig)
+CPU_MATRIX_KERNEL(lu)
+CPU_MATRIX_KERNEL(cholesky)
+CPU_MATRIX_KERNEL(qr)
+CPU_MATRIX_KERNEL(svd)
+CPU_MATRIX_KERNEL(eigh)
+CPU_MATRIX_KERNEL(eig)
 
 FR_REGISTER_KERNELS(factorization, registry) {
   FR_ADD_KERNEL(registry, lu, Floats::dtypes(), FR_STRIDED_INPUTS);

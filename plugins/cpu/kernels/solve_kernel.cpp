@@ -125,8 +125,8 @@ void solve_triangular(const FrCall& call, const MatrixStack<const T>& a, const R
 
 }  // namespace
 
-FR_CPU_MATRIX_KERNEL(solve)
-FR_CPU_MATRIX_KERNEL(solve_triangular)
+CPU_MATRIX_KERNEL(solve)
+CPU_MATRIX_KERNEL(solve_triangular)
 
 FR_REGISTER_KERNELS(solve, registry) {
   FR_ADD_KERNEL(registry, solve, Floats::dtypes(), FR_STRIDED_INPUTS);

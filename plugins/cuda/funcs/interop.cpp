@@ -43,8 +43,8 @@ int64_t native_stream(FrDevice*, FrStream* stream) {
 
 // DLPack's 1 and 2 are the driver's own CU_STREAM_LEGACY and CU_STREAM_PER_THREAD.
 FrCode make_native_wait(FrDevice* device, FrStream* stream, int64_t native, FrError* error) {
-  constexpr int64_t kLowestHandle =
-      4096;  // Any other is an address, and none is in the first page.
+  // Any other is an address, and none is in the first page.
+  constexpr int64_t kLowestHandle = 4096;
   if (native == 0 || (native > 2 && native < kLowestHandle)) {
     return fr_fail(
         error, FR_INVALID_ARGUMENT,

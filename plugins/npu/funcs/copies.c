@@ -18,8 +18,7 @@ static void run_copy(Command* self) {
   memcpy(copy->target, copy->source, copy->size);
 }
 
-/* This plugin offers streams, so it always gets one, and the runtime keeps the host memory alive.
- */
+/* A plugin that offers streams always gets one, and the runtime keeps the host memory alive. */
 static FrCode enqueue_copy(FrStream* stream, void* target, const void* source, int64_t size,
                            FrError* error) {
   Copy* copy = malloc(sizeof *copy);
