@@ -10,6 +10,7 @@ from pathlib import Path
 from ferrule import _core
 from ferrule._array.arguments import checked_real
 from ferrule._errors import ArgumentError, DTypeError
+from ferrule._names import user_path
 
 
 class Check:
@@ -54,7 +55,7 @@ def checking(
 
 
 def start(folder: str | os.PathLike[str] | None, epsilons: float = DEFAULT_EPSILONS) -> Check:
-    place = None if folder is None else Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111
+    place = None if folder is None else user_path(folder).absolute()
     with _lock:
         _active.append(check := Check(place, epsilons))
         _core.set_checking(True)

@@ -1,4 +1,4 @@
-"""Reading the names of devices and ops, as users type them."""
+"""Reading the names of devices, ops and files, as users type them."""
 
 import os
 import re
@@ -50,6 +50,11 @@ def unknown_type_message(device_type: str, installed: list[str]) -> str:
     return f"unknown device {device_type!r}{guess}: no plugin has that name. Installed: {names}"
 
 
+def user_path(text: str | os.PathLike[str]) -> Path:
+    """A shell leaves the ~ in --output=~/x as it is."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for "~x")
+
+
 def op_named(name: str) -> _core.Op:
     op = getattr(_core.ops, name, None) if isinstance(name, str) else None
     if not isinstance(op, _core.Op):
@@ -87,5 +92,5 @@ def libraries_in_environment() -> dict[str, Path]:
             raise ArgumentError(message)
         if name in libraries:
             raise ArgumentError(f"{LIBRARY_VARIABLE} gives {name!r} twice")
-        libraries[name] = Path(os.path.expanduser(path))  # noqa: PTH111 (Path's raises for "~x")
+        libraries[name] = user_path(path)
     return libraries

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from ferrule._errors import ArgumentError, require_extra
-from ferrule._names import op_named
+from ferrule._names import op_named, user_path
 
 _NEEDED = ("pytest", "rich", "psutil")
 _STDOUT = Path("-")
@@ -28,7 +28,7 @@ def _report_file(_: click.Context, __: click.Parameter, name: str | None) -> Pat
     """Refuse now what would otherwise be found out after the run."""
     if name is None or name == "-":
         return _STDOUT if name else None
-    path = Path(os.path.expanduser(name))  # noqa: PTH111 (Path's raises for "~x")
+    path = user_path(name)
     try:
         if path.is_dir() or name.endswith(("/", os.sep)):
             raise click.BadParameter(f"{name!r} names a folder, not a file")

@@ -8,6 +8,7 @@ import click
 
 from ferrule._errors import ArgumentError
 from ferrule._kit import project
+from ferrule._names import user_path
 
 
 @click.command()
@@ -26,8 +27,7 @@ def new(name: str, output: str | None) -> None:
         raise click.BadParameter(str(error), param_hint="NAME") from None
     try:
         # Resolved first, since absent/.. looks absent but may be a folder that is in use.
-        given = os.path.expanduser(output or f"ferrule-{name}")  # noqa: PTH111
-        folder = Path(os.path.realpath(given))
+        folder = Path(os.path.realpath(user_path(output or f"ferrule-{name}")))
         project.check_folder(folder)
         project.write_project(name, folder)
     except ArgumentError as error:

@@ -1,6 +1,5 @@
 """`ferrule run`"""
 
-import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -15,6 +14,7 @@ import ferrule as fr
 from ferrule import _devices
 from ferrule._cli import builtin_network
 from ferrule._dtypes import is_floating
+from ferrule._names import user_path
 from ferrule._npz import save_arrays
 from ferrule._tracing import labelled
 
@@ -33,26 +33,23 @@ class _Network(NamedTuple):
     explain: Callable[[], "Explanation"]
 
 
-def _file(text: str) -> Path:
-    """A shell leaves the ~ in --output=~/x as it is."""
-    return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for "~x")
-
-
 @click.command(short_help="Run a model, and show where each op ran.")
 @click.argument("model", required=False, type=click.Path(readable=False, path_type=Path))
 @click.option(
     "--device", metavar="NAME", help="Such as custom:npu. [default: FERRULE_DEVICE, or cpu]"
 )
 @click.option("--input", "inputs", multiple=True, metavar="NAME=FILE.npy", help="A model input.")
-@click.option("--output", type=_file, metavar="FILE.npz", help="Where to save the results.")
+@click.option("--output", type=user_path, metavar="FILE.npz", help="Where to save the results.")
 @click.option("--explain", is_flag=True, help="Show what is fused, and where each node runs.")
 @click.option(
-    "--picture", type=_file, metavar="FILE.svg", help="Draw the plan: .dot, .svg, .png or .pdf."
+    "--picture", type=user_path, metavar="FILE.svg", help="Draw the plan: .dot, .svg, .png or .pdf."
 )
 @click.option(
     "--disable-pass", "disabled", multiple=True, metavar="NAME", help="Switch a compiler pass off."
 )
-@click.option("--trace", type=_file, metavar="FILE.json", help="Save a trace that Perfetto opens.")
+@click.option(
+    "--trace", type=user_path, metavar="FILE.json", help="Save a trace that Perfetto opens."
+)
 @click.option("--check", is_flag=True, help="Repeat each device op on the CPU, until one differs.")
 def run(
     model: Path | None,
@@ -164,7 +161,7 @@ def _input_files(options: tuple[str, ...]) -> dict[str, Path]:
             raise click.BadParameter(f"{option!r} is not NAME=FILE.npy", param_hint="--input")
         if name in files:
             raise click.BadParameter(f"{name!r} is given twice", param_hint="--input")
-        files[name] = _file(file)
+        files[name] = user_path(file)
     return files
 
 
