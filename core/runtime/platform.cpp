@@ -14,15 +14,20 @@
 
 namespace ferrule {
 
+std::string path_text(const std::filesystem::path& path) {
+  const std::u8string text = path.u8string();
+  return {text.begin(), text.end()};
+}
+
 #ifdef _WIN32
 
 void* load_symbol(const std::filesystem::path& library, const char* symbol) {
   const DWORD search = LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS;
   const HMODULE handle = LoadLibraryExW(library.c_str(), nullptr, search);
   const auto cause = static_cast<int>(GetLastError());
-  FR_CHECK(handle, kDevice, library.string(), ": ", std::system_category().message(cause));
+  FR_CHECK(handle, kDevice, path_text(library), ": ", std::system_category().message(cause));
   void* address = reinterpret_cast<void*>(GetProcAddress(handle, symbol));
-  FR_CHECK(address, kDevice, library.string(), " does not export ", symbol);
+  FR_CHECK(address, kDevice, path_text(library), " does not export ", symbol);
   return address;
 }
 
@@ -36,7 +41,7 @@ void* load_symbol(const std::filesystem::path& library, const char* symbol) {
   void* handle = dlopen(library.c_str(), RTLD_NOW | RTLD_LOCAL);
   FR_CHECK(handle, kDevice, dlerror());
   void* address = dlsym(handle, symbol);
-  FR_CHECK(address, kDevice, library.string(), " does not export ", symbol);
+  FR_CHECK(address, kDevice, path_text(library), " does not export ", symbol);
   return address;
 }
 

@@ -4,8 +4,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <mutex>
+#include <string>
 
 namespace ferrule {
+
+// A path for a message, in UTF-8. On Windows, path.string() has the local code page, or throws.
+std::string path_text(const std::filesystem::path& path);
 
 // Opens a shared library for good, binding every symbol now and sharing none, and finds `symbol`.
 void* load_symbol(const std::filesystem::path& library, const char* symbol);

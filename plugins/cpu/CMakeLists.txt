@@ -1,3 +1,5 @@
+include(CMakeDependentOption)
+
 set(FERRULE_CPU_KERNELS "" CACHE STRING
   "Build only these kernel files of the CPU plugin, and those that they reuse. Empty means all.")
 
@@ -29,9 +31,9 @@ ferrule_add_plugin(ferrule_cpu
     funcs/openblas.cpp
     funcs/packed_gemm.cpp
     funcs/parallel.cpp
+    funcs/platform.cpp
     funcs/pool.cpp
     funcs/reduction.cpp
-    funcs/shared_library.cpp
     funcs/simd.cpp
     funcs/strided_copy.cpp
     funcs/tiling.cpp
@@ -43,9 +45,7 @@ find_package(Threads REQUIRED)
 target_link_libraries(ferrule_cpu PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_compile_features(ferrule_cpu PRIVATE cxx_std_20)
 
-if(MSVC)
-  target_compile_definitions(ferrule_cpu PRIVATE NOMINMAX)
-else()
+if(NOT MSVC)
   # Nobody reads errno or the floating-point flags, and keeping them right blocks vectorisation.
   target_compile_options(ferrule_cpu PRIVATE
     -fno-math-errno -fno-trapping-math -ffp-contract=fast
@@ -53,9 +53,20 @@ else()
     $<$<CXX_COMPILER_ID:Clang,AppleClang>:-Wno-pass-failed>)
 endif()
 
-find_package(OpenMP COMPONENTS CXX)
-if(OpenMP_CXX_FOUND)
-  target_link_libraries(ferrule_cpu PRIVATE OpenMP::OpenMP_CXX)
+# On macOS and Windows, a second OpenMP library in a process (PyTorch brings one) can abort it.
+if(LINUX)
+  find_package(OpenMP COMPONENTS CXX)
 endif()
+cmake_dependent_option(FERRULE_WITH_OPENMP "Use OpenMP's threads, not our own" ON OpenMP_CXX_FOUND OFF)
+if(FERRULE_WITH_OPENMP)
+  target_sources(ferrule_cpu PRIVATE funcs/team_openmp.cpp)
+  target_link_libraries(ferrule_cpu PRIVATE OpenMP::OpenMP_CXX)
+else()
+  target_sources(ferrule_cpu PRIVATE funcs/team_threads.cpp)
+endif()
+
+# Never built. It puts the source that this build may leave out where clang-tidy and editors find it.
+add_library(plain_threads OBJECT EXCLUDE_FROM_ALL funcs/team_threads.cpp)
+target_include_directories(plain_threads PRIVATE .)
 
 include(onednn.cmake)

@@ -15,6 +15,7 @@
 #include "funcs/onednn.h"
 #include "funcs/openblas.h"
 #include "funcs/parallel.h"
+#include "funcs/platform.h"
 #include "funcs/simd.h"
 #include "funcs/tensor.h"
 

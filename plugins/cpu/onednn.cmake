@@ -3,8 +3,8 @@
 set(obstacle "")
 if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   set(obstacle "it needs Linux on x86-64, not ${CMAKE_SYSTEM_NAME} on ${CMAKE_SYSTEM_PROCESSOR}")
-elseif(NOT OpenMP_CXX_FOUND OR NOT "gomp" IN_LIST OpenMP_CXX_LIB_NAMES)
-  set(obstacle "it needs a compiler with GNU OpenMP, whose threads it shares")
+elseif(NOT FERRULE_WITH_OPENMP OR NOT "gomp" IN_LIST OpenMP_CXX_LIB_NAMES)
+  set(obstacle "it needs a build with GNU OpenMP, whose threads it shares")
 else()
   # The wheel installs into the prefix above site-packages. In an isolated build that is not
   # sys.prefix, so ask the package where its files went.
@@ -41,12 +41,8 @@ target_sources(ferrule_cpu PRIVATE
   engine/onednn_convolution.cpp funcs/onednn.cpp funcs/onednn_library.cpp)
 target_compile_definitions(ferrule_cpu PRIVATE FERRULE_WITH_ONEDNN)
 target_link_libraries(ferrule_cpu PRIVATE DNNL::dnnl)
-set_target_properties(ferrule_cpu PROPERTIES INSTALL_RPATH "$ORIGIN")
 
 get_target_property(library DNNL::dnnl LOCATION)
 file(REAL_PATH "${library}" library)
 install(FILES "${library}" DESTINATION ferrule_cpu RENAME libdnnl.so.3)
-file(GLOB licences
-  "${dnnl_DIR}/../../../share/doc/*dnn*/LICENSE"
-  "${dnnl_DIR}/../../../share/doc/*dnn*/THIRD-PARTY-PROGRAMS")
-install(FILES ${licences} DESTINATION ferrule_cpu/licenses/onednn)
+file(CREATE_LINK "${library}" "${CMAKE_CURRENT_BINARY_DIR}/libdnnl.so.3" SYMBOLIC)

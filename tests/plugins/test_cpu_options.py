@@ -100,12 +100,40 @@ def test_the_thread_count_holds_for_calls_from_another_thread(threads):
             work()
             print(len(set(os.listdir("/proc/self/task")) - before))
 
+        fr.set_num_threads(1)
         work()
         fr.set_num_threads({threads})
         threading.Thread(target=count_new_threads).start()
     """)
-    # A build without OpenMP starts none.
-    assert int(output) in {0, threads - 1}
+    assert int(output) == threads - 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="counts threads through /proc")
+@pytest.mark.parametrize(
+    ("limit", "expected"),
+    [
+        ("os.environ['OMP_NUM_THREADS'] = '5'", 5),
+        ("os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", 1),
+    ],
+)
+def test_the_default_thread_count_follows_the_limits_and_a_child_has_it_too(limit, expected):
+    output = run_script(f"""
+        os.environ.pop("OMP_NUM_THREADS", None)
+        {limit}
+        x = fr.asarray(np.ones(1 << 20))
+
+        def count_threads():
+            before = set(os.listdir("/proc/self/task"))
+            assert ((x + x).numpy() == 2).all()
+            print(1 + len(set(os.listdir("/proc/self/task")) - before), flush=True)
+
+        count_threads()
+        if os.fork() == 0:
+            count_threads()
+            os._exit(0)
+        os.wait()
+    """)
+    assert output.split() == [str(expected)] * 2
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")

@@ -6,7 +6,7 @@
 
 #include "funcs/error.h"
 #include "funcs/openblas.h"
-#include "funcs/shared_library.h"
+#include "funcs/platform.h"
 
 namespace ferrule::cpu::lapack {
 namespace {

@@ -4,14 +4,8 @@
 #include <chrono>
 #include <thread>
 
-#include "funcs/error.h"
-
-#ifndef _WIN32
-#include <pthread.h>
-#endif
-#ifdef _OPENMP
-#include <omp.h>
-#endif
+#include "funcs/platform.h"
+#include "funcs/team.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -24,31 +18,22 @@ thread_local bool is_sole_caller = false;
 
 void wait_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(50)); }
 
-void end_openmp_team() {
-#ifdef _OPENMP
-  omp_pause_resource_all(omp_pause_soft);
-#endif
-}
-
 }  // namespace
 
 void prepare_for_forks() {
-#ifndef _WIN32
   const auto before = [] {
     ++forks;
     while (callers > 0) wait_briefly();
-    end_openmp_team();
+    team::dismiss();
   };
   const auto in_parent = [] { --forks; };
   const auto in_child = [] {
     forks = 0;
     callers = 0;
     reserved = false;
+    team::forget();
   };
-  if (pthread_atfork(before, in_parent, in_child) != 0) {
-    throw Error(FR_FAILED, "could not register the fork handlers");
-  }
-#endif
+  on_fork(before, in_parent, in_child);
 }
 
 LibraryCall::LibraryCall(int max_callers) {
@@ -70,7 +55,7 @@ SoleLibraryCall::SoleLibraryCall() {
     wait_briefly();
   }
   is_sole_caller = true;
-  end_openmp_team();
+  team::dismiss();
 }
 
 SoleLibraryCall::~SoleLibraryCall() {

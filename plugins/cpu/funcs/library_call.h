@@ -1,4 +1,4 @@
-// Keeps OpenMP, oneDNN and OpenBLAS usable in a forked child.
+// Keeps our threads, oneDNN and OpenBLAS usable in a forked child.
 #pragma once
 
 namespace ferrule::cpu {

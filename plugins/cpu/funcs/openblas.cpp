@@ -10,7 +10,7 @@
 #include "funcs/error.h"
 #include "funcs/library_call.h"
 #include "funcs/parallel.h"
-#include "funcs/shared_library.h"
+#include "funcs/platform.h"
 
 namespace ferrule::cpu::openblas {
 namespace {
@@ -67,11 +67,6 @@ constexpr std::string_view name_for(std::string_view s, std::string_view d, std:
 }
 
 constinit Routine<void(int)> set_threads("openblas_set_num_threads");
-
-// Without a pool of our own, OpenBLAS's does the threading.
-void apply_thread_count() {
-  if constexpr (!kHasThreadPool) set_threads(available_threads());
-}
 
 // CBLAS takes real scalars by value and complex ones by address.
 template <class T>
@@ -132,7 +127,6 @@ void gemm(const Product<T>& product) {
   const Matrix<T>& c = product.c;
   const T alpha = 1;
   const T beta = product.accumulate ? 1 : 0;
-  apply_thread_count();
   routine(kRowMajor, a.transposed ? kTransposed : kAsIs, b.transposed ? kTransposed : kAsIs,
           narrow(c.rows), narrow(c.columns), narrow(product.a.columns), scalar(alpha), a.start,
           narrow(a.leading_dimension), b.start, narrow(b.leading_dimension), scalar(beta), c.start,

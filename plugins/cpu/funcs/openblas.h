@@ -1,6 +1,5 @@
-// The typed face of scipy-openblas32, which is opened on first use. Where parallel_for has threads,
-// OpenBLAS runs on its caller's thread alone, outside with_all_threads: two pools would spin
-// against each other.
+// The typed face of scipy-openblas32, which is opened on first use. OpenBLAS runs on its caller's
+// thread alone, outside with_all_threads: two pools would spin against each other.
 #pragma once
 
 #include <functional>

@@ -25,7 +25,9 @@ void monitor_unlock(Monitor* monitor) { ReleaseSRWLockExclusive(&monitor->mutex)
 void monitor_wake_all(Monitor* monitor) { WakeAllConditionVariable(&monitor->changed); }
 
 void monitor_wait(Monitor* monitor, int64_t timeout_ns) {
-  const DWORD ms = timeout_ns == FOREVER ? INFINITE : (DWORD)(timeout_ns / 1000000);
+  /* Rounded up, or a short wait would spin. One of over 24 days ends early. */
+  const int64_t whole = (timeout_ns / 1000000) + (timeout_ns % 1000000 > 0);
+  const DWORD ms = timeout_ns == FOREVER ? INFINITE : (DWORD)(whole < MAXLONG ? whole : MAXLONG);
   SleepConditionVariableSRW(&monitor->changed, &monitor->mutex, ms, 0);
 }
 

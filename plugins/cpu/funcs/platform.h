@@ -1,0 +1,30 @@
+// All that differs between operating systems.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+namespace ferrule::cpu {
+
+// Opens a library for good, without adding its symbols to the process's global ones. On failure,
+// throws "could not open <description>: <reason>".
+void* open_library(const std::filesystem::path& path, const std::string& description);
+
+// Null if the library lacks the symbol. Outside Windows, those that it depends on count too.
+void* find_symbol(void* library, const std::string& symbol);
+
+// Null if there is no memory. A large block gets huge pages, where the system has them.
+void* allocate_aligned(size_t size, size_t alignment);
+void free_aligned(void* block);
+
+int64_t physical_memory();
+
+// The cores that this process may run on.
+int usable_cores();
+
+// Registers what to run around each fork, where processes can fork.
+void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
+
+}  // namespace ferrule::cpu
