@@ -1,18 +1,8 @@
 cmake_minimum_required(VERSION 3.26)
 project(ferrule LANGUAGES C CXX)
 
-set(CMAKE_C_STANDARD 99)
-set(CMAKE_C_EXTENSIONS OFF)
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-if(NOT MSVC)
-  add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
-endif()
-
+include(settings.cmake)
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
-include(extension_api/cmake/FerrulePlugin.cmake)
 
 add_subdirectory(core)
 add_subdirectory(plugins/cpu)
@@ -32,7 +22,9 @@ install(DIRECTORY extension_api/include extension_api/cmake DESTINATION ferrule/
 install(FILES LICENSE DESTINATION ferrule/extension_api)
 
 # Never built. It puts the sources that `ferrule new` writes where clang-tidy and editors find them.
-file(GLOB_RECURSE template_sources CONFIGURE_DEPENDS core/ferrule/_kit/template/*.c)
-add_library(template OBJECT EXCLUDE_FROM_ALL ${template_sources})
+_ferrule_glob(template_funcs core/ferrule/_kit/template/funcs/*.c)
+_ferrule_glob(template_kernels core/ferrule/_kit/template/kernels/*.c)
+add_library(template OBJECT EXCLUDE_FROM_ALL
+  core/ferrule/_kit/template/plugin.c ${template_funcs} ${template_kernels})
 target_include_directories(template PRIVATE core/ferrule/_kit/template)
 target_link_libraries(template PRIVATE ferrule::extension_api)

@@ -1,16 +1,23 @@
 include(CheckIPOSupported)
-check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE LANGUAGES CXX)
+if(NOT CMAKE_CROSSCOMPILING)
+  check_ipo_supported(RESULT CMAKE_INTERPROCEDURAL_OPTIMIZATION_RELEASE LANGUAGES CXX)
+endif()
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 find_package(Threads REQUIRED)
 
-file(GLOB runtime_sources CONFIGURE_DEPENDS runtime/*.cpp ops/*.cpp)
-add_library(ferrule_runtime OBJECT ${runtime_sources})
+_ferrule_glob(op_sources ops/*.cpp)
+_ferrule_glob(runtime_sources runtime/*.cpp)
+add_library(ferrule_runtime OBJECT ${op_sources} ${runtime_sources})
 target_include_directories(ferrule_runtime PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(ferrule_runtime PUBLIC ferrule::extension_api Threads::Threads ${CMAKE_DL_LIBS})
 
+if(NOT Python_FOUND)
+  return()
+endif()
+
 find_package(nanobind CONFIG REQUIRED)
-file(GLOB binding_sources CONFIGURE_DEPENDS bindings/*.cpp)
+_ferrule_glob(binding_sources bindings/*.cpp)
 nanobind_add_module(_core ${binding_sources}
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11 NOMINSIZE NB_SUPPRESS_WARNINGS)
 target_link_libraries(_core PRIVATE ferrule_runtime)

@@ -13,16 +13,26 @@ endif()
 # ferrule_add_plugin(<target> SOURCES <file>... [PACKAGE <folder>])
 #
 # Adds the library <target>.so (.dll on Windows), which exports ferrule_plugin_init alone and may
-# leave no symbol undefined. The current source folder is on its include path. PACKAGE names the
-# Python package that holds the plugin's hook: it is installed with the library inside it, and the
-# loader looks there for any other library that the plugin links.
+# leave no symbol undefined. A <file> may be a pattern, such as funcs/*.c, and the next build then
+# notices new files. The current source folder is on the include path.
+#
+# PACKAGE names the Python package that holds the plugin's hook, which is installed with the library
+# inside it. The loader then looks beside the library for any other that it links, in the build
+# folder too.
 function(ferrule_add_plugin target)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "PACKAGE" "SOURCES")
   if(arg_UNPARSED_ARGUMENTS OR NOT arg_SOURCES)
     message(FATAL_ERROR "Usage: ferrule_add_plugin(<target> SOURCES <file>... [PACKAGE <folder>])")
   endif()
 
-  add_library(${target} MODULE ${arg_SOURCES})
+  add_library(${target} MODULE)
+  foreach(source IN LISTS arg_SOURCES)
+    cmake_path(GET source FILENAME name)
+    if(name MATCHES "\\*")
+      _ferrule_glob(source "${source}")
+    endif()
+    target_sources(${target} PRIVATE ${source})
+  endforeach()
   target_link_libraries(${target} PRIVATE ferrule::extension_api)
   target_include_directories(${target} PRIVATE "${CMAKE_CURRENT_SOURCE_DIR}")
   set_target_properties(${target} PROPERTIES
@@ -32,12 +42,14 @@ function(ferrule_add_plugin target)
     VISIBILITY_INLINES_HIDDEN ON)
 
   # Hidden visibility alone still lets the C++ standard library's templates out.
+  # The options avoid LINKER:, which would split the path at a comma.
+  set(exports "${CMAKE_CURRENT_BINARY_DIR}/${target}.exports")
   if(APPLE)
-    target_link_options(${target} PRIVATE "LINKER:-exported_symbol,_ferrule_plugin_init")
+    file(CONFIGURE OUTPUT "${exports}" CONTENT "_ferrule_plugin_init\n")
+    target_link_options(${target} PRIVATE
+      "SHELL:-Xlinker -exported_symbols_list -Xlinker \"${exports}\"")
   elseif(UNIX)
-    set(exports "${CMAKE_CURRENT_BINARY_DIR}/${target}.exports")
     file(CONFIGURE OUTPUT "${exports}" CONTENT "{ global: ferrule_plugin_init; local: *; };\n")
-    # LINKER: would split the path at a comma.
     target_link_options(${target} PRIVATE
       "SHELL:-Xlinker \"--version-script=${exports}\"" "LINKER:-z,defs")
   endif()
@@ -51,6 +63,9 @@ function(ferrule_add_plugin target)
     else()
       set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "$ORIGIN")
     endif()
+    # To leave room for that path, CMake would pad the build's own with empty entries, each of which
+    # makes the loader search the working folder.
+    set_target_properties(${target} PROPERTIES BUILD_WITH_INSTALL_RPATH ON)
   endif()
 endfunction()
 
@@ -70,7 +85,7 @@ function(ferrule_register_kernels target folder)
   cmake_path(ABSOLUTE_PATH folder NORMALIZE)
 
   set(names "")
-  file(GLOB sources CONFIGURE_DEPENDS "${folder}/*_kernel.*")
+  _ferrule_glob(sources "${folder}/*_kernel.*")
   list(FILTER sources INCLUDE REGEX "_kernel\\.(c|cc|cpp|cxx|cu|m|mm)$")
   foreach(source IN LISTS sources)
     cmake_path(GET source FILENAME file)
@@ -132,6 +147,17 @@ void fr_register_kernels(FrRegistry* registry) {
 @calls@}
 ]])
   target_sources(${target} PRIVATE "${table}")
+endfunction()
+
+# Sets <result> to the files that match a path whose last part is a pattern. file(GLOB) alone would
+# read the folders as patterns too, and find nothing under one named "work [old]".
+function(_ferrule_glob result path)
+  cmake_path(ABSOLUTE_PATH path NORMALIZE)
+  cmake_path(GET path PARENT_PATH folder)
+  cmake_path(GET path FILENAME pattern)
+  string(REGEX REPLACE "[][*?]" "[\\0]" folder "${folder}")
+  file(GLOB files CONFIGURE_DEPENDS "${folder}/${pattern}")
+  set(${result} "${files}" PARENT_SCOPE)
 endfunction()
 
 # Sets <result> to the names of the *_kernel.h headers that <source> includes, directly or through

@@ -1,7 +1,6 @@
 set(FERRULE_NPU_KERNELS "" CACHE STRING "Build only these kernel files, and those that they reuse")
 
-file(GLOB funcs CONFIGURE_DEPENDS funcs/*.c)
-ferrule_add_plugin(ferrule_npu SOURCES npu_plugin.c ${funcs} PACKAGE ferrule_npu_simulator)
+ferrule_add_plugin(ferrule_npu SOURCES npu_plugin.c funcs/*.c PACKAGE ferrule_npu_simulator)
 ferrule_register_kernels(ferrule_npu kernels ONLY ${FERRULE_NPU_KERNELS})
 
 find_package(Threads REQUIRED)

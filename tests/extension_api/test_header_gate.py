@@ -13,9 +13,9 @@ KERNELS = "extension_api/include/ferrule/kernels"
 
 @pytest.fixture
 def checkout(tmp_path):
-    for name in ("core", "extension_api", "plugins", "tools"):
+    for name in ("core", "extension_api", "licenses", "plugins", "tools"):
         shutil.copytree(ROOT / name, tmp_path / name)
-    for name in ("CMakeLists.txt", "pyproject.toml", "README.md", "LICENSE"):
+    for name in ("CMakeLists.txt", "settings.cmake", "pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
     return tmp_path
 

@@ -26,7 +26,7 @@ def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize(("name", "folder"), [("int", "a b é"), ("class", "deep/e,r")])
+@pytest.mark.parametrize(("name", "folder"), [("int", "a b é"), ("class", "deep/e,r [1]")])
 def test_a_project_builds_and_passes_its_tests_even_under_a_keyword(name, folder, tmp_path):
     assert new(name, "--output", folder).exit_code == 0
     project = tmp_path / folder
@@ -38,8 +38,8 @@ def test_a_project_builds_and_passes_its_tests_even_under_a_keyword(name, folder
 
 
 def test_an_sdk_that_is_installed_into_the_package_ships_and_loads(tmp_path):
-    new("acme")
-    project = tmp_path / "ferrule-acme"
+    project = tmp_path / "work [old]/ferrule-acme"
+    new("acme", "--output", project)
     (project / "sdk.c").write_text("int sdk_start(void) { return 0; }\n")
     (project / "funcs/driver.c").write_text("int sdk_start(void), (*start)(void) = sdk_start;\n")
     with (project / "CMakeLists.txt").open("a") as file:
@@ -49,10 +49,13 @@ def test_an_sdk_that_is_installed_into_the_package_ships_and_loads(tmp_path):
             install(TARGETS sdk DESTINATION ferrule_acme)
         """)
     pip = sys.executable, "-m", "pip"
-    run(*pip, "wheel", "--no-build-isolation", project)
+    run(*pip, "wheel", "--no-build-isolation", "--config-settings=build-dir=build", project)
     (wheel,) = tmp_path.glob("*.whl")
     run(*pip, "install", "--target", "site", wheel)
-    assert "libsdk" in run("readelf", "-d", "site/ferrule_acme/ferrule_acme.so").stdout
+    for library in (project / "build/ferrule_acme.so", "site/ferrule_acme/ferrule_acme.so"):
+        linkage = run("readelf", "-d", library).stdout
+        assert "libsdk" in linkage
+        assert "path: [$ORIGIN]" in linkage  # An empty entry would mean the working folder.
     assert run_ferrule("audit", wheel).returncode == 0
     assert run_ferrule("doctor", "acme", PYTHONPATH=tmp_path / "site").returncode == 0
 

@@ -9,8 +9,7 @@ endif()
 
 include(extension_api/cmake/FerrulePlugin.cmake)
 
-file(GLOB funcs CONFIGURE_DEPENDS funcs/*.c)
-ferrule_add_plugin(ferrule_acme SOURCES plugin.c ${funcs} PACKAGE ferrule_acme)
+ferrule_add_plugin(ferrule_acme SOURCES plugin.c funcs/*.c PACKAGE ferrule_acme)
 ferrule_register_kernels(ferrule_acme kernels)
 
 # To ship a library of yours in the wheel, install it with DESTINATION ferrule_acme.

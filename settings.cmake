@@ -1,0 +1,17 @@
+# The languages and warnings of the runtime and the bundled plugins.
+set(CMAKE_C_STANDARD 99)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+if(WIN32)
+  add_compile_definitions(NOMINMAX)
+endif()
+if(MSVC)
+  add_compile_options(/bigobj /utf-8)
+else()
+  add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
+endif()
+
+include("${CMAKE_CURRENT_LIST_DIR}/extension_api/cmake/FerrulePlugin.cmake")
