@@ -4,11 +4,16 @@
 
 #include "funcs/threads.h"
 
+#define DOZE_NS 100000
+
 struct FrStream {
   Thread* worker;
   Monitor* monitor; /* Guards the rest. */
   Command* first;
   Command* last;
+  Command* finished; /* Left for the host to free, so that the threads do not vie for the heap. */
+  int urgent;        /* Whether an event is among the commands that wait. */
+  int asleep;
   int closing;
 };
 
@@ -29,29 +34,52 @@ FrCode npu_no_host_memory(FrError* error) {
   return fr_fail(error, FR_OUT_OF_MEMORY, "the simulator's host is out of memory");
 }
 
-void npu_enqueue(FrStream* stream, Command* command) {
+static void free_commands(Command* command) {
+  while (command != NULL) {
+    Command* next = command->next;
+    free(command);
+    command = next;
+  }
+}
+
+static void enqueue(FrStream* stream, Command* command, int is_urgent) {
   command->next = NULL;
   monitor_lock(stream->monitor);
   *(stream->first == NULL ? &stream->first : &stream->last->next) = command;
   stream->last = command;
+  Command* finished = stream->finished;
+  const int wakes = is_urgent || stream->asleep;
+  stream->urgent |= is_urgent;
+  stream->finished = NULL;
+  stream->asleep = 0;
   monitor_unlock(stream->monitor);
-  monitor_wake_all(stream->monitor);
+  if (wakes) monitor_wake_all(stream->monitor);
+  free_commands(finished);
 }
 
+void npu_enqueue(FrStream* stream, Command* command) { enqueue(stream, command, 0); }
+
+/* Waking a thread costs more than a small kernel, so the worker takes commands in batches. Between
+ * them it dozes, and only an event wakes it early. It sleeps once a doze has brought nothing. */
 static void run_commands(void* argument) {
   FrStream* stream = argument;
   monitor_lock(stream->monitor);
   while (stream->first != NULL || !stream->closing) {
-    Command* command = stream->first;
-    if (command == NULL) {
+    Command* batch = stream->first;
+    stream->asleep = batch == NULL;
+    if (stream->asleep) {
       monitor_wait(stream->monitor, FOREVER);
       continue;
     }
-    stream->first = command->next;
+    Command* last = stream->last;
+    stream->first = NULL;
+    stream->urgent = 0;
     monitor_unlock(stream->monitor);
-    command->run(command);
-    free(command);
+    for (Command* command = batch; command != NULL; command = command->next) command->run(command);
     monitor_lock(stream->monitor);
+    last->next = stream->finished;
+    stream->finished = batch;
+    if (!stream->urgent && !stream->closing) monitor_wait(stream->monitor, DOZE_NS);
   }
   monitor_unlock(stream->monitor);
 }
@@ -78,6 +106,7 @@ static void destroy_stream(FrDevice* device, FrStream* stream) {
   monitor_wake_all(stream->monitor);
   monitor_unlock(stream->monitor);
   thread_join(stream->worker);
+  free_commands(stream->finished);
   monitor_destroy(stream->monitor);
   free(stream);
 }
@@ -124,7 +153,7 @@ static FrCode enqueue_for(FrEvent* event, FrStream* stream, void (*run)(Command*
   monitor_lock(event->monitor);
   event->holders += 1;
   monitor_unlock(event->monitor);
-  npu_enqueue(stream, &command->command);
+  enqueue(stream, &command->command, 1);
   return FR_OK;
 }
 
