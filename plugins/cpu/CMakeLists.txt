@@ -21,6 +21,7 @@ ferrule_add_plugin(ferrule_cpu
     funcs/attention.cpp
     funcs/elementwise.cpp
     funcs/epilogue.cpp
+    funcs/float_product.cpp
     funcs/gemm.cpp
     funcs/lapack.cpp
     funcs/lapack_library.cpp
@@ -31,6 +32,7 @@ ferrule_add_plugin(ferrule_cpu
     funcs/openblas.cpp
     funcs/packed_gemm.cpp
     funcs/parallel.cpp
+    funcs/planewise_convolution.cpp
     funcs/platform.cpp
     funcs/pool.cpp
     funcs/reduction.cpp

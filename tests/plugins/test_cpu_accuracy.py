@@ -59,6 +59,8 @@ def floats():
         ("exp", np.exp),
         ("log", np.log),
         ("tanh", np.tanh),
+        ("sin", np.sin),
+        ("cos", np.cos),
         ("erf", through_torch(torch.erf)),
         ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
     ],
@@ -67,10 +69,45 @@ def test_float32_functions_are_within_4_ulp(op, oracle, floats):
     assert ulp_error(apply(getattr(ops, op), floats), oracle(floats.astype(np.float64))) <= 4
 
 
-@pytest.mark.parametrize("op", ["exp", "log", "tanh", "erf", "sigmoid", "gelu"])
-def test_a_result_does_not_depend_on_its_position_in_a_vector(op):
-    for value in [0.0, -0.0, 1e-40, 0.3, -2.7, -100.0, INF, -INF, NAN]:
-        result = apply(getattr(ops, op), np.full(63, value, np.float32))
+@pytest.fixture(scope="module")
+def doubles():
+    """Every exponent of float64, the ranges where the functions change most, and their ends."""
+    rng = np.random.default_rng(0)
+    spread = rng.integers(0, 2**64, 50_000, np.uint64).view(np.float64)
+    edges = np.array(
+        [0, 2**-1022, 0.5**0.5, 1, 20, 708.396, 709.782712893384, 745.13321910194, INF]
+    )
+    near = (edges.view(np.int64)[:, None] + np.arange(-50, 51)).view(np.float64).ravel()
+    ranges = [rng.uniform(-end, end, 30_000) for end in (2, 25, 750, 2**21)]
+    return np.concatenate([spread, near, -near, *ranges])
+
+
+@pytest.mark.skipif(np.finfo(np.longdouble).nmant < 63, reason="the oracle is a wider float")
+@pytest.mark.parametrize(
+    ("op", "oracle"),
+    [
+        *((name, getattr(np, name)) for name in ("exp", "log", "tanh", "sin", "cos")),
+        ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+    ],
+)
+def test_float64_functions_are_within_4_ulp(op, oracle, doubles):
+    assert ulp_error(apply(getattr(ops, op), doubles), oracle(doubles.astype(np.longdouble))) <= 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("op", ["sin", "cos"])
+def test_sines_keep_their_relative_accuracy_beside_each_zero(op, dtype):
+    x = (np.arange(700_000) * np.arccos(np.longdouble(0))).astype(dtype)
+    in_place = fr.asarray(x, copy=True)
+    getattr(ops, op)(in_place, out=in_place)
+    assert ulp_error(in_place.numpy(), getattr(np, op)(x.astype(np.longdouble))) <= 4
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("op", ["exp", "log", "tanh", "sin", "cos", "erf", "sigmoid", "gelu"])
+def test_a_result_does_not_depend_on_its_position_in_a_vector(op, dtype):
+    for value in [0.0, -0.0, 1e-40, 0.3, -2.7, -100.0, 1e9, INF, -INF, NAN]:
+        result = apply(getattr(ops, op), np.full(63, value, dtype))
         np.testing.assert_array_equal(result, result[0])
 
 

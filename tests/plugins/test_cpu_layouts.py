@@ -65,6 +65,8 @@ def test_copies_and_elementwise_ops(draw, shape, layout):
         a, b = layout(draw(shape, dtype)), draw(shape, dtype)
         assert_array_equal(apply(ops.copy, a, out=fr.asarray(np.empty(shape, dtype))), a)
         assert_array_equal(apply(fr.subtract, a, b), a - b)
+        assert_array_equal(apply(fr.subtract, b, a), b - a)
+        assert_array_equal(apply(lambda x: 3 - (x - 2), a), 3 - (a - 2))
         assert_array_equal(apply(fr.where, layout(b == 0), a, b), np.where(layout(b == 0), a, b))
 
 
@@ -91,7 +93,32 @@ def test_reductions_over_every_set_of_axes(draw, shape, layout):
             assert_array_equal(apply(fr.min, x, axis=axes), x.min(axes))
 
 
-@pytest.mark.parametrize("length", [7, 8, 63, 64, 77, 513, 1025])
+@layouts
+@shapes
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_products_of_powers_of_two_whose_parts_leave_the_range(draw, shape, layout, dtype):
+    exponents, signs = draw(shape, np.int32) * 12, np.where(draw(shape) < 0, -1, 1).astype(dtype)
+    for axis in range(len(shape)):
+        ordered = np.sort(exponents, axis=axis)
+        x = layout(np.ldexp(signs, ordered - np.flip(ordered, axis)))
+        fraction, exponent = np.frexp(x)
+        with np.errstate(over="ignore"):
+            expected = np.ldexp(np.prod(2 * fraction, axis), (exponent - 1).sum(axis))
+        assert_array_equal(apply(fr.prod, x, axis=axis), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("odd", [0, -0.0, np.inf, np.nan, 1e-44, 1e-320])
+def test_one_odd_factor_decides_a_product_from_every_position(odd, dtype):
+    x = np.ones((301, 301), dtype)
+    np.fill_diagonal(x, odd)
+    for axis in (0, 1):
+        result = apply(fr.prod, x, axis=axis)
+        assert_array_equal(result, np.diag(x))
+        assert_array_equal(np.signbit(result), np.signbit(odd))
+
+
+@pytest.mark.parametrize("length", [7, 8, 63, 64, 77, 513, 1025, 2100])
 def test_an_extreme_or_nan_is_found_at_every_position(length):
     for value in [1, np.nan]:
         x = np.triu(np.full((length, length), value, np.float32))
@@ -120,6 +147,7 @@ def test_softmax_and_layer_norm(draw, shape):
         ((), 1, 1030, 70),
         ((), 530, 515, 3),
         ((), 33, 40, 1030),
+        ((), 7, 730, 731),
         ((4,), 70, 131, 65),
         ((300, 2), 3, 4, 5),
     ],
@@ -139,6 +167,8 @@ def test_matmul(draw, batch, m, k, n, dtype, layout):
         ((3, 24, 19, 21), 24, (3, 3), {"groups": 24, "padding": 1}),
         ((1, 6, 30, 31), 10, (2, 3), {"groups": 2, "stride": 3, "dilation": 2}),
         ((1, 40, 9, 9), 70, (1, 1), {}),
+        ((4, 40, 33, 35), 70, (1, 1), {"groups": 2}),
+        ((2, 5, 37, 70), 15, (5, 2), {"groups": 5, "padding": (0, 3), "dilation": (2, 3)}),
         ((1, 4, 20, 20), 4, (2, 2), {"padding": 5}),
     ],
 )
@@ -162,7 +192,7 @@ def test_more_convolution_shapes_than_are_cached(draw):
     w = draw((1, 1, 1, 1))
     for width in [*range(1, 270), 1]:
         x = draw((1, 1, 1, width))
-        assert_array_equal(apply(fr.nn.conv2d, x, w), x * w)
+        assert_array_equal(apply(fr.nn.conv2d, x, w, stride=(2, 1)), x * w)
 
 
 def test_pooling_across_blocks_of_positions(draw):

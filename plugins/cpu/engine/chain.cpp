@@ -45,7 +45,7 @@ void lower_chain(Builder& builder, const Unit& chain) {
     const FrTensor& output = *node->outputs[0];
     const ElementwiseOp& op = elementwise_ops().at(node->op);
     Term term = {.dtype = output.dtype,
-                 .loop = op.loop_for(node->inputs[0]->dtype, output.dtype),
+                 .loop = op.loops_for(node->inputs[0]->dtype, output.dtype).dense,
                  .cost = op.cost};
     for (const FrTensor* input : inputs_of(node)) term.inputs.push_back(term_for(input));
     if (chain.is_needed_outside[i]) term.memory = builder.write(output, order);

@@ -27,6 +27,13 @@ bool is_nan(T x) {
   return false;
 }
 
+// `value`, or NaN if `other` is. As plain choices, several in a row would become branches.
+template <class T>
+T unless_nan(T value, T other) {
+  if constexpr (Real<T>) return value - (is_nan(other) ? other : T{0});
+  return value;
+}
+
 template <class T>
 bool is_negative(T x) {
   if constexpr (std::is_signed_v<T>) return x < 0;
@@ -76,8 +83,7 @@ struct Maximum {
   }
   template <class T>
   T operator()(T a, T b) const {
-    const T larger = b > a ? b : a;
-    return is_nan(b) ? b : larger;
+    return unless_nan(b > a ? b : a, b);
   }
 };
 
@@ -89,8 +95,7 @@ struct Minimum {
   }
   template <class T>
   T operator()(T a, T b) const {
-    const T smaller = b < a ? b : a;
-    return is_nan(b) ? b : smaller;
+    return unless_nan(b < a ? b : a, b);
   }
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <span>
 
 #include "funcs/loop_nest.h"
@@ -16,40 +17,64 @@ namespace {
 // The output, then the inputs.
 using Operands = std::span<const FrTensor* const>;
 
-// A block of each operand fits in the first-level cache.
-constexpr int64_t kBlockBytes = 8192;
+// Room for a square of floats whose sides are several cache lines long, as transposing needs.
+constexpr int64_t kBlockBytes = 16384;
 
 // Threads share contiguous work in pieces of this many elements, so never a cache line.
 constexpr int64_t kPiece = 256;
 
-// The number of elements if every operand is row-major without gaps, or else 0.
-int64_t contiguous_count(Operands operands) {
-  int64_t count = 1;
-  for (int axis = operands[0]->rank - 1; axis >= 0; --axis) {
-    const int64_t length = operands[0]->shape[axis];
-    if (length == 1) continue;
-    for (const FrTensor* operand : operands) {
-      if (operand->strides[axis] != count) return 0;
-    }
-    count *= length;
+// Shorter rows go several at a time, through tiles.
+constexpr int64_t kLongRow = 128;
+
+// The loop that takes rows as they lie, if there is one. `steps` lead from one element to the next.
+BlockLoop loop_for_rows(Operands operands, const Offsets& steps, const BlockLoops& loops) {
+  unsigned repeated = 0;
+  for (size_t i = 0; i < operands.size(); ++i) {
+    if (steps[i] == element_size(*operands[i])) continue;
+    if (steps[i] != 0) return nullptr;
+    repeated |= 1U << i;
   }
-  return count;
+  if (repeated == 0) return loops.dense;
+  if (repeated == 0b010) return loops.first_repeated;
+  return repeated == 0b100 ? loops.second_repeated : nullptr;
 }
 
-void run_contiguous(Operands operands, int64_t count, BlockLoop loop, Cost cost) {
-  const auto run = [&](int64_t begin, int64_t end) {
-    std::array<void*, kMaxOperands> starts{};
+// The operands as one row, if each is row-major without gaps or is one element repeated.
+std::optional<Loop> as_one_row(Operands operands) {
+  Loop row;
+  for (size_t i = 0; i < operands.size(); ++i) row.stride[i] = element_size(*operands[i]);
+  for (int axis = operands[0]->rank - 1; axis >= 0; --axis) {
+    if (operands[0]->shape[axis] == 1) continue;
     for (size_t i = 0; i < operands.size(); ++i) {
-      starts[i] = data(*operands[i]) + (begin * element_size(*operands[i]));
+      const int64_t stride = operands[i]->strides[axis];
+      if (row.length == 1 && stride == 0) row.stride[i] = 0;
+      if (stride != (row.stride[i] == 0 ? 0 : row.length)) return std::nullopt;
     }
-    loop(starts[0], &starts[1], end - begin);
-  };
-  if (count <= kPiece) {
-    run(0, count);
-    return;
+    row.length *= operands[0]->shape[axis];
   }
-  parallel_for(ceil_div(count, kPiece), kPiece * cost, [&](int64_t begin, int64_t end) {
-    run(begin * kPiece, std::min(end * kPiece, count));
+  return row;
+}
+
+void run_block(Operands operands, const Offsets& offsets, int64_t count, BlockLoop loop) {
+  std::array<void*, kMaxOperands> starts{};
+  for (size_t i = 0; i < operands.size(); ++i) starts[i] = data(*operands[i]) + offsets[i];
+  loop(starts[0], &starts[1], count);
+}
+
+void run_row(Operands operands, const Loop& row, BlockLoop loop, Cost cost) {
+  if (row.length <= kPiece) return run_block(operands, {}, row.length, loop);
+  parallel_for(ceil_div(row.length, kPiece), kPiece * cost, [&](int64_t begin, int64_t end) {
+    Offsets offsets = row.stride;
+    for (int64_t& offset : offsets) offset *= begin * kPiece;
+    run_block(operands, offsets, std::min(end * kPiece, row.length) - (begin * kPiece), loop);
+  });
+}
+
+void run_rows(Operands operands, const LoopNest& nest, BlockLoop loop, Cost cost) {
+  parallel_for(nest.count(), cost, [&](int64_t begin, int64_t end) {
+    for_each_run(nest, begin, end, [&](const Offsets& offsets, int64_t length) {
+      run_block(operands, offsets, length, loop);
+    });
   });
 }
 
@@ -94,11 +119,11 @@ class Stage {
   int operand_ = 0;
 };
 
-void run_tiled(Operands operands, BlockLoop loop, Cost cost) {
+void run_tiled(Operands operands, const LoopNest& nest, BlockLoop loop, Cost cost) {
   const int count = static_cast<int>(operands.size());
   int64_t widest = 1;
   for (const FrTensor* operand : operands) widest = std::max(widest, element_size(*operand));
-  const Tiling tiling(LoopNest::over(operands), kBlockBytes / widest);
+  const Tiling tiling(nest, kBlockBytes / widest);
 
   parallel_for(tiling.count(), tiling.tile_size() * cost, [&](int64_t begin, int64_t end) {
     std::array<Stage, kMaxOperands> stages;
@@ -115,16 +140,23 @@ void run_tiled(Operands operands, BlockLoop loop, Cost cost) {
   });
 }
 
-void run_elementwise(const FrCall& call, BlockLoop loop, Cost cost) {
+void run_elementwise(const FrCall& call, const BlockLoops& loops, Cost cost) {
   std::array<const FrTensor*, kMaxOperands> tensors = {call.outputs[0]};
   for (int i = 1; i < kMaxOperands; ++i) {
     tensors[i] = i <= call.input_count ? call.inputs[i - 1] : nullptr;
   }
   const Operands operands(tensors.data(), call.input_count + 1);
-  if (const int64_t count = contiguous_count(operands); count > 0) {
-    run_contiguous(operands, count, loop, cost);
+  if (const std::optional<Loop> row = as_one_row(operands)) {
+    if (const BlockLoop loop = loop_for_rows(operands, row->stride, loops)) {
+      return run_row(operands, *row, loop, cost);
+    }
+  }
+  const LoopNest nest = LoopNest::over(operands);
+  const BlockLoop loop = loop_for_rows(operands, nest.loops[0].stride, loops);
+  if (loop != nullptr && nest.loops[0].length >= kLongRow) {
+    run_rows(operands, nest, loop, cost);
   } else {
-    run_tiled(operands, loop, cost);
+    run_tiled(operands, nest, loops.dense, cost);
   }
 }
 
@@ -137,9 +169,9 @@ std::map<std::string_view, ElementwiseOp>& registered() {
 }  // namespace
 
 FrCode launch_elementwise(const FrCall* call, FrError* error,
-                          decltype(ElementwiseOp::loop_for) loop_for, Cost cost) {
+                          decltype(ElementwiseOp::loops_for) loops_for, Cost cost) {
   return guard(error, [&] {
-    run_elementwise(*call, loop_for(call->inputs[0]->dtype, call->outputs[0]->dtype), cost);
+    run_elementwise(*call, loops_for(call->inputs[0]->dtype, call->outputs[0]->dtype), cost);
   });
 }
 

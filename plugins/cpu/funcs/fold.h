@@ -14,47 +14,80 @@ namespace ferrule::cpu {
 // No more terms than this are combined one after another. Longer stretches combine pairwise.
 inline constexpr int64_t kMaxChain = 16;
 
-namespace detail {
-
-// Enough independent totals to keep the vector units busy, and one register's worth.
-template <class T>
-inline constexpr int64_t kWide = (Real<T> ? 256 : 128) / sizeof(T);
-template <class T>
-inline constexpr int64_t kNarrow = 32 / sizeof(T);
-
-// Combines lanes pairwise until `To` of them are left.
-template <int64_t To, class Op, class T, size_t From>
-std::array<T, To> merge_lanes(const std::array<T, From>& lanes) {
-  if constexpr (From == To) {
-    return lanes;
+// Combines term(first) to term(first + (Count - 1) * step) pairwise, with no loop.
+template <class Op, int64_t Count, class Term>
+auto fold_tree(int64_t first, int64_t step, const Term& term) {
+  if constexpr (Count == 1) {
+    return term(first);
   } else {
-    std::array<T, From / 2> merged;
-    CPU_NOT_UNROLLED
-    for (size_t i = 0; i < From / 2; ++i) merged[i] = Op{}(lanes[i], lanes[i + (From / 2)]);
-    return merge_lanes<To, Op>(merged);
+    return Op{}(fold_tree<Op, Count / 2>(first, step, term),
+                fold_tree<Op, Count / 2>(first + (Count / 2 * step), step, term));
   }
 }
 
+namespace detail {
+
+// One register's worth of totals.
+template <class T>
+inline constexpr int64_t kLanes = 32 / sizeof(T);
+
+// The terms of each lane that are combined before they join its total.
+inline constexpr int64_t kTree = 8;
+
+// Combines lanes pairwise until one is left.
+template <class Op, class T, size_t Count>
+T merge_lanes(const std::array<T, Count>& lanes) {
+  if constexpr (Count == 1) {
+    return lanes[0];
+  } else {
+    std::array<T, Count / 2> merged;
+    CPU_NOT_UNROLLED
+    for (size_t i = 0; i < Count / 2; ++i) merged[i] = Op{}(lanes[i], lanes[i + (Count / 2)]);
+    return merge_lanes<Op>(merged);
+  }
+}
+
+// It may read the terms from `end - kLanes` on, even if those come before `begin`.
 template <class Op, class T, class Term>
 T fold_chunk(int64_t begin, int64_t end, Term term) {
-  std::array<T, kNarrow<T>> narrow;
-  narrow.fill(Op::template identity<T>());
-  if (end - begin >= kWide<T>) {
-    std::array<T, kWide<T>> wide;
-    for (int64_t i = 0; i < kWide<T>; ++i) wide[i] = term(begin + i);
-    for (begin += kWide<T>; begin + kWide<T> <= end; begin += kWide<T>) {
-      for (int64_t i = 0; i < kWide<T>; ++i) wide[i] = Op{}(wide[i], term(begin + i));
-    }
-    narrow = merge_lanes<kNarrow<T>, Op>(wide);
-  }
-  for (; begin + kNarrow<T> <= end; begin += kNarrow<T>) {
+  constexpr auto kIdentity = Op::template identity<T>();
+  std::array<T, kLanes<T>> lanes;
+  const auto join = [&](const auto& value_of) {
     CPU_NOT_UNROLLED
-    for (int64_t i = 0; i < kNarrow<T>; ++i) narrow[i] = Op{}(narrow[i], term(begin + i));
+    for (int lane = 0; lane < kLanes<T>; ++lane) lanes[lane] = Op{}(lanes[lane], value_of(lane));
+  };
+  lanes.fill(kIdentity);
+  for (; begin + (kTree * kLanes<T>) <= end; begin += kTree * kLanes<T>) {
+    join([&](int lane) { return fold_tree<Op, kTree>(begin + lane, kLanes<T>, term); });
   }
-  T total = merge_lanes<1, Op>(narrow)[0];
   CPU_NOT_UNROLLED
-  for (; begin < end; ++begin) total = Op{}(total, term(begin));
-  return total;
+  for (; begin + kLanes<T> <= end; begin += kLanes<T>) {
+    join([&](int lane) { return term(begin + lane); });
+  }
+  if (const auto taken = static_cast<int>(kLanes<T> - (end - begin)); begin < end) {
+    join([&](int lane) {
+      const T value = term(end - kLanes<T> + lane);
+      return lane < taken ? kIdentity : value;
+    });
+  }
+  return merge_lanes<Op>(lanes);
+}
+
+template <class Op, class T, class Term>
+T fold_chunks(int64_t count, Term term) {
+  constexpr int64_t kChunk = kMaxChain * kTree * kLanes<T>;
+  // Like the digits of a binary counter: two partial results of equal length merge into one.
+  std::array<T, 64> partials;
+  int depth = 0;
+  for (int64_t chunk = 0;; ++chunk) {
+    const int64_t end = std::min(count, (chunk + 1) * kChunk);
+    T total = fold_chunk<Op, T>(chunk * kChunk, end, term);
+    const int merges = end == count ? depth : std::countr_one(static_cast<uint64_t>(chunk));
+    CPU_NOT_UNROLLED
+    for (int i = 0; i < merges; ++i) total = Op{}(partials[--depth], total);
+    if (end == count) return total;
+    partials[depth++] = total;
+  }
 }
 
 }  // namespace detail
@@ -64,20 +97,15 @@ T fold_chunk(int64_t begin, int64_t end, Term term) {
 template <class Op, class Term>
 auto fold(int64_t count, Term term) {
   using T = decltype(term(0));
-  constexpr int64_t kChunk = kMaxChain * detail::kWide<T>;
-  if (count == 1) return term(0);
-
-  // Like the digits of a binary counter: two partial results of equal length merge into one.
-  std::array<T, 64> partials;
-  int depth = 0;
-  for (int64_t chunk = 0;; ++chunk) {
-    const int64_t end = std::min(count, (chunk + 1) * kChunk);
-    T total = detail::fold_chunk<Op, T>(chunk * kChunk, end, term);
-    const int merges = end == count ? depth : std::countr_one(static_cast<uint64_t>(chunk));
-    for (int i = 0; i < merges; ++i) total = Op{}(partials[--depth], total);
-    if (end == count) return total;
-    partials[depth++] = total;
+  // Narrow integers need no lanes of ours: the compiler may reorder them, and fits many in a
+  // vector.
+  if constexpr (!Integer<T> || sizeof(T) >= 4) {
+    if (count >= detail::kLanes<T>) return detail::fold_chunks<Op, T>(count, term);
   }
+  T total = term(0);
+  CPU_NOT_UNROLLED
+  for (int64_t i = 1; i < count; ++i) total = Op{}(total, term(i));
+  return total;
 }
 
 }  // namespace ferrule::cpu

@@ -21,6 +21,9 @@ constexpr int64_t kPackedSide = 512;
 // In multiplications.
 constexpr int64_t kTinyProduct = 256;
 
+constexpr int64_t kFewRows = 16;
+constexpr int64_t kLargeOperand = 1 << 19;  // In elements.
+
 // Threads share rows or columns in multiples of this.
 constexpr int64_t kPanel = 16;
 
@@ -83,8 +86,14 @@ void multiply(const Product<T>& whole) {
   });
 }
 
+// oneDNN is slow to pack a large transposed a, and a large b that only a few rows will use.
 template <class T>
-constexpr bool kUsesOnednn = onednn::kEnabled && std::same_as<T, float>;
+bool suits_openblas(const Product<T>& product) {
+  const auto& [a, b, c, accumulate] = product;
+  if (a.rows == 1 || b.columns == 1) return false;
+  if (a.column_stride != 1 && a.rows * a.columns >= kLargeOperand / 4) return true;
+  return a.rows <= kFewRows && b.rows * b.columns >= kLargeOperand;
+}
 
 template <class T>
 bool library_takes(const Matrix<const T>& matrix) {
@@ -92,7 +101,7 @@ bool library_takes(const Matrix<const T>& matrix) {
 }
 
 template <class T>
-void multiply(const Product<T>& whole) {
+void multiply_with(void (*library)(const Product<T>&), const Product<T>& whole) {
   std::vector<T> a_storage;
   std::vector<T> b_storage;
   const bool direct = library_takes(whole.a) && library_takes(whole.b);
@@ -102,44 +111,42 @@ void multiply(const Product<T>& whole) {
     // Rows of c too far apart for a 32-bit stride go one at a time.
     const int64_t step = block.c.leading_dimension() != 0 ? block.c.rows : 1;
     for (int64_t i = 0; i < block.c.rows; i += step) {
-      const Product<T> part = {block.a.row_range(i, step), block.b, block.c.row_range(i, step),
-                               block.accumulate};
-      if constexpr (kUsesOnednn<T>) {
-        onednn::gemm(part);
-      } else {
-        openblas::gemm(part);
-      }
+      library({block.a.row_range(i, step), block.b, block.c.row_range(i, step), block.accumulate});
     }
   });
+}
+
+template <class T>
+void multiply(const Product<T>& whole) {
+  multiply_with(openblas::gemm<T>, whole);
 }
 
 }  // namespace
 
 template <class T>
 void gemm(const Product<T>& product) {
-  if (product.c.rows * product.c.columns <= kTinyProduct / product.a.columns) {
-    multiply_tiny(product);
-  } else if constexpr (kUsesOnednn<T>) {
-    multiply(product);  // oneDNN shares out the work itself, on our threads.
-  } else {
-    const Matrix<T>& c = product.c;
-    const bool by_rows = c.rows >= c.columns;
-    const int64_t panels = ceil_div(std::max(c.rows, c.columns), kPanel);
-    const int64_t work = product_work(kPanel, std::min(c.rows, c.columns), product.a.columns);
-    parallel_for(panels, work, [&](int64_t begin, int64_t end) {
-      const int64_t first = begin * kPanel;
-      const int64_t count = (end - begin) * kPanel;
-      Product<T> part = product;
-      if (by_rows) {
-        part.a = part.a.row_range(first, count);
-        part.c = part.c.row_range(first, count);
-      } else {
-        part.b = part.b.column_range(first, count);
-        part.c = part.c.column_range(first, count);
-      }
-      multiply(part);
-    });
+  const Matrix<T>& c = product.c;
+  if (c.rows * c.columns <= kTinyProduct / product.a.columns) return multiply_tiny(product);
+  if constexpr (onednn::kEnabled && std::same_as<T, float>) {
+    // oneDNN shares out the work itself, on our threads.
+    if (!suits_openblas(product)) return multiply_with(onednn::gemm, product);
   }
+  const bool by_rows = c.rows >= c.columns;
+  const int64_t panels = ceil_div(std::max(c.rows, c.columns), kPanel);
+  const int64_t work = product_work(kPanel, std::min(c.rows, c.columns), product.a.columns);
+  parallel_for(panels, work, [&](int64_t begin, int64_t end) {
+    const int64_t first = begin * kPanel;
+    const int64_t count = (end - begin) * kPanel;
+    Product<T> part = product;
+    if (by_rows) {
+      part.a = part.a.row_range(first, count);
+      part.c = part.c.row_range(first, count);
+    } else {
+      part.b = part.b.column_range(first, count);
+      part.c = part.c.column_range(first, count);
+    }
+    multiply(part);
+  });
 }
 
 template void gemm(const Product<float>&);

@@ -20,4 +20,13 @@ inline int64_t product_work(int64_t m, int64_t n, int64_t k) {
 template <class T>
 void gemm(const Product<T>& product);
 
+// A parallel_for over products, each of `work`. Threads take whole products as far as those divide
+// evenly, and share each of the rest.
+template <class Body>
+void for_each_product(int64_t count, int64_t work, const Body& body) {
+  const int64_t shared = work < 2 * kWorkPerThread ? 0 : count % available_threads();
+  parallel_for(count - shared, work, body);
+  body(count - shared, count);
+}
+
 }  // namespace ferrule::cpu

@@ -21,7 +21,7 @@ struct Float16 {
     const uint32_t normal = (magnitude - kRebias + 0xFFF + ((magnitude >> 13) & 1)) >> 13;
     uint32_t result = size < 0x1p-14F ? subnormal : normal;
     result = size >= 0x1p16F ? kInfinity : result;
-    result = magnitude > 0x7F800000 ? kInfinity | 0x200 : result;
+    result = magnitude > 0x7F800000 ? kInfinity | 0x200 | ((magnitude >> 13) & 0x3FF) : result;
     return {static_cast<uint16_t>(sign | result)};
   }
 

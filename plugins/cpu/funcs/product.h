@@ -14,20 +14,28 @@ namespace ferrule::cpu {
 template <class T>
 class RunningProduct {
  public:
+  using Wide = std::conditional_t<Complex<T>, Complex128, double>;
+
   explicit RunningProduct(T first) : scaled_(first) {}
 
-  void multiply(T factor) {
-    const Wide product = Multiply{}(scaled_, Wide(factor));
+  void multiply(Wide factor) {
+    const Wide product = Multiply{}(scaled_, factor);
     const double size = magnitude(product);
     const bool is_safe = size > 0x1p-500 && size < 0x1p500;
-    scaled_ = is_safe ? product : Multiply{}(normalized(scaled_), normalized(Wide(factor)));
+    scaled_ = is_safe ? product : Multiply{}(normalized(scaled_), normalized(factor));
   }
+
+  // Multiplies by `scaled * 2**exponent`.
+  void multiply(Wide scaled, int64_t exponent) {
+    multiply(scaled);
+    exponent_ += exponent;
+  }
+
+  void multiply(const RunningProduct& other) { multiply(other.scaled_, other.exponent_); }
 
   [[nodiscard]] T value() const { return static_cast<T>(shifted(scaled_, exponent_)); }
 
  private:
-  using Wide = std::conditional_t<Complex<T>, Complex128, double>;
-
   static double magnitude(Wide x) {
     return std::max(std::abs(std::real(x)), std::abs(std::imag(x)));
   }

@@ -25,6 +25,15 @@ constexpr int64_t kShortLoop = 16;
 // A reduction with few results is cut into parts until it has about this many tasks.
 constexpr int64_t kEnoughTasks = 64;
 
+// The rows that one call of fold_each_column may take, if long sums are to stay accurate.
+constexpr int64_t kMostRows = kMaxChain * kRowsAtOnce;
+
+// Whether there are many short rows that lie end to end, so that several can pass for a long one.
+bool is_ribbon(const Loop& kept, const Loop& reduced, int64_t size) {
+  return kept.length > 1 && kept.length * size <= kBlockBytes / 16 && reduced.length > kMostRows &&
+         kept.stride[kX] == size && reduced.stride[kX] == kept.length * size;
+}
+
 // Whether to vectorise across neighbouring results, and not along the terms of each.
 bool goes_across(const Loop& kept, const Loop& reduced) {
   if (kept.length < kShortLoop || reduced.length < kShortLoop) return kept.length > reduced.length;
@@ -41,7 +50,8 @@ class Reduction {
         reduced_(LoopNest::over(std::array{&x}, axes)),
         blocks_(LoopNest::over(std::array{&x, &out}, ~axes)),
         kept_(blocks_.loops[0]),
-        across_(goes_across(kept_, reduced_.loops[0])),
+        ribbon_(is_ribbon(kept_, reduced_.loops[0], size_)),
+        across_(ribbon_ || goes_across(kept_, reduced_.loops[0])),
         width_(
             std::min({kept_.length, kBlockBytes / size_,
                       across_ ? kept_.length : ceil_div(kWorkPerThread / 4, reduced_.count())})) {
@@ -52,7 +62,7 @@ class Reduction {
   void run() const {
     const int64_t terms = reduced_.count();
     const int64_t parts = std::min(
-        {kEnoughTasks / blocks_.count(), terms * width_ / kWorkPerThread, terms / kMaxChain});
+        {kEnoughTasks / blocks_.count(), terms * width_ / kWorkPerThread, terms / kMostRows});
     if (parts > 1) {
       run_in_parts(parts);
       return;
@@ -136,8 +146,11 @@ class Reduction {
     reducer_.fold_each_column(totals, halves.data(), width * size_, 2, width);
   }
 
+  // The rows of a ribbon that make one long row. Twice as many fit in a Buffer.
+  [[nodiscard]] int64_t rows_abreast() const { return kBlockBytes / 2 / (width_ * size_); }
+
   [[nodiscard]] int64_t longest_leaf() const {
-    if (across_) return kMaxChain;
+    if (across_) return ribbon_ ? kMostRows * rows_abreast() : kMostRows;
     const Loop& run = reduced_.loops[0];
     return run.stride[kX] == size_ ? run.length : kBlockBytes / size_;
   }
@@ -145,7 +158,9 @@ class Reduction {
   // Reduces `count` terms of the innermost reduced loop, packing them first if they are strided.
   void reduce_leaf(std::byte* totals, std::byte* x, int64_t count, int64_t width) const {
     const int64_t stride = reduced_.loops[0].stride[kX];
-    if (across_ && kept_.stride[kX] == size_) {
+    if (ribbon_) {
+      reduce_ribbon(totals, x, count);
+    } else if (across_ && kept_.stride[kX] == size_) {
       reducer_.fold_each_column(totals, x, stride, count, width);
     } else if (!across_ && stride == size_) {
       reducer_.fold_each_row(totals, x, kept_.stride[kX], width, count);
@@ -154,7 +169,21 @@ class Reduction {
     }
   }
 
-  // Not inlined, so that its buffer stays out of the frames of the recursion.
+  // These two are not inlined, so that their buffers stay out of the frames of the recursion.
+  [[gnu::noinline]] void reduce_ribbon(std::byte* totals, const std::byte* x, int64_t count) const {
+    Buffer buffer;
+    std::byte* rows = buffer.bytes.data();
+    const int64_t row_bytes = width_ * size_;
+    const int64_t abreast = std::min(rows_abreast(), count);
+    const int64_t rest = count % abreast;
+    reducer_.fold_each_column(rows, x, abreast * row_bytes, count / abreast, abreast * width_);
+    std::copy_n(x + ((count - rest) * row_bytes), rest * row_bytes, rows + (abreast * row_bytes));
+    for (int64_t left = abreast + rest; left > 1; left -= left / 2) {
+      reducer_.fold_each_column(rows, rows, (left - (left / 2)) * row_bytes, 2, left / 2 * width_);
+    }
+    std::copy_n(rows, row_bytes, totals);
+  }
+
   [[gnu::noinline]] void reduce_packed(std::byte* totals, Plane terms, int64_t count,
                                        int64_t width) const {
     Buffer packed;
@@ -178,6 +207,7 @@ class Reduction {
   LoopNest reduced_;
   LoopNest blocks_;  // Over the results, `width_` at a time.
   Loop kept_;        // The innermost loop over the results.
+  bool ribbon_;
   bool across_;
   int64_t width_;
 };

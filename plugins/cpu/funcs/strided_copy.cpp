@@ -35,6 +35,22 @@ void copy_elements(Plane to, Plane from, int64_t rows, int64_t columns) {
   }
 }
 
+// Every other element, which is also how the parts of complex numbers lie, moves in vectors.
+template <int64_t Size>
+void gather_row(std::byte* row, const std::byte* source, int64_t stride, int64_t columns) {
+  if (stride == 2 * Size && Size >= 4) {
+    with_simd_if<(Size >= 4)>([=] {
+      CPU_INDEPENDENT
+      for (int64_t i = 0; i < columns; ++i) {
+        std::memcpy(row + (i * Size), source + (2 * i * Size), Size);
+      }
+    });
+    return;
+  }
+  CPU_UNROLLED
+  for (int64_t i = 0; i < columns; ++i) std::memcpy(row + (i * Size), source + (i * stride), Size);
+}
+
 template <int64_t Size>
 void fill_row(std::byte* row, const std::byte* source, int64_t columns) {
   with_simd_if<(Size >= 4)>([=] {
@@ -99,6 +115,10 @@ void copy_sized(Plane to, Plane from, int64_t rows, int64_t columns) {
     copy_transposed<Size>(to, from, rows, columns);
   } else if (to.row_stride == Size && from.column_stride == Size) {
     copy_transposed<Size>(flipped(to), flipped(from), columns, rows);
+  } else if (dense_rows) {
+    for (int64_t row = 0; row < rows; ++row) {
+      gather_row<Size>(at(to, row, 0), at(from, row, 0), from.column_stride, columns);
+    }
   } else {
     copy_elements<Size>(to, from, rows, columns);
   }

@@ -1,7 +1,7 @@
-// Elementary functions whose float versions have no branches or calls, so that loops over them
+// Elementary functions whose real versions have no branches or calls, so that loops over them
 // vectorise. They are within 4 ULP, with or without fused multiply-add. Other types go to libm.
 //
-// Each polynomial is a minimax fit on the interval named beside it, lowest power first.
+// Each polynomial is a near-minimax fit on the interval named beside it, lowest power first.
 #pragma once
 
 #include <bit>
@@ -11,18 +11,14 @@
 #include <limits>
 #include <numbers>
 
+#include "funcs/dtypes.h"
+
 namespace ferrule::cpu::math {
 
 namespace detail {
 
-// ln 2 in two parts. The first is short, so that its product with an exponent is exact.
-inline constexpr float kLn2High = 0x1.62e4p-1F;
-inline constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - double{kLn2High});
-
-inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-template <class... Higher>
-float polynomial(float x, float lowest, Higher... higher) {
+template <Real T, class... Higher>
+T polynomial(T x, T lowest, Higher... higher) {
   if constexpr (sizeof...(higher) == 0) {
     return lowest;
   } else {
@@ -30,99 +26,162 @@ float polynomial(float x, float lowest, Higher... higher) {
   }
 }
 
-// These two let NaN through.
-inline float at_most(float x, float limit) { return limit < x ? limit : x; }
-inline float at_least(float x, float limit) { return limit > x ? limit : x; }
+template <Real T>
+struct Format;
 
-// For an exponent from -126 to 127.
-inline float power_of_two(int32_t exponent) {
-  return std::bit_cast<float>((static_cast<uint32_t>(exponent) + 127) << 23);
-}
+template <>
+struct Format<float> {
+  using Bits = uint32_t;
+  // ln 2 in two parts. The first is short, so that its product with an exponent is exact.
+  static constexpr float kLn2High = 0x1.62e4p-1F;
+  static constexpr auto kLn2Low = static_cast<float>(std::numbers::ln2 - double{kLn2High});
+  // Beyond these, exp is 0 and infinity, and tanh is 1.
+  static constexpr float kExpLowest = -104;
+  static constexpr float kExpHighest = 89;
+  static constexpr float kTanhHighest = 10;
 
-// exp(x) = 2^exponent * (1 + fraction)
-struct ExpParts {
-  int32_t exponent;
-  float fraction;
+  // (expm1(r) - r) / r^2, for |r| <= ln(2) / 2.
+  static float exp_curve(float r) {
+    return polynomial(r, 0.49999997F, 0.16666546F, 0.041667435F, 0.008366259F, 0.0013870646F);
+  }
+  // (2 atanh(s) - 2s) / s^3, for |s| < 0.172.
+  static float log_curve(float s) {
+    return polynomial(s * s, 0.66666776F, 0.39977583F, 0.29870808F);
+  }
 };
 
-inline ExpParts exp_parts(float x) {
-  // Adding this rounds to a whole number, and leaves that number in the low bits.
-  constexpr float kRounder = 0x1.8p23F;
-  const float shifted = (x * std::numbers::log2e_v<float>)+kRounder;
-  const float n = shifted - kRounder;
-  const float r = (x - (n * kLn2High)) - (n * kLn2Low);
-  // (expm1(r) - r) / r^2, for |r| <= ln(2) / 2.
-  const float curve =
-      polynomial(r, 0.49999997F, 0.16666546F, 0.041667435F, 0.008366259F, 0.0013870646F);
-  const uint32_t exponent = std::bit_cast<uint32_t>(shifted) - std::bit_cast<uint32_t>(kRounder);
-  return {static_cast<int32_t>(exponent), r + (r * r * curve)};
+template <>
+struct Format<double> {
+  using Bits = uint64_t;
+  static constexpr double kLn2High = 0x1.62e42feep-1;
+  static constexpr double kLn2Low = 0x1.a39ef35793c76p-33;
+  static constexpr double kExpLowest = -746;
+  static constexpr double kExpHighest = 710;
+  static constexpr double kTanhHighest = 20;
+
+  static double exp_curve(double r) {
+    return polynomial(r, 0.5, 0.1666666666666667, 0.04166666666666667, 0.008333333333326084,
+                      0.0013888888888883711, 0.0001984126987500228, 2.480158732567746e-05,
+                      2.755725517000089e-06, 2.755727347871858e-07, 2.5105312729622103e-08,
+                      2.09147553258932e-09);
+  }
+  static double log_curve(double s) {
+    return polynomial(s * s, 0.666666666666667, 0.3999999999989931, 0.2857142862606338,
+                      0.22222211120449298, 0.1818289017031397, 0.15331686868638428,
+                      0.14616878919029822);
+  }
+};
+
+template <Real T>
+using Bits = Format<T>::Bits;
+template <Real T>
+inline constexpr int kFractionBits = std::numeric_limits<T>::digits - 1;
+template <Real T>
+inline constexpr Bits<T> kBias = std::numeric_limits<T>::max_exponent - 1;
+
+// Adding this rounds to a whole number, and leaves that number in the low bits.
+template <Real T>
+inline constexpr T kRounder = T{1.5} * (Bits<T>{1} << kFractionBits<T>);
+
+template <Real T>
+Bits<T> bits_of(T x) {
+  return std::bit_cast<Bits<T>>(x);
+}
+
+// These two let NaN through.
+template <Real T>
+T at_most(T x, T limit) {
+  return limit < x ? limit : x;
+}
+template <Real T>
+T at_least(T x, T limit) {
+  return limit > x ? limit : x;
+}
+
+// For the exponent of a normal number, with its bias.
+template <Real T>
+T power_of_two(Bits<T> biased) {
+  return std::bit_cast<T>(biased << kFractionBits<T>);
+}
+
+// exp(x) = 2^(biased - kBias) * (1 + fraction)
+template <Real T>
+struct ExpParts {
+  Bits<T> biased;  // It wraps below zero.
+  T fraction;
+};
+
+template <Real T>
+ExpParts<T> exp_parts(T x) {
+  const T shifted = (x * std::numbers::log2e_v<T>)+(kRounder<T> + kBias<T>);
+  const T n = shifted - (kRounder<T> + kBias<T>);
+  const T r = (x - (n * Format<T>::kLn2High)) - (n * Format<T>::kLn2Low);
+  return {bits_of(shifted) - bits_of(kRounder<T>), r + (r * r * Format<T>::exp_curve(r))};
 }
 
 }  // namespace detail
 
-template <class T>
+template <Complex T>
 T exp(T x) {
   return std::exp(x);
 }
 
-inline float exp(float x) {
+template <Real T>
+T exp(T x) {
   using namespace detail;
-  const auto [exponent, fraction] = exp_parts(at_least(at_most(x, 89.0F), -104.0F));
+  const auto [biased, fraction] =
+      exp_parts(at_least(at_most(x, Format<T>::kExpHighest), Format<T>::kExpLowest));
   // Scaling in two steps reaches the subnormals and infinity.
-  const int32_t half = exponent >> 1;
-  return ((fraction * power_of_two(half)) + power_of_two(half)) * power_of_two(exponent - half);
+  const Bits<T> both = biased + kBias<T>;
+  const T first = power_of_two<T>(both / 2);
+  return ((fraction * first) + first) * power_of_two<T>(both - (both / 2));
 }
 
 // exp(x) for x <= 0 or NaN, which takes fewer steps.
-template <class T>
+template <Real T>
 T exp_of_negative(T x) {
-  return std::exp(x);
-}
-
-inline float exp_of_negative(float x) {
   using namespace detail;
-  const auto [exponent, fraction] = exp_parts(at_least(x, -104.0F));
+  const auto [biased, fraction] = exp_parts(at_least(x, Format<T>::kExpLowest));
   // Scaling too high at first keeps the scale normal, and the result is rounded only once.
-  const auto scale = std::bit_cast<float>((static_cast<uint32_t>(exponent) + 127 + 64) << 23);
-  return ((fraction * scale) + scale) * 0x1p-64F;
+  const T scale = power_of_two<T>(biased + 64);
+  return ((fraction * scale) + scale) * T{0x1p-64};
 }
 
-template <class T>
+template <Complex T>
 T log(T x) {
   return std::log(x);
 }
 
-inline float log(float x) {
+template <Real T>
+T log(T x) {
   using namespace detail;
+  using Limits = std::numeric_limits<T>;
   // x = 2^exponent * (1 + f), where 1 + f is from sqrt(1/2) to sqrt(2).
-  constexpr auto kLowest = std::bit_cast<uint32_t>(std::numbers::sqrt2_v<float> / 2);
-  const bool subnormal = x < std::numeric_limits<float>::min();
-  const uint32_t bits = std::bit_cast<uint32_t>(subnormal ? x * 0x1p23F : x) - kLowest;
-  const float exponent =
-      static_cast<float>(static_cast<int32_t>(bits) >> 23) - (subnormal ? 23.0F : 0.0F);
-  const float f = std::bit_cast<float>((bits & 0x7FFFFF) + kLowest) - 1;
+  constexpr Bits<T> kOne = Bits<T>{1} << kFractionBits<T>;
+  constexpr auto kLowest = std::bit_cast<Bits<T>>(std::numbers::sqrt2_v<T> / 2);
+  const bool subnormal = x < Limits::min();
+  const Bits<T> bits = bits_of(subnormal ? x * kOne : x) - kLowest + (kBias<T> * kOne);
+  const T exponent = std::bit_cast<T>((bits / kOne) + bits_of(kRounder<T>)) -
+                     (kRounder<T> + kBias<T> + (subnormal ? T{kFractionBits<T>} : T{0}));
+  const T f = std::bit_cast<T>((bits % kOne) + kLowest) - 1;
 
-  // log(1 + f) = 2 atanh(s), and 2s = f - sf. The fit is of (2 atanh(s) - 2s) / s^3, for |s| <
-  // 0.172.
-  const float s = f / (2 + f);
-  const float curve = s * s * polynomial(s * s, 0.66666776F, 0.39977583F, 0.29870808F);
-  float result = (exponent * kLn2High) + (f - ((s * (f - curve)) - (exponent * kLn2Low)));
+  // log(1 + f) = 2 atanh(s), and 2s = f - sf.
+  const T s = f / (2 + f);
+  const T curve = s * s * Format<T>::log_curve(s);
+  T result = (exponent * Format<T>::kLn2High) +
+             (f - ((s * (f - curve)) - (exponent * Format<T>::kLn2Low)));
 
-  result = x < kInfinity ? result : x;
-  result = x < 0 ? std::numeric_limits<float>::quiet_NaN() : result;
-  return x == 0 ? -kInfinity : result;
+  result = x < Limits::infinity() ? result : x;
+  result = x < 0 ? Limits::quiet_NaN() : result;
+  return x == 0 ? -Limits::infinity() : result;
 }
 
-template <class T>
+template <Real T>
 T tanh(T x) {
-  return std::tanh(x);
-}
-
-inline float tanh(float x) {
   using namespace detail;
-  const auto [exponent, fraction] = exp_parts(2 * at_most(std::abs(x), 10.0F));
-  const float scale = power_of_two(exponent);
-  const float expm1 = (fraction * scale) + (scale - 1);
+  const auto [biased, fraction] = exp_parts(2 * at_most(std::abs(x), Format<T>::kTanhHighest));
+  const T scale = power_of_two<T>(biased);
+  const T expm1 = (fraction * scale) + (scale - 1);
   return std::copysign(expm1 / (expm1 + 2), x);
 }
 
@@ -137,8 +196,8 @@ inline float erf(float x) {
   // log(erfc(a)), for a from 1 to 4.
   const float far = polynomial(a - 1, -1.8496056F, -2.63896F, -0.8432181F, -0.04104715F,
                                0.009046319F, -0.0011569681F);
-  const auto [exponent, fraction] = exp_parts(far);
-  const float erfc = (fraction * power_of_two(exponent)) + power_of_two(exponent);
+  const auto [biased, fraction] = exp_parts(far);
+  const float erfc = (fraction * power_of_two<float>(biased)) + power_of_two<float>(biased);
   return std::copysign(a < 1 ? a + (a * near) : 1 - erfc, x);
 }
 

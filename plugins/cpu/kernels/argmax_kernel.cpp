@@ -13,7 +13,10 @@
 namespace ferrule::cpu {
 namespace {
 
-constexpr int64_t kBlock = 512;
+constexpr int64_t kBlock = 1024;
+
+// A block is searched so many elements at a time, before they are searched one by one.
+constexpr int64_t kStride = 32;
 
 // Whether `candidate` displaces an earlier `best`. Nothing displaces a NaN.
 template <class Op, class T>
@@ -24,7 +27,7 @@ bool displaces(T candidate, T best) {
 // Finds the block that holds the extreme with vector code, and then searches only that block.
 template <class Op, class T>
 int64_t search_row(const T* row, int64_t length) {
-  return with_simd<T>([=] {
+  return with_simd<T>([=]() -> int64_t {
     T best = row[0];
     int64_t position = 0;
     for (int64_t first = 0; first < length; first += kBlock) {
@@ -35,7 +38,14 @@ int64_t search_row(const T* row, int64_t length) {
         position = first;
       }
     }
-    while (position < length - 1 && row[position] != best && !is_nan(row[position])) ++position;
+    if (is_nan(best)) return std::find_if(row + position, row + length - 1, is_nan<T>) - row;
+    for (; position + kStride <= length; position += kStride) {
+      int found = 0;
+      CPU_NOT_UNROLLED
+      for (int64_t i = 0; i < kStride; ++i) found += row[position + i] == best ? 1 : 0;
+      if (found != 0) break;
+    }
+    while (position < length - 1 && row[position] != best) ++position;
     return position;
   });
 }

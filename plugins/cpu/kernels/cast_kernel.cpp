@@ -1,7 +1,13 @@
 #include <ferrule/kernels/cast_kernel.h>
 
+#include <cstring>
+
 #include "funcs/convert.h"
 #include "funcs/elementwise.h"
+
+#ifdef CPU_X86_VERSIONS
+#include <immintrin.h>
+#endif
 
 namespace ferrule::cpu {
 namespace {
@@ -10,17 +16,54 @@ template <class To, class From>
 concept Castable =
     !std::same_as<To, From> && (!Complex<From> || Complex<To> || std::same_as<To, bool>);
 
+// Converts as many elements from the start as the processor has an instruction for.
+template <class To, class From>
+int64_t convert_in_hardware(To* /*out*/, const From* /*x*/, int64_t /*count*/) {
+  return 0;
+}
+
+#ifdef CPU_X86_VERSIONS
+[[gnu::target("avx2,f16c")]] void narrow_eights(Float16* out, const float* x, int64_t count) {
+  for (int64_t i = 0; i < count; i += 8) {
+    const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(x + i), _MM_FROUND_TO_NEAREST_INT);
+    std::memcpy(out + i, &halves, sizeof halves);
+  }
+}
+
+[[gnu::target("avx2,f16c")]] void widen_eights(float* out, const Float16* x, int64_t count) {
+  for (int64_t i = 0; i < count; i += 8) {
+    __m128i halves;
+    std::memcpy(&halves, x + i, sizeof halves);
+    _mm256_storeu_ps(out + i, _mm256_cvtph_ps(halves));
+  }
+}
+
+// Every processor with AVX2 has F16C.
+int64_t in_eights(int64_t count) { return current_simd() == Simd::kBaseline ? 0 : count / 8 * 8; }
+
+int64_t convert_in_hardware(Float16* out, const float* x, int64_t count) {
+  if (in_eights(count) > 0) narrow_eights(out, x, in_eights(count));
+  return in_eights(count);
+}
+
+int64_t convert_in_hardware(float* out, const Float16* x, int64_t count) {
+  if (in_eights(count) > 0) widen_eights(out, x, in_eights(count));
+  return in_eights(count);
+}
+#endif
+
 template <class To, class From>
 void cast_loop(void* out, const void* const* inputs, int64_t count) {
   const auto* x = static_cast<const From*>(inputs[0]);
+  const int64_t done = convert_in_hardware(static_cast<To*>(out), x, count);
   // Of the two hundred pairs, those with float32 on one side get a version for each SIMD level.
   with_simd_if<std::same_as<To, float> || std::same_as<From, float>>([=] {
     CPU_INDEPENDENT
-    for (int64_t i = 0; i < count; ++i) static_cast<To*>(out)[i] = convert<To>(x[i]);
+    for (int64_t i = done; i < count; ++i) static_cast<To*>(out)[i] = convert<To>(x[i]);
   });
 }
 
-BlockLoop loop_between(FrDType input, FrDType output) {
+BlockLoops loop_between(FrDType input, FrDType output) {
   BlockLoop chosen = nullptr;
   AnyType::dispatch(input, [&]<class From>() {
     AnyType::dispatch(output, [&]<class To>() {
@@ -28,7 +71,7 @@ BlockLoop loop_between(FrDType input, FrDType output) {
     });
   });
   if (chosen == nullptr) throw Error(FR_UNSUPPORTED, "there is no cast between these dtypes");
-  return chosen;
+  return {chosen};
 }
 
 }  // namespace

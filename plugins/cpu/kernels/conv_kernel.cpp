@@ -9,6 +9,7 @@
 #include "funcs/gemm.h"
 #include "funcs/onednn.h"
 #include "funcs/parallel.h"
+#include "funcs/planewise_convolution.h"
 #include "funcs/simd.h"
 #include "funcs/tensor.h"
 #include "funcs/window.h"
@@ -28,16 +29,33 @@ void unfold(Matrix<T> unfolded, const T* image, std::span<const WindowRun> runs,
   });
 }
 
+// Sets an image's result to w * unfolded + bias, at the positions from `first` on.
+template <class T>
+void multiply_unfolded(const FrCall& call, const Convolution& conv, int64_t image, int64_t first,
+                       const Matrix<const T>& unfolded) {
+  const int64_t positions = conv.window.positions();
+  const int64_t depth = unfolded.rows;
+  const int64_t channel = image % conv.groups * conv.out_channels;
+  T* planes = data<T>(*call.outputs[0]) + (image * conv.out_channels * positions);
+  const Matrix<T> out = {planes + first, conv.out_channels, unfolded.columns, positions};
+  const T* bias = optional_input<T>(call, 2);
+  for (int64_t m = 0; bias != nullptr && m < out.rows; ++m) {
+    std::fill_n(&out(m, 0), out.columns, bias[channel + m]);
+  }
+  gemm<T>({.a = {data<T>(*call.inputs[1]) + (channel * depth), out.rows, depth, depth},
+           .b = unfolded,
+           .c = out,
+           .accumulate = bias != nullptr});
+}
+
 // out = w * unfolded(x) + bias, at `count` positions from `first`, for images [begin, end). Each
 // group of channels counts as an image of its own.
 template <class T>
 void compute_positions(const FrCall& call, const Convolution& conv, int64_t first, int64_t count,
                        int64_t begin, int64_t end) {
   const Window& window = conv.window;
-  const int64_t positions = window.positions();
   const int64_t taps = window.taps();
   const int64_t depth = conv.in_channels * taps;
-  const T* bias = optional_input<T>(call, 2);
   const std::vector<WindowRun> runs = window_runs(window, first, first + count);
   std::vector<T> storage(depth * count);
   const Matrix<T> unfolded = {storage.data(), depth, count, count};
@@ -48,16 +66,7 @@ void compute_positions(const FrCall& call, const Convolution& conv, int64_t firs
       unfold(unfolded.row_range(c * taps, taps), x + (c * window.pixels()), runs,
              window.axes[2].stride);
     }
-    const int64_t channel = image % conv.groups * conv.out_channels;
-    T* planes = data<T>(*call.outputs[0]) + (image * conv.out_channels * positions);
-    const Matrix<T> out = {planes + first, conv.out_channels, count, positions};
-    if (bias != nullptr) {
-      for (int64_t m = 0; m < out.rows; ++m) std::fill_n(&out(m, 0), count, bias[channel + m]);
-    }
-    gemm<T>({.a = {data<T>(*call.inputs[1]) + (channel * depth), out.rows, depth, depth},
-             .b = {storage.data(), depth, count, count},
-             .c = out,
-             .accumulate = bias != nullptr});
+    multiply_unfolded<T>(call, conv, image, first, {storage.data(), depth, count, count});
   }
 }
 
@@ -74,9 +83,30 @@ void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
   parallel_for_grid(ceil_div(positions, width), conv.batch * conv.groups, work, compute);
 }
 
+// Whether the image is its own unfolding.
+bool is_pointwise(const Convolution& conv) {
+  return std::ranges::all_of(conv.window.axes, [](const WindowAxis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.positions == axis.pixels;
+  });
+}
+
+template <class T>
+void convolve_pointwise(const FrCall& call, const Convolution& conv) {
+  const int64_t pixels = conv.window.pixels();
+  const int64_t work = product_work(conv.out_channels, pixels, conv.in_channels);
+  for_each_product(conv.batch * conv.groups, work, [&](int64_t begin, int64_t end) {
+    for (int64_t image = begin; image < end; ++image) {
+      const T* x = data<T>(*call.inputs[0]) + (image * conv.in_channels * pixels);
+      multiply_unfolded<T>(call, conv, image, 0, {x, conv.in_channels, pixels, pixels});
+    }
+  });
+}
+
 template <class T>
 void convolve(const FrCall& call) {
   const Convolution conv(call, attrs_of<FrConvAttrs>(call), /*is_transposed=*/false);
+  if (convolve_planewise<T>(call, conv)) return;
+  if (is_pointwise(conv)) return convolve_pointwise<T>(call, conv);
   if constexpr (onednn::kEnabled && std::same_as<T, float>) {
     if (onednn::convolve(call, conv)) return;
   }

@@ -42,16 +42,12 @@ void matmul(const FrTensor& out, const FrTensor& a, const FrTensor& b) {
     }
   }
 
-  const auto run = [&](int64_t begin, int64_t end) {
+  const int64_t work = product_work(first.c.rows, first.c.columns, first.a.columns);
+  for_each_product(batch.count(), work, [&](int64_t begin, int64_t end) {
     for (Cursor cursor(batch, begin); begin < end; ++begin, cursor.advance()) {
       gemm(product_at(cursor.offsets()));
     }
-  };
-  // Threads take whole products as far as those divide evenly, and share each of the rest.
-  const int64_t work = product_work(first.c.rows, first.c.columns, first.a.columns);
-  const int64_t shared = work < 2 * kWorkPerThread ? 0 : batch.count() % available_threads();
-  parallel_for(batch.count() - shared, work, run);
-  run(batch.count() - shared, batch.count());
+  });
 }
 
 }  // namespace

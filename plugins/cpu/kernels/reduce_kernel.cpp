@@ -1,11 +1,7 @@
 #include <ferrule/kernels/reduce_kernel.h>
 
-#include <array>
-
 #include "funcs/arithmetic.h"
-#include "funcs/loop_nest.h"
-#include "funcs/parallel.h"
-#include "funcs/product.h"
+#include "funcs/float_product.h"
 #include "funcs/reduction.h"
 #include "funcs/tensor.h"
 
@@ -17,27 +13,6 @@ FrCode reduce(const FrCall* call, FrError* error) {
   return launch<Types>(call, error, [&]<class T>() {
     run_reduction(*call->outputs[0], *call->inputs[0], attrs_of<FrReduceAttrs>(*call).axes,
                   kReducer<Op, T>);
-  });
-}
-
-// In order, since partial products in separate lanes could overflow where the whole does not.
-template <class T>
-void multiply_floats(const FrTensor& out, const FrTensor& x, uint64_t axes) {
-  const LoopNest results = LoopNest::over(std::array{&out, &x}, ~axes);
-  const LoopNest factors = LoopNest::over(std::array{&x}, axes);
-  const int64_t factor_count = factors.count();
-  parallel_for(results.count(), 4 * factor_count, [&](int64_t begin, int64_t end) {
-    for (Cursor result(results, begin); begin < end; ++begin, result.advance()) {
-      const std::byte* first = data(x) + result.offsets()[1];
-      RunningProduct<T> product(*reinterpret_cast<const T*>(first));
-      for_each_run(factors, 1, factor_count, [&](const Offsets& run, int64_t length) {
-        for (int64_t i = 0; i < length; ++i) {
-          product.multiply(
-              *reinterpret_cast<const T*>(first + run[0] + (i * factors.loops[0].stride[0])));
-        }
-      });
-      *reinterpret_cast<T*>(data(out) + result.offsets()[0]) = product.value();
-    }
   });
 }
 

@@ -1,16 +1,32 @@
 #include <ferrule/kernels/trigonometric_kernel.h>
 
+#include <algorithm>
 #include <cmath>
 #include <complex>
 
 #include "funcs/complex_math.h"
 #include "funcs/elementwise.h"
+#include "funcs/sine.h"
 #include "funcs/vector_math.h"
 
 namespace ferrule::cpu {
+namespace {
 
-CPU_UNARY(sin, Floats, kCostly, std::sin(x));
-CPU_UNARY(cos, Floats, kCostly, std::cos(x));
+template <int Quarters, class T>
+void sine_loop(void* out, const void* const* inputs, int64_t count) {
+  const auto* x = static_cast<const T*>(inputs[0]);
+  if constexpr (Real<T>) {
+    math::sines<Quarters>(static_cast<T*>(out), x, count);
+  } else {
+    std::transform(x, x + count, static_cast<T*>(out),
+                   [](T z) { return Quarters == 0 ? std::sin(z) : std::cos(z); });
+  }
+}
+
+}  // namespace
+
+CPU_ELEMENTWISE(sin, Floats, kMedium, BlockLoops{sine_loop<0, T>});
+CPU_ELEMENTWISE(cos, Floats, kMedium, BlockLoops{sine_loop<1, T>});
 CPU_UNARY(tan, Floats, kCostly, math::tan(x));
 CPU_UNARY(asin, Floats, kCostly, std::asin(x));
 CPU_UNARY(acos, Floats, kCostly, std::acos(x));

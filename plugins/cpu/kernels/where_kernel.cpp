@@ -23,10 +23,10 @@ void select_loop(void* out, const void* const* inputs, int64_t count) {
   });
 }
 
-BlockLoop where_loop(FrDType /*condition*/, FrDType output) {
+BlockLoops where_loop(FrDType /*condition*/, FrDType output) {
   BlockLoop chosen = nullptr;
   AnyType::dispatch(output, [&]<class T>() { chosen = select_loop<T>; });
-  return chosen;
+  return {chosen};
 }
 
 }  // namespace
