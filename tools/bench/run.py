@@ -20,6 +20,8 @@ import compiled
 import eager
 import eager_sweep
 import ferrule as fr
+import importing
+import linalg
 import pytorch
 import report
 import startup
@@ -39,7 +41,9 @@ class Table:
 
 TABLES = [
     Table("small ops", eager.SMALL),
+    Table("import", importing.ROWS),
     Table("large ops", eager.LARGE),
+    Table("linear algebra", linalg.ROWS),
     Table("compiled", compiled.ROWS),
     Table("loading", startup.ROWS),
     Table("eager sweep", eager_sweep.ROWS, is_sweep=True),
