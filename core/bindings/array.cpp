@@ -120,6 +120,8 @@ void bind_array(nb::module_& module) {
   module.def("as_strided", as_strided);
   module.def("broadcast_to", broadcast_to);
   module.def("reshape_view", checked_reshape_view);
+  module.def("drop_axes", drop_axes);
+  module.def("matrix_transpose", matrix_transpose);
   module.def("complex_part", complex_part);
 }
 

@@ -1,11 +1,13 @@
 """The dtypes, and their NumPy counterparts."""
 
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
+from functools import cache, lru_cache
+from typing import Any
 
 from ferrule._core import DType, dtypes
 from ferrule._errors import DTypeError
+from ferrule._lazy import np
 
 bool_ = dtypes["bool"]
 int8 = dtypes["int8"]
@@ -25,24 +27,26 @@ complex128 = dtypes["complex128"]
 
 HALF_FLOATS = (float16, bfloat16)
 
-_BY_NUMPY_DTYPE = {np.dtype(name): dtype for name, dtype in dtypes.items() if dtype is not bfloat16}
-_NUMPY_DTYPES = {dtype: numpy_dtype for numpy_dtype, dtype in _BY_NUMPY_DTYPE.items()}
+_COMPLEX = frozenset([complex64, complex128])
+_FLOATING = frozenset([*HALF_FLOATS, float32, float64, *_COMPLEX])
+_UNSIGNED = frozenset([uint8, uint16, uint32, uint64])
+_INTEGER = frozenset([int8, int16, int32, int64, *_UNSIGNED])
 
 
 def is_floating(dtype: DType) -> bool:
-    return dtype.kind.endswith("floating")
+    return dtype in _FLOATING
 
 
 def is_complex(dtype: DType) -> bool:
-    return dtype.kind == "complex floating"
+    return dtype in _COMPLEX
 
 
 def is_integer(dtype: DType) -> bool:
-    return dtype.kind.endswith("integer")
+    return dtype in _INTEGER
 
 
 def is_unsigned(dtype: DType) -> bool:
-    return dtype.kind == "unsigned integer"
+    return dtype in _UNSIGNED
 
 
 def working_dtype(dtype: DType) -> DType:
@@ -56,16 +60,17 @@ def checked_dtype(dtype: object) -> DType:
     return dtype
 
 
+@cache
 def to_numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    if dtype not in _NUMPY_DTYPES:
-        import ml_dtypes  # Only bfloat16 needs it.
+    if dtype is not bfloat16:
+        return np.dtype(dtype.name)
+    import ml_dtypes
 
-        _NUMPY_DTYPES[dtype] = np.dtype(ml_dtypes.bfloat16)
-    return _NUMPY_DTYPES[dtype]
+    return np.dtype(ml_dtypes.bfloat16)
 
 
+@lru_cache(maxsize=64)
 def from_numpy_dtype(numpy_dtype: np.dtype[Any]) -> DType:
-    dtype = _BY_NUMPY_DTYPE.get(numpy_dtype) or dtypes.get(numpy_dtype.name)
-    if dtype is None:
+    if numpy_dtype.name not in dtypes:
         raise DTypeError(f"Ferrule has no dtype for NumPy's {numpy_dtype}")
-    return dtype
+    return dtypes[numpy_dtype.name]

@@ -4,8 +4,6 @@ import sys
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 if TYPE_CHECKING:
     from pathlib import Path
 
@@ -24,10 +22,6 @@ class AxisError(ArgumentError, IndexError):
 
 class RangeError(ArgumentError, OverflowError):
     """A number that the dtype cannot hold."""
-
-
-class LinAlgError(FerruleError, np.linalg.LinAlgError):
-    """A matrix that is singular, is not positive definite, or cannot be factored. A ValueError."""
 
 
 class DTypeError(FerruleError, TypeError):

@@ -1,5 +1,7 @@
 #include "runtime/views.h"
 
+#include <utility>
+
 namespace ferrule {
 namespace {
 
@@ -74,6 +76,24 @@ std::optional<Tensor> reshape_view(const Tensor& base, const Dims& shape) {
     run_length /= shape[axis];
   }
   return view;
+}
+
+Tensor drop_axes(const Tensor& base, uint64_t axes) {
+  Dims shape;
+  for (size_t axis = 0; axis < base.rank(); ++axis) {
+    if ((axes >> axis & 1) == 0 || base.shape[axis] != 1) shape.push_back(base.shape[axis]);
+  }
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only axes of length 1 go.
+  return *reshape_view(base, shape);
+}
+
+Tensor matrix_transpose(const Tensor& base) {
+  FR_CHECK(base.rank() >= 2, kArgument, "takes matrices, not shape ", base.shape);
+  Dims shape = base.shape;
+  Dims strides = base.strides;
+  std::swap(shape[base.rank() - 2], shape.back());
+  std::swap(strides[base.rank() - 2], strides.back());
+  return as_strided(base, shape, strides, 0);
 }
 
 Tensor covering(const Tensor& base, int64_t alignment) {

@@ -15,6 +15,12 @@ Tensor broadcast_to(const Tensor& base, const Dims& shape);
 // The same elements in row-major order, if strides can express that. `shape` has their count.
 std::optional<Tensor> reshape_view(const Tensor& base, const Dims& shape);
 
+// Removes the axes whose bits are set, each of which has length 1.
+Tensor drop_axes(const Tensor& base, uint64_t axes);
+
+// Exchanges the last two axes.
+Tensor matrix_transpose(const Tensor& base);
+
 // A tensor without gaps over all of the extent of `base`, from a multiple of `alignment` bytes on.
 // It is `base` itself if that is such a one, and otherwise a vector.
 Tensor covering(const Tensor& base, int64_t alignment);

@@ -1,10 +1,13 @@
 import gc
 import operator
+import sys
+import textwrap
 
 import numpy as np
 import pytest
 
 import ferrule as fr
+from support import run
 from support.arrays import ALL, assert_same, sample, scattered
 
 
@@ -43,6 +46,46 @@ def test_nested_arrays_are_joined_on_their_device(device):
     assert_same(fr.asarray([x, elsewhere], device="cpu"), np.float32([[1, 2], [1, 1]]))
     with pytest.raises(fr.ArgumentError, match="different devices"):
         fr.asarray([x, elsewhere])
+
+
+@pytest.mark.parametrize(
+    "literal",
+    [
+        1.5,
+        -(2**63),
+        [[1.0, 1e300], (1e-50, float("nan"))],
+        [[[1, 2]], [[3, 2**63 - 1]]],
+        [1, 2.5],
+        [1.5, 2],
+        [1, True],
+        [[1.0], np.ones(1)],
+        [[], []],
+    ],
+    ids=repr,
+)
+@pytest.mark.parametrize("dtype", [None, "float32", "float64"])
+def test_literals_are_read_as_numpy_reads_them(literal, dtype):
+    with np.errstate(over="ignore"):
+        expected = np.array(literal, dtype)
+    actual = fr.asarray(literal, dtype=dtype and getattr(fr, dtype)).numpy()
+    np.testing.assert_array_equal(actual, expected, strict=True)
+
+
+@pytest.mark.parametrize("ragged", [[[1.0], [2.0, 3.0]], [[1], 2], [1.0, [2.0]], [[1], []]])
+def test_ragged_literals_are_refused(ragged):
+    with pytest.raises(fr.ArgumentError, match="inhomogeneous"):
+        fr.asarray(ragged)
+
+
+def test_numpy_is_imported_only_when_it_is_needed():
+    script = """
+        import sys
+        import ferrule as fr
+        total = fr.sum(fr.asarray([1.0, 2.0]) * fr.ones(2) + 1)
+        assert "numpy" not in sys.modules
+        assert total.item() == 5
+    """
+    run(sys.executable, "-c", textwrap.dedent(script))
 
 
 def test_a_list_that_contains_itself_is_refused():

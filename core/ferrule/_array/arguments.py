@@ -59,8 +59,9 @@ def checked_real(where: str, name: str, value: float) -> float:
 
 def checked_ints(where: str, name: str, values: int | Sequence[int]) -> tuple[int, ...]:
     """Accept one integer or several."""
-    several = values if isinstance(values, Sequence) else (values,)
-    return tuple([checked_int(where, name, value) for value in several])
+    if isinstance(values, int) or not isinstance(values, Sequence):  # The first test is quicker.
+        return (checked_int(where, name, values),)
+    return tuple([checked_int(where, name, value) for value in values])
 
 
 def checked_shape(where: str, shape: ShapeLike) -> Shape:
@@ -69,6 +70,8 @@ def checked_shape(where: str, shape: ShapeLike) -> Shape:
 
 def checked_axis(where: str, axis: int, ndim: int) -> int:
     """Count a negative axis from the end."""
+    if type(axis) is int and -ndim <= axis < ndim:
+        return axis % ndim
     axis = checked_int(where, "axis", axis)
     if not -ndim <= axis < ndim:
         raise AxisError(f"{where}: axis {axis} is out of range for {ndim} axes")
@@ -79,6 +82,8 @@ def checked_axes(where: str, axes: Axes | None, ndim: int) -> tuple[int, ...]:
     """None means all of them."""
     if axes is None:
         return tuple(range(ndim))
+    if type(axes) is int:
+        return (checked_axis(where, axes, ndim),)
     result = tuple([checked_axis(where, axis, ndim) for axis in checked_ints(where, "axis", axes)])
     if len(set(result)) < len(result):
         raise ArgumentError(f"{where}: {axes} names an axis twice")

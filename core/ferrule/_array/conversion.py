@@ -1,13 +1,13 @@
 """Arrays from and to NumPy, Python values, other dtypes and other devices."""
 
-import numbers
-from typing import Any
+from __future__ import annotations
 
-import numpy as np
-from numpy.typing import NDArray
+import numbers
+from typing import TYPE_CHECKING, Any
 
 from ferrule import _core, _devices, _tracing
 from ferrule._array.arguments import checked_array
+from ferrule._array.literals import first_leaf, pack_numbers
 from ferrule._array.manipulation import stack
 from ferrule._core import Array, Device, DType
 from ferrule._devices import DeviceLike
@@ -22,6 +22,10 @@ from ferrule._dtypes import (
     uint64,
 )
 from ferrule._errors import ArgumentError, DTypeError, FerruleError, RangeError
+from ferrule._lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def asarray(
@@ -40,9 +44,11 @@ def asarray(
     if dtype is not None:
         checked_dtype(dtype)
     if isinstance(obj, Array):
+        if dtype is None and device is None:
+            return _core.contiguous_copy(obj) if copy else obj
         source, copied = obj, False
         target = obj.device if device is None else _devices.resolve(device)
-    elif isinstance(first := _first_leaf(obj), Array):
+    elif isinstance(first := first_leaf(obj), Array):
         target = first.device if device is None else _devices.resolve(device)
         source, copied = _stacked(obj, dtype, target, moves=device is not None), True
     else:
@@ -123,6 +129,8 @@ def _convert(x: Array, dtype: DType, device: Device) -> Array:
 
 def _host_array(obj: object, dtype: DType | None, target: Device) -> tuple[Array, bool]:
     """Return a CPU array, and whether its memory is its own."""
+    if (packed := pack_numbers(obj, dtype, target)) is not None:
+        return packed, True
     copied = isinstance(obj, numbers.Number | list | tuple | range | np.generic)
     try:
         if copied and not isinstance(obj, np.generic):
@@ -164,7 +172,7 @@ def _from_python(obj: Any, dtype: DType | None, target: Device) -> NDArray[Any]:
     if values.dtype.kind in "OSU":
         return values
     found = from_numpy_dtype(values.dtype)
-    from_numpy = isinstance(_first_leaf(obj), np.ndarray | np.generic)
+    from_numpy = isinstance(first_leaf(obj), np.ndarray | np.generic)
     if dtype is None and found in (float64, complex128) and not from_numpy:
         default = target._default_float
         dtype = default if found is float64 else _core.complex_dtype(default)
@@ -184,18 +192,9 @@ def _with_huge_integers(items: NDArray[np.object_], dtype: DType | None) -> NDAr
     return items
 
 
-def _first_leaf(obj: object) -> object:
-    for _ in range(_core.MAX_RANK + 1):  # A list can contain itself.
-        if isinstance(obj, list | tuple) and obj:
-            obj = obj[0]
-        else:
-            break
-    return obj
-
-
 def _stacked(items: Any, dtype: DType | None, device: Device, moves: bool, depth: int = 0) -> Array:
     """Join nested sequences of arrays where they are, without a trip through NumPy."""
-    if isinstance(items, list | tuple) and isinstance(_first_leaf(items), Array):
+    if isinstance(items, list | tuple) and isinstance(first_leaf(items), Array):
         if depth == _core.MAX_RANK:
             raise ArgumentError(f"asarray: the sequences are nested more than {depth} deep")
         return stack([_stacked(item, dtype, device, moves, depth + 1) for item in items])

@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from ferrule import _core, _devices
 from ferrule._array.arguments import (
     Number,
@@ -19,6 +17,7 @@ from ferrule._core import Array, Device, DType, ops
 from ferrule._devices import DeviceLike
 from ferrule._dtypes import bool_, checked_dtype, int64, is_floating, is_integer, to_numpy_dtype
 from ferrule._errors import ArgumentError, DTypeError, RangeError
+from ferrule._lazy import np
 
 
 def empty(
@@ -169,7 +168,7 @@ def linspace(
 
 
 def _dtype_of_number(value: object, device: Device) -> DType:
-    if isinstance(value, np.generic):
+    if type(value) not in (bool, int, float, complex) and isinstance(value, np.generic):
         return asarray(value, device=_devices.host()).dtype
     if isinstance(value, int):
         return bool_ if isinstance(value, bool) else int64

@@ -4,14 +4,13 @@ import math
 from collections.abc import Callable
 from typing import TypeVar
 
-import numpy as np
-
 from ferrule import _core
 from ferrule._array.arguments import Number, checked_array
 from ferrule._array.creation import empty_like, full, full_like, zeros_like
 from ferrule._core import Array, ops
 from ferrule._dtypes import bool_, is_complex, is_floating, is_integer, to_numpy_dtype
 from ferrule._errors import DTypeError
+from ferrule._lazy import np
 
 Operand = Array | Number
 Unary = Callable[[Array], Array]

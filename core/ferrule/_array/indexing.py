@@ -6,8 +6,6 @@ of positions along one merged axis, for a single gather or scatter.
 
 import math
 
-import numpy as np
-
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.conversion import asarray
@@ -18,6 +16,7 @@ from ferrule._array.selection import Selection, select
 from ferrule._core import Array, ops
 from ferrule._dtypes import bool_, is_floating
 from ferrule._errors import ArgumentError, DTypeError, IndexingError
+from ferrule._lazy import np
 
 
 def getitem(x: Array, key: object) -> Array:

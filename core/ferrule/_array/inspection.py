@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from functools import reduce
 
-import numpy as np
-
 from ferrule import _core, _devices
 from ferrule._array.arguments import Number
 from ferrule._core import Array, Device, DType
@@ -19,6 +17,7 @@ from ferrule._dtypes import (
     to_numpy_dtype,
 )
 from ferrule._errors import ArgumentError, DTypeError
+from ferrule._lazy import np
 
 Kind = DType | str
 

@@ -181,6 +181,8 @@ def _pair(where: str, name: str, value: _Pair) -> tuple[int, ...]:
 
 
 def _padding(where: str, padding: _PaddingLike, same: Callable[[], Padding]) -> Padding:
+    if type(padding) is int and 0 <= padding < 1 << 63:
+        return [padding, padding], [padding, padding]
     if isinstance(padding, str) and padding.lower() in ("same", "valid"):
         return same() if padding.lower() == "same" else ([0, 0], [0, 0])
     per_axis = padding if isinstance(padding, Sequence) else (padding, padding)

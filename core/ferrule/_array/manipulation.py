@@ -66,8 +66,7 @@ def moveaxis(x: Array, source: Axes, destination: Axes, /) -> Array:
 
 def matrix_transpose(x: Array, /) -> Array:
     """Exchange the last two axes."""
-    checked_matrices("matrix_transpose", x)
-    return permute_dims(x, (*range(x.ndim - 2), -1, -2))
+    return _core.matrix_transpose(checked_matrices("matrix_transpose", x))
 
 
 def expand_dims(x: Array, /, axis: Axes = 0) -> Array:
@@ -84,7 +83,7 @@ def squeeze(x: Array, /, axis: Axes) -> Array:
     axes = checked_axes("squeeze", axis, checked_array("squeeze", x).ndim)
     if any(x.shape[removed] != 1 for removed in axes):
         raise ArgumentError(f"squeeze: axis {axis} of shape {x.shape} does not have length 1")
-    return reshape(x, [length for kept, length in enumerate(x.shape) if kept not in axes])
+    return _core.drop_axes(x, sum([1 << removed for removed in axes]))
 
 
 def flip(x: Array, /, *, axis: Axes | None = None) -> Array:

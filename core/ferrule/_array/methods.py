@@ -1,13 +1,13 @@
 """The methods of the core types that are written in Python. Importing this attaches them."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import DTypeLike, NDArray
-
+from ferrule import _core
 from ferrule._array import conversion, dlpack, indexing, pickling
 from ferrule._array.elementwise import positive
 from ferrule._array.manipulation import matrix_transpose
@@ -15,6 +15,10 @@ from ferrule._array.products import matmul
 from ferrule._core import Array, Device, DType, contiguous_copy
 from ferrule._dtypes import is_complex, is_integer
 from ferrule._errors import ArgumentError, DTypeError
+from ferrule._lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
 
 _API_VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
 
@@ -94,7 +98,7 @@ def _transpose(x: Array) -> Array:
     """The transpose of a matrix."""
     if x.ndim != 2:
         raise ArgumentError(f"T is for matrices, not shape {x.shape}; use mT or permute_dims")
-    return matrix_transpose(x)
+    return _core.matrix_transpose(x)
 
 
 def _matmul_in_place(x: Array, other: Array) -> Array:

@@ -4,18 +4,19 @@ Saved pickles call `restore` by its name and this module's, so neither may ever 
 gets a new version, and `restore` goes on reading the old ones.
 """
 
+from __future__ import annotations
+
 import math
 import pickle
 from collections.abc import Callable
 from typing import Any
-
-import numpy as np
 
 from ferrule import _core, _devices
 from ferrule._array.conversion import asarray, peek
 from ferrule._core import Array, Device, DType
 from ferrule._dtypes import is_complex, to_numpy_dtype
 from ferrule._errors import DeviceError, FerruleError, UnknownDeviceError
+from ferrule._lazy import np
 
 _VERSION = 1
 

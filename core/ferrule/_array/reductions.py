@@ -109,13 +109,14 @@ def axes_mask(axes: tuple[int, ...] | range) -> int:
 
 
 def _reduce(where: str, op: Op, x: Array, axis: Axes | None, keepdims: bool) -> Array:
-    axes = checked_axes(where, axis, x.ndim)
-    return _drop_axes(op(x, axes=axes_mask(axes)), () if keepdims else axes)
-
-
-def _drop_axes(x: Array, axes: tuple[int, ...]) -> Array:
-    kept = tuple([length for axis, length in enumerate(x.shape) if axis not in axes])
-    return reshape(x, kept) if axes else x
+    if axis is None:
+        mask = (1 << x.ndim) - 1
+    elif type(axis) is int:
+        mask = 1 << checked_axis(where, axis, x.ndim)
+    else:
+        mask = axes_mask(checked_axes(where, axis, x.ndim))
+    result = op(x, axes=mask)
+    return result if keepdims else _core.drop_axes(result, mask)
 
 
 def _position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
@@ -123,7 +124,7 @@ def _position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
     if axis is None:
         return reshape(op(reshape(x, x.size), axis=0), (1,) * x.ndim if keepdims else ())
     axis = checked_axis(op.name, axis, x.ndim)
-    return _drop_axes(op(x, axis=axis), () if keepdims else (axis,))
+    return _core.drop_axes(op(x, axis=axis), 0 if keepdims else 1 << axis)
 
 
 def for_accumulating(where: str, x: Array, dtype: DType | None) -> Array:

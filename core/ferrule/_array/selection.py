@@ -3,14 +3,13 @@
 import operator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.conversion import asarray
 from ferrule._core import Array
 from ferrule._dtypes import bool_, int64, is_integer
 from ferrule._errors import ArgumentError, IndexingError
+from ferrule._lazy import np
 
 
 class _Pick(NamedTuple):

@@ -2,7 +2,6 @@
 
 from ferrule._array.manipulation import matrix_transpose
 from ferrule._array.products import matmul, tensordot, vecdot
-from ferrule._errors import LinAlgError
 from ferrule.linalg._factorizations import (
     cholesky,
     det,
@@ -16,6 +15,7 @@ from ferrule.linalg._factorizations import (
     svd,
     svdvals,
 )
+from ferrule.linalg._info import LinAlgError
 from ferrule.linalg._least_squares import lstsq, matrix_rank, pinv
 from ferrule.linalg._norms import matrix_norm, vector_norm
 from ferrule.linalg._products import cross, matrix_power, outer, trace

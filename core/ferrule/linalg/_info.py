@@ -8,7 +8,7 @@ import numpy as np
 from ferrule._array.arguments import Shape
 from ferrule._array.conversion import peek
 from ferrule._core import Array, Op
-from ferrule._errors import LinAlgError
+from ferrule._errors import FerruleError
 from ferrule._tracing import host_step
 
 _NOT_FINITE = -1  # FR_INFO_NOT_FINITE.
@@ -22,6 +22,10 @@ _FAILURES = {
     "eigh": "did not converge",
     "eig": "did not converge",
 }
+
+
+class LinAlgError(FerruleError, np.linalg.LinAlgError):
+    """A matrix that is singular, is not positive definite, or cannot be factored. A ValueError."""
 
 
 def run_checked(where: str, op: Op, *inputs: Array, **attrs: bool) -> list[Array]:
