@@ -58,6 +58,8 @@ def floats():
     [
         ("exp", np.exp),
         ("log", np.log),
+        ("expm1", np.expm1),
+        ("log1p", np.log1p),
         ("tanh", np.tanh),
         ("sin", np.sin),
         ("cos", np.cos),
@@ -87,6 +89,8 @@ def doubles():
     ("op", "oracle"),
     [
         *((name, getattr(np, name)) for name in ("exp", "log", "tanh", "sin", "cos")),
+        ("expm1", np.expm1),
+        ("log1p", np.log1p),
         ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
     ],
 )

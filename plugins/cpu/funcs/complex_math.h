@@ -12,9 +12,7 @@
 
 namespace ferrule::cpu::math {
 
-using std::expm1;
 using std::log10;
-using std::log1p;
 using std::log2;
 
 // The C library's complex tangents and their inverses are off by more than 4 ULP in their own type.

@@ -6,6 +6,7 @@
 
 #include "funcs/complex_math.h"
 #include "funcs/elementwise.h"
+#include "funcs/near_zero.h"
 #include "funcs/vector_math.h"
 
 namespace ferrule::cpu {
@@ -20,9 +21,9 @@ double log_add_exp(double a, double b) {
 }  // namespace
 
 CPU_UNARY(exp, Floats, kMedium, math::exp(x));
-CPU_UNARY(expm1, Floats, kCostly, math::expm1(x));
+CPU_UNARY(expm1, Floats, kMedium, math::expm1(x));
 CPU_UNARY(log, Floats, kMedium, math::log(x));
-CPU_UNARY(log1p, Floats, kCostly, math::log1p(x));
+CPU_UNARY(log1p, Floats, kMedium, math::log1p(x));
 CPU_UNARY(log2, Floats, kCostly, math::log2(x));
 CPU_UNARY(log10, Floats, kCostly, math::log10(x));
 CPU_UNARY(sqrt, Floats, kMedium, std::sqrt(x));
