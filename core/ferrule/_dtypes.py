@@ -62,11 +62,9 @@ def checked_dtype(dtype: object) -> DType:
 
 @cache
 def to_numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    if dtype is not bfloat16:
-        return np.dtype(dtype.name)
-    import ml_dtypes
-
-    return np.dtype(ml_dtypes.bfloat16)
+    if dtype is bfloat16:
+        import ml_dtypes  # noqa: F401  It teaches NumPy the name.
+    return np.dtype(dtype.name)
 
 
 @lru_cache(maxsize=64)

@@ -36,11 +36,24 @@ def spelled(*shapes: Shape) -> str:
     return " and ".join("x".join(map(str, shape)) for shape in shapes)
 
 
+def near_one(x: Any) -> Any:
+    return 1 + x / 1000
+
+
+def positive_under(view: Callable[[Any], Any], x: Any) -> Any:
+    """A sum that cancels could not be checked to a relative tolerance."""
+    return view(np.abs(x))
+
+
 def row(
-    name: str, op: Op, *shapes: Shape, dtype: Any = np.float32, flops: int = 0, **changes: Any
+    name: str,
+    op: Op,
+    *shapes: Shape,
+    dtype: Any = np.float32,
+    flops: int = 0,
+    view: Callable[[Any], Any] = np.asarray,
 ) -> Row:
-    """`view` turns each input into what is timed, and `tolerance` is for checking the result."""
-    view: Callable[[Any], Any] = changes.pop("view", lambda x: x)
+    """`view` turns each random input into what is timed."""
 
     def make_inputs() -> list[Any]:
         if np.dtype(dtype).kind == "f":
@@ -50,7 +63,7 @@ def row(
 
     suffix = "" if dtype is np.float32 else f", {np.dtype(dtype)}"
     title = f"{name}, {spelled(*dict.fromkeys(shapes))}{suffix}"
-    return Row(title, partial(measure, op, make_inputs, flops=flops, **changes))
+    return Row(title, partial(measure, op, make_inputs, flops=flops))
 
 
 def product(m: int, k: int, n: int, batch: Shape = (), dtype: Any = np.float32) -> Row:
@@ -98,17 +111,19 @@ def layouts() -> Iterator[Row]:
     for name, view in views.items():
         yield row(f"add, {name}", ADD, square, square, view=view)
         yield row(f"exp, {name}", EXP, square, view=view)
-        yield row(f"sum, {name}", SUM, square, view=lambda x, view=view: view(np.abs(x)))
+        yield row(f"sum, {name}", SUM, square, view=partial(positive_under, view))
         yield row(f"softmax, {name}", SOFTMAX, square, view=view)
-    yield row("matmul, transposed", MATMUL, (512, 512), (512, 512), view=np.transpose)
-    down = Op(*(partial(f, axis=0) for f in (fr.nn.softmax, numpy_softmax, torch.softmax)))
+    yield row(
+        "matmul, transposed", MATMUL, (512, 512), (512, 512), flops=2 * 512**3, view=np.transpose
+    )
+    down = Op(fr.nn.softmax, numpy_softmax, torch.softmax).given(axis=0)
     yield row("softmax over axis 0", down, square)
 
 
 def reductions() -> Iterator[Row]:
     for shape in ((30, 30), (2048, 2048), (MILLION, 4), (4, MILLION), (128, 129, 130)):
         for axis in range(len(shape)):
-            largest = Op(*(partial(f, axis=axis) for f in (fr.max, np.max, torch.amax)))
+            largest = Op(fr.max, np.max, torch.amax).given(axis=axis)
             summed = Op.named("sum", axis=axis)
             yield row(f"sum over axis {axis}", summed, shape, view=np.abs)
             yield row(f"max over axis {axis}", largest, shape)
@@ -119,8 +134,8 @@ def reductions() -> Iterator[Row]:
         yield row(f"var over axis {axis}", variance, (1000, 1000))
     yield row("max", Op.named("max"), (MILLION,))
     yield row("argmax", Op.named("argmax"), (MILLION,))
-    near_one = {"view": lambda x: 1 + x / 1000, "tolerance": 1e-3}
-    yield row("prod", Op.named("prod"), (MILLION,), **near_one)
+    yield row("prod", Op.named("prod"), (MILLION,), view=near_one)
+    yield row("prod over axis 0", Op.named("prod", axis=0), (1000, 1000), view=near_one)
 
 
 def dtypes() -> Iterator[Row]:
@@ -134,14 +149,14 @@ def dtypes() -> Iterator[Row]:
         yield row("max", Op.named("max"), long, dtype=dtype)
         yield row("transposed copy", TRANSPOSED_COPY, square, dtype=dtype)
     yield row("floor_divide", Op.alike(operator.floordiv), long, long, dtype=np.int64)
-    yield row("matmul", MATMUL, (256, 256), (256, 256), dtype=np.int64)
+    yield product(256, 256, 256, dtype=np.int64)
     yield row("softmax", SOFTMAX, square, dtype=np.float64)
     yield row("layer_norm", LAYER_NORM, square, square[1:], square[1:], dtype=np.float64)
     yield product(1024, 1024, 1024, dtype=np.float64)
     yield row("exp", EXP, long, dtype=np.float64)
-    for dtype in (np.float32, np.float64):
-        for name in ("log", "sqrt", "tanh", "sin"):
-            yield row(name, Op.named(name), long, dtype=dtype, view=lambda x: np.abs(x) + 0.1)
+    for real in (np.float32, np.float64):
+        for name in ("log", "log1p", "sqrt", "tanh", "sin"):
+            yield row(name, Op.named(name), long, dtype=real, view=lambda x: np.abs(x) + 0.1)
     for name in ("float16", "float64", "int32"):
         cast = Op(
             lambda x, name=name: fr.astype(x, getattr(fr, name)),
@@ -153,8 +168,12 @@ def dtypes() -> Iterator[Row]:
 
 def convolutions() -> Iterator[Row]:
     def convolution(name: str, x: Shape, w: Shape, **options: int) -> Row:
-        op = Op(partial(fr.nn.conv2d, **options), None, partial(functional.conv2d, **options))
-        return row(name, op, x, w, w[:1])
+        op = Op(fr.nn.conv2d, None, functional.conv2d).given(**options)
+        positions = x[0] * math.prod(
+            (x[axis] + 2 * options.get("padding", 0) - w[axis]) // options.get("stride", 1) + 1
+            for axis in (2, 3)
+        )
+        return row(name, op, x, w, w[:1], flops=2 * positions * math.prod(w))
 
     for batch in (1, 8):
         yield convolution("conv2d", (batch, 64, 56, 56), (64, 64, 3, 3), padding=1)
@@ -166,7 +185,8 @@ def convolutions() -> Iterator[Row]:
     yield convolution("conv2d", (1, 13, 37, 41), (19, 13, 3, 3))
     yield convolution("conv2d", (1, 3, 8, 8), (4, 3, 3, 3))
     for x, channels in (((8, 128, 64, 64), 64), ((1, 37, 19, 23), 11), ((1, 128, 202, 202), 64)):
-        yield row("conv2d_transpose", CONV_TRANSPOSE, x, (x[1], channels, 4, 4), (channels,))
+        w, flops = (x[1], channels, 4, 4), 2 * math.prod(x) * channels * 4 * 4
+        yield row("conv2d_transpose", CONV_TRANSPOSE, x, w, (channels,), flops=flops)
 
 
 ROWS = [*sizes(), *layouts(), *reductions(), *dtypes(), *convolutions()]

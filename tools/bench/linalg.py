@@ -23,7 +23,7 @@ TOLERANCE = 1e-4
 @cache
 def openblas() -> ctypes.CDLL:
     """The very library that the CPU plugin uses."""
-    return ctypes.CDLL(next(Path(scipy_openblas32.get_lib_dir()).glob("*scipy_openblas*")))
+    return ctypes.CDLL(str(next(Path(scipy_openblas32.get_lib_dir()).glob("*scipy_openblas*"))))
 
 
 def lapacke(routine: str, threads: int, *arguments: Any) -> None:

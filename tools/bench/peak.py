@@ -15,7 +15,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Cost:
-    """What bounds some work: its float32 operations or, if none are given, the bytes it touches."""
+    """The float32 operations of some work, and the bytes that it touches."""
 
     flops: int = 0
     bytes: int = 0
@@ -30,12 +30,15 @@ def _probes() -> ctypes.CDLL:
         subprocess.run(
             [*compiler, *flags, Path(__file__).with_suffix(".c"), "-o", library], check=True
         )
-        return ctypes.CDLL(library)
+        return ctypes.CDLL(str(library))
 
 
 def least_work(cost: Cost, threads: int) -> Callable[[], object]:
-    """Reading is over memory of the work's own size, so that it gains as much from the caches."""
-    if cost.flops:
+    """Does the arithmetic or, if there is little of it for each byte, the reading.
+
+    That is over memory of the work's own size, so that it gains as much from the caches.
+    """
+    if cost.flops > 2 * cost.bytes:
         flops, factor = ctypes.c_int64(cost.flops), ctypes.c_float(0.5)
         return partial(_probes().multiply_add, flops, factor, threads)
     memory = np.ones(cost.bytes // 4, np.float32).ctypes.data_as(ctypes.c_void_p)

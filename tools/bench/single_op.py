@@ -33,7 +33,12 @@ class Op:
 
     @classmethod
     def named(cls, name: str, **options: Any) -> "Op":
-        return cls(*(partial(getattr(xp, name), **options) for xp in (fr, np, torch)))
+        return cls(getattr(fr, name), getattr(np, name), getattr(torch, name)).given(**options)
+
+    def given(self, **options: Any) -> "Op":
+        """The op with keyword arguments that every library takes."""
+        numpy = None if self.numpy is None else partial(self.numpy, **options)
+        return Op(partial(self.ferrule, **options), numpy, partial(self.torch, **options))
 
 
 def measure(
@@ -41,7 +46,6 @@ def measure(
     make_inputs: Callable[[], Sequence[Any]],
     setting: Setting,
     flops: int = 0,
-    tolerance: float = 1e-5,
 ) -> Figures:
     """Gives each library the same memory, and checks its result against PyTorch's in float64."""
     inputs = make_inputs()
@@ -58,7 +62,7 @@ def measure(
     touched = expected.nbytes + sum(x.nbytes for x in inputs)
     # In small work, a call costs more than its arithmetic or its memory does.
     cost = Cost(flops, touched) if touched >= 1 << 20 else None
-    return race(contenders, expected, setting, cost, tolerance)
+    return race(contenders, expected, setting, cost)
 
 
 def _as_onnx_node(

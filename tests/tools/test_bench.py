@@ -1,0 +1,35 @@
+"""The benchmark runs, and refuses to time a wrong result. No test here depends on a time."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from support import run
+
+BENCH = Path(__file__).parents[2] / "tools" / "bench"
+
+
+def test_chosen_rows_are_printed_and_drawn(tmp_path):
+    chart = tmp_path / "chart.svg"
+    words = ["add, 4M", "sum over axis 1, 30x30"]
+    result = run(sys.executable, BENCH / "run.py", *words, "--rounds", 1, "--chart", chart)
+    rows = [line.split(" | ") for line in result.stdout.splitlines() if "NumPy" in line]
+    assert [row[0] for row in rows] == [f"| {word}" for word in words]
+    assert rows[0][-1].endswith("% |")
+    assert "add, 4M" in chart.read_text()
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [np.array([1, 2.001]), np.array([1, np.nan]), np.array([[1.0, 2]]), np.array([1, 2], "f4")],
+    ids=repr,
+)
+def test_a_wrong_result_is_not_timed(wrong, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(BENCH)
+    import rows
+
+    setting = rows.Setting(threads=1, rounds=1, turn_seconds=0, folder=tmp_path)
+    with pytest.raises(rows.WrongResultError, match="Ferrule gave"):
+        rows.race({rows.FERRULE: lambda: wrong}, np.array([1.0, 2]), setting)
