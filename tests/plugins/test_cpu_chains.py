@@ -92,6 +92,19 @@ def test_a_chain_is_one_engine_call_and_agrees_with_numpy():
         assert_allclose(actual.numpy(), expected, rtol=1e-12, atol=1e-15)
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (5,), (70, 301)])
+def test_one_element_on_either_side_of_an_op(shape):
+    def chain(x, s):
+        y = (s - x) / s * (s * s)
+        return y, fr.where(y > s, s, 2 / (y - s))
+
+    x = fr.asarray(np.random.default_rng(0).standard_normal(shape).astype(np.float32))
+    compiled = fr.compile(chain)
+    for s in fr.unstack(fr.asarray([0.3, -7.0], dtype=fr.float32)):
+        for actual, expected in zip(compiled(x, s), chain(x, s), strict=True):
+            np.testing.assert_array_equal(actual.numpy(), expected.numpy(), strict=True)
+
+
 def test_many_scalars_and_many_live_terms():
     def function(x):
         terms = [x * (i + 2) for i in range(200)]

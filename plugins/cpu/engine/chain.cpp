@@ -25,18 +25,37 @@ Order order_of(const Builder& builder, const Unit& chain) {
   return Order::kRowMajor;
 }
 
+bool is_one_element(const FrTensor& input) {
+  for (int axis = 0; axis < input.rank; ++axis) {
+    if (input.shape[axis] > 1 && input.strides[axis] != 0) return false;
+  }
+  return true;
+}
+
+// The loop for a node, and which input it repeats by itself, or -1.
+std::pair<BlockLoop, int> choose_loop(const BlockLoops& loops, const FrNode& node) {
+  if (loops.second_repeated != nullptr && is_one_element(*node.inputs[1]))
+    return {loops.second_repeated, 1};
+  if (loops.first_repeated != nullptr && is_one_element(*node.inputs[0]))
+    return {loops.first_repeated, 0};
+  return {loops.dense, -1};
+}
+
 }  // namespace
 
 void lower_chain(Builder& builder, const Unit& chain) {
   const Order order = order_of(builder, chain);
   std::vector<Term> terms;
   std::unordered_map<FrBuffer, int> computed;
-  std::map<View, int> reads;
-  const auto term_for = [&](const FrTensor* input) {
+  std::map<std::pair<View, bool>, int> reads;
+  const auto term_for = [&](const FrTensor* input, bool is_single) {
     if (const auto found = computed.find(input->buffer); found != computed.end())
       return found->second;
-    const auto [entry, is_new] = reads.emplace(builder.read(input), terms.size());
-    if (is_new) terms.push_back({.dtype = input->dtype, .memory = entry->first});
+    const auto [entry, is_new] =
+        reads.emplace(std::pair(builder.read(input), is_single), terms.size());
+    if (is_new)
+      terms.push_back(
+          {.dtype = input->dtype, .memory = entry->first.first, .is_single = is_single});
     return entry->second;
   };
 
@@ -44,10 +63,11 @@ void lower_chain(Builder& builder, const Unit& chain) {
     const FrNode* node = chain.nodes[i];
     const FrTensor& output = *node->outputs[0];
     const ElementwiseOp& op = elementwise_ops().at(node->op);
-    Term term = {.dtype = output.dtype,
-                 .loop = op.loops_for(node->inputs[0]->dtype, output.dtype).dense,
-                 .cost = op.cost};
-    for (const FrTensor* input : inputs_of(node)) term.inputs.push_back(term_for(input));
+    const auto [loop, repeated] =
+        choose_loop(op.loops_for(node->inputs[0]->dtype, output.dtype), *node);
+    Term term = {.dtype = output.dtype, .loop = loop, .cost = op.cost};
+    for (int j = 0; j < node->input_count; ++j)
+      term.inputs.push_back(term_for(node->inputs[j], j == repeated));
     if (chain.is_needed_outside[i]) term.memory = builder.write(output, order);
     computed.emplace(output.buffer, terms.size());
     terms.push_back(std::move(term));

@@ -111,7 +111,7 @@ class Pass {
       : code_(std::move(code)), lengths_(nest.depth), tiling_(nest, capacity(code_, nest)) {
     for (int level = 0; level < nest.depth; ++level) lengths_[level] = nest.loops[level].length;
     for (Instruction& term : code_) {
-      cost_ += term.cost;
+      cost_ += term.is_single ? 0 : term.cost;
       for (int level = 1; level < std::ssize(term.strides); ++level) {
         if (nest.loops[level].stride[0] == tiling_.row_stride()[0])
           term.row_stride = term.strides[level];
@@ -150,7 +150,8 @@ class Pass {
            (columns == lengths_[0] && term.row_stride == columns * size);
   }
 
-  // A buffer is free again once the last op that reads it has its own.
+  // A buffer is free again after the last op that reads it. That op may even work in place, which
+  // keeps a long chain within the first-level cache.
   void assign_buffers() {
     std::vector<int> readers(code_.size());
     for (const Instruction& term : code_) {
@@ -161,19 +162,24 @@ class Pass {
       if (readers[i] == 0 && code_[i].buffer >= 0 && !code_[i].is_kept)
         free.push_back(code_[i].buffer);
     };
+    const auto release_inputs = [&](const Instruction& op, bool of_its_dtype) {
+      for (const int input : op.inputs) {
+        if ((code_[input].dtype == op.dtype) != of_its_dtype) continue;
+        --readers[input];
+        release_if_unread(input);
+      }
+    };
     int kept = 0;
     for (size_t i = 0; i < code_.size(); ++i) {
       Instruction& term = code_[i];
-      if (!is_contiguous(term)) {
+      release_inputs(term, /*of_its_dtype=*/true);
+      if (!term.is_single && !is_contiguous(term)) {
         term.is_kept = term.is_broadcast() && kept++ < kMaxKept;
         if (term.is_kept || free.empty()) free.push_back(buffer_count_++);
         term.buffer = free.back();
         free.pop_back();
       }
-      for (const int input : term.inputs) {
-        --readers[input];
-        release_if_unread(input);
-      }
+      release_inputs(term, /*of_its_dtype=*/false);
       release_if_unread(i);
     }
     // The odd line keeps buffers from falling into the same sets of the cache.

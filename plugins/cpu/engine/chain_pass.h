@@ -16,6 +16,7 @@ struct Term {
   BlockLoop loop = nullptr;
   std::vector<int> inputs{};
   int64_t cost = kCheap;
+  bool is_single = false;  // A read of one element, by loops that repeat it themselves.
 };
 
 // Goes through the elements in `order`.
