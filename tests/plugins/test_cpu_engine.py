@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import pytest
@@ -55,7 +56,15 @@ def assert_as_eager(function, *arguments):
 @dtypes
 @pytest.mark.parametrize(
     ("rows", "depth", "columns"),
-    [(1, 1, 8), (1, 500, 1000), (2, 3, 17), (13, 385, 31), (145, 800, 16), (431, 9, 700)],
+    [
+        (1, 1, 8),
+        (1, 500, 1000),
+        (2, 3, 17),
+        (2, 400, 115),
+        (13, 385, 31),
+        (145, 800, 16),
+        (431, 9, 700),
+    ],
 )
 def test_products_with_packed_weights(draw, dtype, rows, depth, columns):
     w, bias = draw(columns, depth, dtype=dtype), draw(columns, dtype=dtype)
@@ -137,6 +146,68 @@ def test_convolutions_with_constant_and_changing_weights(draw, dtype, transposed
         assert_array_equal(changing(x, weights, row).numpy(), expected(weights, row))
 
 
+def random_layer(rng):
+    """Few channels, on an image that may take several boxes of the row-major method."""
+    groups, inputs, outputs = rng.choice([1, 1, 2, 5]), *rng.choice([1, 1, 2, 3, 7, 13], 2)
+    window, stride, dilation = (tuple(rng.integers(1, most, 2).tolist()) for most in (6, 5, 3))
+    images = [(9, 9), (11, 30), (37, 41), (150, 70), (9, 4500)]
+    image = images[rng.choice(len(images), p=[0.3, 0.3, 0.3, 0.06, 0.04])]
+    before, after = (tuple(rng.integers(0, 3, 2).tolist()) for _ in range(2))
+    settings = {"stride": stride, "dilation": dilation, "groups": int(groups)}
+    return int(inputs), int(outputs), image, window, before, after, settings
+
+
+@dtypes
+@pytest.mark.parametrize("transposed", [False, True])
+def test_lone_convolutions_with_few_channels(draw, dtype, transposed):
+    rng = np.random.default_rng(1)
+    for case in range(40):
+        inputs, outputs, image, window, before, after, settings = random_layer(rng)
+        groups, pads = settings["groups"], (before[1], after[1], before[0], after[0])
+        first, second = (inputs, outputs) if transposed else (outputs, inputs)
+        x = draw(1 + case % 2, groups * inputs, *image, dtype=dtype)
+        w = draw(groups * first, second, *window, dtype=dtype)
+        bias = draw(groups * outputs, dtype=dtype)
+        if transposed:
+            whole = functional.conv_transpose2d(exact(x), exact(w), exact(bias), **settings)
+            expected = functional.pad(whole, [-pad for pad in pads])
+        else:
+            padded = functional.pad(exact(x), pads)
+            expected = functional.conv2d(padded, exact(w), exact(bias), **settings)
+        op = ops.conv_transpose if transposed else ops.conv
+        layer = partial(op, pad_before=before, pad_after=after, **settings)
+        assert_with_each_ending(layer, (x, w, bias), expected, draw(*expected.shape, dtype=dtype))
+
+
+def assert_with_each_ending(layer, operands, expected, skip):
+    def endings(skip, *operands):
+        return nn.relu(layer(*operands)), nn.relu(layer(*operands) + skip), layer(*operands)
+
+    results = fr.compile(endings, disable_passes=["duplicates"])(skip, *operands)
+    assert_array_equal(results[0].numpy(), torch.relu(expected))
+    assert_array_equal(results[1].numpy(), torch.relu(expected + exact(skip)))
+    assert_array_equal(results[2].numpy(), expected)
+
+
+@pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
+def test_convolutions_between_others_stay_right(draw, case):
+    """A layer that has neighbours is channels-last wherever it can be."""
+    batch, inputs, outputs, image, window, stride, dilation, padding, groups = case
+    settings = {"stride": stride, "dilation": dilation, "groups": groups}
+    settings |= {"pad_before": padding, "pad_after": padding}
+    w, ones = draw(outputs, inputs // groups, *window), (1,) * len(image)
+    last = draw(2, inputs, *ones)
+    plain = {"stride": ones, "dilation": ones, "groups": 1}
+    plain |= dict.fromkeys(["pad_before", "pad_after"], (0,) * len(image))
+
+    def network(x):
+        y = ops.conv(x, w, None, **settings)
+        z = ops.conv_transpose(fr.sign(y), w, None, **settings)
+        return y, z, ops.conv(fr.sign(z), last, None, **plain)
+
+    assert_as_eager(network, draw(batch, inputs, *image))
+
+
 def test_output_padding_gets_the_bias(draw):
     w, bias = draw(16, 16, 2, 2), draw(16)
     layer = lambda x: (nn.conv2d_transpose(x, w, bias, stride=3, output_padding=2),)  # noqa: E731
@@ -180,6 +251,7 @@ def test_special_values_spread_as_they_do_eagerly(draw, channels, special, layer
         return y, nn.max_pool2d(y, 2), nn.max_pool2d(-y, 3, padding=1)
 
     assert_as_eager(network, x)
+    assert_as_eager(lambda x: (layer(network(x)[0], w[:, :, :1, :1]),), x)
 
 
 @dtypes

@@ -5,10 +5,13 @@
 #include <ferrule/kernels/conv_transpose_kernel.h>
 #include <ferrule/kernels/fused_kernel.h>
 
+#include <algorithm>
 #include <array>
+#include <span>
 #include <string_view>
 
 #include "engine/lowering.h"
+#include "engine/planar_convolution.h"
 #include "funcs/memory.h"
 #include "funcs/onednn.h"
 #include "funcs/simd.h"
@@ -30,11 +33,42 @@ int64_t activation_of(const FrNode& node) {
   return is_fused ? attrs_of<FrFusedConvAttrs>(node).activation : FR_ACTIVATION_NONE;
 }
 
-// AVX2 is the one level at which the two have been measured against each other.
-bool direct_beats_onednn(const Convolution& conv) {
+[[maybe_unused]] bool direct_beats_onednn(const Convolution& conv) {
   constexpr int64_t kFewestInputs = 64;
-  return current_simd() == Simd::kAvx2 && suits_direct(conv, FR_FLOAT32) &&
-         (conv.transposed || conv.in_channels >= kFewestInputs);
+  // About what could be done in the time that calling oneDNN takes.
+  constexpr int64_t kFewProducts = int64_t{1} << 20;
+  if (!suits_direct(conv, FR_FLOAT32)) return false;
+  const int64_t weights = conv.groups * conv.in_channels * conv.out_channels * conv.window.taps();
+  if (conv.batch * conv.window.positions() < kFewProducts / weights) return true;
+  // AVX2 is the one level at which the two have been measured against each other.
+  return current_simd() == Simd::kAvx2 && (conv.transposed || conv.in_channels >= kFewestInputs);
+}
+
+bool suits_channels_last(const FrNode& node, const Convolution& conv) {
+  const FrDType dtype = node.outputs[0]->dtype;
+  if (suits_direct(conv, dtype)) return true;
+  if constexpr (onednn::kEnabled) {
+    return dtype == FR_FLOAT32 && suits_onednn(conv, input_or_null(node, 2) != nullptr);
+  }
+  return false;
+}
+
+bool is_last_convolution(const FrGraph& graph, const FrNode& node) {
+  const std::span nodes(graph.nodes, graph.node_count);
+  const auto is_convolution = [](const FrNode* other) {
+    return std::string_view(other->op).find("conv") != std::string_view::npos;
+  };
+  return *std::find_if(nodes.rbegin(), nodes.rend(), is_convolution) == &node;
+}
+
+// A layer among others shares with them the cost of making the image channels-last, and back.
+Order order_for(const Builder& builder, const FrNode& node, const Convolution& conv) {
+  if (!suits_planar(conv)) return Order::kChannelsLast;
+  const bool is_alone =
+      !builder.lies_channels_last(*node.inputs[0]) && is_last_convolution(builder.graph(), node);
+  const bool is_planar =
+      (is_alone && planar_beats_reordering(conv)) || !suits_channels_last(node, conv);
+  return is_planar ? Order::kRowMajor : Order::kChannelsLast;
 }
 
 }  // namespace
@@ -49,23 +83,21 @@ void with_row_major(const FrTensor& w, const std::function<void(const std::byte*
 
 bool claims_convolution(const FrGraph& /*graph*/, const FrNode& node) {
   const Convolution conv = convolution_of(node);
-  const FrDType dtype = node.outputs[0]->dtype;
-  if (!is_known_activation(activation_of(node))) return false;
-  if (suits_direct(conv, dtype)) return true;
-  if constexpr (onednn::kEnabled) {
-    return dtype == FR_FLOAT32 && suits_onednn(conv, input_or_null(node, 2) != nullptr);
-  }
-  return false;
+  return is_known_activation(activation_of(node)) &&
+         (suits_planar(conv) || suits_channels_last(node, conv));
 }
 
 void lower_convolution(Builder& builder, const FrNode& node) {
   const FrTensor& w = *node.inputs[1];
-  const Layer layer = {.conv = convolution_of(node),
+  const Convolution conv = convolution_of(node);
+  const Order order = order_for(builder, node, conv);
+  const Layer layer = {.conv = conv,
                        .activation = activation_of(node),
-                       .x = builder.read(node.inputs[0], Order::kChannelsLast),
+                       .x = builder.read(node.inputs[0], order),
                        .bias = builder.read(input_or_null(node, 2), Order::kRowMajor),
-                       .residual = builder.read(input_or_null(node, 3), Order::kChannelsLast),
-                       .out = builder.write(*node.outputs[0], Order::kChannelsLast)};
+                       .residual = builder.read(input_or_null(node, 3), order),
+                       .out = builder.write(*node.outputs[0], order)};
+  if (order == Order::kRowMajor) return lower_planar(builder, layer, w);
   if (suits_winograd(builder.graph(), layer.conv, w)) return lower_winograd(builder, layer, w);
   if constexpr (onednn::kEnabled) {
     const bool prefers_onednn = w.dtype == FR_FLOAT32 && !direct_beats_onednn(layer.conv);

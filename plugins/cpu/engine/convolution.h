@@ -1,4 +1,4 @@
-// A convolution or transposed convolution on channels-last images, and the ways to compute one.
+// A convolution or transposed convolution, and the channels-last ways to compute one.
 #pragma once
 
 #include <ferrule/engine.h>
@@ -11,8 +11,8 @@
 
 namespace ferrule::cpu::engine {
 
-// All but the weights, which each way packs as it likes. An image is a matrix with a row for each
-// pixel of each item, and a column for each channel.
+// All but the weights, which each way packs as it likes. A channels-last image is a matrix with a
+// row for each pixel of each item, and a column for each channel.
 struct Layer {
   Convolution conv;
   int64_t activation;

@@ -67,7 +67,11 @@ void lower(Builder& builder, const FrNode& node) {
   const int64_t depth = b.shape[0];
   const int64_t columns = b.shape[1];
   const auto pack = [=](std::byte* packed, const FrTensor& source) {
-    Packed<T>{reinterpret_cast<T*>(packed), depth, columns}.fill(matrix_of<const T>(source));
+    const Packed<T> whole = {reinterpret_cast<T*>(packed), depth, columns};
+    parallel_for(whole.panels(), depth * Packed<T>::kWidth, [&](int64_t begin, int64_t end) {
+      const Packed<T> part = whole.panel_range(begin, end - begin);
+      part.fill(matrix_of<const T>(source).column_range(begin * Packed<T>::kWidth, part.columns));
+    });
   };
   const int64_t size = Packed<T>{nullptr, depth, columns}.size() * sizeof(T);
   const bool has_dense_rows = a.rank == 2 && a.strides[1] == 1;

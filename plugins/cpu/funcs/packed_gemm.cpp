@@ -12,13 +12,14 @@ namespace {
 // The rows of a panel to use at once, so that they stay in the first-level cache.
 constexpr int64_t kMaxDepth = 384;
 
-// The product of some rows of a, and some rows of one panel.
+// The product of some rows of a, and some rows of a panel, or of several whole ones.
 template <class T>
 struct Tile {
   const T* const* a;
   int64_t begin;  // The columns of a to use.
   int64_t end;
   const T* b;
+  int64_t panel_size;
   T* const* c;
   int64_t column;
   int64_t columns;
@@ -31,11 +32,16 @@ struct Tile {
 template <int Bytes>
 constexpr int kTileRows = Bytes == 64 ? 12 : (Bytes * kVectorRegisters >= 512 ? 6 : 3);
 
-template <class T, int Bytes, int Rows>
+// With so few rows that each sum would wait for its last addition, a tile takes this many panels.
+constexpr int kWideTilePanels = 3;
+constexpr int64_t kMaxWideTileRows = 2;
+
+template <class T, int Bytes, int Panels, int Rows>
 void multiply_tile(const Tile<T>& tile) {
   using Lanes = Vector<T, Bytes>;
   constexpr int kLanes = sizeof(Lanes) / sizeof(T);
-  constexpr int kVectors = Packed<T>::kWidth / kLanes;
+  constexpr int kPerPanel = Packed<T>::kWidth / kLanes;
+  constexpr int kVectors = Panels * kPerPanel;
 
   Lanes sums[Rows][kVectors];
   unrolled<Rows>([&](int i) { unrolled<kVectors>([&](int j) { sums[i][j] = Lanes{}; }); });
@@ -44,22 +50,24 @@ void multiply_tile(const Tile<T>& tile) {
   unrolled<Rows>([&](int i) { prefetch(tile.c[i] + tile.column); });
   CPU_UNROLLED
   for (int64_t k = tile.begin; k < tile.end; ++k, b += Packed<T>::kWidth) {
-    prefetch(ahead);
+    if constexpr (Panels == 1) prefetch(ahead);
     ahead += tile.ahead_step;
     unrolled<Rows>([&](int i) {
-      unrolled<kVectors>(
-          [&](int j) { sums[i][j] += tile.a[i][k] * reinterpret_cast<const Lanes*>(b)[j]; });
+      unrolled<kVectors>([&](int j) {
+        const T* line = b + (j / kPerPanel * tile.panel_size);
+        sums[i][j] += tile.a[i][k] * reinterpret_cast<const Lanes*>(line)[j % kPerPanel];
+      });
     });
   }
 
-  if (tile.columns == Packed<T>::kWidth) {
+  if (Panels > 1 || tile.columns == Packed<T>::kWidth) {
     unrolled<Rows>([&](int i) {
       auto* c = reinterpret_cast<Lanes*>(tile.c[i] + tile.column);
       unrolled<kVectors>([&](int j) { c[j] = tile.accumulate ? c[j] + sums[i][j] : sums[i][j]; });
     });
     return;
   }
-  T spilled[Rows][Packed<T>::kWidth];
+  T spilled[Rows][Panels * Packed<T>::kWidth];
   unrolled<Rows>([&](int i) {
     unrolled<kVectors>([&](int j) { reinterpret_cast<Lanes*>(spilled[i])[j] = sums[i][j]; });
   });
@@ -70,28 +78,28 @@ void multiply_tile(const Tile<T>& tile) {
   }
 }
 
-template <class T, int Bytes, int Rows = kTileRows<Bytes>>
+template <class T, int Bytes, int Panels, int Rows = kTileRows<Bytes> / Panels>
 void multiply_rows(const Tile<T>& tile, int64_t rows) {
   if (rows == Rows) {
-    multiply_tile<T, Bytes, Rows>(tile);
+    multiply_tile<T, Bytes, Panels, Rows>(tile);
   } else if constexpr (Rows > 1) {
-    multiply_rows<T, Bytes, Rows - 1>(tile, rows);
+    multiply_rows<T, Bytes, Panels, Rows - 1>(tile, rows);
   }
 }
 
 // Takes `rows` rows through one piece of a panel, and meanwhile fetches the piece that comes next.
-template <class T>
+template <int Panels, class T>
 void multiply_piece(const Tile<T>& first, int64_t rows) {
   with_vectors([&]<int Bytes>() {
     Tile<T> tile = first;
-    const int64_t tiles = ceil_div(rows, kTileRows<Bytes>);
+    const int64_t tiles = ceil_div(rows, kTileRows<Bytes> / Panels);
     tile.ahead_step = ceil_div(kCacheLine, tiles);
     // A tile of few rows waits on its own sums, so all get nearly the same number.
     const int64_t fewest = rows / tiles;
     const int64_t taller = rows % tiles;
     for (int64_t i = 0; i < tiles; ++i) {
       const int64_t count = fewest + (i < taller ? 1 : 0);
-      multiply_rows<T, Bytes>(tile, count);
+      multiply_rows<T, Bytes, Panels>(tile, count);
       tile.a += count;
       tile.c += count;
       tile.ahead += tile.ahead_step * (tile.end - tile.begin);
@@ -129,12 +137,18 @@ void multiply_packed(std::span<const T* const> a, const Packed<T>& b, T* const* 
                             .begin = begin,
                             .end = end,
                             .b = piece(begin, column),
+                            .panel_size = b.rows * kWidth,
                             .c = c,
                             .column = column,
                             .columns = std::min(kWidth, b.columns - column),
                             .accumulate = accumulate || begin > 0,
                             .ahead = reinterpret_cast<const std::byte*>(next)};
-      multiply_piece(tile, std::ssize(a));
+      if (std::ssize(a) <= kMaxWideTileRows && column + (kWideTilePanels * kWidth) <= b.columns) {
+        multiply_piece<kWideTilePanels>(tile, std::ssize(a));
+        column += (kWideTilePanels - 1) * kWidth;
+      } else {
+        multiply_piece<1>(tile, std::ssize(a));
+      }
     }
   }
 }
