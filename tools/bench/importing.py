@@ -20,13 +20,17 @@ print(time.perf_counter() - start)
 """
 
 
-def seconds(setting: Setting, timed: str, check: str = "") -> float:
+def child_environment(setting: Setting) -> dict[str, str]:
     """Bytecode is cached, as it is for any installed package."""
     environment = {**os.environ, "PYTHONPYCACHEPREFIX": str(setting.folder / "bytecode")}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
+    return environment
+
+
+def seconds(setting: Setting, timed: str, check: str = "") -> float:
     wait_until_idle()
     command = [sys.executable, "-c", SCRIPT.format(timed=timed, check=check)]
-    child = subprocess.run(command, env=environment, capture_output=True, text=True)
+    child = subprocess.run(command, env=child_environment(setting), capture_output=True, text=True)
     if child.returncode != 0:
         raise WrongResultError(child.stderr)
     return float(child.stdout)

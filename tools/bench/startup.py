@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from importing import child_environment
 from interleaved import wait_until_idle
 from onnx_peer import models
 from rows import FERRULE, ONNXRUNTIME, Figures, Row, Setting, check
@@ -31,15 +32,21 @@ def in_fresh_processes(model: Path, feeds: Sequence[dict[str, Any]], setting: Se
     files = [setting.folder / f"inputs{index}.npz" for index in range(len(feeds))]
     for file, inputs in zip(files, feeds, strict=True):
         np.savez(file, **inputs)
-    model.read_bytes()
-    wait_until_idle()
     script = Path(__file__).with_name("first_results.py")
+
+    def report(library: str, files: Sequence[Path]) -> Any:
+        command = [sys.executable, str(script), library, str(setting.threads), str(model)]
+        wait_until_idle()
+        return json.loads(
+            subprocess.check_output([*command, *files], env=child_environment(setting))
+        )
+
     reports: Reports = {FERRULE: [], ONNXRUNTIME: []}
+    for library in reports:
+        report(library, files[:1])  # Fills the caches.
     for round_number in range(min(setting.rounds, MOST_ROUNDS)):
         for library in sorted(reports, reverse=round_number % 2 == 1):
-            command = [sys.executable, str(script), library, str(setting.threads), str(model)]
-            printed = subprocess.check_output([*command, *files])
-            reports[library].append(json.loads(printed))
+            reports[library].append(report(library, files))
         for file in files:
             check(FERRULE, *[np.load(file.with_suffix(f".{name}.npy")) for name in reports])
     return reports
