@@ -1,0 +1,115 @@
+/* The engine extension: run whole subgraphs instead of single ops.
+ *
+ * A plugin offers it by returning an FrEngine table from FrPlugin.get_extension. When a function or
+ * a model is compiled, the runtime asks which nodes the engine claims, joins those into the largest
+ * subgraphs that make no cycle, and has the engine compile each into a program. All other nodes go
+ * to kernels, and so do those of a subgraph that fails to compile, with a warning.
+ *
+ * Shapes are fixed: other shapes make another program. Inside a program the engine may keep values
+ * in any layout, or not store them at all. Its inputs and outputs are always laid out as described.
+ */
+#ifndef FERRULE_ENGINE_H
+#define FERRULE_ENGINE_H
+
+#include <ferrule/extension.h>
+
+#define FR_ENGINE_EXTENSION "ferrule.engine"
+#define FR_ENGINE_VERSION 1
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A row-major array without gaps, which is written once: by one node, or before the graph runs. */
+typedef struct FrValue {
+  uint32_t struct_size;
+  const FrTensor* layout; /* Its dtype, shape and strides. */
+  int32_t is_constant;    /* Nonzero for an input that holds the same data in every run. */
+} FrValue;
+#define FR_VALUE_SIZE FR_SIZE_THROUGH(FrValue, is_constant)
+
+/* One op, with the meaning that its header in kernels/ gives it. No tensor is empty.
+ *
+ * In the tensors of a graph, `buffer` is an index into FrGraph.values, and `offset` counts from the
+ * start of that value. An output is the whole of its value. An input is any strided view of one, so
+ * reshapes, transposes, slices and broadcasts are not nodes. Its dtype is that of its value, except
+ * where complex numbers are viewed as their parts, or parts as complex numbers. */
+typedef struct FrNode {
+  uint32_t struct_size;
+  int32_t input_count;
+  int32_t output_count;
+  const char* op;
+  const FrTensor* const* inputs; /* Null for an optional input that is absent. */
+  const FrTensor* const* outputs;
+  const void* attrs; /* As in FrCall. */
+} FrNode;
+#define FR_NODE_SIZE FR_SIZE_THROUGH(FrNode, attrs)
+
+/* Valid until the call that it is passed to returns. */
+typedef struct FrGraph {
+  uint32_t struct_size;
+  int32_t node_count;
+  int32_t value_count;
+  int32_t input_count;  /* The first values are the inputs, constants included. */
+  int32_t output_count; /* Next come the outputs, which nodes may read too, then inner values. */
+  FrDevice* device;
+  const FrNode* const* nodes; /* Each comes after those that write its inputs. */
+  const FrValue* const* values;
+  void* context; /* The runtime's. */
+
+  /* -- For FrEngine.compile alone, on its thread. If one fails, return its code. -- */
+
+  /* Points `*data` at the first byte of a constant value, in host memory, until compile returns. */
+  FrCode (*read_constant)(const struct FrGraph* graph, int32_t value, const void** data,
+                          FrError* error);
+
+  /* Device memory for a view of a constant in a form of the engine's own, such as packed weights,
+   * which the program holds until it is destroyed. All programs that ask for the same view, size
+   * and `format`, which is any name, share one buffer. If `*is_new` is nonzero, no queued work uses
+   * it: fill it, and finish before compile returns. Never write to it again. */
+  FrCode (*hold_packed)(const struct FrGraph* graph, const FrTensor* constant, const char* format,
+                        int64_t size, FrBuffer* buffer, int32_t* is_new, FrError* error);
+} FrGraph;
+#define FR_GRAPH_SIZE FR_SIZE_THROUGH(FrGraph, hold_packed)
+
+/* A compiled subgraph. The plugin defines it. */
+typedef struct FrProgram FrProgram;
+
+/* Every field but `claims` is required. The table lives as long as the process. */
+typedef struct FrEngine {
+  uint32_t struct_size;
+  const char* name; /* One word, shown in plans and profiles. */
+
+  /* Called once, after FrPlugin.register_kernels. Declare with FR_ADD_ENGINE_OP each op that the
+   * engine may take. It is offered no other op or dtype, and no node that sets an attribute newer
+   * than its header. */
+  void (*register_ops)(FrRegistry* registry);
+
+  /* Nonzero if the engine takes the one node of this graph, always the same for the same graph. The
+   * runtime also asks about fused nodes that it could make. Null takes all that was declared. */
+  int32_t (*claims)(const FrGraph* graph);
+
+  /* Every node is one that the engine has claimed. For one plugin, these calls never overlap each
+   * other, though they may overlap any other call. The program is the runtime's until destroy. */
+  FrCode (*compile)(const FrGraph* graph, FrProgram** program, FrError* error);
+
+  /* Runs the program, or queues it on call->stream, under all the rules for a kernel. The call's
+   * inputs and outputs are the graph's, in order, laid out as their values are; no output overlaps
+   * anything. FrRuntime.allocate_scratch gives room for inner values. The calls for one program
+   * never overlap, but its earlier runs may still be queued. */
+  FrCode (*run)(FrProgram* program, const FrCall* call, FrError* error);
+
+  /* Called once all its runs are done, unless the device is lost or closed first. */
+  void (*destroy)(FrDevice* device, FrProgram* program);
+} FrEngine;
+#define FR_ENGINE_SIZE FR_SIZE_THROUGH(FrEngine, destroy)
+
+/* `dtypes` is as in FrKernel. */
+#define FR_ADD_ENGINE_OP(registry, op, dtypes) \
+  fr_registry_add(registry, #op, FR_ATTRS_SIZE_OF_##op, dtypes, 0, NULL, NULL)
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* FERRULE_ENGINE_H */

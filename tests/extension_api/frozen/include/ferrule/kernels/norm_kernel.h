@@ -1,0 +1,28 @@
+/* Normalization, for a real float T:
+ * out = (x - mean) / sqrt(variance + eps) * weight + bias, with the shape of x. */
+#ifndef FERRULE_KERNELS_NORM_KERNEL_H
+#define FERRULE_KERNELS_NORM_KERNEL_H
+
+#include <ferrule/extension.h>
+
+typedef struct FrLayerNormAttrs {
+  uint32_t struct_size;
+  double eps;
+} FrLayerNormAttrs;
+#define FR_LAYER_NORM_ATTRS_SIZE FR_SIZE_THROUGH(FrLayerNormAttrs, eps)
+
+/* (x: T, weight: T optional, bias: T optional) -> (out: T). x is (..., C), and weight and bias are
+ * (C). The mean and the biased variance are those of x along its last axis. */
+FR_OP(layer_norm, FR_LAYER_NORM_ATTRS_SIZE);
+
+typedef struct FrBatchNormAttrs {
+  uint32_t struct_size;
+  double eps;
+} FrBatchNormAttrs;
+#define FR_BATCH_NORM_ATTRS_SIZE FR_SIZE_THROUGH(FrBatchNormAttrs, eps)
+
+/* (x: T, mean: T, variance: T, weight: T optional, bias: T optional) -> (out: T).
+ * x is (N, C, ...), and the others are (C). */
+FR_OP(batch_norm, FR_BATCH_NORM_ATTRS_SIZE);
+
+#endif /* FERRULE_KERNELS_NORM_KERNEL_H */

@@ -1,0 +1,123 @@
+"""Rule 6: a plugin for ABI 1.0 runs on today's runtime, and so may one for a later ABI."""
+
+import json
+import os
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+import ferrule as fr
+from support import ROOT, run, run_ferrule
+from support.plugins import INCLUDE
+
+HERE = Path(__file__).parent
+FROZEN = HERE / "frozen"
+SNAPSHOTS = ROOT / "extension_api/abi"
+
+VERSION = r"#define FR_ABI_M\w+ (\d+)"
+MAJOR, MINOR = map(int, re.findall(VERSION, (INCLUDE / "ferrule/extension.h").read_text()))
+
+COMPILER = "cc", "-std=c99", "-fPIC", "-fvisibility=hidden", "-pthread"
+OPTIONS = {"memory_mb": 64}
+
+LATER_HEADER = """
+#ifndef FERRULE_LATER_H
+#define FERRULE_LATER_H
+#include <ferrule/extension.h>
+#define FR_LATER_DTYPE 0x7708U
+#define FR_LATER_FLAG 0x40000000U
+FR_OP(teleport, FR_NO_ATTRS);
+#endif
+"""
+
+
+def check_abi(root):
+    return run(sys.executable, ROOT / "tools/check_abi.py", "--root", root).stdout
+
+
+def every_function():
+    """Each function pointer in a struct of ABI 1.0, such as FrPlugin.allocate."""
+    headers = next(iter(json.loads((SNAPSHOTS / "1.0.json").read_text())["targets"].values()))
+    return {
+        f"{name.removeprefix('struct ')}.{field['name']}"
+        for declarations in headers.values()
+        for name, fields in declarations.items()
+        if isinstance(fields, list)
+        for field in fields
+        if "(*)" in field["type"]
+    }
+
+
+def functions_used(device, site):
+    path = os.pathsep.join(map(str, [site, ROOT / "tests"]))
+    return set(run(sys.executable, HERE / "every_table.py", device, PYTHONPATH=path).stdout.split())
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """The folder into which pip has installed the frozen plugin's wheel."""
+    folder = tmp_path_factory.mktemp("frozen")
+    pip = sys.executable, "-m", "pip"
+    source = shutil.copytree(FROZEN, folder / "source")
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", folder, source)
+    (wheel,) = folder.glob("*.whl")
+    audit = run_ferrule("audit", wheel)
+    assert audit.returncode == 0, audit.stdout
+    run(*pip, "install", "--no-deps", "--no-index", "--target", folder / "site", wheel)
+    return folder / "site"
+
+
+def test_the_frozen_plugin_conforms(installed):
+    result = run_ferrule("conform", "custom:frozen", "--json", "-", PYTHONPATH=installed)
+    report = json.loads(result.stdout)
+    assert [case for case in report["cases"] if case["status"] in ("failed", "skipped")] == []
+    assert (result.returncode, report["level"]) == (0, 0)
+    passed = {tuple(c["id"].split("/")[:2]) for c in report["cases"] if c["status"] == "passed"}
+    assert passed >= {("kernels", op) for op in ("copy", "add", "fill", "gather", "nonzero")}
+    assert passed >= {("engine", "multiply"), ("engine", "graphs"), ("runtime", "streams")}
+
+
+def test_the_frozen_plugin_works_through_every_function_of_every_table(installed):
+    assert functions_used("custom:frozen", installed) == every_function()
+
+
+@pytest.fixture(scope="module")
+def later(tmp_path_factory):
+    """Headers for the next ABI, in which every struct is longer. The gate must accept them."""
+    root = tmp_path_factory.mktemp("later")
+    include = shutil.copytree(INCLUDE, root / "extension_api/include")
+    shutil.copytree(SNAPSHOTS, root / "extension_api/abi")
+    for header in include.rglob("*.h"):
+        text = header.read_text().replace(f"FR_ABI_MINOR {MINOR}", f"FR_ABI_MINOR {MINOR + 1}")
+        end = r"(\} (\w+);\n#define \w+ FR_SIZE_THROUGH\(\2, )\w+"
+        text, count = re.subn(end, r"  int64_t later;\n\1later", text)
+        assert count == text.count("uint32_t struct_size;")
+        header.write_text(text)
+    (include / "ferrule/later.h").write_text(LATER_HEADER)
+    assert f"ABI {MAJOR}.{MINOR + 1} headers keep the rules" in check_abi(root)
+    return include
+
+
+def install_later_plugin(site, include, oldest_abi_minor):
+    compiler = *COMPILER, f"-I{include}", f"-I{FROZEN}"
+    entry, library = site.path / "entry.o", site.path / "later.so"
+    run(*compiler, "-Dferrule_plugin_init=frozen_init", "-c", FROZEN / "plugin.c", "-o", entry)
+    sources = [HERE / "later.c", *(FROZEN / f"{name}.c" for name in ("queue", "kernels", "engine"))]
+    needs = f"-DOLDEST_ABI_MINOR={oldest_abi_minor}"
+    run(*compiler, "-shared", needs, entry, *sources, "-o", library)
+    return site.install(library, options=OPTIONS)
+
+
+def test_a_later_plugin_that_needs_nothing_newer_runs(site, later):
+    name = install_later_plugin(site, later, oldest_abi_minor=MINOR)
+    assert functions_used(name, site.path) == every_function() | {"later_fill"}
+
+
+def test_a_later_plugin_that_needs_more_is_refused_with_both_versions(site, later):
+    name = install_later_plugin(site, later, oldest_abi_minor=MINOR + 1)
+    versions = f"needs ABI {MAJOR}.{MINOR + 1}, but this Ferrule has ABI {MAJOR}.{MINOR}"
+    with pytest.raises(fr.DeviceError, match=f"ferrule-{name} 2.5.*{versions}"):
+        fr.ones(1, device=name)
