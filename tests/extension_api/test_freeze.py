@@ -1,5 +1,6 @@
 """Rule 6: a plugin for ABI 1.0 runs on today's runtime, and so may one for a later ABI."""
 
+import hashlib
 import json
 import os
 import re
@@ -16,6 +17,9 @@ from support.plugins import INCLUDE
 HERE = Path(__file__).parent
 FROZEN = HERE / "frozen"
 SNAPSHOTS = ROOT / "extension_api/abi"
+
+# Of the released headers. It also covers what the gate cannot see: comments and inline helpers.
+DIGEST = "04c759a69ab59f44a8207797dda6a3bb55fa65819dac4617811987e4346c37dc"
 
 VERSION = r"#define FR_ABI_M\w+ (\d+)"
 MAJOR, MINOR = map(int, re.findall(VERSION, (INCLUDE / "ferrule/extension.h").read_text()))
@@ -54,6 +58,17 @@ def every_function():
 def functions_used(device, site):
     path = os.pathsep.join(map(str, [site, ROOT / "tests"]))
     return set(run(sys.executable, HERE / "every_table.py", device, PYTHONPATH=path).stdout.split())
+
+
+def test_the_frozen_headers_are_those_of_the_released_snapshot(tmp_path):
+    shutil.copytree(FROZEN / "include/ferrule", tmp_path / "extension_api/include/ferrule")
+    (tmp_path / "extension_api/abi").mkdir()
+    shutil.copy(SNAPSHOTS / "1.0.json", tmp_path / "extension_api/abi")
+    # At an equal version the gate allows neither a loss nor an addition.
+    assert "ABI 1.0 headers keep the rules and are compatible with 1.0" in check_abi(tmp_path)
+    assert json.loads((SNAPSHOTS / "1.0.json").read_text())["draft"] is False
+    text = "".join(header.read_text() for header in sorted((FROZEN / "include").rglob("*.h")))
+    assert hashlib.sha256(text.encode()).hexdigest() == DIGEST
 
 
 @pytest.fixture(scope="module")
