@@ -2,6 +2,7 @@
 #include "runtime/embedder.h"
 
 #include <chrono>
+#include <cstdlib>
 #include <thread>
 
 #include "bindings/python.h"
@@ -103,6 +104,8 @@ void bind_embedder(nb::module_& module) {
   set_embedder(python_embedder());
   module.def("connect",
              [](nb::object callbacks) { python_embedder().callbacks = std::move(callbacks); });
+  // os.environ takes a microsecond to find that a name is not set.
+  module.def("is_in_environment", [](const char* name) { return std::getenv(name) != nullptr; });
   nb::register_exception_translator([](const std::exception_ptr& thrown, void*) {
     try {
       std::rethrow_exception(thrown);

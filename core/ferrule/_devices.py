@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 
 from ferrule import _discovery
-from ferrule._core import Device
+from ferrule._core import Device, is_in_environment
 from ferrule._errors import DeviceError, UnknownDeviceError
 from ferrule._names import (
     display_name,
@@ -46,7 +46,8 @@ def resolve(device: DeviceLike | None) -> Device:
 
 def default_choice() -> DeviceLike:
     """The default device, which this does not open."""
-    return _default.get() or os.environ.get("FERRULE_DEVICE") or "cpu"
+    named = os.environ.get("FERRULE_DEVICE") if is_in_environment("FERRULE_DEVICE") else None
+    return _default.get() or named or "cpu"
 
 
 def host() -> Device:
