@@ -20,6 +20,10 @@ nb::str description(const Plugin& plugin) {
   return lenient_str(line != nullptr ? line : "no description");
 }
 
+std::string abi(const Plugin& plugin) {
+  return text(plugin.table().abi_major, '.', plugin.table().abi_minor);
+}
+
 nb::object engine_name(const Plugin& plugin) {
   return plugin.engine() != nullptr ? nb::object(lenient_str(plugin.engine()->table.name))
                                     : nb::none();
@@ -40,13 +44,18 @@ void bind_plugin(nb::module_& module) {
   const auto kernel_dtypes = [](Plugin& plugin, const Op& op) {
     return dtypes_to_python(plugin.kernels().declared(op));
   };
+  module.attr("ABI") = text(FR_ABI_MAJOR, '.', FR_ABI_MINOR);
   nb::class_<Plugin>(module, "Plugin", nb::is_final(), nb::never_destruct())
       .def_static("load", &Plugin::load, kImmortal, nb::call_guard<Blocking>())
       .def_prop_ro("description", description)
+      .def_prop_ro("abi", abi)
+      .def_prop_ro("is_fork_safe",
+                   [](const Plugin& plugin) { return plugin.has_flag(FR_FORK_SAFE); })
       .def_prop_ro("is_host", [](const Plugin& plugin) { return plugin.has_flag(FR_HOST); })
       .def_prop_ro("engine_name", engine_name)
       .def_prop_ro("generation", [](Plugin& plugin) { return plugin.kernels().generation(); })
       .def_prop_ro("has_streams", [](const Plugin& plugin) { return plugin.streams() != nullptr; })
+      .def_prop_ro("has_capture", [](const Plugin& plugin) { return plugin.capture() != nullptr; })
       .def_prop_ro("custom_ops", custom_ops)
       .def("count_devices", &Plugin::count_devices, nb::call_guard<Blocking>())
       .def("set_option", &Plugin::set_option)

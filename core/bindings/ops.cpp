@@ -48,8 +48,8 @@ Attrs default_attrs(const Op& op) {
 nb::tuple describe_custom(const Op& op) {
   FR_CHECK(op.custom, kArgument, op.name, " is no custom op");
   const FrCustomOp& table = op.custom->table;
-  return nb::make_tuple(lenient_str(table.doc != nullptr ? table.doc : ""), table.input_count, 0,
-                        table.output_count, attrs_to_python(op, op.custom->defaults));
+  return nb::make_tuple(lenient_str(table.doc != nullptr ? table.doc : ""), table.input_count,
+                        attrs_to_python(op, op.custom->defaults));
 }
 
 nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& keywords) {

@@ -26,9 +26,6 @@ class RawDevice {
     queue->drain();
   }
 
-  bool has_streams() const { return driver_.plugin().streams() != nullptr; }
-  bool is_fork_safe() const { return driver_.plugin().has_flag(FR_FORK_SAFE); }
-
   // 0 if the plugin does not say.
   int64_t total_memory() {
     int64_t size = 0;
@@ -90,7 +87,7 @@ class RawDevice {
   const FrPlugin& table() const { return driver_.table(); }
 
   const FrStreams& streams() const {
-    FR_CHECK(has_streams(), kUnsupported, driver_.name(), " has no streams");
+    FR_CHECK(driver_.plugin().streams(), kUnsupported, driver_.name(), " has no streams");
     return *driver_.plugin().streams();
   }
 
@@ -155,8 +152,6 @@ void bind_raw_device(nb::module_& module) {
   const nb::call_guard<Blocking> blocking;
   nb::class_<RawDevice>(module, "RawDevice", nb::is_final())
       .def(nb::init<Device&>())
-      .def_prop_ro("has_streams", &RawDevice::has_streams)
-      .def_prop_ro("is_fork_safe", &RawDevice::is_fork_safe)
       .def("total_memory", &RawDevice::total_memory, blocking)
       .def("allocate", &RawDevice::allocate, blocking)
       .def("deallocate", &RawDevice::deallocate, blocking)

@@ -11,7 +11,7 @@ from support import ROOT, run, run_ferrule, run_python
 
 # The whole suite compiles some 1,300 kernels. These parts have every op, and some in every dtype.
 PARTS = {
-    "contract": ["runtime", "leaks", "kernels/*/float32", "engine/*/float32"],
+    "contract": ["runtime", "interop", "capture", "leaks", "kernels/*/float32", "engine/*/float32"],
     "dtypes": [
         "kernels/*/int64",
         "engine/graphs",

@@ -90,13 +90,32 @@ def test_the_frozen_plugin_conforms(installed):
     report = json.loads(result.stdout)
     assert [case for case in report["cases"] if case["status"] in ("failed", "skipped")] == []
     assert (result.returncode, report["level"]) == (0, 0)
+    assert report["extensions"] == ["streams", "engine", "capture", "interop", "custom ops"]
     passed = {tuple(c["id"].split("/")[:2]) for c in report["cases"] if c["status"] == "passed"}
     assert passed >= {("kernels", op) for op in ("copy", "add", "fill", "gather", "nonzero")}
     assert passed >= {("engine", "multiply"), ("engine", "graphs"), ("runtime", "streams")}
+    assert passed >= {("interop", "offset"), ("capture", "replays")}
 
 
 def test_the_frozen_plugin_works_through_every_function_of_every_table(installed):
     assert functions_used("custom:frozen", installed) == every_function()
+
+
+@pytest.mark.parametrize(
+    ("case", "right", "wrong"),
+    [
+        ("interop/whole", "*pointer = address_of(buffer);", "*pointer = address_of(buffer) - 16;"),
+        ("capture/replays", "each = recording->stream.first;", "each = recording->stream.last;"),
+    ],
+)
+def test_conform_finds_a_fault_in_interop_or_capture(site, case, right, wrong):
+    source = shutil.copytree(FROZEN, site.path / "source")
+    for file in source.glob("*.c"):
+        file.write_text(file.read_text().replace(right, wrong))
+    library = site.path / "faulty.so"
+    run(*COMPILER, "-shared", f"-I{FROZEN / 'include'}", *source.glob("*.c"), "-o", library)
+    result = run_ferrule("conform", site.install(library, options=OPTIONS), "--only", case)
+    assert f"FAILED {case}\n  wrong value" in result.stdout
 
 
 @pytest.fixture(scope="module")

@@ -57,9 +57,9 @@ def test_the_bundled_plugins_are_well():
     [
         ("raise(SIGSEGV)", "load", "crashed with SIGSEGV", None),
         ("exit(0)", "load", "ended the process with status 0", None),
-        ("table.allocate = NULL; table.abi_minor = 7", "load", "FrPlugin.allocate", "1.7"),
-        ("table.abi_major = 2; table.abi_minor = 3", "load", "but this Ferrule has ABI 1.", "2.3"),
-        ("table.count_devices = count_none", "count", "finds no hardware", "1."),
+        ("table.allocate = NULL; table.abi_minor = 7", "load", "was built for ABI 1.7", None),
+        ("table.abi_major = 2", "load", "needs ABI 2.0, but this Ferrule has ABI 1.", None),
+        ("table.count_devices = count_none; table.abi_minor = 7", "count", "no hardware", "1.7"),
         ("table.count_devices = count_aborts", "count", "crashed with SIGABRT", "1."),
         ("table.copy_to_host = no_offset", "round trip", "read from offset 4099", "1."),
         ("table.close_device = close_crashes", "exit", "crashed with SIGSEGV", "1."),

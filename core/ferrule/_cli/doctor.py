@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ferrule._core import ABI
 from ferrule._discovery import find_claims
 from ferrule._errors import UnknownDeviceError
 from ferrule._names import parse_device, unknown_type_message
@@ -31,7 +32,7 @@ _OUTPUT_LINES = 10
 @click.option("--json", "as_json", is_flag=True, help="Print a JSON object, for programs.")
 def doctor(devices: tuple[str, ...], timeout: int, as_json: bool) -> None:
     """Try each plugin, or those of DEVICES, in a process of its own, and say why any fails."""
-    from ferrule._kit.doctor import diagnose, runtime_abi
+    from ferrule._kit.doctor import diagnose
 
     claims = find_claims()
     chosen = dict.fromkeys(parse_device(name)[0] for name in devices) or sorted(claims)
@@ -39,7 +40,7 @@ def doctor(devices: tuple[str, ...], timeout: int, as_json: bool) -> None:
         raise UnknownDeviceError(unknown_type_message(unknown[0], list(claims)))
     about = {
         "ferrule": metadata.version("ferrule"),
-        "abi": "{}.{}".format(*runtime_abi()),
+        "abi": ABI,
         "python": platform.python_version(),
         "platform": platform.platform(),
     }

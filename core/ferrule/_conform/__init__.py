@@ -5,7 +5,7 @@ supervisor.py starts the worker process, and survives its crashes and hangs
 worker.py     loads the plugin, and runs the cases of suite.py one by one
 specs/        each op's inputs and oracle
 engine/       single nodes and whole graphs
-contract/     copies, streams, memory, threads and exit
+contract/     copies, streams, memory, threads, interop, capture and exit
 """
 
 from ferrule._conform.case import LOAD

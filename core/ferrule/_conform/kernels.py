@@ -14,7 +14,7 @@ from ferrule._conform.declarations import (
 )
 from ferrule._conform.trial import Trial
 from ferrule._conform.variants import Variant, diagnosing, on_a_sample_taken, variants
-from ferrule._core import Device, RawDevice
+from ferrule._core import Device
 from ferrule._errors import FallbackError
 from ferrule._fallback import fallback
 from ferrule._profile import profile
@@ -84,7 +84,7 @@ def _check_for_leak(signature: Signature, device: Device) -> None:
 
 def cases(declared: list[Signature], device: Device) -> Iterator[Case]:
     representatives = {signature[:2] for signature in one_for_each_op(declared)}
-    has_streams = RawDevice(device).has_streams
+    has_streams = device._plugin.has_streams
     for signature in declared:
         path = f"kernels/{signature.op}/{signature.label}"
         for name, variant in variants(signature).items():

@@ -7,11 +7,11 @@ import numpy as np
 
 from ferrule._conform import kernels
 from ferrule._conform.case import Case, subject_of
-from ferrule._conform.contract import copies, lifetime, memory, streams, threads
+from ferrule._conform.contract import copies, extensions, lifetime, memory, streams, threads
 from ferrule._conform.declarations import declared
 from ferrule._conform.engine import graphs, nodes
 from ferrule._conform.inventory import Inventory
-from ferrule._core import RawDevice, has_interop
+from ferrule._core import has_interop
 from ferrule._devices import resolve
 from ferrule._errors import ArgumentError
 from ferrule._fallback import fallback
@@ -27,15 +27,17 @@ class Suite:
     def inventory(self, ops: list[str]) -> Inventory:
         """With no ops, list everything."""
         plugin = self.device._plugin
-        extensions = {
-            "streams": RawDevice(self.device).has_streams,
+        offers = {
+            "streams": plugin.has_streams,
             "engine": plugin.engine_name is not None,
+            "capture": plugin.has_capture,
             "interop": has_interop(plugin),
+            "custom ops": bool(plugin.custom_ops),
         }
         return Inventory(
             device=str(self.device),
             description=plugin.description,
-            extensions=[name for name, offered in extensions.items() if offered],
+            extensions=[name for name, offered in offers.items() if offered],
             kernels=[f"{signature.op}/{signature.label}" for signature in self._kernels],
             unchecked_ops=sorted(plugin.custom_ops),
             cases=[case.id for case in self._cases(lambda op: not ops or op in ops)],
@@ -62,6 +64,7 @@ class Suite:
         yield from kernels.cases(of_kernels, device)
         yield from nodes.cases(of_engine, device)
         yield from graphs.cases(self._engine_ops)
+        yield from extensions.cases(self._kernels, device)
         yield from threads.cases(device)
         yield from memory.cases(device)
         yield from memory.leak_cases(device)

@@ -1,11 +1,9 @@
 """Finds out whether a plugin works, and if not why, without loading it into this process."""
 
-import re
 from dataclasses import dataclass, field, replace
 
 from ferrule._discovery import Claim, WheelClaim
 from ferrule._kit.child import run_in_child
-from ferrule._kit.locations import INCLUDE_DIR
 from ferrule._names import display_name
 
 
@@ -15,19 +13,13 @@ class Diagnosis:
     distribution: str  # With its version.
     location: str | None  # Where the wheel is installed.
     library: str | None = None
-    abi: str | None = None  # The one that the plugin was built for.
+    abi: str | None = None  # The one that the plugin was built for, once it has loaded.
     description: str | None = None
     devices: list[str] = field(default_factory=list)  # Those that passed.
     stage: str | None = "start"  # Where it failed.
     failed_device: str | None = None
     cause: str | None = None
     output: str = ""  # The end of what it printed.
-
-
-def runtime_abi() -> tuple[int, int]:
-    header = (INCLUDE_DIR / "ferrule/extension.h").read_text(encoding="utf-8")
-    major, minor = re.findall(r"^#define FR_ABI_(?:MAJOR|MINOR) (\d+)", header, re.MULTILINE)
-    return int(major), int(minor)
 
 
 def diagnose(device_type: str, claims: list[Claim], timeout: float) -> Diagnosis:
@@ -38,14 +30,7 @@ def diagnose(device_type: str, claims: list[Claim], timeout: float) -> Diagnosis
     outcome = run_in_child("ferrule._kit.probe:examine", device_type, timeout)
     for update in outcome.values:
         found = replace(found, **update)
-    if found.library and (found.cause or found.stage != "load"):  # Or it would only die again.
-        found = replace(found, abi=_abi_of(found.library, timeout))
 
     if found.stage == "exit" and outcome.status == 0:
         return replace(found, stage=None, output=outcome.output)
     return replace(found, cause=found.cause or f"it {outcome.ending}", output=outcome.output)
-
-
-def _abi_of(library: str, timeout: float) -> str | None:
-    outcome = run_in_child("ferrule._kit.probe:read_abi", (library, *runtime_abi()), timeout)
-    return next(iter(outcome.values), None)

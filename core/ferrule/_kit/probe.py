@@ -1,6 +1,5 @@
 """The parts of `ferrule doctor` that run a plugin's code. Each is given a process of its own."""
 
-import ctypes
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -34,7 +33,7 @@ def _stages(device_type: str) -> Iterator[Update]:
     library, options = claim.locate()
     yield {"stage": "load", "library": os.fspath(Path(library).absolute())}
     plugin = _discovery.start(library, options, device_type)
-    yield {"stage": "count", "description": plugin.description}
+    yield {"stage": "count", "abi": plugin.abi, "description": plugin.description}
     count = plugin.count_devices()
     if count == 0:
         raise DeviceError("it finds no hardware")
@@ -56,19 +55,3 @@ def _round_trip(device: _core.Device) -> None:
         if wrong := np.count_nonzero(on_device[start:].numpy() != sent[start:]):
             share = f"{wrong:,} of {sent.size - start:,} bytes"
             raise DeviceError(f"{share} came back changed, read from offset {start}")
-
-
-def read_abi(request: tuple[str, int, int]) -> Iterator[str]:
-    """Yield the ABI that a library was built for, even if the runtime would refuse its table.
-
-    Both tables start with their size and their version. The runtime's functions all need a launch,
-    so they can stay null here.
-    """
-    library, major, minor = request
-    words = ctypes.c_uint32 * 128
-    runtime = words(ctypes.sizeof(words), major, minor)
-    error = words(ctypes.sizeof(words))
-    table = ctypes.POINTER(ctypes.c_uint32)()
-    ctypes.CDLL(library).ferrule_plugin_init(runtime, ctypes.byref(table), error)
-    if table:
-        yield f"{table[1]}.{table[2]}"

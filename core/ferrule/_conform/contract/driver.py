@@ -16,6 +16,7 @@ KIB, MIB = 2**10, 2**20
 class Driver:
     def __init__(self, device: Device) -> None:
         self.raw = RawDevice(device)
+        self._has_streams = device._plugin.has_streams
         self._in_flight: list[Values] = []
 
     @contextmanager
@@ -48,7 +49,7 @@ class Driver:
         self.raw.release_event(event)
 
     def finish(self) -> None:
-        if self.raw.has_streams:
+        if self._has_streams:
             self.wait_for(KERNEL_STREAM)
             self.wait_for(COPY_STREAM)
         self._in_flight.clear()

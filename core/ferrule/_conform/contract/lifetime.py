@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ferrule._conform.case import EXIT, Case, require
 from ferrule._conform.contract.driver import MIB, noise, require_same
 from ferrule._conform.placement import upload
-from ferrule._core import Array, Device, RawDevice
+from ferrule._core import Array, Device
 
 _alive_at_exit: list[Array] = []
 
@@ -31,6 +31,6 @@ def _in_forked_child(device: Device) -> None:
 
 
 def cases(device: Device) -> Iterator[Case]:
-    if RawDevice(device).is_fork_safe and hasattr(os, "fork"):
+    if device._plugin.is_fork_safe and hasattr(os, "fork"):
         yield Case("runtime/fork/copies", _in_forked_child)
     yield Case(f"{EXIT}/live-arrays-and-queued-work", _with_live_arrays)

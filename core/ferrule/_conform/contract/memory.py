@@ -146,7 +146,7 @@ def cases(device: Device) -> Iterator[Case]:
 
 
 def leak_cases(device: Device) -> Iterator[Case]:
-    if RawDevice(device).has_streams:
+    if device._plugin.has_streams:
         yield Case("runtime/leaks/events", _events)
     yield Case("runtime/leaks/copies", _copies)
     yield Case("runtime/leaks/buffers", _buffers)

@@ -17,7 +17,7 @@ from ferrule._conform.contract.driver import (
     noise,
     require_same,
 )
-from ferrule._core import Device, RawDevice
+from ferrule._core import Device
 
 _ROUNDS = 12
 _GRACE_SECONDS = 1
@@ -102,13 +102,13 @@ def _many_events(device: Device) -> None:
 
 
 def event_cases(device: Device) -> Iterator[Case]:
-    if RawDevice(device).has_streams:
+    if device._plugin.has_streams:
         yield Case("runtime/streams/event-polled", partial(_event_completes_last, 0))
         yield Case("runtime/streams/event-awaited", partial(_event_completes_last, 20_000_000))
 
 
 def cases(device: Device) -> Iterator[Case]:
-    if not RawDevice(device).has_streams:
+    if not device._plugin.has_streams:
         return
     yield Case("runtime/streams/in-order", _first_in_first_out)
     yield Case("runtime/streams/wait-event", partial(_wait_holds_back, False))

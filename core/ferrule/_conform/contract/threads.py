@@ -65,5 +65,5 @@ def cases(device: Device) -> Iterator[Case]:
     yield Case("runtime/threads/new-thread", _on_new_thread)
     yield Case("runtime/threads/copies", _copies)
     yield Case("runtime/threads/allocations", _allocations)
-    if RawDevice(device).has_streams:
+    if device._plugin.has_streams:
         yield Case("runtime/threads/events", _events)

@@ -13,7 +13,7 @@ from ferrule._conform.contract.streams import busy_copy_stream
 from ferrule._conform.declarations import STRIDED_INPUTS, Signature, one_for_each_op
 from ferrule._conform.trial import Trial
 from ferrule._conform.variants import Variant, diagnosing, on_a_sample_taken, variants
-from ferrule._core import Array, Device, RawDevice
+from ferrule._core import Array, Device
 from ferrule._errors import FerruleError
 from ferrule._names import op_named
 
@@ -131,7 +131,7 @@ def _variants(signature: Signature) -> dict[str, Variant]:
 
 
 def cases(declared: list[Signature], device: Device) -> Iterator[Case]:
-    queued = one_for_each_op(declared) if RawDevice(device).has_streams else []
+    queued = one_for_each_op(declared) if device._plugin.has_streams else []
     for signature in declared:
         path = f"engine/{signature.op}/{signature.label}"
         if not signature.spec.sizes_output:
