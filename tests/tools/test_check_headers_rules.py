@@ -217,3 +217,16 @@ def test_a_version_1_baseline_with_each_kind_of_entry_still_opens(tmp_path):
 )
 def test_a_bad_baseline_is_refused(baselined, document, message):
     assert message in refusal(write(baselined, {"b.json": json.dumps(document)}))
+
+
+@pytest.mark.parametrize("star", ["*", "**"])
+def test_a_glob_of_many_stars_takes_no_time(tmp_path, star):
+    name = "a" * 100
+    write(tmp_path, {"api/a.h": f'#include "{name}"', "api/b.h": f'#include "{name}b"'})
+    write(tmp_path, {name: "", f"{name}b": ""})
+    assert leaks(tmp_path, *FLAGS[:3], f"{star}a" * 30 + "b") == {"api/b.h": f"{name}b"}
+
+
+def test_a_range_in_a_glob_never_matches_a_slash(tmp_path):
+    write(tmp_path, {"api/a.h": LEAK, "funcs/x.h": ""})
+    assert leaks(tmp_path, *FLAGS[:3], "funcs[+-9]x.h") == {}

@@ -110,7 +110,7 @@ def _entries(root: str, folder: str, wants_hidden: bool) -> list[os.DirEntry[str
 
 
 def _compile(glob: str, with_contents: bool = True) -> re.Pattern[str]:
-    pattern = "".join(map(_translate, _TOKEN.findall(glob)))
+    pattern = _without_backtracking(_TOKEN.findall(glob))
     if with_contents and not _WILDCARD.search(posixpath.basename(glob)):
         pattern += "(?:/.*)?"
     try:
@@ -119,11 +119,29 @@ def _compile(glob: str, with_contents: bool = True) -> re.Pattern[str]:
         raise InputError(f"'{glob}' is not a glob: {error.msg}") from error
 
 
+def _without_backtracking(tokens: list[str]) -> str:
+    """A star takes as little as it can, for good, once a later star can take up any slack.
+
+    Otherwise the time to find that `*a*a*a*b` does not match would grow as a power of its stars.
+    """
+    settled = since_double_star = since_star = ""
+    for token in tokens:
+        if token.startswith("**"):
+            settled += f"(?>{since_double_star}{since_star})"
+            since_double_star, since_star = _translate(token), ""
+        elif token == "*":
+            since_double_star += f"(?>{since_star})"
+            since_star = _translate(token)
+        else:
+            since_star += _translate(token)
+    return settled + since_double_star + since_star
+
+
 def _translate(token: str) -> str:
     if token.startswith("**"):
-        return "(?:.*/)?" if token.endswith("/") else ".*"
+        return "(?:.*?/)??" if token.endswith("/") else ".*?"
     if token.startswith("[") and token.endswith("]"):
         is_negated = token[1] in "!^"
         members = re.escape(token[1 + is_negated : -1]).replace(r"\-", "-")
-        return f"[^/{members}]" if is_negated else f"[{members}]"
-    return {"*": "[^/]*", "?": "[^/]"}.get(token) or re.escape(token)
+        return f"[^/{members}]" if is_negated else f"(?!/)[{members}]"
+    return {"*": "[^/]*?", "?": "[^/]"}.get(token) or re.escape(token)

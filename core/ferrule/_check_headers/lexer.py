@@ -10,13 +10,13 @@ from .errors import InputError
 
 INCLUDE_KEYWORDS = frozenset({"include", "include_next", "import"})
 
-_SPLICE = re.compile(r"\\[ \t]*\n")
+_SPLICE = re.compile(r"\\[ \t\f\v]*\n")
 _BLOCK_COMMENT = r"/\*[^*]*\*+(?:[^/*][^*]*\*+)*/"
 _COMMENT = rf"//[^\n]*|{_BLOCK_COMMENT}"
 _BLANKS = rf"[ \t\f\v]*(?:{_BLOCK_COMMENT}[ \t\f\v]*)*"
 # As in GCC, a quote that is never closed ends with its line.
 _LITERAL = r"""
-    "(?: (?<=\bR") | (?<=\b[uUL]R") | (?<=\bu8R") )
+    "(?: (?<=R")(?<![\w$'"]R") | (?<=[uUL]R")(?<![\w$'"].R") | (?<=u8R")(?<![\w$'"]u8R") )
         (?P<delimiter>[^\s()\\]{0,16}) \( (?s:.*?) (?: \)(?P=delimiter)" | (?P<open_string>\Z) )
   | "[^"\\\n]*(?:\\.[^"\\\n]*)*"?
   | '(?<=[0-9a-fA-F]')(?=[0-9a-fA-F][^'])   # a digit separator, as in 1'000
@@ -37,7 +37,7 @@ class Directive(NamedTuple):
 
 def directives(text: str, file: str) -> Iterator[Directive]:
     """Yield the directives in order. `file` is used only in error messages."""
-    pieces = _SPLICE.split(f"\n{text}\n")
+    pieces = _SPLICE.split(f"\n{text}\n".replace("\0", " "))  # Compilers take NUL for a blank.
     text = "".join(pieces)
     lines = _LineCounter(text, splices=list(accumulate(map(len, pieces[:-1]))))
 
