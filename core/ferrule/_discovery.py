@@ -14,6 +14,7 @@ from ferrule._errors import DeviceError
 from ferrule._names import LIBRARY_VARIABLE, libraries_in_environment
 
 ENTRY_POINT_GROUP = "ferrule.plugins"
+MAX_DEVICES = 4096  # Of one plugin. Listing the devices opens each.
 
 # A simulator yields its name to any vendor, so that nobody lands on it believing it is hardware.
 _YIELDS_ITS_NAME = {("ferrule", "npu")}
@@ -112,6 +113,11 @@ def load(claims: list[Claim]) -> LoadedPlugin:
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, DeviceError) else f"{type(error).__name__}: {error}"
         raise DeviceError(f"its plugin, from {claim}, failed to start: {cause}") from error
+    if device_count > MAX_DEVICES:
+        raise DeviceError(
+            f"its plugin, from {claim}, is refused: it counts {device_count} devices, "
+            f"and the limit is {MAX_DEVICES}"
+        )
     if device_count == 0:
         raise DeviceError(f"its plugin, from {claim}, is installed but finds no hardware")
     return LoadedPlugin(plugin, claim, device_count)

@@ -84,6 +84,8 @@ Block Allocator::allocate_from_plugin(int64_t size) {
   driver_.call("allocate", [&](FrError* error) {
     return driver_.table().allocate(driver_.handle(), size, &block.buffer, error);
   });
+  FR_CHECK(block.buffer != 0 || !driver_.plugin().has_flag(FR_HOST_ADDRESSABLE), kDevice,
+           "allocate on ", driver_.name(), ": the plugin gave a null address");
   const std::scoped_lock lock(mutex_);
   count_as_live(block);
   return block;

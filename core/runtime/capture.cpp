@@ -92,6 +92,7 @@ class Capture {
     survey(plan, inputs);
     allocate(plan, inputs);
     record(plan);
+    add_part_for_copies();
   }
 
   // The copies would hide a write to one input from whatever else shares its memory.
@@ -105,8 +106,9 @@ class Capture {
     });
   }
 
-  // It is all one submission, so no other thread's replay can come between the copies.
-  void replay(const Operands& inputs, std::vector<std::shared_ptr<Storage>>& storages) const {
+  // It is all one submission, so no other thread's replay can come between the copies. False,
+  // with nothing written, if the plugin finds the recording out of date.
+  bool replay(const Operands& inputs, std::vector<std::shared_ptr<Storage>>& storages) const {
     const auto actual = [&](size_t slot) -> const std::shared_ptr<Storage>& {
       return slot < input_count_ ? inputs[slot]->storage : storages[slot];
     };
@@ -121,20 +123,25 @@ class Capture {
     for (const auto& storage : held_) submission.use(storage->block);
     submission.divide({recording_, &recording_->parts});
 
+    const uint64_t id_of_copies = submission.call_id() + recording_->parts.size() - 1;
     const auto copy = [&](const Copy& part, bool inwards) {
       const int64_t origin = part.slot < input_count_ ? inputs[part.slot]->offset : 0;
       const Tensor theirs = placed(part.layout, actual(part.slot), origin);
       const Tensor ours = placed(part.layout, slots_[part.slot].storage, slots_[part.slot].origin);
       Tensors target{inwards ? ours : theirs};
-      launch_on({submission.stream(), submission.call_id(), &submission}, *part.kernel, device_,
+      launch_on({submission.stream(), id_of_copies, &submission}, *part.kernel, device_,
                 {copy_op(), {inwards ? &theirs : &ours}}, target);
     };
     for (const Copy& part : copies_in_) copy(part, true);
+    FrCode code = FR_OK;
     device_.driver().call("replay", [&](FrError* error) {
-      return table().replay(device_.driver().handle(), submission.stream(), recording_->handle,
+      code = table().replay(device_.driver().handle(), submission.stream(), recording_->handle,
                             submission.call_id(), error);
+      return code == FR_UNSUPPORTED ? FR_OK : code;
     });
+    if (code == FR_UNSUPPORTED) return false;
     for (const Copy& part : copies_out_) copy(part, false);
+    return true;
   }
 
  private:
@@ -272,6 +279,14 @@ class Capture {
     }
   }
 
+  // The copies in and out are the last part: if one fails, all that the replay writes is ruined.
+  void add_part_for_copies() {
+    WorkLog::Part& part = recording_->parts.emplace_back(WorkLog::Part{copy_op().name, {}, {}});
+    for (const Copy& copy : copies_out_) {
+      part.writes.push_back(std::ranges::lower_bound(exchanged_, copy.slot) - exchanged_.begin());
+    }
+  }
+
   // Its place among the arrays that `replay` reads. The temporaries come after them all.
   size_t array_of(const Plan::View& view) const {
     if (const Storage* storage = view.layout.storage.get()) {
@@ -331,12 +346,7 @@ bool Capturer::run(const Plan& plan, const Operands& inputs,
   if (Profile::is_running()) return false;
   const std::shared_ptr<const Capture> capture = current(plan, inputs);
   if (!capture || !capture->takes(plan, inputs)) return false;
-  try {
-    capture->replay(inputs, storages);
-    return true;
-  } catch (const Error& error) {
-    if (error.fault() != Fault::kUnsupported) throw;
-  }
+  if (capture->replay(inputs, storages)) return true;
   const std::scoped_lock lock(mutex_);
   if (capture_ == capture) {
     capture_.reset();

@@ -1,5 +1,6 @@
 #include "runtime/device.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -8,6 +9,9 @@
 
 namespace ferrule {
 namespace {
+
+// A drain takes events, which the plugin may fail to make for the moment.
+constexpr int kDrainsAtExit = 3;
 
 class OpenDevices {
  public:
@@ -52,21 +56,10 @@ int64_t total_memory(Driver& driver) {
 }  // namespace
 
 Device& Device::open(Plugin& plugin, int32_t index, std::string name) {
-  for (Device* device : OpenDevices::instance().list()) {
-    if (device->name() == name) return *device;
-  }
-  auto driver = std::make_unique<Driver>(plugin, index, std::move(name));
-  int64_t total = 0;
-  std::unique_ptr<Queue> queue;
-  try {
-    total = total_memory(*driver);
-    if (plugin.streams() != nullptr) queue = std::make_unique<Queue>(*driver);
-  } catch (const Error&) {
-    if (plugin.table().close_device != nullptr) plugin.table().close_device(driver->handle());
-    throw;
-  }
-  Device& device = *new Device(std::move(driver), std::move(queue), total);
-  OpenDevices::instance().add(device);
+  const std::vector<Device*> known = OpenDevices::instance().list();
+  const auto found = std::ranges::find(known, name, &Device::name);
+  Device& device = found != known.end() ? **found : *new Device(plugin, index, std::move(name));
+  if (!device.allocator_) device.start();
   return device;
 }
 
@@ -74,19 +67,30 @@ void Device::close_all() {
   for (Device* device : OpenDevices::instance().list()) device->close();
 }
 
-Device::Device(std::unique_ptr<Driver> driver, std::unique_ptr<Queue> queue, int64_t total_memory)
-    : driver_(std::move(driver)),
-      queue_(std::move(queue)),
-      allocator_(*driver_, queue_.get(), total_memory) {}
+Device::Device(Plugin& plugin, int32_t index, std::string name)
+    : driver_(plugin, index, std::move(name)) {
+  OpenDevices::instance().add(*this);
+}
+
+// Whatever code the plugin gives, to the user this is a device that cannot be opened.
+void Device::start() {
+  try {
+    const int64_t total = total_memory(driver_);
+    if (plugin().streams() != nullptr) queue_ = std::make_unique<Queue>(driver_);
+    allocator_ = std::make_unique<Allocator>(driver_, queue_.get(), total);
+  } catch (const Error& error) {
+    fail(Fault::kDevice, error.what());
+  }
+}
 
 Block Device::allocate(int64_t size) {
   for (bool drained = queue_ == nullptr;; drained = true) {
     try {
-      return allocator_.acquire(size);
+      return allocator().acquire(size);
     } catch (const Error& error) {
       if (error.fault() != Fault::kOutOfMemory) throw;
       FR_CHECK(!drained, kOutOfMemory, error.what(), " (", size, " bytes wanted, ",
-               allocator_.usage().live, " in use by arrays)");
+               allocator().usage().live, " in use by arrays)");
     }
     queue_->drain();
   }
@@ -97,26 +101,37 @@ void Device::drain() {
 }
 
 void Device::synchronize() {
-  driver_->check_ready();
+  driver_.check_ready();
   if (queue_) queue_->synchronize();
+}
+
+// False if work may still be running on a device that is not lost.
+bool Device::finish_work() {
+  for (int attempt = 0; attempt < kDrainsAtExit; ++attempt) {
+    try {
+      queue_->refuse_work();
+      queue_->drain();
+      return true;
+    } catch (const Error&) {
+      if (driver_.state() == Driver::State::kLost) return true;
+    }
+  }
+  return false;
 }
 
 void Device::close() {
   const auto close_device = plugin().table().close_device;
-  const Driver::State state = driver_->state();
+  const Driver::State state = driver_.state();
   if (state == Driver::State::kForked || state == Driver::State::kClosed) return;
   if (!queue_ && close_device == nullptr) return;
 
-  try {
-    if (queue_) queue_->refuse_work();
-    drain();
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a lost device is closed all the same.
-  }
+  const bool may_tear_down = !queue_ || finish_work();
   const Blocking blocking;
-  allocator_.empty_cache();
-  driver_->mark_closed();
+  if (allocator_) allocator_->empty_cache();
+  driver_.mark_closed();
+  if (!may_tear_down) return;
   if (queue_) queue_->destroy_streams();
-  if (close_device != nullptr) close_device(driver_->handle());
+  if (close_device != nullptr) close_device(driver_.handle());
 }
 
 }  // namespace ferrule

@@ -13,18 +13,18 @@ namespace ferrule {
 class Device {
  public:
   // A device lives as long as the process. Opens must not overlap, and one that is repeated, as
-  // after Ctrl-C, gives the same device.
+  // after Ctrl-C or a failure, goes on from where the last one stopped.
   static Device& open(Plugin& plugin, int32_t index, std::string name);
 
   // For exit: drains and closes each device whose plugin needs that. Later frees are harmless.
   static void close_all();
 
-  const std::string& name() const { return driver_->name(); }
-  Plugin& plugin() const { return driver_->plugin(); }
+  const std::string& name() const { return driver_.name(); }
+  Plugin& plugin() const { return driver_.plugin(); }
   bool is_host() const { return plugin().has_flag(FR_HOST); }
-  Driver& driver() { return *driver_; }
+  Driver& driver() { return driver_; }
   Queue* queue() { return queue_.get(); }
-  Allocator& allocator() { return allocator_; }
+  Allocator& allocator() { return *allocator_; }
 
   // Runs out of memory only once queued work has finished and the cache is empty.
   Block allocate(int64_t size);
@@ -36,12 +36,14 @@ class Device {
   void synchronize();
 
  private:
-  Device(std::unique_ptr<Driver> driver, std::unique_ptr<Queue> queue, int64_t total_memory);
+  Device(Plugin& plugin, int32_t index, std::string name);
+  void start();
+  bool finish_work();
   void close();
 
-  std::unique_ptr<Driver> driver_;
+  Driver driver_;
   std::unique_ptr<Queue> queue_;
-  Allocator allocator_;
+  std::unique_ptr<Allocator> allocator_;  // Null until start() has succeeded.
 };
 
 }  // namespace ferrule

@@ -49,6 +49,9 @@ def evaluate(values: Sequence[Value], spare: int = 0) -> list[Constant]:
         extras = [value for node in nodes[max(len(nodes) - spare, 0) :] for value in node.outputs]
         replay = Replay(nodes, kept=[*values, *extras])
         replay.run_all()
+        if nodes:  # What a failed launch wrote would spoil every later call, if it were kept.
+            for value in (*values, *extras):
+                _core.wait_until_written(replay.buffer_of(value))
 
         def derive(value: Value) -> Constant:
             return _derived.setdefault(value.key, Constant(replay.buffer_of(value)))
