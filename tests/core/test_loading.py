@@ -138,10 +138,91 @@ def test_what_is_unknown_is_skipped_in_a_newer_plugin_and_refused_otherwise(site
         ("*plugin = NULL", "gave no table"),
         ('return fr_fail(error, FR_FAILED, "firmware \\xff too old")', "firmware \ufffd too old"),
         ("return 99", "code 99"),
+        ("memset(error->message, 'x', sizeof error->message); return FR_FAILED", "x" * 508),
+        ("table.struct_size = 0", "struct_size at 0"),
+        ("table.default_float = 0x7708", "0x7708"),
     ],
 )
 def test_a_bad_table_is_refused_by_name(site, at_init, cause):
     assert cause in refusal(site.install_level0(at_init))
+
+
+NONSENSE = """
+#include <ferrule/capture.h>
+#include <ferrule/engine.h>
+#include <ferrule/streams.h>
+
+#define GARBLED fr_fail(error, FR_FAILED, "bad \\xff\\xfe fuse")
+static int32_t number;
+static FrCode counts(int32_t* count, FrError* error) { *count = number; return FR_OK; }
+static FrCode garbled_count(int32_t* count, FrError* error) { return GARBLED; }
+static FrCode garbled_open(int32_t index, FrDevice** device, FrError* error) { return GARBLED; }
+static FrCode garbled_allocate(FrDevice* d, int64_t n, FrBuffer* b, FrError* error) {
+  return GARBLED;
+}
+static FrCode no_address(FrDevice* d, int64_t n, FrBuffer* b, FrError* e) { *b = 0; return FR_OK; }
+static FrCode negative_total(FrDevice* d, int64_t* n, FrError* e) { *n = -1; return FR_OK; }
+static FrCode no_total(FrDevice* d, int64_t* n, FrError* e) { return FR_OUT_OF_MEMORY; }
+
+static const char* offered;
+static union { uint32_t struct_size; FrStreams streams; FrEngine engine; } extension;
+static const void* offer(const char* name, uint32_t version) {
+  return strcmp(name, offered) == 0 ? &extension : NULL;
+}
+#define OFFER(kind) \\
+  offered = kind##_EXTENSION, extension.struct_size = kind##_SIZE, table.get_extension = offer
+
+static FrCode launch(const FrCall* call, FrError* error) { return FR_FAILED; }
+static FrKernel kernel = {FR_KERNEL_SIZE, 0, "add", (FrDType[]){FR_FLOAT32, 0}, launch};
+static const FrKernel* declared = &kernel;
+static void declare(FrRegistry* registry) { registry->add(registry, declared); }
+#define DECLARE table.register_kernels = declare
+"""
+
+
+@pytest.mark.parametrize(
+    ("at_init", "cause"),
+    [
+        ("number = -3; table.count_devices = counts", "it counts -3 devices"),
+        ("number = INT32_MAX; table.count_devices = counts", "it counts 2147483647 devices"),
+        ("table.count_devices = garbled_count", "bad \ufffd\ufffd fuse"),
+        ("table.open_device = garbled_open", "bad \ufffd\ufffd fuse"),
+        ("table.total_memory = no_total", "out of memory"),
+        ("OFFER(FR_STREAMS)", "FrStreams.create_stream"),
+        ("OFFER(FR_ENGINE)", "its engine has no name"),
+        ('OFFER(FR_ENGINE); extension.engine.name = "e"', "FrEngine.register_ops"),
+        ("OFFER(FR_CAPTURE)", "needs streams"),
+        ("DECLARE; declared = NULL", "a null kernel"),
+        ("DECLARE; kernel.op = NULL", "with no op"),
+        ('DECLARE; kernel.op = "\\xff"', "unknown op \ufffd"),
+        ("DECLARE; kernel.dtypes = NULL", "add lacks dtypes"),
+        ("DECLARE; kernel.launch = NULL", "add lacks a launch function"),
+    ],
+)
+def test_nonsense_is_refused_by_name(site, at_init, cause):
+    name = site.install_level0(at_init, code=NONSENSE)
+    assert cause in refusal(name)
+    assert not [device for device in fr.devices() if f":{name}:" in str(device)]
+
+
+@pytest.mark.parametrize(
+    ("at_init", "cause"),
+    [
+        ("table.allocate = garbled_allocate", "bad \ufffd\ufffd fuse"),
+        ("table.allocate = no_address; table.flags = FR_HOST_ADDRESSABLE", "null address"),
+    ],
+)
+def test_nonsense_from_an_open_device_is_an_error_that_names_it(site, at_init, cause):
+    name = site.install_level0(at_init, code=NONSENSE)
+    with pytest.raises(fr.DeviceError, match=f"allocate on custom:{name}:0: .*{cause}"):
+        round_trip(name)
+
+
+def test_nonsense_in_what_is_only_a_hint_does_no_harm(site):
+    hints = 'table.total_memory = negative_total; table.alignment = -8; table.description = "\\xff"'
+    name = site.install_level0(hints, code=NONSENSE)
+    assert round_trip(name) == [1, 2]
+    assert "\ufffd" in repr(fr.empty(0, device=name).device)
 
 
 def test_ctrl_c_while_a_plugin_starts_spoils_nothing(site):

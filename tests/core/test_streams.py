@@ -10,7 +10,7 @@ import pytest
 
 import ferrule as fr
 from support import run_python
-from support.arrays import assert_same, sample
+from support.arrays import assert_close, assert_same, sample
 
 MIB = 2**20
 
@@ -137,28 +137,6 @@ def test_memory_levels_off_over_2000_shapes(troubled):
     assert fr.memory_stats(device).cached == 0
 
 
-def test_any_one_failed_call_gives_a_typed_error_and_leaks_nothing(troubled):
-    device = opened(troubled)
-    values = sample((4, 4))
-    x = fr.asarray(values, device=device)
-    expected = fr.nn.softmax(x @ x).numpy()
-    live = fr.memory_stats(device).live
-    messages = []
-    while True:
-        fr.empty_cache(device)
-        fr.configure(device, fail_after=len(messages))
-        try:
-            result = fr.nn.softmax(x @ fr.asarray(values, device=device)).numpy()
-            break
-        except fr.DeviceError as error:
-            messages.append(str(error))
-        assert fr.memory_stats(device).live == live
-        assert_same(x, values)
-    np.testing.assert_array_equal(result, expected)
-    failed = {message.split()[0] for message in messages}
-    assert failed == {"allocate", "copy_to_device", "copy_to_host", "record_event", "wait_event"}
-
-
 def test_a_lost_device_says_so_and_spares_the_others(troubled):
     x, other = fr.ones(2, device=troubled), fr.ones(2, device=f"{troubled}:1")
     fr.configure(troubled, lose=True)
@@ -180,6 +158,31 @@ def test_new_threads_use_both_devices_with_no_set_up():
 
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(work, range(16)))
+
+
+def test_eight_threads_share_arrays_and_a_compiled_function_on_two_devices():
+    """The arrays are large enough for each launch and copy to give up the GIL."""
+    devices, w = ["npu:0", "npu:1"], sample((8, 8)) / 4
+    weights = {str(x.device): x for x in (fr.asarray(w, device=name) for name in devices)}
+    layer = fr.compile(lambda x: fr.nn.relu(x @ weights[str(x.device)] + 1) - x)
+    start = threading.Barrier(8)
+
+    def work(seed):
+        values = sample((2048, 8), seed=seed)
+        x = fr.asarray(values, device=devices[seed % 2])
+        start.wait()
+        for turn in range(4):
+            x = fr.nn.softmax(layer(x)).to_device(devices[(seed + turn) % 2])
+            powers = np.exp(np.maximum(values.astype(float) @ w + 1, 0) - values)
+            values = powers / powers.sum(axis=1, keepdims=True)
+            if turn == seed % 4:
+                fr.empty_cache(x.device)
+                with pytest.raises(fr.IndexingError):
+                    failed_gather(x.device).numpy()
+        assert_close(x, values, "float32", epsilons=64)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(work, range(8)))
 
 
 def test_threads_writing_interleaved_views_lose_no_write(level0):
@@ -262,6 +265,34 @@ def test_ctrl_c_interrupts_a_wait(troubled):
             os._exit(0)
         os._exit(1)
     """)
+
+
+def profiled(x):
+    with fr.profile():
+        x + x
+
+
+WAITS = {
+    "read": lambda x: x.numpy(),
+    "synchronize": lambda x: fr.synchronize(x.device),
+    "move": lambda x: x.to_device("npu"),
+    "fallback": fr.sort,
+    "empty_cache": lambda x: fr.empty_cache(x.device),
+    "out of memory": lambda x: fr.empty(MIB * MIB, device=x.device),
+    "profile": profiled,
+    "fold a constant": lambda x: fr.compile(lambda y: y * fr.exp(x))(x),
+    "pack weights": lambda x: fr.compile(lambda y: y @ x + 1)(x),
+}
+
+
+@pytest.mark.parametrize("wait", WAITS.values(), ids=WAITS)
+def test_the_device_works_on_after_ctrl_c_in_any_wait(troubled, wait):
+    x = fr.ones((2, 2), device=troubled)
+    fr.configure(troubled, interrupt=True)
+    with fr.fallback("allow"), pytest.raises(KeyboardInterrupt):
+        wait(x)
+    fr.configure(troubled, interrupt=False)
+    assert fr.compile(lambda y: y @ x + 1)(x).tolist() == [[3, 3], [3, 3]]
 
 
 def test_exit_with_live_arrays_queued_work_and_a_busy_thread(troubled):

@@ -63,15 +63,21 @@ def compile_level0(folder, at_init="", *, code="", link=()):
     return compile_library(source, *link)
 
 
+def run_tool(*command, check=True):
+    """A sanitizer that is loaded into these tests must stay out of the compiler."""
+    return run(*command, check=check, LD_PRELOAD="")
+
+
 def compile_library(source, *flags):
     library = source.with_suffix(".so")
-    run("cc", "-shared", "-fPIC", f"-I{INCLUDE}", f"-I{SOURCES}", source, *flags, "-o", library)
+    includes = f"-I{INCLUDE}", f"-I{SOURCES}"
+    run_tool("cc", "-shared", "-fPIC", *includes, source, *flags, "-o", library)
     return library
 
 
 def cmake_build(source, build, *options, check=True):
-    configured = run("cmake", "-GNinja", "-S", source, "-B", build, *options, check=check)
-    return configured if configured.returncode else run("cmake", "--build", build, check=check)
+    configured = run_tool("cmake", "-GNinja", "-S", source, "-B", build, *options, check=check)
+    return configured if configured.returncode else run_tool("cmake", "--build", build, check=check)
 
 
 def build_project(project):

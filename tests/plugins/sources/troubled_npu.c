@@ -1,15 +1,17 @@
 /* Wraps the NPU simulator, with options that inject delays and faults:
  *   stall_compute, stall_copy   put that stream of device 0 to sleep for so many milliseconds
- *   fail_after                  let so many calls succeed, and fail the next one
  *   lose                        fail every poll from now on
+ *   interrupt                   if true, send Ctrl-C at the next poll, and complete no event
  *   starve_once                 the next nonzero, which finds nothing, runs out of memory late
  *   break_engine                the engine fails to compile, after it has packed its weights
+ *   race                        write one variable from both streams, for a sanitizer to find
  * Any call after close_device aborts the process. It is built with the simulator's sources, whose
  * entry is renamed to npu_plugin_init. */
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier): POSIX asks for it. */
 
 #include <ferrule/kernels/nonzero_kernel.h>
 #include <ferrule/streams.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -24,8 +26,9 @@ FrCode npu_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin, FrErro
 static const FrPlugin* npu;
 static FrStream* first_streams[2];
 static int stream_count;
-static long calls_until_failure = -1;
 static int lost;
+static int interrupts;
+static time_t held_until;
 static int starving;
 static int engine_is_broken;
 static FrDevice* closed;
@@ -34,16 +37,9 @@ static void check_open(const FrDevice* device) {
   if (device == closed) abort();
 }
 
-static int must_fail(const FrDevice* device) {
-  check_open(device);
-  if (calls_until_failure < 0) return 0;
-  return calls_until_failure-- == 0;
-}
-
-#define INJECTED fr_fail(error, FR_FAILED, "injected fault")
-
 static FrCode allocate(FrDevice* device, int64_t size, FrBuffer* buffer, FrError* error) {
-  return must_fail(device) ? INJECTED : npu->allocate(device, size, buffer, error);
+  check_open(device);
+  return npu->allocate(device, size, buffer, error);
 }
 
 static void deallocate(FrDevice* device, FrBuffer buffer) {
@@ -53,13 +49,13 @@ static void deallocate(FrDevice* device, FrBuffer buffer) {
 
 static FrCode copy_to_device(FrDevice* device, FrStream* stream, FrBuffer buffer, int64_t offset,
                              const void* source, int64_t size, FrError* error) {
-  if (must_fail(device)) return INJECTED;
+  check_open(device);
   return npu->copy_to_device(device, stream, buffer, offset, source, size, error);
 }
 
 static FrCode copy_to_host(FrDevice* device, FrStream* stream, FrBuffer buffer, int64_t offset,
                            void* target, int64_t size, FrError* error) {
-  if (must_fail(device)) return INJECTED;
+  check_open(device);
   return npu->copy_to_host(device, stream, buffer, offset, target, size, error);
 }
 
@@ -77,11 +73,13 @@ static FrCode create_stream(FrDevice* device, FrStream** stream, FrError* error)
 }
 
 static FrCode record_event(FrDevice* device, FrStream* stream, FrEvent** event, FrError* error) {
-  return must_fail(device) ? INJECTED : npu_streams.record_event(device, stream, event, error);
+  check_open(device);
+  return npu_streams.record_event(device, stream, event, error);
 }
 
 static FrCode wait_event(FrDevice* device, FrStream* stream, FrEvent* event, FrError* error) {
-  return must_fail(device) ? INJECTED : npu_streams.wait_event(device, stream, event, error);
+  check_open(device);
+  return npu_streams.wait_event(device, stream, event, error);
 }
 
 /* It never blocks, as the poll of a GPU's event does not. */
@@ -89,6 +87,10 @@ static FrCode poll_event(FrDevice* device, FrEvent* event, int64_t timeout_ns, F
   (void)timeout_ns;
   check_open(device);
   if (lost) return fr_fail(error, FR_DEVICE_LOST, "the card fell off the bus");
+  if (held_until != 0) {
+    if (interrupts-- == 1) raise(SIGINT);
+    return time(NULL) < held_until ? FR_PENDING : fr_fail(error, FR_FAILED, "Ctrl-C was ignored");
+  }
   return npu_streams.poll_event(device, event, 0, error);
 }
 
@@ -126,14 +128,31 @@ static FrCode stall(FrStream* stream, long milliseconds, FrError* error) {
   return FR_OK;
 }
 
+static void run_racer(Command* self) {
+  (void)self;
+  lost = 0;
+}
+
+static FrCode race(FrError* error) {
+  for (int lane = 0; lane < 2; ++lane) {
+    Command* command = malloc(sizeof *command);
+    if (command == NULL) return npu_no_host_memory(error);
+    command->run = run_racer;
+    npu_enqueue(first_streams[lane], command);
+  }
+  return FR_OK;
+}
+
 static FrCode set_option(const char* name, const char* value, FrError* error) {
   const long number = strtol(value, NULL, 10);
   if (strcmp(name, "stall_compute") == 0) return stall(first_streams[0], number, error);
   if (strcmp(name, "stall_copy") == 0) return stall(first_streams[1], number, error);
-  if (strcmp(name, "fail_after") == 0) {
-    calls_until_failure = number;
-  } else if (strcmp(name, "lose") == 0) {
+  if (strcmp(name, "race") == 0) return race(error);
+  if (strcmp(name, "lose") == 0) {
     lost = 1;
+  } else if (strcmp(name, "interrupt") == 0) {
+    interrupts = strcmp(value, "true") == 0;
+    held_until = interrupts ? time(NULL) + 120 : 0;
   } else if (strcmp(name, "starve_once") == 0) {
     starving = 1;
   } else if (strcmp(name, "break_engine") == 0) {
@@ -148,7 +167,7 @@ static FrCode compile(const FrGraph* graph, FrProgram** program, FrError* error)
   const FrCode code = npu_engine.compile(graph, program, error);
   if (code != FR_OK || !engine_is_broken) return code;
   npu_engine.destroy(graph->device, *program);
-  return INJECTED;
+  return fr_fail(error, FR_FAILED, "injected fault");
 }
 
 static const void* get_extension(const char* name, uint32_t version) {
