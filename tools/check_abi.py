@@ -1,4 +1,4 @@
-"""Checks the public headers against the ABI rules and every snapshot. See docs/abi.md."""
+"""Checks the public headers against the ABI rules and every snapshot. See docs/c-api.md."""
 
 import argparse
 import sys
