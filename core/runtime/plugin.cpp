@@ -113,7 +113,7 @@ Plugin& Plugin::load(const std::filesystem::path& library, const std::string& de
   const auto [position, is_new] = by_entry.try_emplace(entry, Started{device_type, nullptr});
   Started& started = position->second;
   if (started.plugin != nullptr && started.device_type == device_type) return *started.plugin;
-  FR_CHECK(is_new, kDevice, library.string(), " was already started, for ", started.device_type);
+  FR_CHECK(is_new, kDevice, path_text(library), " was already started, for ", started.device_type);
 
   const FrPlugin* table = nullptr;
   PluginError error;
