@@ -14,6 +14,7 @@ ferrule_add_plugin(ferrule_cpu
     engine/direct_convolution.cpp
     engine/engine.cpp
     engine/matmul.cpp
+    engine/planar.cpp
     engine/pool.cpp
     engine/schedule.cpp
     engine/view.cpp
@@ -32,7 +33,7 @@ ferrule_add_plugin(ferrule_cpu
     funcs/openblas.cpp
     funcs/packed_gemm.cpp
     funcs/parallel.cpp
-    funcs/planewise_convolution.cpp
+    funcs/planar_convolution.cpp
     funcs/platform.cpp
     funcs/pool.cpp
     funcs/reduction.cpp

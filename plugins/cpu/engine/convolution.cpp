@@ -11,9 +11,9 @@
 #include <string_view>
 
 #include "engine/lowering.h"
-#include "engine/planar_convolution.h"
 #include "funcs/memory.h"
 #include "funcs/onednn.h"
+#include "funcs/planar_convolution.h"
 #include "funcs/simd.h"
 #include "funcs/strided_copy.h"
 #include "funcs/tensor.h"

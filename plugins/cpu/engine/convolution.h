@@ -1,4 +1,4 @@
-// A convolution or transposed convolution, and the channels-last ways to compute one.
+// A convolution or transposed convolution, and the ways to compute one.
 #pragma once
 
 #include <ferrule/engine.h>
@@ -57,5 +57,8 @@ void lower_winograd(Builder& builder, const Layer& layer, const FrTensor& w);
 // nothing, where oneDNN has no fast way.
 bool suits_onednn(const Convolution& conv, bool has_bias);
 bool lower_onednn(Builder& builder, const Layer& layer, const FrTensor& w);
+
+// For a layer that suits_planar, and whose images are row-major.
+void lower_planar(Builder& builder, const Layer& layer, const FrTensor& w);
 
 }  // namespace ferrule::cpu::engine

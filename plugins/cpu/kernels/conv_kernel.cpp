@@ -9,7 +9,7 @@
 #include "funcs/gemm.h"
 #include "funcs/onednn.h"
 #include "funcs/parallel.h"
-#include "funcs/planewise_convolution.h"
+#include "funcs/planar_convolution.h"
 #include "funcs/simd.h"
 #include "funcs/tensor.h"
 #include "funcs/window.h"
@@ -105,7 +105,7 @@ void convolve_pointwise(const FrCall& call, const Convolution& conv) {
 template <class T>
 void convolve(const FrCall& call) {
   const Convolution conv(call, attrs_of<FrConvAttrs>(call), /*is_transposed=*/false);
-  if (convolve_planewise<T>(call, conv)) return;
+  if (convolve_planar<T>(call, conv)) return;
   if (is_pointwise(conv)) return convolve_pointwise<T>(call, conv);
   if constexpr (onednn::kEnabled && std::same_as<T, float>) {
     if (onednn::convolve(call, conv)) return;

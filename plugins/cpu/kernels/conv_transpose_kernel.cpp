@@ -9,6 +9,7 @@
 #include "funcs/gemm.h"
 #include "funcs/onednn.h"
 #include "funcs/parallel.h"
+#include "funcs/planar_convolution.h"
 #include "funcs/simd.h"
 #include "funcs/tensor.h"
 #include "funcs/window.h"
@@ -85,6 +86,7 @@ void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
 template <class T>
 void convolve(const FrCall& call) {
   const Convolution conv(call, attrs_of<FrConvTransposeAttrs>(call), /*is_transposed=*/true);
+  if (convolve_planar<T>(call, conv)) return;
   if constexpr (onednn::kEnabled && std::same_as<T, float>) {
     if (onednn::convolve(call, conv)) return;
   }

@@ -12,7 +12,7 @@
 #include "funcs/parallel.h"
 #include "funcs/window.h"
 
-namespace ferrule::cpu::engine {
+namespace ferrule::cpu {
 
 struct PlanarAxis {
   // Place p of the output's phase takes place p + shift of the phase of x.
@@ -80,4 +80,4 @@ struct PlanarAxis {
   }
 };
 
-}  // namespace ferrule::cpu::engine
+}  // namespace ferrule::cpu

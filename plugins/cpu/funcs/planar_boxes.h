@@ -7,10 +7,10 @@
 #include <cstdint>
 #include <vector>
 
-#include "engine/planar_axis.h"
 #include "funcs/convolution.h"
+#include "funcs/planar_axis.h"
 
-namespace ferrule::cpu::engine {
+namespace ferrule::cpu {
 
 // The places of one phase that are copied between a channel of an image and a plane.
 struct Patch {
@@ -116,4 +116,4 @@ class PlanarBoxes {
   int64_t columns_;
 };
 
-}  // namespace ferrule::cpu::engine
+}  // namespace ferrule::cpu

@@ -11,7 +11,7 @@
 #include "funcs/vectors.h"
 #include "funcs/window.h"
 
-namespace ferrule::cpu::engine {
+namespace ferrule::cpu {
 
 // The output channels to compute at once.
 inline constexpr int kPlanarChannels = 6;
@@ -137,4 +137,4 @@ void copy_places(const Matrix<T>& to, const Matrix<const T>& from) {
   });
 }
 
-}  // namespace ferrule::cpu::engine
+}  // namespace ferrule::cpu
