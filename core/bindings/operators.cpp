@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "bindings/scalars.h"
+#include "bindings/slots.h"
 #include "runtime/device.h"
 #include "runtime/dispatch.h"
 
@@ -19,23 +20,6 @@ template <Name kName>
 const Op& op_named() {
   static const Op& op = *find_op(kName.text);
   return op;
-}
-
-// Runs `body() -> nb::object` for the interpreter, which must get null instead of an exception.
-template <class Body>
-PyObject* as_slot(Body body) {
-  try {
-    return body().release().ptr();
-  } catch (const Error& error) {
-    set_python_error(error);
-  } catch (nb::python_error& error) {
-    error.restore();
-  } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
-  } catch (const std::exception& error) {
-    PyErr_SetString(PyExc_RuntimeError, error.what());
-  }
-  return nullptr;
 }
 
 // Another type may know what to do with an Array. But NumPy arrays, lists and tuples get an error

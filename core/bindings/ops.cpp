@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "bindings/scalars.h"
+#include "bindings/slots.h"
 #include "runtime/custom_op.h"
 #include "runtime/dispatch.h"
 
@@ -52,9 +53,8 @@ nb::tuple describe_custom(const Op& op) {
                         attrs_to_python(op, op.custom->defaults));
 }
 
-nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& keywords) {
-  Attrs attrs = default_attrs(op);
-  Request request{op, {}, attrs};
+void read_keywords(const nb::dict& keywords, Request& request, Attrs& attrs) {
+  const Op& op = request.op;
   for (const auto [key, value] : keywords) {
     const auto name = nb::cast<std::string_view>(key);
     if (name != "out") {
@@ -64,7 +64,12 @@ nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& ke
       if (request.out == nullptr) refuse_operand(op.name, value);
     }
   }
+}
 
+nb::object call_op(const Op& op, const nb::tuple& arguments, nb::handle keywords) {
+  Attrs attrs = default_attrs(op);
+  Request request{op, {}, attrs};
+  if (keywords.is_valid()) read_keywords(nb::borrow<nb::dict>(keywords), request, attrs);
   FR_CHECK(arguments.size() == op.input_count, kDType, op.name, ": takes ", op.input_count,
            " inputs, not ", arguments.size());
   std::optional<OperandPair> pair;
@@ -80,6 +85,13 @@ nb::object call_op(const Op& op, const nb::args& arguments, const nb::kwargs& ke
   Tensors results = apply(request);
   if (results.size() == 1) return to_python(std::move(results[0]));
   return nb::tuple(arrays_to_python(results));
+}
+
+PyObject* call_slot(PyObject* self, PyObject* arguments, PyObject* keywords) {
+  return as_slot([&] {
+    FR_CHECK(nb::inst_ready(self), kDType, "this Op was not made by Ferrule");
+    return call_op(*nb::inst_ptr<Op>(self), nb::borrow<nb::tuple>(arguments), keywords);
+  });
 }
 
 }  // namespace
@@ -108,9 +120,10 @@ Attrs attrs_from_python(const Op& op, const nb::dict& values) {
 }
 
 void bind_ops(nb::module_& module) {
-  nb::class_<Op>(module, "Op", nb::is_final())
+  const PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}};
+  nb::class_<Op>(module, "Op", nb::is_final(), nb::type_slots(slots))
       .def_ro("name", &Op::name)
-      .def("__call__", call_op)
+
       .def("describe", describe_custom);
   const nb::module_ ops = module.def_submodule("ops");
   for (const Op& op : all_ops()) ops.attr(op.name) = nb::cast(op, nb::rv_policy::reference);

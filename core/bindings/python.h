@@ -78,8 +78,7 @@ nb::object to_python(Tensor tensor);
 nb::list arrays_to_python(const Operands& tensors);
 nb::list arrays_to_python(const Tensors& tensors);
 
-// The type slots of Array's operators. They skip nanobind's overload dispatch, which would cost a
-// tenth of a small addition.
+// The type slots of Array's operators.
 const PyType_Slot* operator_slots();
 
 // a / b, with integers as floats.
