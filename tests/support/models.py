@@ -46,7 +46,14 @@ def minilm_path():
 
 
 def export_resnet18(path, fold_batch_norm=True, shape=(1, 3, 224, 224)):
-    """ResNet-18 with seeded weights and statistics, exported by PyTorch."""
+    import torch
+
+    image = torch.zeros(shape)
+    return _export(resnet18(), {"image": image}, path, do_constant_folding=fold_batch_norm)
+
+
+def resnet18():
+    """ResNet-18 as a PyTorch module, with seeded weights and statistics."""
     import torch
     from torch import nn
 
@@ -80,8 +87,7 @@ def export_resnet18(path, fold_batch_norm=True, shape=(1, 3, 224, 224)):
     head = nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, 1000)
     network = nn.Sequential(*stem, *map(Block, widths[:-1], widths[1:]), *head).eval()
     assert sum(parameter.numel() for parameter in network.parameters()) == 11_689_512
-    image = torch.zeros(shape)
-    return _export(network, {"image": image}, path, do_constant_folding=fold_batch_norm)
+    return network
 
 
 def export_unet(path):

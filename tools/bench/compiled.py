@@ -14,15 +14,24 @@ import ferrule as fr
 from onnx_peer import models, onnxruntime_call
 from peak import Cost
 from rows import FERRULE, NUMPY, ONNXRUNTIME, PYTORCH, Figures, Row, Setting, normal, race
-from workloads import minilm_inputs, resnet18_inputs, resnet18_path
+from workloads import minilm_inputs, minilm_module, resnet18_inputs, resnet18_path
 
 
 def against_onnxruntime(
-    path: Path, inputs: dict[str, Any], setting: Setting, cost: Cost | None = None
+    path: Path,
+    inputs: dict[str, Any],
+    setting: Setting,
+    cost: Cost | None = None,
+    in_torch: Callable[..., Any] | None = None,
 ) -> Figures:
+    """`in_torch` is the same model in PyTorch, which takes the inputs in order."""
     model = fr.onnx.load(path, device="cpu")
     peer = onnxruntime_call(path, inputs, setting.threads)
     contenders = {FERRULE: lambda: next(iter(model.run(inputs).values())), ONNXRUNTIME: peer}
+    if in_torch is not None:
+        contenders[PYTORCH] = partial(
+            torch.no_grad()(in_torch), *map(torch.from_numpy, inputs.values())
+        )
     return race(contenders, peer(), setting, cost)
 
 
@@ -87,17 +96,22 @@ def product(rows: int, depth: int, columns: int, setting: Setting) -> Figures:
     return against_onnxruntime(file, {"x": x}, setting)
 
 
-def minilm(batch: int, tokens: int, setting: Setting) -> Figures:
+def minilm(batch: int, tokens: int, setting: Setting, with_torch: bool = False) -> Figures:
     width, hidden, layers = 384, 1536, 6
     cost = Cost(flops=2 * layers * batch * tokens * width * (4 * width + 2 * hidden + 2 * tokens))
-    return against_onnxruntime(models.minilm_path(), minilm_inputs(batch, tokens), setting, cost)
+    module = minilm_module() if with_torch else None
+    in_torch = None if module is None else lambda *inputs: module(*inputs)[0]
+    return against_onnxruntime(
+        models.minilm_path(), minilm_inputs(batch, tokens), setting, cost, in_torch
+    )
 
 
-def resnet18(batch: int, side: int, setting: Setting) -> Figures:
+def resnet18(batch: int, side: int, setting: Setting, with_torch: bool = False) -> Figures:
     # As plain sums. Winograd's method needs fewer.
     cost = Cost(flops=2 * batch * 1_814_073_344) if side == 224 else None
     path = resnet18_path(setting.folder, batch, side)
-    return against_onnxruntime(path, resnet18_inputs(batch, side), setting, cost)
+    in_torch = models.resnet18() if with_torch else None
+    return against_onnxruntime(path, resnet18_inputs(batch, side), setting, cost, in_torch)
 
 
 ROWS = [
@@ -107,8 +121,10 @@ ROWS = [
         Layer(128, 64, 64, 4, stride=2, transposed=True).measure,
         0.8,
     ),
-    Row("MiniLM, 128 tokens", partial(minilm, 1, 128), 1.0, rivals=(ONNXRUNTIME,)),
-    Row("ResNet-18, 224x224", partial(resnet18, 1, 224), 1.0, rivals=(ONNXRUNTIME,)),
+    Row("MiniLM, 128 tokens", partial(minilm, 1, 128, with_torch=True), 1.0, rivals=(ONNXRUNTIME,)),
+    Row(
+        "ResNet-18, 224x224", partial(resnet18, 1, 224, with_torch=True), 1.0, rivals=(ONNXRUNTIME,)
+    ),
 ]
 
 LAYERS = {

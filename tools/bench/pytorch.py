@@ -7,6 +7,7 @@ import torch
 
 import ferrule as fr
 from rows import FERRULE, PYTORCH, Figures, Row, Setting, normal, race
+from workloads import minilm_inputs, minilm_module
 
 Op = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -31,12 +32,9 @@ def eager(op: Op, setting: Setting) -> Figures:
 
 @torch.no_grad()
 def minilm(setting: Setting) -> Figures:
-    from transformers import AutoModel
-
-    model = AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+    model = minilm_module()
     compiled = torch.compile(model, backend="ferrule", options={"device": "cpu"})
-    ids = torch.randint(30522, (1, 128), generator=torch.Generator().manual_seed(0))
-    inputs = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    inputs = {name: torch.from_numpy(x) for name, x in minilm_inputs(1, 128).items()}
     contenders = {FERRULE: lambda: compiled(**inputs)[0], PYTORCH: lambda: model(**inputs)[0]}
     return race(contenders, contenders[PYTORCH](), setting)
 

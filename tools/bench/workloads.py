@@ -15,6 +15,12 @@ def minilm_inputs(batch: int, tokens: int) -> dict[str, Any]:
     return {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": ids * 0}
 
 
+def minilm_module() -> Any:
+    from transformers import AutoModel
+
+    return AutoModel.from_pretrained("sentence-transformers/all-MiniLM-L6-v2").eval()
+
+
 def resnet18_inputs(batch: int, side: int) -> dict[str, Any]:
     return {"image": normal(batch, 3, side, side)}
 
