@@ -26,7 +26,6 @@ def test_the_caches_of_plans_level_off_over_2000_shapes():
     assert is_flat(growth), growth
 
 
-@pytest.mark.parametrize("leak", ["np.ones(1000)", "object()", "fr.empty(1, device='npu')"])
+@pytest.mark.parametrize("leak", ["np.ones(100)", "object()", "fr.empty(1, device='npu')"])
 def test_a_leak_would_show(leak):
-    count = 2000 if leak == "object()" else 500
-    assert not is_flat(measure(f"growth(lambda _: kept.append({leak}), 1, {count})"))
+    assert not is_flat(measure(f"growth(lambda _: kept.append({leak}), 1, 4000)"))

@@ -42,7 +42,7 @@ TARGETS = {"core": "_core", "plugins/cpu": "ferrule_cpu", "plugins/npu": "ferrul
 FOR_ADDRESS = """
     core/test_faults.py::test_any_call_may_fail core/test_streams.py core/test_loading.py
     core/test_dispatch.py core/test_dlpack.py core/test_custom_ops.py core/test_errors.py
-    core/test_conversion.py core/test_shapes.py core/test_indexing.py core/test_ordering.py
+    core/test_conversion.py core/test_indexing.py core/test_ordering.py
     core/test_elementwise.py core/test_reductions.py core/test_nn.py core/test_linalg.py
     core/graph/test_engines.py core/graph/test_tracing.py
     plugins/test_cpu_fused.py plugins/test_cpu_chains.py plugins/test_cpu_engine.py

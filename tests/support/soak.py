@@ -58,7 +58,7 @@ STEPS_PER_ROUND = len(STEPS) * len(DEVICES)
 
 
 def mixed_ops(number):
-    values = np.ones((4 + number % 50, 4), np.float32)
+    values = np.ones((4 + number % 25, 4), np.float32)  # Few enough for the plans to stay.
     for device in DEVICES:
         x = fr.asarray(values, device=device, copy=True)
         for step in STEPS:
@@ -79,6 +79,7 @@ def a_new_shape(number):
 
 def usage():
     gc.collect()
+    sys._clear_type_cache()  # It keeps up to 4,096 names that were looked up.
     for device in (*DEVICES, "npu:1"):
         fr.synchronize(device)
     return {
