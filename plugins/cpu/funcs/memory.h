@@ -29,8 +29,6 @@ class Workspace {
   std::byte* block_;
 };
 
-int64_t physical_memory();
-
 void set_runtime(const FrRuntime* table);
 
 // FrRuntime's functions of the same names, which throw in place of returning a code.

@@ -28,17 +28,10 @@ void set_thread_count(int count);
 // The threads that work started here may use: 1 inside a parallel_for.
 int available_threads();
 
-// Whether parallel_for has threads in this build.
-#ifdef _OPENMP
-inline constexpr bool kHasThreadPool = true;
-#else
-inline constexpr bool kHasThreadPool = false;
-#endif
-
 void split_among_threads(int64_t count, int64_t max_parts,
                          const std::function<void(int64_t, int64_t)>& body);
 
-// Calls `body(begin, end)` on ranges that together cover [0, count), at most one on each thread.
+// Calls `body(begin, end)` on ranges that together cover [0, count), no more of them than threads.
 // `item_work` is the cost of one item in the units of kWorkPerThread, so small work stays on the
 // caller's thread. If bodies throw, the exception from the earliest range is rethrown.
 template <class Body>
