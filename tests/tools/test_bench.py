@@ -33,3 +33,22 @@ def test_a_wrong_result_is_not_timed(wrong, monkeypatch, tmp_path):
     setting = rows.Setting(threads=1, rounds=1, turn_seconds=0, folder=tmp_path)
     with pytest.raises(rows.WrongResultError, match="Ferrule gave"):
         rows.race({rows.FERRULE: lambda: wrong}, np.array([1.0, 2]), setting)
+
+
+@pytest.mark.parametrize(
+    ("name", "fake"),
+    [
+        ("svd", lambda a: (a, np.ones(len(a), "f4"), np.eye(len(a), dtype="f4"))),
+        ("eigh", lambda a: (np.linalg.eigh(a)[0] / 4, np.linalg.eigh(a)[1] * 2)),
+    ],
+)
+def test_other_factors_with_the_right_product_are_not_timed(name, fake, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(BENCH)
+    import linalg
+    import rows
+
+    monkeypatch.setattr(linalg, "SIDE", 8)
+    monkeypatch.setattr(linalg.fr.linalg, name, lambda a: fake(a.numpy()))
+    setting = rows.Setting(threads=1, rounds=1, turn_seconds=0, folder=tmp_path)
+    with pytest.raises(rows.WrongResultError, match="Ferrule gave wrong values"):
+        getattr(linalg, name)(setting)

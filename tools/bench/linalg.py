@@ -16,14 +16,17 @@ from rows import FERRULE, NUMPY, PYTORCH, Figures, Row, Setting, check, normal, 
 OPENBLAS = "OpenBLAS"
 SIDE = 512
 
-# A factorization is checked by multiplying it out, as its vectors' signs are free.
+# A factorization is checked by multiplying it out, as its vectors' signs are free. Other factors
+# have the same product, so its values are checked too.
 TOLERANCE = 1e-4
 
 
 @cache
 def openblas() -> ctypes.CDLL:
-    """The very library that the CPU plugin uses."""
-    return ctypes.CDLL(str(next(Path(scipy_openblas32.get_lib_dir()).glob("*scipy_openblas*"))))
+    """The very library that the CPU plugin uses, without LAPACKE's extra search for NaN."""
+    library = ctypes.CDLL(str(next(Path(scipy_openblas32.get_lib_dir()).glob("*scipy_openblas*"))))
+    library.scipy_LAPACKE_set_nancheck(0)
+    return library
 
 
 def lapacke(routine: str, threads: int, *arguments: Any) -> None:
@@ -72,7 +75,8 @@ def measure(
         PYTORCH: partial(getattr(torch.linalg, name), *map(torch.from_numpy, inputs)),
     }
     if direct is not None:
-        contenders[OPENBLAS] = partial(direct, setting.threads, *inputs)
+        # Already in its own order, so that its time holds no transposing by NumPy.
+        contenders[OPENBLAS] = partial(direct, setting.threads, *map(np.asfortranarray, inputs))
     for contender, work in contenders.items():
         result = work()
         parts = map(to_numpy, result if isinstance(result, tuple) else [result])
@@ -84,14 +88,25 @@ def well_conditioned(*shape: int) -> Any:
     return normal(*shape) + np.float32(4 * shape[-1] ** 0.5) * np.eye(shape[-1], dtype=np.float32)
 
 
+def with_values(matrix: Any, values: Any) -> Any:
+    """Both as one array to check. The values are scaled down, so as not to widen the tolerance."""
+    return np.vstack([matrix, values / SIDE**0.5], dtype=matrix.dtype)
+
+
 def svd(setting: Setting) -> Figures:
     a = normal(SIDE, SIDE)
-    return measure("svd", [a], lambda u, s, vh: (u * s) @ vh, a, setting, direct_svd)
+    expected = with_values(a, np.linalg.svdvals(a.astype(np.float64)))
+    return measure(
+        "svd", [a], lambda u, s, vh: with_values((u * s) @ vh, s), expected, setting, direct_svd
+    )
 
 
 def eigh(setting: Setting) -> Figures:
     a = normal(SIDE, SIDE) + normal(SIDE, SIDE).T
-    return measure("eigh", [a], lambda w, v: (v * w) @ v.T, a, setting, direct_eigh)
+    expected = with_values(a, np.linalg.eigvalsh(a.astype(np.float64)))
+    return measure(
+        "eigh", [a], lambda w, v: with_values((v * w) @ v.T, w), expected, setting, direct_eigh
+    )
 
 
 def solve(setting: Setting) -> Figures:

@@ -14,7 +14,7 @@ Op = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
 # On 4x4 matrices, so that the time is the cost of a call.
 OPS: dict[str, Op] = {
     "a + b": lambda a, b: a + b,
-    "a.mul_(1)": lambda a, _: a.mul_(1),
+    "a.mul_(-1)": lambda a, _: a.mul_(-1),
     "a.relu()": lambda a, _: a.relu(),
     "a.sum(0)": lambda a, _: a.sum(0),
     "a @ b": lambda a, b: a @ b,
@@ -25,9 +25,8 @@ OPS: dict[str, Op] = {
 def eager(op: Op, setting: Setting) -> Figures:
     on_cpu = [torch.tensor(x) for x in normal(2, 4, 4)]
     on_npu = [x.to(fr.torch.use("custom:npu")) for x in on_cpu]
-    return race(
-        {FERRULE: partial(op, *on_npu), PYTORCH: partial(op, *on_cpu)}, op(*on_cpu), setting
-    )
+    expected = op(*[x.clone() for x in on_cpu])  # The op may write to its inputs.
+    return race({FERRULE: partial(op, *on_npu), PYTORCH: partial(op, *on_cpu)}, expected, setting)
 
 
 @torch.no_grad()
