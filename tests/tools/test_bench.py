@@ -14,7 +14,7 @@ BENCH = Path(__file__).parents[2] / "tools" / "bench"
 def test_chosen_rows_are_printed_and_drawn(tmp_path):
     chart = tmp_path / "chart.svg"
     words = ["add, 4M", "sum over axis 1, 30x30"]
-    result = run(sys.executable, BENCH / "run.py", *words, "--rounds", 1, "--chart", chart)
+    result = run(sys.executable, BENCH / "speed.py", *words, "--rounds", 1, "--chart", chart)
     rows = [line.split(" | ") for line in result.stdout.splitlines() if "NumPy" in line]
     assert [row[0] for row in rows] == [f"| {word}" for word in words]
     assert rows[0][-1].endswith("% |")
