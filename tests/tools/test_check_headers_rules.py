@@ -20,6 +20,16 @@ def test_a_kernel_header_that_reaches_funcs_fails_and_prints_the_chain(tmp_path,
     assert "fix: move this include into the source file" in result.out
 
 
+def test_a_rule_over_source_files_does_not_speak_of_public_headers(tmp_path):
+    sources = {f"api/{number}.cpp": '#include "a.h"\n' for number in range(25)}
+    tree = write(tmp_path, {**sources, "api/a.h": f'{LEAK}#include "absent.h"\n'})
+    result = run(tree, *FLAGS, "--public", "api/*.cpp")
+    assert result.out.count("fix: remove this include") == 2
+    assert "and from 6 more files" in result.out
+    assert "26 of 26 files leaking" in result.out
+    assert "public header" not in result.out
+
+
 def test_an_include_under_a_false_condition_is_reported_with_it(tmp_path):
     result = run(write(tmp_path, {"api/a.h": f"#ifdef __NVCC__\n{LEAK}#endif\n"}), *FLAGS)
     assert result.code == 1

@@ -18,7 +18,8 @@ from .search import ChainFinder
 def check(rule: Rule, root: str, baseline: Baseline) -> Outcome:
     search_path = _search_path(rule, root)
     resolver = Resolver(root, search_path)
-    graph = Explorer(resolver, Policy(rule, root, resolver)).explore(search_path.macros)
+    policy = Policy(rule, root, resolver)
+    graph = Explorer(resolver, policy).explore(search_path.macros)
     graph.offences.sort(key=lambda pair: (pair[1].step.file, pair[1].step.line, pair[1].target))
     new_offences = [
         (header, offence)
@@ -26,7 +27,7 @@ def check(rule: Rule, root: str, baseline: Baseline) -> Outcome:
         if not baseline.excuses(Entry(rule.name, offence.kind, offence.step.file, offence.target))
     ]
 
-    outcome = Outcome(rule.name, len(graph.public), len(graph.headers))
+    outcome = Outcome(rule.name, len(graph.public), len(graph.headers), policy.covers_sources)
     outcome.leaks = _new_leaks(rule, graph, new_offences, baseline)
     outcome.offences = ChainFinder(graph).to_each_offence(new_offences)
     if rule.compiler is None:

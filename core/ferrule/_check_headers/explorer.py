@@ -14,10 +14,11 @@ from .scanner import Include, Source, scan
 MAX_MACRO_ROUNDS = 64
 
 _MOVE = "move this include into the source file that needs it"
-_FIX_INTERNAL = f"{_MOVE}; if the header needs a type from it, declare that type ahead"
-_FIX_UNSHIPPED = f"{_MOVE}; if users do get the file, add it to 'shipped' or 'allow'"
+_REMOVE = "remove this include, and move what is needed from it to a file that the rule allows"
+_FIX_INTERNAL = "{}; if only a type's name is needed, declare that type ahead"
+_FIX_UNSHIPPED = "{}; if users do get the file, add it to 'shipped' or 'allow'"
 _FIX_MISSING = (
-    f"{_MOVE}; if users do get the file, add its folder to 'include-dirs' or its name to 'allow'"
+    "{}; if users do get the file, add its folder to 'include-dirs' or its name to 'allow'"
 )
 _FIX_UNRESOLVED = 'name the file directly, or #define the macro as "file" or <file> in a header'
 
@@ -26,6 +27,7 @@ class Explorer:
     def __init__(self, resolver: Resolver, policy: Policy) -> None:
         self._resolver = resolver
         self._policy = policy
+        self._remedy = _REMOVE if policy.covers_sources else _MOVE
         self._graph = Graph()
         self._sources: dict[str, Source] = {}
         self._headers: dict[tuple[str, int], Header] = {}
@@ -101,12 +103,12 @@ class Explorer:
             folders = self._resolver.folders_searched(include, header.location)
             internal = self._policy.absent_internal_name(include, folders)
         if internal:
-            self._note(Kind.INTERNAL, header, include, internal, _FIX_INTERNAL)
+            self._note(Kind.INTERNAL, header, include, internal, _FIX_INTERNAL.format(self._remedy))
             return
         # What other people's headers include is their business, unless it is internal.
         if self._policy.ships(header.location) and not self._policy.is_available(include, found):
             target, fix = (found.name, _FIX_UNSHIPPED) if found else (include.name, _FIX_MISSING)
-            self._note(Kind.UNSHIPPED, header, include, target, fix)
+            self._note(Kind.UNSHIPPED, header, include, target, fix.format(self._remedy))
         if found:
             edge = Edge(header, self._header_at(found), _step(header, include))
             header.includes.append(edge)

@@ -58,6 +58,7 @@ class Outcome:
     rule: str
     public_headers: int
     files_read: int
+    covers_sources: bool  # whether source files are among its "public headers"
     leaks: list[Chain] = field(default_factory=list)  # one for each leaking public header
     offences: list[Chain] = field(default_factory=list)  # one for each offending include
     compile_failures: list[CompileFailure] = field(default_factory=list)

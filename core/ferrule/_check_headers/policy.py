@@ -19,6 +19,7 @@ _HEADER_FILE = re.compile(
     r"|(?!(?:[A-Z]+|Makefile|Doxyfile|Dockerfile)$)[^.]+",  # such as Eigen/Core, but not README
     re.DOTALL,
 )
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".cu", ".m", ".mm")
 _HAS_INCLUDE = re.compile(r"(?<!!)(?<!!\()\b__has_include(?:_next)?\s*\(\s*[<\"]([^>\"]*)")
 
 
@@ -37,6 +38,7 @@ class Policy:
             for glob in rule.public
             for location in self._public_headers(glob, root, resolver)
         }
+        self.covers_sources = any(path.lower().endswith(_SOURCE_SUFFIXES) for path in self.public)
 
     def internal_name(self, location: Location) -> str | None:
         """The name under which the file is internal. A symbolic link gives it two."""

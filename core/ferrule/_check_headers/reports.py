@@ -141,7 +141,7 @@ def _messages(report: Report) -> Iterator[_Message]:
             groups[chain.offence].setdefault(chain.header, chain)
         for offence, chains in groups.items():
             headline = _HEADLINES[offence.kind].format(offence.target)
-            details = [*_chain_lines(list(chains.values())), f"fix: {offence.fix}"]
+            details = [*_chain_lines(list(chains.values()), _noun(outcome)), f"fix: {offence.fix}"]
             yield _Message(outcome.rule, offence.step.file, offence.step.line, headline, details)
         for header, output in outcome.compile_failures:
             details = output.expandtabs().splitlines()[:MAX_COMPILER_LINES]
@@ -153,7 +153,11 @@ def _messages(report: Report) -> Iterator[_Message]:
         yield _Message(rule, str(report.baseline), None, headline, [fix])
 
 
-def _chain_lines(chains: list[Chain]) -> Iterator[str]:
+def _noun(outcome: Outcome) -> str:
+    return "file" if outcome.covers_sources else "public header"
+
+
+def _chain_lines(chains: list[Chain], noun: str) -> Iterator[str]:
     chains.sort(key=lambda chain: len(chain.steps) + chain.omitted)
     for chain in chains[:MAX_CHAINS_SHOWN]:
         first, *rest = map(_step_text, chain.steps)
@@ -163,7 +167,7 @@ def _chain_lines(chains: list[Chain]) -> Iterator[str]:
         yield from (f"  -> {step}" for step in rest)
         yield f"  -> {chain.offence.target}"
     if (hidden := len(chains) - MAX_CHAINS_SHOWN) > 0:
-        yield f"and from {_count(hidden, 'more public header')}; --format json lists them all"
+        yield f"and from {_count(hidden, f'more {noun}')}; --format json lists them all"
 
 
 def _step_text(step: Step) -> str:
@@ -172,7 +176,7 @@ def _step_text(step: Step) -> str:
 
 def _summary(report: Report) -> Iterator[str]:
     for outcome in report.outcomes:
-        headers = _count(outcome.public_headers, "public header")
+        headers = _count(outcome.public_headers, _noun(outcome))
         kinds = [chain.offence.kind for chain in outcome.offences]
         counts = [
             (kinds.count(Kind.UNSHIPPED), "unshipped include"),
