@@ -128,8 +128,7 @@ bool launch_into(const Op& op, const std::vector<std::optional<Tensor>>& inputs,
   const auto fits = [&](const Kernel& kernel) {
     bool all_fit = true;
     const auto check = [&](uint32_t strided, const Tensor& x) {
-      const bool is_plain = x.is_contiguous() && x.offset % device.plugin().alignment() == 0;
-      all_fit = all_fit && x.count() > 0 && (is_plain || kernel.accepts(strided));
+      all_fit = all_fit && x.count() > 0 && accepts_layout(kernel, device, strided, x);
     };
     for_each_tensor(request, outputs, std::bind_front(check, FR_STRIDED_INPUTS),
                     std::bind_front(check, FR_STRIDED_OUTPUTS));

@@ -110,13 +110,8 @@ class Dispatch {
     embedder().trace(request_, outputs());
   }
 
-  // As a kernel that declares no strides expects it.
-  bool is_plain(const Tensor& tensor) const {
-    return tensor.is_contiguous() && tensor.offset % device_.plugin().alignment() == 0;
-  }
-
   bool accepts(const Kernel& kernel, uint32_t strided_flag, const Tensor& tensor) const {
-    return kernel.accepts(strided_flag) || is_plain(tensor);
+    return accepts_layout(kernel, device_, strided_flag, tensor);
   }
 
   const Kernel* choose_kernel() {

@@ -24,6 +24,14 @@ class CallFrame {
   SmallVector<const FrTensor*, 6> pointers_;
 };
 
+// Whether the kernel takes this layout, as an input or an output according to `strided_flag`.
+// Without that flag it expects a contiguous, aligned tensor.
+inline bool accepts_layout(const Kernel& kernel, const Device& device, uint32_t strided_flag,
+                           const Tensor& tensor) {
+  return kernel.accepts(strided_flag) ||
+         (tensor.is_contiguous() && tensor.offset % device.plugin().alignment() == 0);
+}
+
 // Asks the kernel's `supports` function, if it has one.
 bool supports(const Kernel& kernel, Device& device, const Request& request, const Tensors& outputs);
 
