@@ -74,8 +74,14 @@ void bind_device(nb::module_& module) {
   const auto repr = [](const Device& device) {
     return nb::str("<Device {}: {}>").format(device.name(), description(device.plugin()));
   };
+  const auto refuse_construction = [](nb::handle, const nb::args&, const nb::kwargs&) {
+    fail(Fault::kDType,
+         "Device cannot be called; pass a name, as in device='custom:npu', or take a device from "
+         "x.device or ferrule.devices()");
+  };
   nb::class_<Device>(module, "Device", nb::is_final(), nb::never_destruct(),
                      "Where an array's memory is, and where its ops run.")
+      .def("__init__", refuse_construction)
       .def("__str__", &Device::name)
       .def("__repr__", repr)
       .def_prop_ro("_plugin", &Device::plugin, kImmortal)

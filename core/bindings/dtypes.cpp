@@ -18,7 +18,11 @@ void bind_dtypes(nb::module_& module) {
                                 "complex floating"};
     return kNames[static_cast<size_t>(dtype.kind)];
   };
+  const auto refuse_construction = [](nb::handle, const nb::args&, const nb::kwargs&) {
+    fail(Fault::kDType, "DType cannot be called; the dtypes are names such as ferrule.float32");
+  };
   nb::class_<DTypeInfo>(module, "DType", nb::is_final(), "The type of an array's elements.")
+      .def("__init__", refuse_construction)
       .def_ro("name", &DTypeInfo::name)
       .def_prop_ro("kind", kind_name)
       .def_prop_ro("itemsize", [](const DTypeInfo& dtype) { return fr_dtype_size(dtype.abi); })

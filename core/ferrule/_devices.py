@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from ferrule import _discovery
 from ferrule._core import Device, is_in_environment
-from ferrule._errors import DeviceError, UnknownDeviceError
+from ferrule._errors import DeviceError, DTypeError, UnknownDeviceError
 from ferrule._names import (
     display_name,
     kernels_disabled_by_environment,
@@ -42,6 +42,13 @@ def resolve(device: DeviceLike | None) -> Device:
         return device
     key = parse_device(device)
     return _devices.get(key) or _open(*key)
+
+
+def resolve_required(device: DeviceLike) -> Device:
+    """For a call whose whole point is the device, so that None cannot stand for the default."""
+    if device is None:
+        raise DTypeError("this needs a device, such as 'cpu' or x.device, not None")
+    return resolve(device)
 
 
 def default_choice() -> DeviceLike:
@@ -136,7 +143,7 @@ def devices() -> list[Device]:
 @contextmanager
 def default_device(device: DeviceLike) -> Iterator[Device]:
     """Make new arrays on this device, in this thread or task. FERRULE_DEVICE sets it for all."""
-    chosen = resolve(device)
+    chosen = resolve_required(device)
     token = _default.set(chosen)
     try:
         yield chosen

@@ -96,6 +96,10 @@ CASES = [
     ),
     (lambda: fr.checking(folder=True).__enter__(), TypeError, "folder must be a path, not bool"),
     (lambda: fr.random.normal(2, dtype=0), TypeError, "such as ferrule.float32, not 0"),
+    (lambda: ones(2).to_device(None), TypeError, "needs a device, such as 'cpu' or x.device"),
+    (lambda: fr.default_device(None).__enter__(), TypeError, "or x.device, not None"),
+    (lambda: fr.Device("npu"), TypeError, "Device cannot be called; pass a name"),
+    (lambda: fr.DType("float32"), TypeError, "DType cannot be called; the dtypes are"),
 ]
 
 

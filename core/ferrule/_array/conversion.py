@@ -78,7 +78,7 @@ def to_device(x: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
     """Copy the array to another device. If it is there already, return it."""
     if stream is not None:
         raise ArgumentError("to_device: stream must be None")
-    return _convert(x, x.dtype, _devices.resolve(device))
+    return _convert(x, x.dtype, _devices.resolve_required(device))
 
 
 def to_numpy(x: Array) -> NDArray[Any]:

@@ -163,7 +163,7 @@ class Model:
 
     def to_device(self, device: DeviceLike, /) -> "Model":
         """Copy the model to another device. If it is there already, return it."""
-        place = _devices.resolve(device)
+        place = _devices.resolve_required(device)
         if place is self._device:
             return self
         return Model(joined(*self._outline.serialized()), None, place, self._disabled)

@@ -31,7 +31,7 @@ def use(device: DeviceLike) -> torch.device:
 
     A process can do so for only one device, which is index 0 to torch whatever it is to Ferrule.
     """
-    place = _devices.resolve(device)
+    place = _devices.resolve_required(device)
     with _lock:
         if _storage.bound is None:
             _check_torch()

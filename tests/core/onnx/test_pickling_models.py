@@ -48,6 +48,8 @@ def test_to_device_keeps_the_settings(tmp_path):
     model = fr.onnx.load(path, "npu", disable_passes=["matmul_activation", "engines"])
     moved = model.to_device("cpu")
     assert model.to_device("npu") is model
+    with pytest.raises(fr.DTypeError, match="needs a device"):
+        model.to_device(None)
     assert str(moved.run(inputs)["y"].device) == "cpu"
     assert [node.op for node in moved.explain(inputs).nodes] == ["matmul", "relu"]
 
