@@ -10,7 +10,7 @@ from pathlib import Path
 import pluggy
 
 from ferrule import _core
-from ferrule._errors import DeviceError
+from ferrule._errors import ArgumentError, DeviceError
 from ferrule._names import LIBRARY_VARIABLE, libraries_in_environment
 
 ENTRY_POINT_GROUP = "ferrule.plugins"
@@ -140,7 +140,12 @@ def start(library: Library, options: Mapping[str, object], device_type: str) -> 
 
 def set_options(plugin: _core.Plugin, options: Mapping[str, object]) -> None:
     for name, value in options.items():
-        plugin.set_option(name, str(value).lower() if isinstance(value, bool) else str(value))
+        text = str(value).lower() if isinstance(value, bool) else str(value)
+        try:
+            f"{name}{text}".encode()
+        except UnicodeEncodeError:
+            raise ArgumentError(f"cannot set {name!r} to {text!r}: options are UTF-8") from None
+        plugin.set_option(name, text)
 
 
 def _ask_hook(entry_point: metadata.EntryPoint) -> tuple[Library, Mapping[str, object]]:

@@ -98,6 +98,9 @@ CASES = [
     (lambda: fr.random.normal(2, dtype=0), TypeError, "such as ferrule.float32, not 0"),
     (lambda: ones(2).to_device(None), TypeError, "needs a device, such as 'cpu' or x.device"),
     (lambda: fr.default_device(None).__enter__(), TypeError, "or x.device, not None"),
+    (lambda: fr.configure("npu", memory_mb="\udc80"), ValueError, "options are UTF-8"),
+    (lambda: fr.compile(fr.exp, disable_passes=None), TypeError, "list of names, not None"),
+    (lambda: fr.compile(disable_passes=[["gelu"]]), TypeError, "names, not [['gelu']]"),
     (lambda: fr.Device("npu"), TypeError, "Device cannot be called; pass a name"),
     (lambda: fr.DType("float32"), TypeError, "DType cannot be called; the dtypes are"),
 ]

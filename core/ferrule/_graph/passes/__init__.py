@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from ferrule._errors import ArgumentError
+from ferrule._errors import ArgumentError, DTypeError
 from ferrule._graph.ir import Graph
 from ferrule._graph.passes import expansion, layers, recognition, simplification
 from ferrule._graph.rewriting import Rule, apply_rules
@@ -19,7 +19,10 @@ PASS_NAMES = (
 
 
 def checked_passes(names: Iterable[str]) -> frozenset[str]:
-    chosen = frozenset([names] if isinstance(names, str) else names)
+    try:
+        chosen = frozenset([names] if isinstance(names, str) else names)
+    except TypeError:
+        raise DTypeError(f"disable_passes takes a list of names, not {names!r}") from None
     if unknown := sorted(map(repr, chosen.difference(PASS_NAMES))):
         raise ArgumentError(f"there is no pass {unknown[0]}; they are {', '.join(PASS_NAMES)}")
     return chosen
