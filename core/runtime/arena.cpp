@@ -1,9 +1,18 @@
 #include "runtime/arena.h"
 
+#include <bit>
+
+#include "runtime/device.h"
 #include "runtime/error.h"
 #include "runtime/shape.h"
 
 namespace ferrule {
+
+int64_t transient_size(const Device& device, int64_t size) {
+  constexpr int64_t kLargestRounded = int64_t{256} << 20;
+  if (!device.is_host() || size > kLargestRounded) return size;
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size)));
+}
 
 int64_t Arena::take(int64_t size) {
   if (const auto fit = by_size_.lower_bound({size, 0}); fit != by_size_.end()) {

@@ -8,6 +8,13 @@
 
 namespace ferrule {
 
+class Device;
+
+// What to allocate for `size` bytes that are needed during one run. On the host, where untouched
+// pages cost nothing, there are few such sizes, so that runs on different shapes share their
+// blocks.
+int64_t transient_size(const Device& device, int64_t size);
+
 // It only deals in offsets. The block itself is allocated when the plan runs.
 class Arena {
  public:

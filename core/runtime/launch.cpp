@@ -3,6 +3,7 @@
 #include <forward_list>
 #include <optional>
 
+#include "runtime/arena.h"
 #include "runtime/checking.h"
 #include "runtime/embedder.h"
 
@@ -20,6 +21,7 @@ class KernelContext {
 
   FrBuffer allocate_scratch(int64_t size) {
     FR_CHECK(size >= 0 && size <= kMaxBytes, kArgument, "cannot allocate ", size, " bytes");
+    size = transient_size(device_, size);
     Storage& storage = *scratch_.emplace_front(kept_ != nullptr ? reuse(size) : allocate(size));
     if (submission_ != nullptr) submission_->use(storage.block);
     return storage.block.buffer;

@@ -150,6 +150,10 @@ void Recorder::gather_temporaries() {
     live.emplace(last, slot);
   }
 
+  for (const auto& [device, arena] : arenas) {
+    slots[arena.first].size = transient_size(*device, arena.second.size());
+  }
+
   const auto relocate = [&](Plan::View& view) {
     if (view.layout.storage) return;
     view.layout.offset += places[view.slot].offset;

@@ -9,7 +9,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,9 @@ from rows import FERRULE, ONNXRUNTIME, Figures, Row, Setting, check
 from workloads import minilm_inputs, resnet18_inputs, resnet18_path
 
 MOST_ROUNDS = 5
-LENGTHS = (128, *range(8, 122, 6))  # Twenty.
+# Twenty each. The first is the longest, since that needs the most memory even alone.
+SHORT = (128, *range(8, 122, 6))
+LONG = (512, *range(37, 512, 25))
 
 Report = dict[str, Any]  # What first_results.py prints.
 Reports = dict[str, list[Report]]  # Each library's, by round.
@@ -53,8 +55,8 @@ def in_fresh_processes(model: Path, feeds: Sequence[dict[str, Any]], setting: Se
 
 
 @cache
-def minilm(setting: Setting) -> Reports:
-    feeds = [minilm_inputs(1, length) for length in LENGTHS]
+def minilm(setting: Setting, lengths: tuple[int, ...] = SHORT) -> Reports:
+    feeds = [minilm_inputs(1, length) for length in lengths]
     return in_fresh_processes(Path(models.minilm_path()), feeds, setting)
 
 
@@ -96,9 +98,9 @@ def new_length(setting: Setting) -> Figures:
     return Figures(each(minilm(setting), median_call))
 
 
-def twenty_lengths(setting: Setting) -> Figures:
+def twenty_lengths(lengths: tuple[int, ...], setting: Setting) -> Figures:
     """The peak of Ferrule's process after all the lengths, against its peak after the first."""
-    runs = [report["runs"] for report in minilm(setting)[FERRULE]]
+    runs = [report["runs"] for report in minilm(setting, lengths)[FERRULE]]
     peaks = {FERRULE: [r[-1]["peak"] for r in runs], "one length": [r[0]["peak"] for r in runs]}
     return Figures(peaks, "bytes")
 
@@ -106,6 +108,7 @@ def twenty_lengths(setting: Setting) -> Figures:
 ROWS = [
     *model_rows("MiniLM", minilm),
     *model_rows("ResNet-18", resnet18),
-    Row("MiniLM: peak memory after twenty lengths", twenty_lengths, 1.2),
+    Row("MiniLM: peak memory after twenty lengths up to 128", partial(twenty_lengths, SHORT), 1.2),
+    Row("MiniLM: peak memory after twenty lengths up to 512", partial(twenty_lengths, LONG), 1.2),
     Row("MiniLM: first call at a new length, 8 to 116", new_length, None),
 ]
