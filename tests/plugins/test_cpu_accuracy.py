@@ -156,6 +156,11 @@ def test_the_error_of_a_sum_does_not_grow_with_its_length(dtype, shape, axis):
     np.testing.assert_allclose(result, exact, rtol=3 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize("length", [2, 3, 8, 100, 5000])
+def test_the_sign_of_a_sum_of_zeros_does_not_depend_on_its_length(length):
+    assert not np.signbit(apply(fr.sum, np.full(length, -0.0, np.float32)))
+
+
 def test_layer_norm_of_values_far_from_zero():
     x = np.random.default_rng(0).normal(1000, 1, (3, 5001)).astype(np.float32)
     expected = torch.nn.functional.layer_norm(torch.from_numpy(x).double(), (5001,)).numpy()

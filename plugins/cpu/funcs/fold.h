@@ -75,7 +75,7 @@ T fold_chunk(int64_t begin, int64_t end, Term term) {
 
 template <class Op, class T, class Term>
 T fold_chunks(int64_t count, Term term) {
-  constexpr int64_t kChunk = kMaxChain * kTree * kLanes<T>;
+  constexpr int64_t kChunk = kMaxChain / 2 * kTree * kLanes<T>;
   // Like the digits of a binary counter: two partial results of equal length merge into one.
   std::array<T, 64> partials;
   int depth = 0;
@@ -102,9 +102,10 @@ auto fold(int64_t count, Term term) {
   if constexpr (!Integer<T> || sizeof(T) >= 4) {
     if (count >= detail::kLanes<T>) return detail::fold_chunks<Op, T>(count, term);
   }
-  T total = term(0);
+  if (count == 1) return term(0);
+  auto total = Op::template identity<T>();
   CPU_NOT_UNROLLED
-  for (int64_t i = 1; i < count; ++i) total = Op{}(total, term(i));
+  for (int64_t i = 0; i < count; ++i) total = Op{}(total, term(i));
   return total;
 }
 

@@ -1,5 +1,6 @@
 #include "funcs/strided_copy.h"
 
+#include <algorithm>
 #include <array>
 #include <cstring>
 #include <utility>
@@ -87,8 +88,8 @@ void transpose_squares(Plane to, Plane from, int64_t rows, int64_t columns) {
 // Lines a multiple of 1 KiB apart compete for a few sets of the cache, and would be evicted between
 // one square and the next. So they are first read whole, into a buffer.
 template <int64_t Size>
-void copy_transposed(Plane to, Plane from, int64_t rows, int64_t columns) {
-  if (from.column_stride % 1024 != 0 || rows * Size < 64 || rows * columns * Size > kTileBytes) {
+void transpose_tile(Plane to, Plane from, int64_t rows, int64_t columns) {
+  if (from.column_stride % 1024 != 0 || rows * Size < 64) {
     transpose_squares<Size>(to, from, rows, columns);
     return;
   }
@@ -98,6 +99,19 @@ void copy_transposed(Plane to, Plane from, int64_t rows, int64_t columns) {
     std::memcpy(at(staged, 0, column), at(from, 0, column), rows * Size);
   }
   transpose_squares<Size>(to, staged, rows, columns);
+}
+
+template <int64_t Size>
+void copy_transposed(Plane to, Plane from, int64_t rows, int64_t columns) {
+  if (rows * columns * Size <= kTileBytes) return transpose_tile<Size>(to, from, rows, columns);
+  const int64_t width = std::min<int64_t>(columns, 64);
+  const int64_t height = kTileBytes / Size / width;
+  for (int64_t row = 0; row < rows; row += height) {
+    for (int64_t column = 0; column < columns; column += width) {
+      transpose_tile<Size>(from_corner(to, row, column), from_corner(from, row, column),
+                           std::min(height, rows - row), std::min(width, columns - column));
+    }
+  }
 }
 
 template <int64_t Size>
