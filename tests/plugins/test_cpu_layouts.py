@@ -188,6 +188,17 @@ def test_convolutions(draw, x_shape, channels, window, options, dtype):
         )
 
 
+@layouts
+@pytest.mark.parametrize("dtype", [np.float32, np.complex128])
+@pytest.mark.parametrize("sides", [31, 32, 130])
+def test_solve_with_rows_that_must_be_exchanged(draw, sides, dtype, layout):
+    rng = np.random.default_rng(0)
+    a = rng.permutation(draw((2, 70, 70), dtype) + 200 * np.eye(70, dtype=dtype), axis=1)
+    a += draw(a.shape, dtype) * (1j if dtype is np.complex128 else 0)
+    b = layout(draw((2, 70, sides), dtype))
+    assert_allclose(apply(fr.linalg.solve, a, b), np.linalg.solve(a, b), atol=np.finfo(dtype).eps)
+
+
 def test_more_convolution_shapes_than_are_cached(draw):
     w = draw((1, 1, 1, 1))
     for width in [*range(1, 270), 1]:

@@ -3,14 +3,17 @@
 #include <atomic>
 #include <cmath>
 #include <limits>
+#include <numeric>
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "funcs/error.h"
 #include "funcs/lapack_library.h"
 #include "funcs/library_call.h"
 #include "funcs/openblas.h"
+#include "funcs/strided_copy.h"
 
 namespace ferrule::cpu::lapack {
 namespace {
@@ -191,6 +194,20 @@ template <class T>
 void Lu<T>::solve(Columns<T>& b) const {
   getrs<T>('N', a.rows, b.columns, a.elements.get(), a.rows, pivots.get(), b.elements.get(),
            b.rows);
+}
+
+// To LAPACK, x is its own transpose, so the factors are transposed and act from the right.
+template <class T>
+void Lu<T>::solve_rows(const Matrix<const T>& b, const Matrix<T>& x) const {
+  const Int sides = checked_size(x.columns, "a side of the matrix");
+  std::vector<Int> order(a.rows);
+  std::iota(order.begin(), order.end(), 0);
+  for (Int row = 0; row < a.rows; ++row) {
+    std::swap(order[row], order[pivots.get()[row] - 1]);
+    copy_matrix(x.row_range(row, 1), b.row_range(order[row], 1));
+  }
+  trsm<T>.call('R', 'L', 'T', 'U', sides, a.rows, T{1}, a.elements.get(), a.rows, x.start, sides);
+  trsm<T>.call('R', 'U', 'T', 'N', sides, a.rows, T{1}, a.elements.get(), a.rows, x.start, sides);
 }
 
 template <class T>

@@ -81,6 +81,8 @@ struct Lu {
   Lu(int64_t rows, int64_t columns) : a(rows, columns), pivots(std::min(rows, columns)) {}
   Int factor();
   void solve(Columns<T>& b) const;
+  // The same into an x that is row-major without gaps, which spares transposing b and x.
+  void solve_rows(const Matrix<const T>& b, const Matrix<T>& x) const;
 
   Columns<T> a;
   Buffer<Int> pivots;  // Row i was exchanged with row pivots[i] - 1.

@@ -92,14 +92,20 @@ void solve(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run
     default: break;
   }
 
-  lapack::Columns<T> solution(b.rows, b.columns);
+  constexpr int64_t kManySides = 32;
+  const bool by_rows = b.columns >= kManySides;
+  lapack::Columns<T> solution(b.rows, by_rows ? 0 : b.columns);
   lapack::Lu<T> plan(a.rows, a.rows);
   run([&](int64_t index) {
     copy_matrix(plan.a.view(), a[index]);
     if (const int32_t info = plan.factor()) return info;
-    copy_matrix(solution.view(), b[index]);
-    plan.solve(solution);
-    copy_matrix(x[index], solution.view());
+    if (by_rows) {
+      plan.solve_rows(b[index], x[index]);
+    } else {
+      copy_matrix(solution.view(), b[index]);
+      plan.solve(solution);
+      copy_matrix(x[index], solution.view());
+    }
     return 0;
   });
 }
