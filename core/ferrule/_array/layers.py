@@ -16,7 +16,6 @@ _PaddingLike = int | str | Sequence[int | Sequence[int]]
 def conv2d(
     x: Array,
     w: Array,
-    /,
     bias: Array | None = None,
     *,
     stride: _Pair = 1,
@@ -39,7 +38,6 @@ def conv2d(
 def conv2d_transpose(
     x: Array,
     w: Array,
-    /,
     bias: Array | None = None,
     *,
     stride: _Pair = 1,
@@ -73,7 +71,6 @@ def conv2d_transpose(
 
 def max_pool2d(
     x: Array,
-    /,
     kernel_size: _Pair,
     *,
     stride: _Pair | None = None,
@@ -88,7 +85,6 @@ def max_pool2d(
 
 def avg_pool2d(
     x: Array,
-    /,
     kernel_size: _Pair,
     *,
     stride: _Pair | None = None,
@@ -104,7 +100,6 @@ def avg_pool2d(
 
 def batch_norm(
     x: Array,
-    /,
     mean: Array,
     variance: Array,
     weight: Array | None = None,
@@ -117,7 +112,7 @@ def batch_norm(
 
 
 def layer_norm(
-    x: Array, /, weight: Array | None = None, bias: Array | None = None, *, eps: float = 1e-5
+    x: Array, weight: Array | None = None, bias: Array | None = None, *, eps: float = 1e-5
 ) -> Array:
     """Normalize over the last axis or, if weight or bias has more, over as many as that has."""
     given = [checked_array("layer_norm", part) for part in (weight, bias) if part is not None]
@@ -133,33 +128,33 @@ def layer_norm(
     return reshape(ops.layer_norm(reshape(x, (*x.shape[:-rank], size)), *flat, eps=eps), x.shape)
 
 
-def softmax(x: Array, /, axis: int = -1) -> Array:
+def softmax(x: Array, axis: int = -1) -> Array:
     """exp(x) / sum(exp(x)) along an axis."""
     return ops.softmax(x, axis=checked_axis("softmax", axis, checked_array("softmax", x).ndim))
 
 
-def log_softmax(x: Array, /, axis: int = -1) -> Array:
+def log_softmax(x: Array, axis: int = -1) -> Array:
     """log(softmax(x)), accurate where that is close to 0 or very negative."""
     checked_array("log_softmax", x)
     return ops.log_softmax(x, axis=checked_axis("log_softmax", axis, x.ndim))
 
 
-def relu(x: Array, /) -> Array:
+def relu(x: Array) -> Array:
     """max(x, 0)"""
     return ops.relu(x)
 
 
-def gelu(x: Array, /) -> Array:
+def gelu(x: Array) -> Array:
     """x times the standard normal distribution function of x: the exact form, with erf."""
     return ops.gelu(x)
 
 
-def sigmoid(x: Array, /) -> Array:
+def sigmoid(x: Array) -> Array:
     """1 / (1 + exp(-x))"""
     return ops.sigmoid(x)
 
 
-def silu(x: Array, /) -> Array:
+def silu(x: Array) -> Array:
     """x * sigmoid(x)"""
     return ops.sigmoid(checked_array("silu", x)) * x
 

@@ -96,7 +96,7 @@ def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> A
     return _position(ops.argmin, x, axis, keepdims)
 
 
-def reduce_as(x: Array, target: Array, /) -> Array:
+def reduce_as(x: Array, target: Array) -> Array:
     """Sum x down to the shape of `target`: the inverse of broadcasting. The dtype stays."""
     checked_array("reduce_as", x)
     shape = checked_array("reduce_as", target).shape
