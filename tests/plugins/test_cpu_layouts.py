@@ -128,6 +128,15 @@ def test_an_extreme_or_nan_is_found_at_every_position(length):
             assert_array_equal(apply(fr.max, only, axis=axis), value)
 
 
+@pytest.mark.parametrize("value", [9, -9, np.nan])
+@pytest.mark.parametrize("first", [0, 65_535, 65_536, 150_000, 200_002])
+def test_the_first_extreme_of_a_long_row_wins(draw, first, value):
+    x = draw(200_003)
+    x[first::30_000] = value
+    assert apply(fr.argmax, x) == np.argmax(x)
+    assert apply(fr.argmin, x) == np.argmin(x)
+
+
 @shapes
 def test_softmax_and_layer_norm(draw, shape):
     x = draw(shape)

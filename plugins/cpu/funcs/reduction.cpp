@@ -127,7 +127,10 @@ class Reduction {
     const int64_t run = reduced_.loops[0].length;
     const int64_t first_run = reduced_.depth > 1 ? begin / run : 0;
     const int64_t last_run = reduced_.depth > 1 ? (end - 1) / run : 0;
-    if (first_run != last_run) {
+    if (first_run != last_run && is_slab(begin, end)) {
+      reduce_slab(totals, x_ + block.offsets()[kX] + Cursor(reduced_, begin).offsets()[kX],
+                  last_run + 1 - first_run);
+    } else if (first_run != last_run) {
       reduce_halves(totals, block, begin, (first_run + last_run + 1) / 2 * run, end);
     } else if (end - begin > longest_leaf()) {
       reduce_halves(totals, block, begin, begin + ((end - begin) / 2), end);
@@ -144,6 +147,15 @@ class Reduction {
     reduce(halves.data(), block, begin, middle);
     reduce(&halves[width * size_], block, middle, end);
     reducer_.fold_each_column(totals, halves.data(), width * size_, 2, width);
+  }
+
+  // Whether these terms, of one result, are whole contiguous runs that are evenly spaced.
+  [[nodiscard]] bool is_slab(int64_t begin, int64_t end) const {
+    const Loop& run = reduced_.loops[0];
+    const int64_t plane = run.length * reduced_.loops[1].length;
+    return width_ == 1 && run.stride[kX] == size_ && begin % run.length == 0 &&
+           end % run.length == 0 && begin / plane == (end - 1) / plane &&
+           (end - begin) / run.length * size_ <= kBlockBytes;
   }
 
   // The rows of a ribbon that make one long row. Twice as many fit in a Buffer.
@@ -169,7 +181,14 @@ class Reduction {
     }
   }
 
-  // These two are not inlined, so that their buffers stay out of the frames of the recursion.
+  // These three are not inlined, so that their buffers stay out of the frames of the recursion.
+  [[gnu::noinline]] void reduce_slab(std::byte* total, const std::byte* x, int64_t runs) const {
+    Buffer of_runs;
+    reducer_.fold_each_row(of_runs.bytes.data(), x, reduced_.loops[1].stride[kX], runs,
+                           reduced_.loops[0].length);
+    reducer_.fold_each_row(total, of_runs.bytes.data(), 0, 1, runs);
+  }
+
   [[gnu::noinline]] void reduce_ribbon(std::byte* totals, const std::byte* x, int64_t count) const {
     Buffer buffer;
     std::byte* rows = buffer.bytes.data();

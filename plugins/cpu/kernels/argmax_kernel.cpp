@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <vector>
 
 #include "funcs/arithmetic.h"
 #include "funcs/fold.h"
@@ -50,6 +51,24 @@ int64_t search_row(const T* row, int64_t length) {
   });
 }
 
+// Threads share a long row in parts.
+template <class Op, class T>
+int64_t search_long_row(const T* row, int64_t length) {
+  constexpr int64_t kPart = 2 * kWorkPerThread;
+  if (length <= kPart) return search_row<Op>(row, length);
+  std::vector<int64_t> found(ceil_div(length, kPart));
+  parallel_for(std::ssize(found), kPart, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * kPart; begin < end; ++begin, first += kPart) {
+      found[begin] = first + search_row<Op>(row + first, std::min(kPart, length - first));
+    }
+  });
+  int64_t best = found[0];
+  for (const int64_t position : found) {
+    if (displaces<Op>(row[position], row[best])) best = position;
+  }
+  return best;
+}
+
 // Searches `width` neighbouring columns at once.
 template <class Op, class T>
 void search_columns(int64_t* out, const T* x, AroundAxis shape, int64_t width) {
@@ -81,7 +100,7 @@ void find_extremes(const FrCall& call) {
       const T* x = data<T>(*call.inputs[0]) + (slab * shape.length * shape.inner) + column;
       int64_t* out = data<int64_t>(*call.outputs[0]) + (slab * shape.inner) + column;
       if (shape.inner == 1) {
-        *out = search_row<Op>(x, shape.length);
+        *out = search_long_row<Op>(x, shape.length);
       } else {
         search_columns<Op>(out, x, shape, std::min(kBlock, shape.inner - column));
       }
