@@ -72,11 +72,7 @@ class PlanarBoxes {
 
   // If each pixel goes only to the same one, the image counts as one row.
   static std::array<WindowAxis, 2> axes_of(const Window& window) {
-    const auto is_pointwise = [](const WindowAxis& axis) {
-      return axis.taps == 1 && axis.stride == 1 && axis.pad_before == 0 &&
-             axis.pixels == axis.positions;
-    };
-    if (!std::ranges::all_of(window.axes, is_pointwise)) return {window.axes[1], window.axes[2]};
+    if (!window.is_pointwise()) return {window.axes[1], window.axes[2]};
     return {WindowAxis{}, {.pixels = window.pixels(), .positions = window.pixels()}};
   }
 

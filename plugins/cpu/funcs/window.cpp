@@ -23,6 +23,13 @@ Range WindowAxis::positions_seeing(Range seen, int64_t tap, Range wanted) const 
   return inside(wanted, pixel(0, tap) - seen.begin, stride, seen.end - seen.begin);
 }
 
+bool Window::is_pointwise() const {
+  return std::ranges::all_of(axes, [](const WindowAxis& axis) {
+    return axis.taps == 1 && axis.stride == 1 && axis.pad_before == 0 &&
+           axis.pixels == axis.positions;
+  });
+}
+
 std::vector<WindowRun> window_runs(const Window& window, int64_t begin, int64_t end) {
   const auto& [depth, height, width] = window.axes;
   std::vector<WindowRun> runs;

@@ -55,6 +55,8 @@ struct Window {
   [[nodiscard]] int64_t pixels() const { return product(&WindowAxis::pixels); }
   [[nodiscard]] int64_t positions() const { return product(&WindowAxis::positions); }
   [[nodiscard]] int64_t taps() const { return product(&WindowAxis::taps); }
+  // Whether each position sees just the pixel of the same number.
+  [[nodiscard]] bool is_pointwise() const;
   auto operator<=>(const Window&) const = default;
 
  private:

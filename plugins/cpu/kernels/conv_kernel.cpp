@@ -83,13 +83,7 @@ void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
   parallel_for_grid(ceil_div(positions, width), conv.batch * conv.groups, work, compute);
 }
 
-// Whether the image is its own unfolding.
-bool is_pointwise(const Convolution& conv) {
-  return std::ranges::all_of(conv.window.axes, [](const WindowAxis& axis) {
-    return axis.taps == 1 && axis.stride == 1 && axis.positions == axis.pixels;
-  });
-}
-
+// The image is its own unfolding.
 template <class T>
 void convolve_pointwise(const FrCall& call, const Convolution& conv) {
   const int64_t pixels = conv.window.pixels();
@@ -106,7 +100,7 @@ template <class T>
 void convolve(const FrCall& call) {
   const Convolution conv(call, attrs_of<FrConvAttrs>(call), /*is_transposed=*/false);
   if (convolve_planar<T>(call, conv)) return;
-  if (is_pointwise(conv)) return convolve_pointwise<T>(call, conv);
+  if (conv.window.is_pointwise()) return convolve_pointwise<T>(call, conv);
   if constexpr (onednn::kEnabled && std::same_as<T, float>) {
     if (onednn::convolve(call, conv)) return;
   }
