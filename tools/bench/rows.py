@@ -19,6 +19,8 @@ PEAK = "peak"  # Not a peer: the machine, doing only the row's arithmetic or mem
 
 SWEEP_TARGET = 1.5
 
+TOLERANCE = 1e-5
+
 # Enough to show that a peer does the same work. Some add long sums one term after another.
 PEERS_TOLERANCE = 1e-2
 
@@ -65,7 +67,7 @@ def to_numpy(result: Any) -> Any:
     return np.asarray(result.cpu() if hasattr(result, "cpu") else result)
 
 
-def check(contender: str, result: Any, expected: Any, tolerance: float = 1e-5) -> None:
+def check(contender: str, result: Any, expected: Any, tolerance: float = TOLERANCE) -> None:
     """Floats may be off by `tolerance` times the largest expected magnitude, and others by none."""
     actual, expected = to_numpy(result), to_numpy(expected)
     if (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
@@ -92,9 +94,8 @@ def race(
     expected: Any,
     setting: Setting,
     cost: Cost | None = None,
-    tolerance: float = 1e-5,
 ) -> Figures:
     """Checks the one array that each contender gives, and then times them."""
     for name, work in contenders.items():
-        check(name, work(), expected, tolerance if name == FERRULE else PEERS_TOLERANCE)
+        check(name, work(), expected, TOLERANCE if name == FERRULE else PEERS_TOLERANCE)
     return time_all(contenders, setting, cost)

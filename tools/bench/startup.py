@@ -55,7 +55,7 @@ def in_fresh_processes(model: Path, feeds: Sequence[dict[str, Any]], setting: Se
 
 
 @cache
-def minilm(setting: Setting, lengths: tuple[int, ...] = SHORT) -> Reports:
+def minilm(lengths: tuple[int, ...], setting: Setting) -> Reports:
     feeds = [minilm_inputs(1, length) for length in lengths]
     return in_fresh_processes(Path(models.minilm_path()), feeds, setting)
 
@@ -95,18 +95,18 @@ def new_length(setting: Setting) -> Figures:
     def median_call(report: Report) -> float:
         return float(statistics.median(run["seconds"] for run in report["runs"][1:]))
 
-    return Figures(each(minilm(setting), median_call))
+    return Figures(each(minilm(SHORT, setting), median_call))
 
 
 def twenty_lengths(lengths: tuple[int, ...], setting: Setting) -> Figures:
     """The peak of Ferrule's process after all the lengths, against its peak after the first."""
-    runs = [report["runs"] for report in minilm(setting, lengths)[FERRULE]]
+    runs = [report["runs"] for report in minilm(lengths, setting)[FERRULE]]
     peaks = {FERRULE: [r[-1]["peak"] for r in runs], "one length": [r[0]["peak"] for r in runs]}
     return Figures(peaks, "bytes")
 
 
 ROWS = [
-    *model_rows("MiniLM", minilm),
+    *model_rows("MiniLM", partial(minilm, SHORT)),
     *model_rows("ResNet-18", resnet18),
     Row("MiniLM: peak memory after twenty lengths up to 128", partial(twenty_lengths, SHORT), 1.2),
     Row("MiniLM: peak memory after twenty lengths up to 512", partial(twenty_lengths, LONG), 1.2),
