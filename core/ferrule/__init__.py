@@ -9,7 +9,7 @@ Array(14., dtype=float32, device='custom:npu:0')
 from math import e as e, inf as inf, nan as nan, pi as pi
 from typing import TYPE_CHECKING
 
-from ferrule import _runtime as _runtime, nn as nn
+from ferrule import _embedder as _embedder, nn as nn
 from ferrule._array import methods as _methods  # noqa: F401
 from ferrule._array.conversion import asarray as asarray, astype as astype
 from ferrule._array.creation import (
@@ -24,6 +24,11 @@ from ferrule._array.creation import (
     ones_like as ones_like,
     zeros as zeros,
     zeros_like as zeros_like,
+)
+from ferrule._array.cumulative import (
+    cumulative_prod as cumulative_prod,
+    cumulative_sum as cumulative_sum,
+    diff as diff,
 )
 from ferrule._array.dlpack import DLPackError as DLPackError, from_dlpack as from_dlpack
 from ferrule._array.elementwise import (
@@ -96,7 +101,7 @@ from ferrule._array.elementwise import (
     trunc as trunc,
     where as where,
 )
-from ferrule._array.gathering import (
+from ferrule._array.gather import (
     nonzero as nonzero,
     take as take,
     take_along_axis as take_along_axis,
@@ -124,16 +129,6 @@ from ferrule._array.manipulation import (
     stack as stack,
     unstack as unstack,
 )
-from ferrule._array.ordering import (
-    argsort as argsort,
-    isin as isin,
-    searchsorted as searchsorted,
-    sort as sort,
-    unique_all as unique_all,
-    unique_counts as unique_counts,
-    unique_inverse as unique_inverse,
-    unique_values as unique_values,
-)
 from ferrule._array.pickling import PickleError as PickleError
 from ferrule._array.products import matmul as matmul, tensordot as tensordot, vecdot as vecdot
 from ferrule._array.rearranging import (
@@ -159,16 +154,17 @@ from ferrule._array.reductions import (
     sum as sum,
     var as var,
 )
-from ferrule._array.running import (
-    cumulative_prod as cumulative_prod,
-    cumulative_sum as cumulative_sum,
-    diff as diff,
+from ferrule._array.sorting import (
+    argsort as argsort,
+    isin as isin,
+    searchsorted as searchsorted,
+    sort as sort,
+    unique_all as unique_all,
+    unique_counts as unique_counts,
+    unique_inverse as unique_inverse,
+    unique_values as unique_values,
 )
-from ferrule._checking import checking as checking
-from ferrule._core import Array as Array, Device as Device, DType as DType
-from ferrule._custom_ops import custom_ops as custom_ops
-from ferrule._devices import default_device as default_device, devices as devices
-from ferrule._dtypes import (
+from ferrule._base.dtypes import (
     bfloat16 as bfloat16,
     bool_ as _bool,
     complex64 as complex64,
@@ -185,7 +181,7 @@ from ferrule._dtypes import (
     uint32 as uint32,
     uint64 as uint64,
 )
-from ferrule._errors import (
+from ferrule._base.errors import (
     ArgumentError as ArgumentError,
     DeviceError as DeviceError,
     DTypeError as DTypeError,
@@ -202,9 +198,12 @@ from ferrule._errors import (
     UnknownDeviceError as UnknownDeviceError,
     UnsupportedError as UnsupportedError,
 )
-from ferrule._fallback import fallback as fallback
-from ferrule._profile import profile as profile
-from ferrule._settings import (
+from ferrule._core import Array as Array, Device as Device, DType as DType
+from ferrule._debug.checking import checking as checking
+from ferrule._device.custom_ops import custom_ops as custom_ops
+from ferrule._device.devices import default_device as default_device, devices as devices
+from ferrule._device.fallback import fallback as fallback
+from ferrule._device.settings import (
     configure as configure,
     disable_kernels as disable_kernels,
     empty_cache as empty_cache,
@@ -212,6 +211,7 @@ from ferrule._settings import (
     set_num_threads as set_num_threads,
     synchronize as synchronize,
 )
+from ferrule._profiler.profile import profile as profile
 
 if TYPE_CHECKING:
     from ferrule import fft as fft, linalg as linalg, onnx as onnx, random as random, torch as torch

@@ -5,7 +5,7 @@ says which direction is divided by the signal's size: the inverse ("backward"), 
 ("forward"), or each by its square root ("ortho"). Results keep the precision of the input.
 """
 
-from ferrule._array.fourier import (
+from ferrule._array.fft import (
     fft,
     fftfreq,
     fftn,

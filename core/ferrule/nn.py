@@ -4,7 +4,7 @@ A `padding` is one integer, a pair (rows, columns), ((top, bottom), (left, right
 none, or "same", which puts an odd row or column at the end.
 """
 
-from ferrule._array.layers import (
+from ferrule._array.nn import (
     avg_pool2d,
     batch_norm,
     conv2d,

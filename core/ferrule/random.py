@@ -3,6 +3,6 @@
 A `seed` is an integer, a `numpy.random.Generator` to continue a sequence, or None for fresh values.
 """
 
-from ferrule._array.drawing import integers, normal, uniform
+from ferrule._array.random import integers, normal, uniform
 
 __all__ = ["integers", "normal", "uniform"]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable
 
 import ferrule as fr
-from ferrule._table import format_table
+from ferrule._base.text_table import format_table
 
 SIZES = (1_000, 10_000)
 ROUNDS = 3

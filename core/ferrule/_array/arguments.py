@@ -5,8 +5,8 @@ import operator
 from collections.abc import Sequence
 from typing import SupportsIndex
 
+from ferrule._base.errors import ArgumentError, AxisError, DTypeError
 from ferrule._core import Array
-from ferrule._errors import ArgumentError, AxisError, DTypeError
 
 Shape = tuple[int, ...]
 ShapeLike = int | Sequence[int]

@@ -5,13 +5,12 @@ from __future__ import annotations
 import numbers
 from typing import TYPE_CHECKING, Any
 
-from ferrule import _core, _devices, _tracing
+from ferrule import _core
 from ferrule._array.arguments import checked_array
 from ferrule._array.literals import first_leaf, pack_numbers
 from ferrule._array.manipulation import stack
-from ferrule._core import Array, Device, DType
-from ferrule._devices import DeviceLike
-from ferrule._dtypes import (
+from ferrule._base import tracing
+from ferrule._base.dtypes import (
     bool_,
     checked_dtype,
     complex128,
@@ -21,8 +20,11 @@ from ferrule._dtypes import (
     to_numpy_dtype,
     uint64,
 )
-from ferrule._errors import ArgumentError, DTypeError, FerruleError, RangeError
-from ferrule._lazy import np
+from ferrule._base.errors import ArgumentError, DTypeError, FerruleError, RangeError
+from ferrule._base.lazy_numpy import np
+from ferrule._core import Array, Device, DType
+from ferrule._device import devices
+from ferrule._device.devices import DeviceLike
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -47,12 +49,12 @@ def asarray(
         if dtype is None and device is None:
             return _core.contiguous_copy(obj) if copy else obj
         source, copied = obj, False
-        target = obj.device if device is None else _devices.resolve(device)
+        target = obj.device if device is None else devices.resolve(device)
     elif isinstance(first := first_leaf(obj), Array):
-        target = first.device if device is None else _devices.resolve(device)
+        target = first.device if device is None else devices.resolve(device)
         source, copied = _stacked(obj, dtype, target, moves=device is not None), True
     else:
-        target = _devices.resolve(device)
+        target = devices.resolve(device)
         source, copied = _host_array(obj, dtype, target)
     dtype = dtype or source.dtype
 
@@ -61,7 +63,7 @@ def asarray(
         raise ArgumentError(f"asarray: copy=False, but {dtype} on {target} takes a copy")
     if converts:
         return _convert(source, dtype, target)
-    if copied and _tracing.state.trace is not None:
+    if copied and tracing.state.trace is not None:
         return _core.contiguous_copy(source)  # Each run gets a new one, which it may write to.
     return _core.contiguous_copy(source) if copy and not copied else source
 
@@ -78,7 +80,7 @@ def to_device(x: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
     """Copy the array to another device. If it is there already, return it."""
     if stream is not None:
         raise ArgumentError("to_device: stream must be None")
-    return _convert(x, x.dtype, _devices.resolve_required(device))
+    return _convert(x, x.dtype, devices.resolve_required(device))
 
 
 def to_numpy(x: Array) -> NDArray[Any]:
@@ -92,14 +94,14 @@ def peek(x: Array) -> NDArray[Any]:
 
 
 def _as_numpy(x: Array, *, lends: bool) -> NDArray[Any]:
-    if (trace := _tracing.state.trace) is not None:
+    if (trace := tracing.state.trace) is not None:
         known = trace.read(x)
-        with _tracing.untraced():
+        with tracing.untraced():
             values = peek(known).copy()
         values.flags.writeable = False  # No run of the plan would repeat a write.
         return values
     if not x.device._is_host:
-        x = _core.copy_to_device(x, _devices.host())
+        x = _core.copy_to_device(x, devices.host())
     return np.asarray(_NumPyView(x, lends)).view(to_numpy_dtype(x.dtype))
 
 

@@ -2,7 +2,7 @@
 
 import math
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.arguments import (
     Number,
     ShapeLike,
@@ -13,18 +13,26 @@ from ferrule._array.arguments import (
 )
 from ferrule._array.conversion import asarray
 from ferrule._array.manipulation import diagonal_view
+from ferrule._base.dtypes import (
+    bool_,
+    checked_dtype,
+    int64,
+    is_floating,
+    is_integer,
+    to_numpy_dtype,
+)
+from ferrule._base.errors import ArgumentError, DTypeError, RangeError
+from ferrule._base.lazy_numpy import np
 from ferrule._core import Array, Device, DType, ops
-from ferrule._devices import DeviceLike
-from ferrule._dtypes import bool_, checked_dtype, int64, is_floating, is_integer, to_numpy_dtype
-from ferrule._errors import ArgumentError, DTypeError, RangeError
-from ferrule._lazy import np
+from ferrule._device import devices
+from ferrule._device.devices import DeviceLike
 
 
 def empty(
     shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike | None = None
 ) -> Array:
     """Make an array whose elements are not set."""
-    place = _devices.resolve(device)
+    place = devices.resolve(device)
     dtype = place._default_float if dtype is None else checked_dtype(dtype)
     return _core.empty(checked_shape("empty", shape), dtype, place)
 
@@ -37,7 +45,7 @@ def full(
     device: DeviceLike | None = None,
 ) -> Array:
     """Make an array with one value throughout."""
-    place = _devices.resolve(device)
+    place = devices.resolve(device)
     result = empty(shape, dtype=dtype or _dtype_of_number(fill_value, place), device=place)
     _core.fill(result, fill_value)
     return result
@@ -120,7 +128,7 @@ def arange(
         raise DTypeError(f"arange: start, stop and step must be real numbers, not {bounds}")
     if step == 0:
         raise ArgumentError("arange: step cannot be 0")
-    place = _devices.resolve(device)
+    place = devices.resolve(device)
     if all(isinstance(bound, int | np.integer) for bound in bounds):
         return _integer_range(range(*map(int, bounds)), checked_dtype(dtype or int64), place)
 
@@ -128,7 +136,7 @@ def arange(
     if not math.isfinite(steps):
         raise ArgumentError(f"arange: {start} to {stop} by {step} has no finite length")
     # In float64 on the host, so that each value is rounded once whatever the device has.
-    positions = _integer_range(range(math.ceil(steps)), int64, _devices.host())
+    positions = _integer_range(range(math.ceil(steps)), int64, devices.host())
     values = positions * float(step) + float(start)
     return asarray(values, dtype=dtype or place._default_float, device=place)
 
@@ -159,7 +167,7 @@ def linspace(
     endpoint: bool = True,
 ) -> Array:
     """Make `num` evenly spaced values from `start` to `stop`."""
-    place = _devices.resolve(device)
+    place = devices.resolve(device)
     natural = _core.promote(_dtype_of_number(start, place), _dtype_of_number(stop, place))
     dtype = dtype or _core.promote(natural, place._default_float)
     empty(checked_int("linspace", "num", num), dtype=dtype, device=place)  # Refuses a bad size.
@@ -169,7 +177,7 @@ def linspace(
 
 def _dtype_of_number(value: object, device: Device) -> DType:
     if type(value) not in (bool, int, float, complex) and isinstance(value, np.generic):
-        return asarray(value, device=_devices.host()).dtype
+        return asarray(value, device=devices.host()).dtype
     if isinstance(value, int):
         return bool_ if isinstance(value, bool) else int64
     if isinstance(value, float):

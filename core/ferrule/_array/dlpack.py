@@ -5,12 +5,13 @@ import operator
 from enum import Enum
 from typing import Any
 
-from ferrule import _core, _devices, _discovery
+from ferrule import _core
 from ferrule._array.conversion import asarray, with_canonical_bools
+from ferrule._base.errors import ArgumentError, DeviceError, DTypeError, FerruleError
+from ferrule._base.names import parse_device
 from ferrule._core import Array, Device
-from ferrule._devices import DeviceLike
-from ferrule._errors import ArgumentError, DeviceError, DTypeError, FerruleError
-from ferrule._names import parse_device
+from ferrule._device import devices, discovery
+from ferrule._device.devices import DeviceLike
 
 # DLPack's device type and device id.
 Location = tuple[int, int]
@@ -78,7 +79,7 @@ def from_dlpack(
     where it can, unless `copy` is true; `copy=False` refuses to do anything else.
     """
     _check_copy("from_dlpack", copy)
-    target = None if device is None else _devices.resolve(device)
+    target = None if device is None else devices.resolve(device)
     if isinstance(x, Array):
         source, copied = _shared_with(x, target or x.device), False
     else:
@@ -111,7 +112,7 @@ def _shared_with(x: Array, device: Device) -> Array:
 
 def _exporting_device(x: Array, wanted: Location) -> Device:
     if wanted == _HOST:
-        return _devices.host()
+        return devices.host()
     if wanted != dlpack_device(x):
         raise DLPackError(
             f"__dlpack__: cannot export an array on {x.device} to DLPack device {wanted}; "
@@ -170,9 +171,7 @@ def _import(x: Any, target: Device | None, copy: bool | None) -> tuple[Array, bo
 def _importing_device(location: Location, target: Device | None) -> Device:
     if target is None:
         return _device_at(location)
-    return (
-        target if _can_borrow(target._plugin, _location_of(target), location) else _devices.host()
-    )
+    return target if _can_borrow(target._plugin, _location_of(target), location) else devices.host()
 
 
 def _can_borrow(plugin: _core.Plugin, own: Location, foreign: Location) -> bool:
@@ -183,17 +182,17 @@ def _can_borrow(plugin: _core.Plugin, own: Location, foreign: Location) -> bool:
 def _device_at(location: Location) -> Device:
     """Find the device whose memory DLPack calls `location`, and open no other."""
     if location == _HOST:
-        return _devices.host()
+        return devices.host()
     unavailable = ""
-    for device_type in _discovery.find_claims():
+    for device_type in discovery.find_claims():
         try:
-            loaded = _devices.plugin_named(device_type)
+            loaded = devices.plugin_named(device_type)
         except DeviceError as error:
             unavailable += f"\n{error}"
             continue
         for index in range(loaded.device_count):
             if _can_borrow(loaded.plugin, _core.dlpack_device(loaded.plugin, index), location):
-                return _devices.resolve(f"{device_type}:{index}")
+                return devices.resolve(f"{device_type}:{index}")
     raise DLPackError(
         f"from_dlpack: no plugin can use memory on DLPack device {location}; "
         f"pass device='cpu' to ask the producer for a copy{unavailable}"

@@ -7,10 +7,10 @@ from typing import TypeVar
 from ferrule import _core
 from ferrule._array.arguments import Number, checked_array
 from ferrule._array.creation import empty_like, full, full_like, zeros_like
+from ferrule._base.dtypes import bool_, is_complex, is_floating, is_integer, to_numpy_dtype
+from ferrule._base.errors import DTypeError
+from ferrule._base.lazy_numpy import np
 from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, is_complex, is_floating, is_integer, to_numpy_dtype
-from ferrule._errors import DTypeError
-from ferrule._lazy import np
 
 Operand = Array | Number
 Unary = Callable[[Array], Array]

@@ -10,13 +10,13 @@ from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.conversion import asarray
 from ferrule._array.creation import arange, full
-from ferrule._array.gathering import as_positions, check_positions, flat_nonzero, spread_along, take
+from ferrule._array.gather import as_positions, check_positions, flat_nonzero, spread_along, take
+from ferrule._array.index_key import Selection, select
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to, moveaxis, reshape
-from ferrule._array.selection import Selection, select
+from ferrule._base.dtypes import bool_, is_floating
+from ferrule._base.errors import ArgumentError, DTypeError, IndexingError
+from ferrule._base.lazy_numpy import np
 from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, is_floating
-from ferrule._errors import ArgumentError, DTypeError, IndexingError
-from ferrule._lazy import np
 
 
 def getitem(x: Array, key: object) -> Array:

@@ -3,11 +3,9 @@
 from dataclasses import dataclass
 from functools import reduce
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.arguments import Number
-from ferrule._core import Array, Device, DType
-from ferrule._devices import DeviceLike
-from ferrule._dtypes import (
+from ferrule._base.dtypes import (
     HALF_FLOATS,
     checked_dtype,
     from_numpy_dtype,
@@ -16,8 +14,11 @@ from ferrule._dtypes import (
     is_integer,
     to_numpy_dtype,
 )
-from ferrule._errors import ArgumentError, DTypeError
-from ferrule._lazy import np
+from ferrule._base.errors import ArgumentError, DTypeError
+from ferrule._base.lazy_numpy import np
+from ferrule._core import Array, Device, DType
+from ferrule._device import devices
+from ferrule._device.devices import DeviceLike
 
 Kind = DType | str
 
@@ -94,7 +95,7 @@ def result_type(*arrays_and_dtypes: Array | DType | Number) -> DType:
     for item in arrays_and_dtypes:
         if not isinstance(item, Array | DType):
             device = next((x.device for x in typed if isinstance(x, Array)), None)
-            dtype = _core.dtype_beside(item, dtype, _devices.resolve(device))
+            dtype = _core.dtype_beside(item, dtype, devices.resolve(device))
     return dtype
 
 
@@ -115,11 +116,11 @@ class NamespaceInfo:
 
     def default_device(self) -> Device:
         """Where new arrays go, in this thread or task."""
-        return _devices.resolve(None)
+        return devices.resolve(None)
 
     def default_dtypes(self, *, device: DeviceLike | None = None) -> dict[str, DType]:
         """The dtypes that Python numbers and indices take on a device."""
-        real = _devices.resolve(device)._default_float
+        real = devices.resolve(device)._default_float
         return {
             "real floating": real,
             "complex floating": _core.complex_dtype(real),
@@ -129,13 +130,13 @@ class NamespaceInfo:
 
     def devices(self) -> tuple[Device, ...]:
         """Every usable device."""
-        return tuple(_devices.devices())
+        return tuple(devices.devices())
 
     def dtypes(
         self, *, device: DeviceLike | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
         """The standard's dtypes, which every device can store. The 16-bit floats are not in it."""
-        _devices.resolve(device)
+        devices.resolve(device)
         return {
             name: dtype
             for name, dtype in _core.dtypes.items()

@@ -5,8 +5,8 @@ from itertools import chain
 from typing import Any
 
 from ferrule import _core
+from ferrule._base.dtypes import float32, float64, int64
 from ferrule._core import Array, Device, DType
-from ferrule._dtypes import float32, float64, int64
 
 _TYPE_CODES = {(float, float32): "f", (float, float64): "d", (int, int64): "q"}
 

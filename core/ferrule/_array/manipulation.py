@@ -20,8 +20,8 @@ from ferrule._array.arguments import (
     checked_shape,
     with_length,
 )
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array, ops
-from ferrule._errors import ArgumentError, DTypeError
 
 
 def reshape(x: Array, /, shape: ShapeLike, *, copy: bool | None = None) -> Array:

@@ -12,10 +12,10 @@ from ferrule._array import conversion, dlpack, indexing, pickling
 from ferrule._array.elementwise import positive
 from ferrule._array.manipulation import matrix_transpose
 from ferrule._array.products import matmul
+from ferrule._base.dtypes import is_complex, is_integer
+from ferrule._base.errors import ArgumentError, DTypeError
+from ferrule._base.lazy_numpy import np
 from ferrule._core import Array, Device, DType, contiguous_copy
-from ferrule._dtypes import is_complex, is_integer
-from ferrule._errors import ArgumentError, DTypeError
-from ferrule._lazy import np
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray

@@ -11,12 +11,13 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.conversion import asarray, peek
+from ferrule._base.dtypes import is_complex, to_numpy_dtype
+from ferrule._base.errors import DeviceError, FerruleError, UnknownDeviceError
+from ferrule._base.lazy_numpy import np
 from ferrule._core import Array, Device, DType
-from ferrule._dtypes import is_complex, to_numpy_dtype
-from ferrule._errors import DeviceError, FerruleError, UnknownDeviceError
-from ferrule._lazy import np
+from ferrule._device import devices
 
 _VERSION = 1
 
@@ -71,7 +72,7 @@ def _restore_dtype(name: str) -> DType:
 
 def _restore_device(name: str) -> Device:
     try:
-        return _devices.resolve(name)
+        return devices.resolve(name)
     except (UnknownDeviceError, DeviceError) as error:
         raise type(error)(f"this pickle needs the device {name}: {error}") from error
 

@@ -12,9 +12,9 @@ from ferrule._array.arguments import (
     checked_int,
 )
 from ferrule._array.manipulation import broadcast_shapes, expand_dims, moveaxis, reshape, squeeze
+from ferrule._base.dtypes import bool_, is_complex
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, is_complex
-from ferrule._errors import ArgumentError, DTypeError
 
 
 def matmul(x1: Array, x2: Array, /) -> Array:

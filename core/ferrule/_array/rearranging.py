@@ -15,7 +15,7 @@ from ferrule._array.arguments import (
 )
 from ferrule._array.creation import arange
 from ferrule._array.elementwise import where
-from ferrule._array.gathering import as_positions, spread_along, take
+from ferrule._array.gather import as_positions, spread_along, take
 from ferrule._array.manipulation import (
     broadcast_to,
     concat,
@@ -23,9 +23,9 @@ from ferrule._array.manipulation import (
     reshape,
     slice_axis,
 )
+from ferrule._base.dtypes import int64
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._dtypes import int64
-from ferrule._errors import ArgumentError
 
 
 def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Array:

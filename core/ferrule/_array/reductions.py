@@ -6,8 +6,7 @@ import math
 from ferrule import _core
 from ferrule._array.arguments import Axes, checked_array, checked_axes, checked_axis, checked_real
 from ferrule._array.manipulation import reshape
-from ferrule._core import Array, DType, Op, ops
-from ferrule._dtypes import (
+from ferrule._base.dtypes import (
     bool_,
     checked_dtype,
     int64,
@@ -17,6 +16,7 @@ from ferrule._dtypes import (
     uint64,
     working_dtype,
 )
+from ferrule._core import Array, DType, Op, ops
 
 
 def sum(

@@ -8,13 +8,13 @@ from typing import Any
 
 import click
 
+from ferrule._base.errors import FerruleError, UnknownDeviceError
 from ferrule._cli.audit import audit
 from ferrule._cli.conform import conform
 from ferrule._cli.devices import devices
 from ferrule._cli.doctor import doctor
 from ferrule._cli.new import new
 from ferrule._cli.run import run
-from ferrule._errors import FerruleError, UnknownDeviceError
 from ferrule._kit.locations import CMAKE_DIR, INCLUDE_DIR
 
 

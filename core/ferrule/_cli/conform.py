@@ -7,8 +7,8 @@ from pathlib import Path
 
 import click
 
-from ferrule._errors import ArgumentError, require_extra
-from ferrule._names import op_named, user_path
+from ferrule._base.errors import ArgumentError, require_extra
+from ferrule._base.names import op_named, user_path
 
 _NEEDED = ("pytest", "rich", "psutil")
 _STDOUT = Path("-")

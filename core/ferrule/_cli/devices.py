@@ -4,8 +4,8 @@ import json
 
 import click
 
-from ferrule._devices import survey
-from ferrule._table import format_table
+from ferrule._base.text_table import format_table
+from ferrule._device.devices import survey
 
 
 @click.command()

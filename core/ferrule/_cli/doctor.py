@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 import click
 
+from ferrule._base.errors import UnknownDeviceError
+from ferrule._base.names import parse_device, unknown_type_message
 from ferrule._core import ABI
-from ferrule._discovery import find_claims
-from ferrule._errors import UnknownDeviceError
-from ferrule._names import parse_device, unknown_type_message
+from ferrule._device.discovery import find_claims
 
 if TYPE_CHECKING:
     from ferrule._kit.doctor import Diagnosis

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from ferrule._errors import ArgumentError
+from ferrule._base.errors import ArgumentError
+from ferrule._base.names import user_path
 from ferrule._kit import project
-from ferrule._names import user_path
 
 
 @click.command()

@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ferrule as fr
-from ferrule import _devices
+from ferrule._base.dtypes import is_floating
+from ferrule._base.names import user_path
+from ferrule._base.npz import save_arrays
+from ferrule._base.tracing import labelled
 from ferrule._cli import builtin_network
-from ferrule._dtypes import is_floating
-from ferrule._names import user_path
-from ferrule._npz import save_arrays
-from ferrule._tracing import labelled
+from ferrule._device import devices
 
 if TYPE_CHECKING:
     from ferrule._graph import Explanation
@@ -71,7 +71,7 @@ def run(
     if model is None and files:
         raise click.UsageError("--input needs a MODEL")
     _check_passes(disabled)
-    place = _devices.resolve(device)
+    place = devices.resolve(device)
     if check and place._is_host:
         raise click.UsageError(
             "--check compares a device with the CPU, so it needs another --device"

@@ -5,14 +5,14 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ferrule import _core
+from ferrule._base.dtypes import to_numpy_dtype
+from ferrule._base.names import op_named
 from ferrule._conform.numerics import NumPyDType, is_inexact, kind_of
 from ferrule._conform.specs import SPECS
 from ferrule._conform.specs.making import cast_to
 from ferrule._conform.specs.spec import Spec
 from ferrule._core import Device, DType
-from ferrule._dtypes import to_numpy_dtype
-from ferrule._names import op_named
-from ferrule._settings import disable_kernels
+from ferrule._device.settings import disable_kernels
 
 STRIDED_INPUTS, STRIDED_OUTPUTS, IN_PLACE = _FLAGS = ("inputs", "outputs", "in place")
 ANY_LAYOUT = frozenset(_FLAGS)

@@ -2,7 +2,7 @@
 
 import os
 
-from ferrule._names import LIBRARY_VARIABLE, parse_device
+from ferrule._base.names import LIBRARY_VARIABLE, parse_device
 
 
 def drop_users_settings(device: str) -> None:

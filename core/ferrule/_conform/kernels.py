@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import partial
 
+from ferrule._base.errors import FallbackError
 from ferrule._conform.case import Case, DeclinedError, blamed_on
 from ferrule._conform.contract.memory import require_no_growth
 from ferrule._conform.contract.streams import busy_copy_stream
@@ -15,9 +16,8 @@ from ferrule._conform.declarations import (
 from ferrule._conform.trial import Trial
 from ferrule._conform.variants import Variant, diagnosing, on_a_sample_taken, variants
 from ferrule._core import Device
-from ferrule._errors import FallbackError
-from ferrule._fallback import fallback
-from ferrule._profile import profile
+from ferrule._device.fallback import fallback
+from ferrule._profiler.profile import profile
 
 
 def _run(signature: Signature, variant: Variant, device: Device) -> None:

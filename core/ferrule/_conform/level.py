@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping
 
+from ferrule._base.dtypes import bool_, float32, int64
 from ferrule._conform.case import Result
 from ferrule._conform.declarations import signatures
 from ferrule._conform.inventory import Inventory
-from ferrule._dtypes import bool_, float32, int64
 from ferrule._kit.locations import INCLUDE_DIR
 
 _HEADERS = INCLUDE_DIR / "ferrule/kernels"

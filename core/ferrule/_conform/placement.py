@@ -6,11 +6,11 @@ from collections.abc import Callable
 import numpy as np
 
 from ferrule import _core
+from ferrule._base.dtypes import from_numpy_dtype
 from ferrule._conform.case import ConformanceError, Fault
 from ferrule._conform.numerics import NumPyDType, Shape, Values, is_inexact
 from ferrule._core import Array, Device
-from ferrule._devices import host
-from ferrule._dtypes import from_numpy_dtype
+from ferrule._device.devices import host
 
 GUARD_BYTES = 4096
 

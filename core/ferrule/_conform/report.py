@@ -6,12 +6,12 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, get_args
 
+from ferrule._base.names import LIBRARY_VARIABLE
+from ferrule._base.text_table import format_table
 from ferrule._check_headers.reports import printable
 from ferrule._conform import level
 from ferrule._conform.case import Result, Status, subject_of
 from ferrule._conform.inventory import Inventory
-from ferrule._names import LIBRARY_VARIABLE
-from ferrule._table import format_table
 
 JSON_VERSION = 1
 

@@ -11,12 +11,12 @@ import pytest
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from ferrule._base.errors import FerruleError, UnknownDeviceError
 from ferrule._conform.case import LOAD, Result, subject_of
 from ferrule._conform.environment import drop_users_settings
 from ferrule._conform.inventory import Inventory
 from ferrule._conform.report import Report
 from ferrule._conform.supervisor import Supervisor
-from ferrule._errors import FerruleError, UnknownDeviceError
 from ferrule._kit.child import interrupted_by_termination
 
 

@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 
+from ferrule._base.errors import ArgumentError
 from ferrule._conform import kernels
 from ferrule._conform.case import Case, subject_of
 from ferrule._conform.contract import copies, extensions, lifetime, memory, streams, threads
@@ -12,9 +13,8 @@ from ferrule._conform.declarations import declared
 from ferrule._conform.engine import graphs, nodes
 from ferrule._conform.inventory import Inventory
 from ferrule._core import has_interop
-from ferrule._devices import resolve
-from ferrule._errors import ArgumentError
-from ferrule._fallback import fallback
+from ferrule._device.devices import resolve
+from ferrule._device.fallback import fallback
 
 
 class Suite:

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import Any
 
+from ferrule._base.errors import FerruleError
 from ferrule._conform.case import EXIT, FOUNDATIONS, Fault, Result, subject_of
 from ferrule._conform.inventory import Inventory
-from ferrule._errors import FerruleError
 from ferrule._kit.child import Child, describe_ending
 
 # For what the plugin has no part in: starting Python, and listing the cases.

@@ -9,6 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ferrule import _core
+from ferrule._base.errors import IndexingError
+from ferrule._base.names import op_named
 from ferrule._conform.case import ConformanceError, DeclinedError, require
 from ferrule._conform.declarations import Signature
 from ferrule._conform.draw import Draw
@@ -17,10 +19,8 @@ from ferrule._conform.placement import Placed, unwritten
 from ferrule._conform.specs.spec import Call
 from ferrule._conform.variants import Broadcast, Variant
 from ferrule._core import Array, Device
-from ferrule._errors import IndexingError
-from ferrule._names import op_named
-from ferrule._profile_records import OpRecord
-from ferrule._settings import synchronize
+from ferrule._device.settings import synchronize
+from ferrule._profiler.records import OpRecord
 
 
 class _Problem(NamedTuple):

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ferrule._base.errors import FerruleError, UnknownDeviceError
 from ferrule._conform.case import ConformanceError, DeclinedError, NotApplicableError, Result
 from ferrule._conform.suite import Suite
-from ferrule._errors import FerruleError, UnknownDeviceError
 from ferrule._kit.child import connect_to_parent
 
 

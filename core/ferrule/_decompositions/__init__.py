@@ -8,6 +8,7 @@ from typing import Any
 
 from ferrule import _core
 from ferrule._array.arguments import Shape
+from ferrule._base.dtypes import HALF_FLOATS, is_complex, working_dtype
 from ferrule._core import Array, DType, ops
 from ferrule._decompositions import (  # noqa: F401 (each registers its own)
     accumulation,
@@ -19,7 +20,6 @@ from ferrule._decompositions import (  # noqa: F401 (each registers its own)
     windows,
 )
 from ferrule._decompositions.registry import DECOMPOSITIONS
-from ferrule._dtypes import HALF_FLOATS, is_complex, working_dtype
 
 # These make, move or step through the values of a dtype, which another dtype cannot do for them.
 _NEVER_WIDENED = {"arange", "cast", "copy", "fill", "nextafter"}

@@ -9,9 +9,9 @@ from collections.abc import Callable
 
 from ferrule import _core
 from ferrule._array.elementwise import isnan, where
+from ferrule._base.dtypes import bool_, is_floating, is_unsigned
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition
-from ferrule._dtypes import bool_, is_floating, is_unsigned
 
 # Past these, the smaller term of a formula is below the precision of float64.
 _EXP_DOMINATES = 20.0

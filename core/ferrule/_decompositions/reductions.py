@@ -3,12 +3,12 @@
 from ferrule._array.arguments import Shape
 from ferrule._array.creation import arange
 from ferrule._array.elementwise import isnan, where
-from ferrule._array.gathering import spread_along
+from ferrule._array.gather import spread_along
 from ferrule._array.manipulation import reshape
 from ferrule._array.reductions import axes_mask
+from ferrule._base.dtypes import is_floating
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition, decomposition_with_shape
-from ferrule._dtypes import is_floating
 
 
 def _in_reverse_order(x: Array) -> Array:

@@ -8,7 +8,7 @@ from ferrule._array.arguments import Shape
 from ferrule._array.creation import ones, zeros
 from ferrule._array.manipulation import matrix_transpose, moveaxis, reshape
 from ferrule._array.reductions import axes_mask
-from ferrule._array.windows import PerAxis, reach_of, sliding, windows_behind
+from ferrule._array.sliding_windows import PerAxis, reach_of, sliding, windows_behind
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition_with_shape
 

@@ -6,9 +6,9 @@ partition   finds the subgraphs that the device's engine takes (routes)
 lowering    replays the result into a plan, which C++ runs
 """
 
+from ferrule._base.tracing import labelled, untraced
 from ferrule._graph.compiled import Compiled, compile
 from ferrule._graph.explanation import Explanation
 from ferrule._graph.passes import PASS_NAMES
-from ferrule._tracing import labelled, untraced
 
 __all__ = ["PASS_NAMES", "Compiled", "Explanation", "compile", "labelled", "untraced"]

@@ -13,10 +13,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
-from ferrule import _devices, _tracing
+from ferrule._base import tracing
+from ferrule._base.errors import DTypeError
 from ferrule._core import Array
-from ferrule._errors import DTypeError
-from ferrule._graph import trees
+from ferrule._device import devices
+from ferrule._graph import pytree
 from ferrule._graph.explanation import Explanation, explain
 from ferrule._graph.function import trace_call
 from ferrule._graph.passes import checked_passes
@@ -47,7 +48,7 @@ class Compiled(Generic[_P, _R]):
         )
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
-        if _tracing.state.trace is not None:
+        if tracing.state.trace is not None:
             return self._function(*args, **kwargs)
         plan, arrays = self._plan(args, kwargs)
         result: _R = plan.run(arrays)
@@ -55,7 +56,7 @@ class Compiled(Generic[_P, _R]):
 
     def explain(self, *args: _P.args, **kwargs: _P.kwargs) -> Explanation:
         """Show the plan for these arguments, without running it."""
-        with _tracing.untraced():
+        with tracing.untraced():
             plan, _ = self._plan(args, kwargs)
             name = getattr(self._function, "__name__", type(self._function).__name__)
             return explain(name, plan.call, plan.schedule, plan.steps.temporary_bytes)
@@ -92,8 +93,8 @@ class Compiled(Generic[_P, _R]):
         return Compiled(method, self._disabled)
 
     def _plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Sequence[Array]]:
-        key, arrays = trees.describe_call(args, kwargs)
-        slot = self._slot_for((key, _devices.default_choice()))
+        key, arrays = pytree.describe_call(args, kwargs)
+        slot = self._slot_for((key, devices.default_choice()))
         for plan in slot[:]:
             if plan.is_current():
                 return plan, arrays

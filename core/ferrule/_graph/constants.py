@@ -10,10 +10,10 @@ from weakref import WeakValueDictionary
 
 from ferrule import _core
 from ferrule._array.manipulation import unrepeated_shape
+from ferrule._base.tracing import untraced
 from ferrule._core import Array
 from ferrule._graph.ir import Constant, Node, Value, View
 from ferrule._graph.replay import Replay
-from ferrule._tracing import untraced
 
 _captured: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
 _derived: WeakValueDictionary[bytes | None, Constant] = WeakValueDictionary()

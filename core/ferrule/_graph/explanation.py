@@ -8,10 +8,10 @@ from pathlib import Path
 from ferrule._core import ops
 from ferrule._graph import routes
 from ferrule._graph.function import TracedCall
+from ferrule._graph.graphviz import draw, render
 from ferrule._graph.ir import Node
 from ferrule._graph.lowering import Schedule
 from ferrule._graph.partition import Subgraph
-from ferrule._graph.picture import draw, render
 from ferrule._graph.printing import Printer, printable, type_text
 from ferrule._graph.sections import PlanNode, Section
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ferrule import _core
+from ferrule._base.errors import TraceError
+from ferrule._base.tracing import is_ours, tracing
 from ferrule._core import Array
-from ferrule._errors import TraceError
-from ferrule._graph import trees
+from ferrule._graph import pytree
 from ferrule._graph.ir import Constant, Graph, Node, Value, View
 from ferrule._graph.replay import duplicate
 from ferrule._graph.trace import Trace
-from ferrule._tracing import is_ours, tracing
 
 
 class Result(NamedTuple):
@@ -41,13 +41,13 @@ def trace_call(
     trace = Trace()
     parameters = [_parameter(name, x) for name, x in _named_arrays(function, args, kwargs)]
     stand_ins = [trace.adopt(view) for view in parameters]
-    call = trees.rebuilt((args, kwargs), iter(stand_ins))
+    call = pytree.rebuilt((args, kwargs), iter(stand_ins))
     before = _identities(call)
     try:
         with tracing(trace):
             result_tree = function(*call[0], **call[1])
             returned = [
-                x if x._is_placeholder else duplicate(x) for _, x in trees.leaves(result_tree)
+                x if x._is_placeholder else duplicate(x) for _, x in pytree.leaves(result_tree)
             ]
     except TraceError as error:
         raise _with_users_line(error) from None
@@ -88,12 +88,12 @@ def _named_arrays(
     names = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
     names += [f"arg{index}" for index in range(len(names), len(args))]
     given = [*zip(names, args, strict=False), *kwargs.items()]
-    return [leaf for name, tree in given for leaf in trees.leaves(tree, name)]
+    return [leaf for name, tree in given for leaf in pytree.leaves(tree, name)]
 
 
 def _identities(tree: object) -> object:
     arrays: list[Array] = []
-    return trees.describe(tree, arrays), [(x._storage, x._offset) for x in arrays]
+    return pytree.describe(tree, arrays), [(x._storage, x._offset) for x in arrays]
 
 
 def _with_users_line(error: TraceError) -> TraceError:

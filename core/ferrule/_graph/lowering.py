@@ -5,14 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from ferrule import _core
+from ferrule._base.errors import EngineWarning, FerruleError
+from ferrule._base.tracing import users_frame
 from ferrule._core import Array, ops
-from ferrule._errors import EngineWarning, FerruleError
 from ferrule._graph import routes
 from ferrule._graph.function import TracedCall
 from ferrule._graph.ir import Node, Value
 from ferrule._graph.partition import Subgraph, partition
 from ferrule._graph.replay import Replay, Step, duplicate
-from ferrule._tracing import users_frame
 
 
 @dataclass

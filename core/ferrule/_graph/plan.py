@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ferrule import _core
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
-from ferrule._errors import ArgumentError
-from ferrule._graph import trees
+from ferrule._graph import pytree
 from ferrule._graph.function import TracedCall
 from ferrule._graph.lowering import Lowering, schedule
 from ferrule._graph.passes import optimize
@@ -17,7 +17,7 @@ class Plan:
         plugins = {node.device._plugin for node in call.graph.nodes[:-1]}
         self._generations = [(plugin, plugin.generation) for plugin in plugins]
         self._watches = [constant.watch for constant in call.captured]
-        self._rebuild = trees.rebuilder(call.result_tree)
+        self._rebuild = pytree.rebuilder(call.result_tree)
         self.call = call
 
         optimize(call.graph, disabled)

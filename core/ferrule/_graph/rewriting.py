@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ferrule._array.arguments import Shape
+from ferrule._base.tracing import tracing
 from ferrule._core import Array, DType
 from ferrule._graph import routes
 from ferrule._graph.ir import Graph, Node, View, remove, replace
 from ferrule._graph.patterns import Bindings, Op, Pattern
 from ferrule._graph.trace import Trace
-from ferrule._tracing import tracing
 
 
 class Matched(NamedTuple):

@@ -8,9 +8,10 @@ import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from ferrule import _core, _tracing
+from ferrule import _core
+from ferrule._base import tracing
+from ferrule._base.errors import TraceError
 from ferrule._core import Array
-from ferrule._errors import TraceError
 from ferrule._graph import constants
 from ferrule._graph.ir import Constant, Node, Value, View
 
@@ -122,7 +123,7 @@ def _fills_storage(x: Array) -> bool:
 
 
 def _place() -> str:
-    if _tracing.state.label is not None:
-        return _tracing.state.label
-    frame, _ = _tracing.users_frame()
+    if tracing.state.label is not None:
+        return tracing.state.label
+    frame, _ = tracing.users_frame()
     return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119

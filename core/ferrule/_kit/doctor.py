@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field, replace
 
-from ferrule._discovery import Claim, WheelClaim
+from ferrule._base.names import display_name
+from ferrule._device.discovery import Claim, WheelClaim
 from ferrule._kit.child import run_in_child
-from ferrule._names import display_name
 
 
 @dataclass(frozen=True)

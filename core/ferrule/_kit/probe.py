@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 import ferrule as fr
-from ferrule import _core, _discovery
-from ferrule._errors import DeviceError, FerruleError
-from ferrule._names import display_name
+from ferrule import _core
+from ferrule._base.errors import DeviceError, FerruleError
+from ferrule._base.names import display_name
+from ferrule._device import discovery
 
 Update = dict[str, object]  # Fields of a Diagnosis.
 
@@ -29,10 +30,10 @@ def examine(device_type: str) -> Iterator[Update]:
 
 def _stages(device_type: str) -> Iterator[Update]:
     yield {"stage": "import"}
-    claim = _discovery.sole_claim(_discovery.find_claims()[device_type])
+    claim = discovery.sole_claim(discovery.find_claims()[device_type])
     library, options = claim.locate()
     yield {"stage": "load", "library": os.fspath(Path(library).absolute())}
-    plugin = _discovery.start(library, options, device_type)
+    plugin = discovery.start(library, options, device_type)
     yield {"stage": "count", "abi": plugin.abi, "description": plugin.description}
     count = plugin.count_devices()
     if count == 0:

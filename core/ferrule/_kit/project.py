@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from ferrule._errors import ArgumentError
+from ferrule._base.errors import ArgumentError
 from ferrule._kit.locations import EXTENSION_API
 
 MAX_NAME_LENGTH = 32

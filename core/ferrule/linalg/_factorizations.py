@@ -10,8 +10,8 @@ from ferrule._array import reductions
 from ferrule._array.creation import arange, ones
 from ferrule._array.manipulation import broadcast_to, concat
 from ferrule._array.rearranging import tril, triu
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._errors import ArgumentError
 from ferrule.linalg._info import run_checked
 from ferrule.linalg._stacks import checked_square, diagonal, factorable, identities
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from ferrule._array.arguments import Shape
 from ferrule._array.conversion import peek
+from ferrule._base.errors import FerruleError
+from ferrule._base.tracing import host_step
 from ferrule._core import Array, Op
-from ferrule._errors import FerruleError
-from ferrule._tracing import host_step
 
 _NOT_FINITE = -1  # FR_INFO_NOT_FINITE.
 

@@ -12,9 +12,9 @@ import numpy as np
 from ferrule import _core
 from ferrule._array import elementwise, reductions
 from ferrule._array.manipulation import broadcast_shapes
+from ferrule._base.dtypes import is_complex, to_numpy_dtype
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array, ops
-from ferrule._dtypes import is_complex, to_numpy_dtype
-from ferrule._errors import ArgumentError, DTypeError
 from ferrule.linalg._factorizations import singular_values
 from ferrule.linalg._info import run_checked
 from ferrule.linalg._solvers import linear_system

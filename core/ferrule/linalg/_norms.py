@@ -8,9 +8,9 @@ from ferrule import _core
 from ferrule._array import elementwise, reductions
 from ferrule._array.arguments import checked_array, checked_axes, checked_matrices
 from ferrule._array.manipulation import squeeze
+from ferrule._base.dtypes import HALF_FLOATS, float32
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._dtypes import HALF_FLOATS, float32
-from ferrule._errors import ArgumentError
 from ferrule.linalg._factorizations import singular_values
 from ferrule.linalg._stacks import as_floats
 

@@ -5,8 +5,8 @@ from ferrule._array import reductions
 from ferrule._array.arguments import checked_int, checked_matrices
 from ferrule._array.manipulation import diagonal_view, stack, unstack
 from ferrule._array.products import paired_vectors, promoted_pair
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, DType
-from ferrule._errors import ArgumentError
 from ferrule.linalg._solvers import inverse
 from ferrule.linalg._stacks import checked_square, identities
 

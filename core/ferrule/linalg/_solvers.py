@@ -6,8 +6,8 @@ from ferrule import _core
 from ferrule._array.arguments import checked_array, checked_matrices
 from ferrule._array.manipulation import broadcast_shapes
 from ferrule._array.products import promoted_pair
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array, ops
-from ferrule._errors import ArgumentError, DTypeError
 from ferrule.linalg._info import run_checked
 from ferrule.linalg._stacks import adjoint, checked_square, factorable, identities
 

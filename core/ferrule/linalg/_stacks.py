@@ -5,9 +5,9 @@ from ferrule._array.arguments import Shape, checked_int, checked_matrices
 from ferrule._array.creation import eye
 from ferrule._array.elementwise import conj
 from ferrule._array.manipulation import broadcast_to, diagonal_view
+from ferrule._base.dtypes import HALF_FLOATS, is_complex, is_floating
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array
-from ferrule._dtypes import HALF_FLOATS, is_complex, is_floating
-from ferrule._errors import ArgumentError, DTypeError
 
 
 def diagonal(x: Array, /, *, offset: int = 0) -> Array:

@@ -4,7 +4,7 @@ model = fr.onnx.load("model.onnx", device="custom:npu")
 outputs = model.run({"input": array})
 """
 
-from ferrule._errors import require_extra as _require_extra
+from ferrule._base.errors import require_extra as _require_extra
 
 _require_extra("onnx", "ONNX support", "onnx")
 

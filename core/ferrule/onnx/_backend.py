@@ -8,8 +8,8 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from ferrule import _devices
-from ferrule._errors import ArgumentError, DTypeError, UnsupportedError
+from ferrule._base.errors import ArgumentError, DTypeError, UnsupportedError
+from ferrule._device import devices
 from ferrule.onnx._model import Model, reading
 from ferrule.onnx._reader import Reader
 from ferrule.onnx._registry import NEWEST_OPSET
@@ -52,7 +52,7 @@ class Backend(base.Backend):
             raise ArgumentError(
                 f"give 'CPU', not {device!r}, and choose with ferrule.default_device"
             )
-        return BackendRep(Model(_checked(model), None, _devices.resolve(None)))
+        return BackendRep(Model(_checked(model), None, devices.resolve(None)))
 
     @classmethod
     def run_node(

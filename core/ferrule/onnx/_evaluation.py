@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule import _devices
 from ferrule._array.conversion import peek
+from ferrule._base.dtypes import to_numpy_dtype
+from ferrule._base.errors import FerruleError, ModelError, OutOfMemoryError, UnsupportedError
 from ferrule._core import Array, Device, DType
-from ferrule._dtypes import to_numpy_dtype
-from ferrule._errors import FerruleError, ModelError, OutOfMemoryError, UnsupportedError
+from ferrule._device import devices
 from ferrule._graph import untraced
 from ferrule.onnx._ir import Step, Value
 from ferrule.onnx._limits import checked_size
@@ -56,7 +56,7 @@ def evaluate(
 ) -> None:
     device = placement.device_of(step)
     try:
-        with _devices.default_device(device):
+        with devices.default_device(device):
             inputs = [_input(step, at, values, placement) for at in range(len(step.inputs))]
             refuses = step.converter.refuses
             if refuses and (form := refuses(inputs[0].shape, step.attributes)):
@@ -83,7 +83,7 @@ def _input(step: Step, position: int, values: Values, placement: Placement) -> A
         return None
     if position in (settings := step.converter.setting_positions):
         with untraced():
-            x = fetch(value, values, placement, _devices.host())
+            x = fetch(value, values, placement, devices.host())
             return x if settings[position] else x.tolist()
     if step.converter.reads_shape_only:  # Which it can do wherever the value is.
         return placement.constants.arrays[value] if value in placement.fixed else values[value]

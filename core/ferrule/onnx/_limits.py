@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from ferrule._base.errors import ArgumentError, ModelError
 from ferrule._core import DType
-from ferrule._errors import ArgumentError, ModelError
 
 MAX_DEPTH = 24  # Of subgraphs and function calls inside one another.
 MAX_NODES = 500_000  # With every function call expanded.

@@ -11,29 +11,30 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.conversion import asarray
 from ferrule._array.pickling import PickleError, Reduction
-from ferrule._core import Array, Device, DType
-from ferrule._devices import DeviceLike
-from ferrule._dtypes import bool_, is_floating, to_numpy_dtype
-from ferrule._errors import (
+from ferrule._base.dtypes import bool_, is_floating, to_numpy_dtype
+from ferrule._base.errors import (
     ArgumentError,
     DTypeError,
     ModelError,
     ModelNotFoundError,
     UnsupportedError,
 )
+from ferrule._core import Array, Device, DType
+from ferrule._device import devices
+from ferrule._device.devices import DeviceLike
 from ferrule._graph import Explanation
 from ferrule._graph.passes import checked_passes
+from ferrule.onnx._executor import Program, account
 from ferrule.onnx._file import LeftOut, read_model
 from ferrule.onnx._ir import TensorInfo, Value
 from ferrule.onnx._limits import LimitError
-from ferrule.onnx._outline import Outline, joined
 from ferrule.onnx._placement import Constants, Placement, belongs_on_host
-from ferrule.onnx._program import Program, account
 from ferrule.onnx._reader import INVALID, Reader
 from ferrule.onnx._registry import Lengths
+from ferrule.onnx._serialization import Outline, joined
 from ferrule.onnx._tensors import stored_array
 from ferrule.onnx._vendor import converters_for
 
@@ -56,7 +57,7 @@ def load(
     """
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"onnx.load: takes a path, not {type(path).__name__}")
-    place, file = _devices.resolve(device), Path(path)
+    place, file = devices.resolve(device), Path(path)
     with ExitStack() as stack:
         with reading(file):
             proto, left_out = read_model(stack.enter_context(file.open("rb")))
@@ -163,7 +164,7 @@ class Model:
 
     def to_device(self, device: DeviceLike, /) -> "Model":
         """Copy the model to another device. If it is there already, return it."""
-        place = _devices.resolve_required(device)
+        place = devices.resolve_required(device)
         if place is self._device:
             return self
         return Model(joined(*self._outline.serialized()), None, place, self._disabled)
@@ -222,7 +223,7 @@ def _dtype_for(value: object, wanted: DType) -> DType | None:
         return None
     if is_floating(wanted):
         return wanted
-    found = asarray(value, device=_devices.host())
+    found = asarray(value, device=devices.host())
     return None if found.size and is_floating(found.dtype) else wanted
 
 
@@ -254,6 +255,6 @@ def _stored_arrays(
 ) -> Iterator[tuple[Value, Array]]:
     for value in (*reader.graph.inputs, *reader.graph.captures):
         if (tensor := reader.stored.get(value)) is not None:
-            place = _devices.host() if belongs_on_host(value, math.prod(tensor.dims)) else device
+            place = devices.host() if belongs_on_host(value, math.prod(tensor.dims)) else device
             raw_data = left_out[id(tensor)].raw_data if id(tensor) in left_out else None
             yield value, stored_array(tensor, path, place, raw_data)

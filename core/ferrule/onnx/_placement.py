@@ -7,9 +7,9 @@ data goes into it. All of that is done once for each plan, while it is traced.
 
 from collections.abc import Iterable, Mapping
 
-from ferrule import _devices
+from ferrule._base.dtypes import is_floating
 from ferrule._core import Array, Device
-from ferrule._dtypes import is_floating
+from ferrule._device import devices
 from ferrule._graph import untraced
 from ferrule.onnx._ir import Graph, Step, Value
 
@@ -59,7 +59,7 @@ class Placement:
         self._place_all(graph)
 
     def device_of(self, step: Step) -> Device:
-        return _devices.host() if step in self.on_host else self.device
+        return devices.host() if step in self.on_host else self.device
 
     def _place_all(self, graph: Graph) -> None:
         for step in graph.steps:

@@ -15,15 +15,15 @@ from onnx import FunctionProto, GraphProto, NodeProto, TensorProto, TypeProto, c
 from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceError
 
-from ferrule._errors import UnsupportedError
+from ferrule._base.errors import UnsupportedError
 from ferrule.onnx import _functions, _ops, _types  # noqa: F401 (_ops fills the table)
 from ferrule.onnx._attributes import attributes_of, constant_of
 from ferrule.onnx._functions import CALLERS, LocalFunctions, domain_of, op_name
 from ferrule.onnx._ir import Graph, Step, Value
 from ferrule.onnx._limits import LimitError, check_depth, check_node_count
-from ferrule.onnx._order import in_order
 from ferrule.onnx._registry import NEWEST_OPSET, OLDEST_OPSET, Converter, find_converter
 from ferrule.onnx._tensors import DTYPES, dtype_name, read_tensor
+from ferrule.onnx._toposort import in_order
 
 INVALID = (checker.ValidationError, InferenceError, ValueError, TypeError)
 

@@ -9,10 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from onnx import TensorProto, external_data_helper, numpy_helper
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.conversion import asarray, peek, with_canonical_bools
+from ferrule._base.tracing import untraced
 from ferrule._core import Array, Device, DType, dtypes
-from ferrule._tracing import untraced
+from ferrule._device import devices
 from ferrule.onnx._file import Span
 from ferrule.onnx._limits import checked_size
 
@@ -34,9 +35,9 @@ def dtype_name(code: int) -> str:
 
 def owned(values: ArrayLike, dtype: DType | None = None, device: Device | None = None) -> Array:
     """A copy in memory that nobody else can write, which a plan therefore need not watch."""
-    place = _devices.resolve(device)
+    place = devices.resolve(device)
     with untraced():
-        x = asarray(np.asarray(values), dtype=dtype, device=_devices.host())
+        x = asarray(np.asarray(values), dtype=dtype, device=devices.host())
         return _core.contiguous_copy(x) if place is x.device else x.to_device(place)
 
 
@@ -63,12 +64,12 @@ def stored_array(
 
 def read_tensor(tensor: TensorProto, model_path: Path | None) -> NDArray[Any]:
     with untraced():
-        return peek(stored_array(tensor, model_path, _devices.host()))
+        return peek(stored_array(tensor, model_path, devices.host()))
 
 
 def _read_array(span: Span, shape: tuple[int, ...], dtype: DType, device: Device) -> Array:
     with untraced():
-        x = _core.empty(shape, dtype, _devices.host())
+        x = _core.empty(shape, dtype, devices.host())
         span.file.seek(span.start)
         if span.size and span.file.readinto(peek(x).reshape(-1).view(np.uint8).data) != span.size:
             raise ValueError("its weights were truncated while they were read")

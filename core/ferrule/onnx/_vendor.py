@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from ferrule._core import Device
-from ferrule._custom_ops import CustomOp, custom_ops
+from ferrule._device.custom_ops import CustomOp, custom_ops
 from ferrule.onnx._registry import Converter, find_converter
 
 

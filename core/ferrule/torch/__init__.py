@@ -7,7 +7,7 @@ Both go through one table of ATen ops (_aten), then torch's decompositions (_rou
 torch's CPU kernels (_host).
 """
 
-from ferrule._errors import require_extra as _require_extra
+from ferrule._base.errors import require_extra as _require_extra
 
 _require_extra("torch", "PyTorch support", "torch")
 

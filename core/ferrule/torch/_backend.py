@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
-from ferrule import _devices
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, Device
-from ferrule._errors import ArgumentError
+from ferrule._device import devices
 from ferrule._graph import compile
 from ferrule.torch import _storage
 from ferrule.torch._autograd import in_callers_context
@@ -71,13 +71,13 @@ def _device_for(inputs: Sequence[Any], asked: Any) -> Device:
     bound = _storage.bound
     places = {x.device for x in inputs if isinstance(x, Tensor) and not x.is_cpu}
     if not places:
-        return _devices.resolve(asked)
+        return devices.resolve(asked)
     if bound is None or places != {bound.torch_device}:
         raise ArgumentError(
             f"the back end takes tensors on the CPU or on the device from ferrule.torch.use, "
             f"not on {' and '.join(map(str, places))}"
         )
-    if asked is not None and _devices.resolve(asked) is not bound.device:
+    if asked is not None and devices.resolve(asked) is not bound.device:
         raise ArgumentError(f"the tensors are on {bound.device}, but the option device is {asked}")
     return bound.device
 

@@ -8,11 +8,11 @@ import warnings
 import torch
 from torch.utils import backend_registration
 
-from ferrule import _devices
+from ferrule._base.errors import DeviceError, UnsupportedError
+from ferrule._base.names import parse_device
 from ferrule._core import Device
-from ferrule._devices import DeviceLike
-from ferrule._errors import DeviceError, UnsupportedError
-from ferrule._names import parse_device
+from ferrule._device import devices
+from ferrule._device.devices import DeviceLike
 from ferrule.torch import _collectives, _storage
 from ferrule.torch._autograd import DeviceGuard, Engine, hidden_from_dynamo, in_callers_context
 from ferrule.torch._kernels import Kernels
@@ -31,7 +31,7 @@ def use(device: DeviceLike) -> torch.device:
 
     A process can do so for only one device, which is index 0 to torch whatever it is to Ferrule.
     """
-    place = _devices.resolve_required(device)
+    place = devices.resolve_required(device)
     with _lock:
         if _storage.bound is None:
             _check_torch()

@@ -8,7 +8,7 @@ import torch
 from torch._ops import OpOverload
 
 from ferrule._core import Device, DType
-from ferrule._fallback import fall_back
+from ferrule._device.fallback import fall_back
 from ferrule.torch._schemas import base_name
 from ferrule.torch._tensors import instances, mapped
 

@@ -9,10 +9,10 @@ from torch import Tensor, fx
 from torch._ops import OpOverload
 
 from ferrule import _core
+from ferrule._base.dtypes import float32
+from ferrule._base.errors import UnsupportedError
+from ferrule._base.tracing import host_step, labelled, untraced
 from ferrule._core import Array, Device
-from ferrule._dtypes import float32
-from ferrule._errors import UnsupportedError
-from ferrule._tracing import host_step, labelled, untraced
 from ferrule.torch import _host, _strided
 from ferrule.torch._aten import TABLE
 from ferrule.torch._tensors import (

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ferrule._dtypes import float32
+from ferrule._base.dtypes import float32
 from ferrule.torch import _host
 from ferrule.torch._aten import TABLE, overload
 from ferrule.torch._eager import TableKernel

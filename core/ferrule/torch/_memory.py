@@ -9,9 +9,9 @@ from torch import Tensor
 from ferrule import _core
 from ferrule._array.elementwise import conj
 from ferrule._array.manipulation import unrepeated_shape
+from ferrule._base.dtypes import uint8
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._dtypes import uint8
-from ferrule._errors import ArgumentError
 from ferrule.torch._aten import overload
 from ferrule.torch._aten.views import converted
 from ferrule.torch._storage import Binding, copy_bytes, cpu_kernel, set_storage

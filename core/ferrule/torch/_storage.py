@@ -8,9 +8,9 @@ import torch
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.elementwise import conj
+from ferrule._base.dtypes import float32, uint8
+from ferrule._base.errors import UnknownDeviceError, UnsupportedError
 from ferrule._core import Array, Device, DType, ops
-from ferrule._dtypes import float32, uint8
-from ferrule._errors import UnknownDeviceError, UnsupportedError
 from ferrule.torch._tensors import TORCH_DTYPES, Layout, dtype_of, span
 
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)

@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor, fx
 from torch._ops import OpOverload
 
-from ferrule._errors import UnsupportedError
+from ferrule._base.errors import UnsupportedError
 from ferrule.torch._schemas import by_name
 
 

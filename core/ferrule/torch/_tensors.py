@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.dlpack import from_dlpack
 from ferrule._array.manipulation import unrepeated_shape
+from ferrule._base.errors import DTypeError
 from ferrule._core import Array, Device, DType, ops
-from ferrule._errors import DTypeError
+from ferrule._device import devices
 
 DTYPES: dict[torch.dtype, DType] = {
     getattr(torch, name): dtype for name, dtype in _core.dtypes.items()
@@ -66,7 +67,7 @@ def borrow(tensor: torch.Tensor) -> Array:
     """An array over a CPU tensor's memory."""
     dtype = dtype_of(tensor.dtype)
     if tensor.numel() == 0:
-        return _core.empty(tuple(tensor.shape), dtype, _devices.host())
+        return _core.empty(tuple(tensor.shape), dtype, devices.host())
     return from_dlpack(tensor.detach().resolve_conj().resolve_neg())
 
 

@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.conversion import peek
 from ferrule._core import Array, Device
+from ferrule._device import devices
 from ferrule.torch._tensors import borrow
 
 _torch: Any = torch._C
@@ -50,7 +51,7 @@ class _Weight:
     def equals(self, tensor: Tensor) -> bool:
         """Bit for bit, since NaNs differ from themselves and the two zeros do not."""
         if self._on_host is None:
-            self._on_host = next(iter(self.copies.values())).to_device(_devices.host())
+            self._on_host = next(iter(self.copies.values())).to_device(devices.host())
         bits = f"u{tensor.itemsize}" if tensor.itemsize <= 8 else f"V{tensor.itemsize}"
         return np.array_equal(peek(borrow(tensor)).view(bits), peek(self._on_host).view(bits))
 

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 
 from ferrule import _core
+from ferrule._base.names import parse_device
 from ferrule._conform.case import Case
 from ferrule._conform.contract.driver import KIB, MIB, Driver, noise, require_same
 from ferrule._conform.placement import upload
 from ferrule._core import Device
-from ferrule._devices import plugin_named, resolve
-from ferrule._names import parse_device
+from ferrule._device.devices import plugin_named, resolve
 
 _SIZES = (1, 2, 3, 7, 64, 255, 4 * KIB + 1, 64 * KIB + 3, 5 * MIB + 5)
 _MARGIN = 256

@@ -6,11 +6,11 @@ import numpy as np
 import psutil
 
 from ferrule import _core
+from ferrule._base.errors import DeviceError, OutOfMemoryError
 from ferrule._conform.case import Case, ConformanceError, NotApplicableError, require
 from ferrule._conform.contract.driver import KIB, MIB, Driver, noise, require_same
 from ferrule._conform.placement import upload
 from ferrule._core import Device, RawDevice
-from ferrule._errors import DeviceError, OutOfMemoryError
 
 # More than any address space holds, and a harmless size if it is cut to 32 bits.
 _IMPOSSIBLE = 2**60 + 4 * KIB

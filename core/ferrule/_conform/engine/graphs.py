@@ -8,6 +8,7 @@ from typing import Any, cast
 
 import numpy as np
 
+from ferrule._base.errors import EngineWarning
 from ferrule._conform.case import Case, DeclinedError, blamed_on
 from ferrule._conform.contract.threads import THREADS, together
 from ferrule._conform.declarations import Signature, only_kernels
@@ -17,9 +18,8 @@ from ferrule._conform.numerics import Expected, NumPyDType, Shape, Values, kind_
 from ferrule._conform.placement import Placed
 from ferrule._conform.specs import SPECS
 from ferrule._core import Array, Device, ops
-from ferrule._errors import EngineWarning
 from ferrule._graph.compiled import Compiled
-from ferrule._profile import profile
+from ferrule._profiler.profile import profile
 
 # For each result, in epsilons of the largest of its elements. No network is deeper than ten ops,
 # and their values stay near 1.

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from functools import partial
 
 from ferrule import _core
+from ferrule._base.errors import FerruleError
+from ferrule._base.names import op_named
 from ferrule._conform.case import Case, DeclinedError, blamed_on
 from ferrule._conform.contract.memory import require_no_growth
 from ferrule._conform.contract.streams import busy_copy_stream
@@ -14,8 +16,6 @@ from ferrule._conform.declarations import STRIDED_INPUTS, Signature, one_for_eac
 from ferrule._conform.trial import Trial
 from ferrule._conform.variants import Variant, diagnosing, on_a_sample_taken, variants
 from ferrule._core import Array, Device
-from ferrule._errors import FerruleError
-from ferrule._names import op_named
 
 # Which inputs are constants: none, a layer's weights and bias, or all but the first.
 _CONSTANTS = (range(0), range(1, 3), range(1, 5))

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
-from ferrule._errors import ArgumentError, DTypeError
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._graph.ir import Graph
-from ferrule._graph.passes import expansion, layers, recognition, simplification
+from ferrule._graph.passes import epilogue_fusion, expansion, recognition, simplification
 from ferrule._graph.rewriting import Rule, apply_rules
 
 PASS_NAMES = (
     "dead_code",
     "shapes",
     "duplicates",
-    *dict.fromkeys(rule.name for rule in (*recognition.RULES, *layers.RULES)),
+    *dict.fromkeys(rule.name for rule in (*recognition.RULES, *epilogue_fusion.RULES)),
     "constants",
     "decompositions",
     "engines",  # The partitioner, which comes last.
@@ -45,7 +45,7 @@ def optimize(graph: Graph, disabled: Collection[str]) -> None:
 
     tidy()
     fuse(recognition.RULES)  # First, since a layer would take the products of an attention.
-    fuse(layers.RULES)
+    fuse(epilogue_fusion.RULES)
     run("constants", simplification.fold_constants)
     if use_engines:
         run("decompositions", expansion.expand_decompositions)

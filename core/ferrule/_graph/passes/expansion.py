@@ -3,12 +3,12 @@
 Otherwise the op stays one node, and dispatch records its decomposition into the plan.
 """
 
+from ferrule._base.tracing import tracing
 from ferrule._core import contiguous_copy
 from ferrule._decompositions import decompose
 from ferrule._graph import routes
 from ferrule._graph.ir import Graph, Node, Value, is_dead, remove, replace
 from ferrule._graph.trace import Trace
-from ferrule._tracing import tracing
 
 
 def expand_decompositions(graph: Graph) -> None:

@@ -1,6 +1,6 @@
 """Checks a plugin's wheel, for any platform, and runs nothing that is in it."""
 
-from ferrule._errors import require_extra
+from ferrule._base.errors import require_extra
 
 require_extra("kit", "auditing a wheel", "lief", "packaging")
 

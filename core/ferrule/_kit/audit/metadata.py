@@ -7,11 +7,11 @@ from email.parser import BytesHeaderParser
 from importlib import metadata
 from pathlib import Path
 
-from ferrule._discovery import ENTRY_POINT_GROUP
+from ferrule._base.names import display_name, is_device_type
+from ferrule._device.discovery import ENTRY_POINT_GROUP
 from ferrule._kit.audit.binaries import Binary, System
 from ferrule._kit.audit.report import Report, listing
 from ferrule._kit.audit.wheel import Wheel
-from ferrule._names import display_name, is_device_type
 
 _HOOK = "ferrule_plugin_library"
 

@@ -11,8 +11,8 @@ from ferrule._array.creation import arange
 from ferrule._array.elementwise import clip, where
 from ferrule._array.inspection import finfo
 from ferrule._array.manipulation import broadcast_to, reshape
+from ferrule._base.dtypes import float16
 from ferrule._core import Array, ops
-from ferrule._dtypes import float16
 from ferrule.onnx._ops.common import along, rounded_once, widened
 from ferrule.onnx._registry import converter
 

@@ -9,9 +9,9 @@ from ferrule._array.arguments import with_length
 from ferrule._array.elementwise import clip
 from ferrule._array.inspection import iinfo
 from ferrule._array.manipulation import broadcast_shapes, concat, reshape
+from ferrule._base.dtypes import working_dtype
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, DType, ops
-from ferrule._dtypes import working_dtype
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 
 Ints = Sequence[int]

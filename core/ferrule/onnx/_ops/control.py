@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 from ferrule import _core
 from ferrule._array.creation import full, zeros
 from ferrule._array.manipulation import concat, flip, moveaxis, pad, stack
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
-from ferrule._errors import ArgumentError
 from ferrule.onnx._ir import Data, Value
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Ints, scalar

@@ -1,7 +1,7 @@
 """Convolutions."""
 
+from ferrule._base.padding import transposed_padding
 from ferrule._core import Array, ops
-from ferrule._padding import transposed_padding
 from ferrule.onnx._ops.common import Ints
 from ferrule.onnx._ops.windows import AutoPad, per_axis, stated_padding, window_of, window_settings
 from ferrule.onnx._registry import converter

@@ -11,9 +11,9 @@ from ferrule._array.arguments import checked_axis, with_length
 from ferrule._array.creation import arange, eye, full
 from ferrule._array.elementwise import where
 from ferrule._array.manipulation import expand_dims, reshape
+from ferrule._base.dtypes import float32, from_numpy_dtype, int64, is_floating
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
-from ferrule._dtypes import float32, from_numpy_dtype, int64, is_floating
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Ints, along, listed, scalar
 from ferrule.onnx._registry import converter

@@ -8,8 +8,8 @@ from typing import NamedTuple
 from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to, permute_dims, reshape
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import rounded_once
 from ferrule.onnx._registry import converter

@@ -9,8 +9,8 @@ from ferrule import _core
 from ferrule._array import elementwise
 from ferrule._array.creation import zeros_like
 from ferrule._array.manipulation import reshape
+from ferrule._base.dtypes import bool_, float64, int64, is_floating, working_dtype
 from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, float64, int64, is_floating, working_dtype
 from ferrule.onnx._ops.common import check_broadcast, rounded_once
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import DTYPES

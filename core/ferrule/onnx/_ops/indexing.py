@@ -5,11 +5,11 @@ import math
 from ferrule._array.arguments import Shape, checked_axis
 from ferrule._array.creation import arange, zeros
 from ferrule._array.elementwise import where
-from ferrule._array.gathering import as_positions, flat_nonzero, nonzero, take, take_along_axis
+from ferrule._array.gather import as_positions, flat_nonzero, nonzero, take, take_along_axis
 from ferrule._array.manipulation import reshape, slice_axis, stack
+from ferrule._base.dtypes import int64
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._dtypes import int64
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import along
 from ferrule.onnx._registry import converter

@@ -8,9 +8,9 @@ from ferrule._array.arguments import checked_axis
 from ferrule._array.elementwise import isfinite, where
 from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._array.reductions import mean, var
-from ferrule._array.windows import windows_behind
+from ferrule._array.sliding_windows import windows_behind
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._errors import ArgumentError
 from ferrule.onnx._ops.common import along, rounded_once, widened
 from ferrule.onnx._ops.reductions import extreme, total
 from ferrule.onnx._registry import converter

@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ferrule._array.conversion import peek
+from ferrule._base.dtypes import float32, to_numpy_dtype
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
-from ferrule._dtypes import float32, to_numpy_dtype
-from ferrule._errors import ArgumentError
-from ferrule._fallback import fall_back
+from ferrule._device.fallback import fall_back
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Floats, Ints
 from ferrule.onnx._registry import converter

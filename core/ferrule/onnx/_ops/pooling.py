@@ -9,12 +9,12 @@ import numpy as np
 from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.creation import arange, zeros
-from ferrule._array.gathering import take
+from ferrule._array.gather import take
 from ferrule._array.manipulation import broadcast_to, reshape
-from ferrule._array.windows import positions_of_largest, windows_of
+from ferrule._array.sliding_windows import positions_of_largest, windows_of
+from ferrule._base.dtypes import float32, int64, is_floating
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._dtypes import float32, int64, is_floating
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Ints, rounded_once
 from ferrule.onnx._ops.normalization import norm

@@ -3,8 +3,8 @@
 from ferrule import _core, linalg
 from ferrule._array import products
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import rounded_once
 from ferrule.onnx._registry import converter

@@ -5,10 +5,10 @@ from typing import Any
 from ferrule import _core
 from ferrule._array.arguments import checked_axis
 from ferrule._array.creation import arange
-from ferrule._array.gathering import take
+from ferrule._array.gather import take
 from ferrule._array.manipulation import broadcast_to, reshape
+from ferrule._base.dtypes import float32, float64, int32, int64, is_floating, uint8
 from ferrule._core import Array, DType, ops
-from ferrule._dtypes import float32, float64, int32, int64, is_floating, uint8
 from ferrule.onnx._ops.common import along, saturated, widened
 from ferrule.onnx._ops.convolution import conv
 from ferrule.onnx._ops.products import matmul

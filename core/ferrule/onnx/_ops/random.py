@@ -6,9 +6,9 @@ from ferrule import _core, random
 from ferrule._array.creation import full, ones_like
 from ferrule._array.elementwise import where
 from ferrule._array.reductions import count_nonzero
+from ferrule._base.dtypes import bool_, float32, int64
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, float32, int64
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Ints, scalar, widened
 from ferrule.onnx._registry import converter

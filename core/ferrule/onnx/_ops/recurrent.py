@@ -10,10 +10,10 @@ from ferrule._array import elementwise
 from ferrule._array.creation import arange, zeros
 from ferrule._array.elementwise import where
 from ferrule._array.manipulation import moveaxis, stack
+from ferrule._base.errors import ArgumentError
+from ferrule._base.tracing import host_step
 from ferrule._core import Array, ops
-from ferrule._errors import ArgumentError
-from ferrule._graph import Compiled, trees
-from ferrule._tracing import host_step
+from ferrule._graph import Compiled, pytree
 from ferrule.onnx._ops import activations as named
 from ferrule.onnx._ops.common import Floats, rounded_once
 from ferrule.onnx._ops.shapes import parts_of
@@ -142,12 +142,12 @@ _run_chunk = Compiled(_unrolled)  # The weights are arguments, so its plans serv
 def _in_chunks(cell: _Cell, x: Array, is_live: Array | None, state: _State) -> _State:
     """The same results from one node, so that the plan does not grow with the sequence."""
     arguments = cell, x, is_live, state
-    inputs = [array for _, array in trees.leaves(arguments)]
+    inputs = [array for _, array in pytree.leaves(arguments)]
     shapes = [(len(x), *state[0].shape), *[part.shape for part in state]]
     outputs = [_core.empty(shape, x.dtype, x.device) for shape in shapes]
 
     def run(*arrays: Array) -> None:
-        cell, x, is_live, state = trees.rebuilt(arguments, iter(arrays))
+        cell, x, is_live, state = pytree.rebuilt(arguments, iter(arrays))
         sequence, *last = arrays[len(inputs) :]
         whole = len(x) - len(x) % _CHUNK
         starts = [*range(0, whole, _CHUNK), *range(whole, len(x) + 1)]

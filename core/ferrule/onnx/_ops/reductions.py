@@ -11,9 +11,9 @@ from ferrule._array.creation import full
 from ferrule._array.elementwise import isfinite, where
 from ferrule._array.inspection import iinfo
 from ferrule._array.manipulation import flip, pad, slice_axis, squeeze
+from ferrule._base.dtypes import bool_, float64, is_floating
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, Op, ops
-from ferrule._dtypes import bool_, float64, is_floating
-from ferrule._errors import ArgumentError
 from ferrule.onnx._ops.common import Ints, listed, scalar, widened
 from ferrule.onnx._registry import converter
 

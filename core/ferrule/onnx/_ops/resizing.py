@@ -11,11 +11,11 @@ from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.arguments import checked_axes
 from ferrule._array.elementwise import where
-from ferrule._array.gathering import take
+from ferrule._array.gather import take
 from ferrule._array.manipulation import reshape
+from ferrule._base.dtypes import bool_, float32, float64, is_floating
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
-from ferrule._dtypes import bool_, float32, float64, is_floating
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Floats, Ints, along, saturated, widened
 from ferrule.onnx._registry import converter

@@ -13,11 +13,11 @@ from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.creation import zeros
 from ferrule._array.elementwise import clip, where
-from ferrule._array.gathering import take_along_axis
+from ferrule._array.gather import take_along_axis
 from ferrule._array.manipulation import reshape, stack
+from ferrule._base.dtypes import int64
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._dtypes import int64
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Floats, Ints, along, rounded_once
 from ferrule.onnx._ops.resizing import cubic_far, cubic_near

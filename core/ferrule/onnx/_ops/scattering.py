@@ -5,11 +5,11 @@ from typing import Literal
 
 from ferrule._array.arguments import checked_axis
 from ferrule._array.creation import arange
-from ferrule._array.gathering import as_positions
+from ferrule._array.gather import as_positions
 from ferrule._array.manipulation import broadcast_to, reshape
-from ferrule._array.scattering import Reduction, scatter_rows
+from ferrule._array.scatter import Reduction, scatter_rows
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule._errors import ArgumentError
 from ferrule.onnx._ops.common import along
 from ferrule.onnx._ops.indexing import cropped_to, flat_positions
 from ferrule.onnx._registry import converter

@@ -3,8 +3,8 @@
 from ferrule._array.arguments import checked_axis
 from ferrule._array.creation import full
 from ferrule._array.manipulation import expand_dims, unstack
+from ferrule._base.errors import ArgumentError, IndexingError
 from ferrule._core import Array
-from ferrule._errors import ArgumentError, IndexingError
 from ferrule.onnx._ir import Data
 from ferrule.onnx._ops.common import Ints, joined, scalar
 from ferrule.onnx._ops.shapes import parts_of

@@ -7,11 +7,11 @@ import numpy as np
 
 from ferrule._array import manipulation, rearranging
 from ferrule._array.arguments import checked_axes, checked_axis
-from ferrule._array.gathering import take
+from ferrule._array.gather import take
 from ferrule._array.manipulation import permute_dims, slice_axis
+from ferrule._base.dtypes import int64
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
-from ferrule._dtypes import int64
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Ints, joined, listed, scalar
 from ferrule.onnx._registry import converter

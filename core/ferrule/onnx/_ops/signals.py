@@ -9,9 +9,9 @@ from ferrule import _core, fft
 from ferrule._array.arguments import checked_axis, with_length
 from ferrule._array.elementwise import imag, real
 from ferrule._array.manipulation import slice_axis, stack
+from ferrule._base.dtypes import float64
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
-from ferrule._dtypes import float64
-from ferrule._errors import ArgumentError
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import rounded_once, scalar
 from ferrule.onnx._registry import converter

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
+from ferrule._base.errors import ArgumentError
+from ferrule._base.padding import Padding, same_padding
 from ferrule._core import Array
-from ferrule._errors import ArgumentError
-from ferrule._padding import Padding, same_padding
 from ferrule.onnx._ops.common import Ints
 
 AutoPad = Literal["", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]

@@ -7,9 +7,9 @@ from ferrule._array import reductions
 from ferrule._array.arguments import Shape
 from ferrule._array.creation import zeros_like
 from ferrule._array.manipulation import moveaxis, reshape
-from ferrule._array.windows import windows_behind
+from ferrule._array.sliding_windows import windows_behind
+from ferrule._base.errors import DTypeError
 from ferrule._core import Array, ops
-from ferrule._errors import DTypeError
 from ferrule.torch._aten.table import Ints, converter, per_axis
 from ferrule.torch._tensors import Layout
 

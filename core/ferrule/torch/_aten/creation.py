@@ -4,12 +4,13 @@ from typing import Any
 
 import torch
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.creation import arange, eye
 from ferrule._array.manipulation import broadcast_to
+from ferrule._base.dtypes import bool_, float64, is_floating
+from ferrule._base.tracing import host_step
 from ferrule._core import Array
-from ferrule._dtypes import bool_, float64, is_floating
-from ferrule._tracing import host_step
+from ferrule._device import devices
 from ferrule.torch._aten.elementwise import as_array
 from ferrule.torch._aten.table import converter, widened
 from ferrule.torch._tensors import Layout, borrow
@@ -35,7 +36,7 @@ def _arange(out: Layout, start: float, _: float, step: float, *__: object) -> Ar
     (count,) = out.shape
     if is_floating(out.dtype) and not (isinstance(start, int) and isinstance(step, int)):
         # In float64 on the host, so that each value is rounded once whatever the device has.
-        values = arange(count, dtype=float64, device=_devices.host()) * step + start
+        values = arange(count, dtype=float64, device=devices.host()) * step + start
         return _core.cast(values, out.dtype).to_device(out.device)
     start, step = int(start), int(step)
     return arange(start, start + count * step, step, device=out.device)

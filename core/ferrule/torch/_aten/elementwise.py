@@ -11,9 +11,9 @@ from ferrule import _core
 from ferrule._array import elementwise
 from ferrule._array.creation import full
 from ferrule._array.elementwise import clip, where
+from ferrule._base.dtypes import bool_, is_floating, is_integer, working_dtype
+from ferrule._base.errors import RangeError
 from ferrule._core import Array, DType, ops
-from ferrule._dtypes import bool_, is_floating, is_integer, working_dtype
-from ferrule._errors import RangeError
 from ferrule.torch._aten.table import converter
 from ferrule.torch._tensors import TORCH_DTYPES, Layout, dtype_of
 

@@ -4,15 +4,15 @@ import math
 from typing import Any
 
 from ferrule import _core
-from ferrule._array import gathering
+from ferrule._array import gather
 from ferrule._array.arguments import with_length
 from ferrule._array.creation import arange, ones_like, zeros
 from ferrule._array.elementwise import where
-from ferrule._array.gathering import as_positions, take
+from ferrule._array.gather import as_positions, take
 from ferrule._array.manipulation import broadcast_arrays, broadcast_to, reshape, stack
-from ferrule._array.scattering import Reduction, scatter_rows
+from ferrule._array.scatter import Reduction, scatter_rows
+from ferrule._base.dtypes import bool_, int64, is_floating, uint8
 from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, int64, is_floating, uint8
 from ferrule.torch._aten.elementwise import as_array
 from ferrule.torch._aten.table import converter, widened, with_axis
 from ferrule.torch._tensors import Layout
@@ -152,7 +152,7 @@ def _masked_scatter(out: Layout, x: Array, mask: Array, source: Array) -> Any:
 def _nonzero(_: None, x: Array) -> Array:
     if x.ndim == 0:
         return _core.empty((int(bool(x)), 0), int64, x.device)
-    return stack(gathering.nonzero(x), axis=1)
+    return stack(gather.nonzero(x), axis=1)
 
 
 @converter("masked_select")

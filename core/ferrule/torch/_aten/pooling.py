@@ -10,10 +10,10 @@ from ferrule._array import reductions
 from ferrule._array.arguments import Shape
 from ferrule._array.creation import arange, ones, zeros
 from ferrule._array.elementwise import where
-from ferrule._array.gathering import take
+from ferrule._array.gather import take
 from ferrule._array.manipulation import moveaxis, reshape
 from ferrule._array.products import matmul
-from ferrule._array.windows import positions_of_largest
+from ferrule._array.sliding_windows import positions_of_largest
 from ferrule._core import Array, ops
 from ferrule.torch._aten.convolution import Geometry
 from ferrule.torch._aten.table import Ints, converter, per_axis, widened

@@ -9,8 +9,8 @@ from ferrule._array.elementwise import where
 from ferrule._array.manipulation import reshape
 from ferrule._array.products import matmul
 from ferrule._array.rearranging import repeat
+from ferrule._base.dtypes import is_floating
 from ferrule._core import Array, ops
-from ferrule._dtypes import is_floating
 from ferrule.torch._aten.table import converter, widened
 from ferrule.torch._tensors import Layout
 

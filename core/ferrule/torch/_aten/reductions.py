@@ -7,8 +7,8 @@ from typing import Any
 from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.manipulation import reshape, slice_axis
+from ferrule._base.dtypes import bool_, int64, working_dtype
 from ferrule._core import Array, Op, ops
-from ferrule._dtypes import bool_, int64, working_dtype
 from ferrule.torch._aten.elementwise import common_dtype
 from ferrule.torch._aten.table import Ints, converter, widened, with_axis
 from ferrule.torch._aten.views import converted

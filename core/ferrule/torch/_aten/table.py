@@ -14,9 +14,9 @@ from torch._ops import OpOverload
 
 from ferrule import _core
 from ferrule._array.manipulation import reshape
+from ferrule._base.dtypes import working_dtype
+from ferrule._base.errors import DTypeError, TraceError
 from ferrule._core import Array
-from ferrule._dtypes import working_dtype
-from ferrule._errors import DTypeError, TraceError
 from ferrule.torch._tensors import Layout
 
 Ints = Sequence[int]

@@ -3,9 +3,9 @@
 from ferrule import _core
 from ferrule._array.arguments import with_length
 from ferrule._array.creation import arange, zeros
-from ferrule._array.gathering import spread_along
+from ferrule._array.gather import spread_along
+from ferrule._base.dtypes import float32, int64
 from ferrule._core import Array, ops
-from ferrule._dtypes import float32, int64
 from ferrule.torch._aten.table import Ints, converter, widened
 from ferrule.torch._tensors import Layout
 

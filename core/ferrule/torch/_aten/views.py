@@ -7,8 +7,8 @@ from ferrule._array import manipulation, rearranging
 from ferrule._array.arguments import with_length
 from ferrule._array.elementwise import imag, real
 from ferrule._array.manipulation import broadcast_to, permute_dims, slice_axis
+from ferrule._base.dtypes import bool_, is_complex
 from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, is_complex
 from ferrule.torch._aten.elementwise import as_array
 from ferrule.torch._aten.table import Ints, converter
 from ferrule.torch._tensors import Layout

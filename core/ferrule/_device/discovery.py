@@ -10,8 +10,8 @@ from pathlib import Path
 import pluggy
 
 from ferrule import _core
-from ferrule._errors import ArgumentError, DeviceError
-from ferrule._names import LIBRARY_VARIABLE, libraries_in_environment
+from ferrule._base.errors import ArgumentError, DeviceError
+from ferrule._base.names import LIBRARY_VARIABLE, libraries_in_environment
 
 ENTRY_POINT_GROUP = "ferrule.plugins"
 MAX_DEVICES = 4096  # Of one plugin. Listing the devices opens each.

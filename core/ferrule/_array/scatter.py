@@ -5,10 +5,10 @@ from typing import Literal
 from ferrule import _core
 from ferrule._array.creation import ones_like
 from ferrule._array.elementwise import where
-from ferrule._array.gathering import spread_along, take
+from ferrule._array.gather import spread_along, take
 from ferrule._array.manipulation import concat, reshape
+from ferrule._base.dtypes import bool_, int64, is_floating, working_dtype
 from ferrule._core import Array, Op, ops
-from ferrule._dtypes import bool_, int64, is_floating, working_dtype
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 

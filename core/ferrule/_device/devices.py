@@ -7,20 +7,20 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from ferrule import _discovery
-from ferrule._core import Device, is_in_environment
-from ferrule._errors import DeviceError, DTypeError, UnknownDeviceError
-from ferrule._names import (
+from ferrule._base.errors import DeviceError, DTypeError, UnknownDeviceError
+from ferrule._base.names import (
     display_name,
     kernels_disabled_by_environment,
     parse_device,
     unknown_type_message,
 )
+from ferrule._core import Device, is_in_environment
+from ferrule._device import discovery
 
 DeviceLike = Device | str
 
 _lock = threading.RLock()
-_plugins: dict[str, _discovery.LoadedPlugin | DeviceError] = {}
+_plugins: dict[str, discovery.LoadedPlugin | DeviceError] = {}
 _devices: dict[tuple[str, int], Device] = {}
 _default: ContextVar[Device | None] = ContextVar("ferrule.default_device", default=None)
 
@@ -61,16 +61,16 @@ def host() -> Device:
     return resolve("cpu")
 
 
-def plugin_named(device_type: str) -> _discovery.LoadedPlugin:
+def plugin_named(device_type: str) -> discovery.LoadedPlugin:
     """Load the type's plugin once. A failure is remembered, since a library starts only once."""
     with _lock:
         if device_type not in _plugins:
-            claims = _discovery.find_claims()
+            claims = discovery.find_claims()
             if device_type not in claims:
                 raise UnknownDeviceError(unknown_type_message(device_type, list(claims)))
             disabled = kernels_disabled_by_environment(device_type, list(claims))
             try:
-                _plugins[device_type] = loaded = _discovery.load(claims[device_type])
+                _plugins[device_type] = loaded = discovery.load(claims[device_type])
             except DeviceError as error:
                 _plugins[device_type] = error
             else:
@@ -115,7 +115,7 @@ class PluginStatus:
 def survey() -> list[PluginStatus]:
     """Try to open every device of every installed plugin."""
     rows = []
-    for device_type, claims in _discovery.find_claims().items():
+    for device_type, claims in discovery.find_claims().items():
         opened, description, reason = [], "", None
         try:
             loaded = plugin_named(device_type)

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.arguments import ShapeLike, checked_real, checked_shape
 from ferrule._array.conversion import asarray
 from ferrule._array.elementwise import clip, nextafter
 from ferrule._array.inspection import finfo, iinfo
+from ferrule._base.dtypes import checked_dtype, float64, int64, is_integer
+from ferrule._base.errors import ArgumentError, DTypeError
+from ferrule._base.tracing import host_step
 from ferrule._core import Array, Device, DType
-from ferrule._devices import DeviceLike
-from ferrule._dtypes import checked_dtype, float64, int64, is_integer
-from ferrule._errors import ArgumentError, DTypeError
-from ferrule._tracing import host_step
+from ferrule._device import devices
+from ferrule._device.devices import DeviceLike
 
 _Seed = int | np.random.Generator | None
 
@@ -83,13 +84,13 @@ def integers(
         out[...] = generator.integers(low, high, out.shape, out.dtype)
 
     values = _draw("integers", shape, limits.dtype, seed, distribution)
-    return values.to_device(_devices.resolve(device))
+    return values.to_device(devices.resolve(device))
 
 
 def _float_target(
     where: str, dtype: DType | None, device: DeviceLike | None
 ) -> tuple[DType, Device]:
-    place = _devices.resolve(device)
+    place = devices.resolve(device)
     dtype = place._default_float if dtype is None else checked_dtype(dtype)
     if dtype.kind != "real floating":
         raise DTypeError(f"{where}: makes real floats, not {dtype}")
@@ -107,7 +108,7 @@ def _draw(
     where: str, shape: ShapeLike, dtype: DType, seed: _Seed, distribution: Callable[..., object]
 ) -> Array:
     """A host step, so that a compiled function draws again at each call."""
-    values = _core.empty(checked_shape(where, shape), dtype, _devices.host())
+    values = _core.empty(checked_shape(where, shape), dtype, devices.host())
 
     def fill(out: Array) -> None:
         distribution(_generator(where, seed), out=out.numpy())

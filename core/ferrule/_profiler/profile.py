@@ -6,9 +6,9 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ferrule import _core
+from ferrule._base.text_table import format_table
 from ferrule._core import DType
-from ferrule._profile_records import CopyRecord, OpRecord, OpWithCopies, Route
-from ferrule._table import format_table
+from ferrule._profiler.records import CopyRecord, OpRecord, OpWithCopies, Route
 
 
 class OpTotal(NamedTuple):
@@ -90,7 +90,7 @@ class Profile:
         import json
         from pathlib import Path
 
-        from ferrule._timeline import trace_events
+        from ferrule._profiler.chrome_trace import trace_events
 
         Path(path).write_text(json.dumps({"traceEvents": trace_events(self._ops())}), "utf-8")
 

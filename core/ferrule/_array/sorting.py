@@ -7,11 +7,11 @@ from ferrule import _core
 from ferrule._array.arguments import checked_array, checked_axis
 from ferrule._array.creation import full, ones
 from ferrule._array.elementwise import Operand, imag, real
-from ferrule._array.gathering import flat_nonzero, take
+from ferrule._array.gather import flat_nonzero, take
 from ferrule._array.manipulation import concat, reshape
+from ferrule._base.dtypes import bool_, int64, is_complex
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, Op, ops
-from ferrule._dtypes import bool_, int64, is_complex
-from ferrule._errors import ArgumentError
 
 
 class UniqueAll(NamedTuple):

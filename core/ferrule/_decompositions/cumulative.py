@@ -13,9 +13,9 @@ from ferrule._array.creation import zeros_like
 from ferrule._array.elementwise import clip, isfinite, where
 from ferrule._array.inspection import finfo
 from ferrule._array.manipulation import concat, slice_axis
+from ferrule._base.dtypes import int64, is_floating
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition
-from ferrule._dtypes import int64, is_floating
 
 Parts = tuple[Array, ...]
 

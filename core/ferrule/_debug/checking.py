@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ferrule import _core
 from ferrule._array.arguments import checked_real
-from ferrule._errors import ArgumentError, DTypeError
-from ferrule._names import user_path
+from ferrule._base.errors import ArgumentError, DTypeError
+from ferrule._base.names import user_path
 
 
 class Check:

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.conversion import asarray
+from ferrule._base.dtypes import bool_, int64, is_integer
+from ferrule._base.errors import ArgumentError, IndexingError
+from ferrule._base.lazy_numpy import np
 from ferrule._core import Array
-from ferrule._dtypes import bool_, int64, is_integer
-from ferrule._errors import ArgumentError, IndexingError
-from ferrule._lazy import np
 
 
 class _Pick(NamedTuple):

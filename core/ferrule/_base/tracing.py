@@ -8,8 +8,8 @@ from types import FrameType
 from typing import Any, Protocol
 
 from ferrule import _core
+from ferrule._base.errors import TraceError
 from ferrule._core import Array
-from ferrule._errors import TraceError
 
 
 class Trace(Protocol):

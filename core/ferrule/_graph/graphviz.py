@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from ferrule._errors import ArgumentError, UnsupportedError
+from ferrule._base.errors import ArgumentError, UnsupportedError
 from ferrule._graph.sections import Section
 
 _COLORS = {"engine": "palegreen", "fallback": "salmon", "host step": "khaki", "transfer": "khaki"}

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule import _core
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array
-from ferrule._errors import ArgumentError, DTypeError
 
 MAX_DEPTH = 64
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 from ferrule import _core
 from ferrule._array.conversion import peek
 from ferrule._array.manipulation import reshape, unrepeated_shape
+from ferrule._base.dtypes import HALF_FLOATS
 from ferrule._core import Array, ops
 from ferrule._decompositions.fused import ACTIVATIONS
-from ferrule._dtypes import HALF_FLOATS
 from ferrule._graph import patterns
 from ferrule._graph.patterns import Op
 from ferrule._graph.rewriting import Match, Matched, Rule

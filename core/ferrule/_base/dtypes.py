@@ -5,9 +5,9 @@ from __future__ import annotations
 from functools import cache, lru_cache
 from typing import Any
 
+from ferrule._base.errors import DTypeError
+from ferrule._base.lazy_numpy import np
 from ferrule._core import DType, dtypes
-from ferrule._errors import DTypeError
-from ferrule._lazy import np
 
 bool_ = dtypes["bool"]
 int8 = dtypes["int8"]

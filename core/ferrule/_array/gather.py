@@ -1,11 +1,12 @@
 """Picking elements by arrays of positions, and finding such positions."""
 
-from ferrule import _core, _tracing
+from ferrule import _core
 from ferrule._array.arguments import Shape, checked_array, checked_axis, with_length
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to, reshape
+from ferrule._base import tracing
+from ferrule._base.dtypes import bool_, int64, is_integer, uint64
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array, ops
-from ferrule._dtypes import bool_, int64, is_integer, uint64
-from ferrule._errors import ArgumentError, DTypeError
 
 
 def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
@@ -56,9 +57,9 @@ def nonzero(x: Array, /) -> tuple[Array, ...]:
 
 def flat_nonzero(x: Array) -> Array:
     mask = reshape(_core.cast(x, bool_), x.size)
-    if (trace := _tracing.state.trace) is None or not trace.is_known(mask):
+    if (trace := tracing.state.trace) is None or not trace.is_known(mask):
         return ops.nonzero(mask)
-    with _tracing.untraced():
+    with tracing.untraced():
         positions = ops.nonzero(trace.read(mask))
     return _core.contiguous_copy(positions)
 

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from ferrule import _core
-from ferrule._errors import ArgumentError, DTypeError, UnknownDeviceError
+from ferrule._base.errors import ArgumentError, DTypeError, UnknownDeviceError
 
 LIBRARY_VARIABLE = "FERRULE_PLUGIN_LIBRARY"
 

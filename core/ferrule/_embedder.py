@@ -5,23 +5,25 @@ import os
 import sys
 from typing import Any
 
-from ferrule import _checking, _core, _errors, _tracing
+from ferrule import _core
+from ferrule._base import errors, tracing
 from ferrule._core import Array, Device, DType
-from ferrule._devices import host
-from ferrule._fallback import allow_fallback
+from ferrule._debug import checking
+from ferrule._device.devices import host
+from ferrule._device.fallback import allow_fallback
 
 __all__ = ["ERRORS", "allow_fallback", "compare", "decompose", "host", "run_host_step", "trace"]
 
 # In the order of ferrule::Fault.
 ERRORS = (
-    _errors.ArgumentError,
-    _errors.DTypeError,
-    _errors.IndexingError,
-    _errors.RangeError,
-    _errors.OutOfMemoryError,
-    _errors.UnsupportedError,
-    _errors.DeviceError,
-    _errors.TraceError,
+    errors.ArgumentError,
+    errors.DTypeError,
+    errors.IndexingError,
+    errors.RangeError,
+    errors.OutOfMemoryError,
+    errors.UnsupportedError,
+    errors.DeviceError,
+    errors.TraceError,
 )
 
 
@@ -40,25 +42,25 @@ def decompose(
 def trace(
     op: str, inputs: list[Array | None], attrs: dict[str, object], outputs: list[Array]
 ) -> None:
-    assert _tracing.state.trace is not None
-    _tracing.state.trace.record(op, inputs, attrs, outputs)
+    assert tracing.state.trace is not None
+    tracing.state.trace.record(op, inputs, attrs, outputs)
 
 
 def run_host_step(
     op: str, inputs: list[Array | None], attrs: dict[str, object], out: Array
 ) -> bool:
-    from ferrule import _host_steps  # It imports numpy.fft.
+    from ferrule._array import numpy_kernels  # It imports numpy.fft.
 
-    return _host_steps.run(op, inputs, attrs, out)
+    return numpy_kernels.run(op, inputs, attrs, out)
 
 
 def compare(device: Device, actual: list[Array], calls: list[Any]) -> None:
-    from ferrule import _comparison
+    from ferrule._debug import comparison
 
-    _comparison.compare(device, actual, *map(_comparison.Call._make, calls))
+    comparison.compare(device, actual, *map(comparison.Call._make, calls))
 
 
 _core.connect(sys.modules[__name__])
 atexit.register(_core.close_devices)
 if _folder := os.environ.get("FERRULE_CHECK", "").strip():
-    _checking.start(_folder)
+    checking.start(_folder)

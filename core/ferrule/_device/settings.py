@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
-from ferrule import _core, _discovery
+from ferrule import _core
+from ferrule._base.errors import ArgumentError
+from ferrule._base.names import op_named, parse_device
+from ferrule._base.tracing import refuse_in_trace
 from ferrule._core import Device
-from ferrule._devices import DeviceLike, plugin_named, resolve
-from ferrule._errors import ArgumentError
-from ferrule._names import op_named, parse_device
-from ferrule._tracing import refuse_in_trace
+from ferrule._device import discovery
+from ferrule._device.devices import DeviceLike, plugin_named, resolve
 
 
 def synchronize(device: DeviceLike | None = None) -> None:
@@ -28,7 +29,7 @@ def _plugin_of(device: DeviceLike) -> _core.Plugin:
 
 def configure(device: DeviceLike, /, **options: object) -> None:
     """Set a plugin's own options. They hold for all of its devices."""
-    _discovery.set_options(_plugin_of(device), options)
+    discovery.set_options(_plugin_of(device), options)
 
 
 def set_num_threads(count: int, /) -> None:

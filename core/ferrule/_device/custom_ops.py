@@ -1,8 +1,8 @@
 """The ops that a device's plugin defines for itself."""
 
+from ferrule._base.errors import DTypeError
 from ferrule._core import Array, Op
-from ferrule._devices import DeviceLike, resolve
-from ferrule._errors import DTypeError
+from ferrule._device.devices import DeviceLike, resolve
 
 
 class CustomOp:

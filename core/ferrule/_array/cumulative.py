@@ -3,9 +3,9 @@
 from ferrule._array.arguments import checked_array, checked_axis, checked_int
 from ferrule._array.manipulation import concat, pad, reshape, slice_axis
 from ferrule._array.reductions import for_accumulating
+from ferrule._base.dtypes import bool_
+from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, DType, Op, ops
-from ferrule._dtypes import bool_
-from ferrule._errors import ArgumentError
 
 
 def cumulative_sum(

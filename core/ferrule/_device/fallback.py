@@ -8,9 +8,9 @@ from contextvars import ContextVar
 from typing import Literal, TypeVar, cast, get_args
 
 from ferrule import _core
+from ferrule._base.errors import ArgumentError, FallbackError, FallbackWarning
+from ferrule._base.tracing import refuse_in_trace, users_frame
 from ferrule._core import Device, DType, Plugin
-from ferrule._errors import ArgumentError, FallbackError, FallbackWarning
-from ferrule._tracing import refuse_in_trace, users_frame
 
 _R = TypeVar("_R")
 

@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ferrule import _checking, _core
+from ferrule import _core
 from ferrule._array.conversion import peek
 from ferrule._array.creation import ones_like, zeros_like
 from ferrule._array.inspection import finfo
+from ferrule._base.dtypes import float64, int64, is_complex, is_floating, is_integer, to_numpy_dtype
+from ferrule._base.errors import MismatchError
+from ferrule._base.npz import save_arrays
 from ferrule._core import Array, Device, ops
-from ferrule._dtypes import float64, int64, is_complex, is_floating, is_integer, to_numpy_dtype
-from ferrule._errors import MismatchError
-from ferrule._npz import save_arrays
+from ferrule._debug import checking
 
 # The error of a sum goes with the size of its terms, however much they cancel.
 _SUMS = {
@@ -46,7 +47,7 @@ class Call(NamedTuple):
 
 def compare(device: Device, actual: list[Array], call: Call, *nodes: Call) -> None:
     """`nodes` are those of an engine's program."""
-    if (check := _checking.current()) is None:
+    if (check := checking.current()) is None:
         return
     check.calls += 1
     for index, (ours, theirs) in enumerate(_comparable(actual, call, is_op=not nodes)):

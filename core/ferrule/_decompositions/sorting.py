@@ -5,10 +5,10 @@ argsort has no decomposition: a sorting network would take hundreds of passes ov
 
 from ferrule._array.creation import zeros
 from ferrule._array.elementwise import isnan, where
-from ferrule._array.gathering import take
+from ferrule._array.gather import take
+from ferrule._base.dtypes import int64
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition
-from ferrule._dtypes import int64
 
 
 @decomposition

@@ -7,16 +7,17 @@ from typing import Literal
 
 import numpy as np
 
-from ferrule import _core, _devices
+from ferrule import _core
 from ferrule._array.arguments import checked_array, checked_axes, checked_int, checked_ints
 from ferrule._array.conversion import asarray
 from ferrule._array.elementwise import conj
 from ferrule._array.manipulation import moveaxis, pad
 from ferrule._array.rearranging import roll
+from ferrule._base.dtypes import checked_dtype, is_complex, is_floating, working_dtype
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array, DType, Op, ops
-from ferrule._devices import DeviceLike
-from ferrule._dtypes import checked_dtype, is_complex, is_floating, working_dtype
-from ferrule._errors import ArgumentError, DTypeError
+from ferrule._device import devices
+from ferrule._device.devices import DeviceLike
 
 _Norm = Literal["backward", "ortho", "forward"]
 _Ints = Sequence[int] | None
@@ -174,7 +175,7 @@ def _frequency_dtype(
     """Check the arguments of a function that lists frequencies, and return the result's dtype."""
     if not isinstance(d, numbers.Real) or d == 0:
         raise ArgumentError(f"{where}: d must be a real number other than 0, not {d!r}")
-    place = _devices.resolve(device)
+    place = devices.resolve(device)
     dtype = place._default_float if dtype is None else checked_dtype(dtype)
     if not is_floating(dtype) or is_complex(dtype):
         raise DTypeError(f"{where}: dtype must be a real float, not {dtype}")

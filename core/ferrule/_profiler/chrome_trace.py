@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from ferrule import _devices
-from ferrule._profile_records import CopyRecord, OpRecord, OpWithCopies
+from ferrule._device import devices
+from ferrule._profiler.records import CopyRecord, OpRecord, OpWithCopies
 
 
 class _Span(NamedTuple):
@@ -42,7 +42,7 @@ def trace_events(ops: Iterable[OpWithCopies]) -> list[dict[str, object]]:
 def _spans(record: OpRecord, its_copies: list[CopyRecord]) -> Iterator[_Span]:
     """The op where its work was done, and its copies on the stream that made them."""
     compute = copies = record.device
-    if _devices.resolve(record.device)._plugin.has_streams:
+    if devices.resolve(record.device)._plugin.has_streams:
         compute, copies = f"{record.device} compute stream", f"{record.device} copy stream"
     track = {"fallback": f"cpu, for {record.device}", "transfer": copies}.get(record.route, compute)
     details = {"dtype": record.dtype.name, "bytes moved": record.bytes_moved}

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 
 from ferrule._array.arguments import checked_array, checked_axis, checked_ints
 from ferrule._array.manipulation import reshape
+from ferrule._base.errors import ArgumentError, DTypeError
+from ferrule._base.padding import Padding, same_padding, transposed_padding
 from ferrule._core import Array, Op, ops
-from ferrule._errors import ArgumentError, DTypeError
-from ferrule._padding import Padding, same_padding, transposed_padding
 
 _Pair = int | Sequence[int]
 _PaddingLike = int | str | Sequence[int | Sequence[int]]

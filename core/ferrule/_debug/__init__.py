@@ -1,0 +1,1 @@
+"""Checking mode, which compares each launch on a device with the CPU."""

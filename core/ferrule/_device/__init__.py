@@ -1,0 +1,1 @@
+"""Plugins and their devices: discovery, lookup by name, settings and the fallback policy."""

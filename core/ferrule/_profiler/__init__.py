@@ -1,0 +1,1 @@
+"""The profiler: per-op records, their summary table and the Chrome trace."""
