@@ -27,7 +27,7 @@
 
 /* The ABI that this header describes. The minor version rises with each addition. */
 #define FR_ABI_MAJOR 1
-#define FR_ABI_MINOR 0
+#define FR_ABI_MINOR 1
 
 #ifdef __cplusplus
 #define FR_EXTERN_C extern "C"
@@ -332,8 +332,14 @@ typedef struct FrPlugin {
 
   /* A tensor that a kernel wants without strides also has an offset that is a multiple of this. */
   int64_t alignment;
+
+  /* Since ABI 1.1. Frees what the plugin and its libraries keep only for speed, such as compiled
+   * kernels and workspaces. Called by ferrule.empty_cache, and before the runtime reports that
+   * memory is out. Work may be queued or running meanwhile, and programs and recordings stay valid,
+   * so keep whatever those still use. It may be called from inside a function of FrRuntime. */
+  void (*empty_cache)(FrDevice* device);
 } FrPlugin;
-#define FR_PLUGIN_SIZE FR_SIZE_THROUGH(FrPlugin, alignment)
+#define FR_PLUGIN_SIZE FR_SIZE_THROUGH(FrPlugin, empty_cache)
 
 /* The one symbol that a plugin exports. Called once, when its device type is first asked for. Keep
  * `runtime` if the kernels need it, and point `*plugin` at the table, which the runtime copies. */
