@@ -164,6 +164,7 @@ from ferrule._array.sorting import (
     unique_inverse as unique_inverse,
     unique_values as unique_values,
 )
+from ferrule._base import moved as _moved  # noqa: F401
 from ferrule._base.dtypes import (
     bfloat16 as bfloat16,
     bool_ as _bool,
