@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from ferrule import _core
+from ferrule._base import caches
 from ferrule._base.errors import ArgumentError
 from ferrule._base.names import op_named, parse_device
 from ferrule._base.tracing import refuse_in_trace
@@ -69,5 +70,10 @@ def memory_stats(device: DeviceLike | None = None) -> MemoryStats:
 
 
 def empty_cache(device: DeviceLike | None = None) -> None:
-    """Wait for the device, and give its cached memory back to the plugin."""
-    resolve(device)._empty_cache()
+    """Wait for the device, and free all that is cached for it: plans, kernels and memory.
+
+    Compiled functions and models that use the device are traced again at their next call.
+    """
+    chosen = resolve(device)
+    caches.empty_all(chosen)  # First, since what those caches free goes to the allocator's.
+    chosen._empty_cache()
