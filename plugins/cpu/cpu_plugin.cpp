@@ -142,6 +142,7 @@ const FrPlugin* start() {
       .close_device = nullptr,
       .total_memory = total_memory,
       .alignment = 0,
+      .empty_cache = nullptr,
   };
   return &plugin;
 }
