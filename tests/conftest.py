@@ -20,6 +20,26 @@ settings.register_profile(
 settings.load_profile("quick")
 
 
+DOT = f"""#!/bin/sh
+exec "{sys.executable}" -c '
+import sys, pygraphviz
+graph = pygraphviz.AGraph(string=sys.stdin.buffer.read().decode())
+sys.stdout.buffer.write(graph.draw(format=sys.argv[1].removeprefix("-T"), prog="dot"))
+' "$@"
+"""
+
+
+@pytest.fixture(scope="session", autouse=True)
+def graphviz(tmp_path_factory):
+    """Puts `dot` on the path. pygraphviz's wheel has Graphviz's libraries, but not that program."""
+    dot = tmp_path_factory.mktemp("graphviz") / "dot"
+    dot.write_text(DOT)
+    dot.chmod(0o755)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PATH", str(dot.parent), prepend=os.pathsep)
+        yield
+
+
 @pytest.fixture(scope="session")
 def level0(tmp_path_factory):
     """A device whose plugin has the six required functions and nothing else."""

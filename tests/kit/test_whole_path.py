@@ -4,7 +4,6 @@ import json
 import os
 import sys
 import sysconfig
-from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -33,9 +32,7 @@ for device in ("custom:acme", "custom:npu"):
 
 @pytest.fixture
 def ferrule_wheel(tmp_path):
-    """The one that FERRULE_TEST_WHEEL names, or one from the objects that `make` has compiled."""
-    if given := os.environ.get("FERRULE_TEST_WHEEL"):
-        return Path(given).resolve()
+    """A wheel from the objects that `make` has compiled."""
     options = "--no-deps", "--no-build-isolation", "--config-settings=build-dir=build/dev"
     run(sys.executable, "-m", "pip", "wheel", *options, "--wheel-dir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("*.whl")

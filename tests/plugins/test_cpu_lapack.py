@@ -1,6 +1,5 @@
 """How the CPU plugin finds LAPACK, shares a process with others, and guards it from bad input."""
 
-import os
 import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
@@ -20,9 +19,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="builds and insp
 @pytest.fixture
 def reference_lapack():
     found = sorted(Path("/usr/lib").glob("*/lapack/liblapack.so.3"))
-    if not found:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("needs the reference LAPACK: apt-get install liblapack3")
+    assert found, "needs the reference LAPACK: apt-get install liblapack3"
     return found[0]
 
 
@@ -44,6 +41,7 @@ def compiled(source, folder):
     return folder / "lapack.so"
 
 
+@pytest.mark.system_lapack
 def test_the_reference_lapack_gives_the_same_answers(reference_lapack):
     tests = ROOT / "tests/core/test_linalg.py"
     options = "-q", "-pno:cacheprovider", "-kcpu"
@@ -103,7 +101,9 @@ NOT_FINITE = """
 """
 
 
-@pytest.mark.parametrize("library", ["default", "reference"])
+@pytest.mark.parametrize(
+    "library", ["default", pytest.param("reference", marks=pytest.mark.system_lapack)]
+)
 def test_inf_and_nan_are_refused_or_spread_without_a_word_from_lapack(library, request):
     path = request.getfixturevalue("reference_lapack") if library == "reference" else ""
     result = run_python(NOT_FINITE, FERRULE_LAPACK=path)
