@@ -11,6 +11,9 @@ from support.plugins import SOURCES, Site, cmake_build
 # SciPy reads this when it is imported.
 os.environ["SCIPY_ARRAY_API"] = "1"
 
+# The tests run in a process for each core, so an idle thread that spins takes a core from another.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 # A shell's background job ignores Ctrl-C, and the tests that send one would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

@@ -9,6 +9,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tarfile
 import tempfile
 import zipfile
 from pathlib import Path
@@ -96,13 +97,20 @@ def build_sdist() -> Path:
     shutil.rmtree(folder, ignore_errors=True)
     run(sys.executable, "-m", "build", "--sdist", "--no-isolation", "--outdir", folder)
     (sdist,) = folder.iterdir()
+    with tarfile.open(sdist) as archive:
+        shipped = {name.partition("/")[2] for name in archive.getnames()}
+    if missing := set(run("git", "ls-files").splitlines()) - shipped:
+        sys.exit(f"{sdist.name} lacks {', '.join(sorted(missing))}.")
     return sdist
 
 
 def build_wheel(folder: Path, source: str | Path, *options: str) -> Path:
     """Builds as `pip install SOURCE` does, in isolation, but keeps the wheel."""
     shutil.rmtree(folder, ignore_errors=True)
-    run(*PIP, "wheel", "--no-deps", "--wheel-dir", folder, *options, source)
+    # The same relative paths as in `make install` let ccache reuse that build's objects.
+    options += ("-Cbuild-dir=build/dev",)
+    command = *PIP, "wheel", "--no-deps", "--wheel-dir", folder, *options, source
+    run(*command, CCACHE_BASEDIR=tempfile.gettempdir())
     (wheel,) = folder.iterdir()
     return wheel
 

@@ -19,14 +19,23 @@ def output_of(*command: str) -> str:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("builds", nargs="+", type=Path, help="folders with compile_commands.json")
+    parser.add_argument(
+        "--uncommitted", action="store_true", help="only sources that differ from HEAD"
+    )
+    options = parser.parse_args()
     tracked = {ROOT / name for name in output_of("git", "ls-files").splitlines()}
     build_of: dict[Path, Path] = {}
-    for build in parser.parse_args().builds:
+    for build in options.builds:
         for entry in json.loads((build / "compile_commands.json").read_bytes()):
             if (source := Path(entry["file"]).resolve()) in tracked:
                 build_of.setdefault(source, build)
     if not build_of:
         parser.error("these builds compile none of our sources")
+    if options.uncommitted:
+        changed = {
+            ROOT / name for name in output_of("git", "diff", "--name-only", "HEAD").splitlines()
+        }
+        build_of = {source: build for source, build in build_of.items() if source in changed}
 
     # The commands may be GCC's: clang lacks some of its flags, and its omp.h.
     compilers_headers = output_of("c++", "-print-file-name=include").strip()
