@@ -22,7 +22,7 @@ def test_only_the_platform_layers_know_the_operating_system():
     sources = [path for path in sources if path.suffix in {".c", ".cpp", ".h"}]
     assert {path for path in sources if telltale.search(path.read_text())} == {
         ROOT / "core/runtime/platform.cpp",
-        ROOT / "plugins/cpu/funcs/platform.cpp",
+        ROOT / "plugins/cpu/funcs/base/platform.cpp",
         ROOT / "plugins/npu/funcs/threads.c",
     }
 

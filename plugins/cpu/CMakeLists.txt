@@ -8,39 +8,39 @@ ferrule_add_plugin(ferrule_cpu
     cpu_plugin.cpp
     engine/arena.cpp
     engine/builder.cpp
-    engine/chain.cpp
-    engine/chain_pass.cpp
     engine/convolution.cpp
     engine/direct_convolution.cpp
+    engine/elementwise_fusion.cpp
     engine/engine.cpp
+    engine/fused_loop.cpp
     engine/matmul.cpp
-    engine/planar.cpp
-    engine/pool.cpp
+    engine/nchw_convolution.cpp
+    engine/pooling.cpp
     engine/schedule.cpp
     engine/view.cpp
     engine/winograd.cpp
-    funcs/attention.cpp
-    funcs/elementwise.cpp
-    funcs/epilogue.cpp
-    funcs/float_product.cpp
-    funcs/gemm.cpp
-    funcs/lapack.cpp
-    funcs/lapack_library.cpp
-    funcs/library_call.cpp
-    funcs/loop_nest.cpp
-    funcs/matrix_stack.cpp
-    funcs/memory.cpp
-    funcs/openblas.cpp
-    funcs/packed_gemm.cpp
-    funcs/parallel.cpp
-    funcs/planar_convolution.cpp
-    funcs/platform.cpp
-    funcs/pool.cpp
-    funcs/reduction.cpp
-    funcs/simd.cpp
-    funcs/strided_copy.cpp
-    funcs/tiling.cpp
-    funcs/window.cpp
+    funcs/base/library_call.cpp
+    funcs/base/memory.cpp
+    funcs/base/parallel.cpp
+    funcs/base/platform.cpp
+    funcs/base/simd.cpp
+    funcs/blas/batched_matrix.cpp
+    funcs/blas/gemm.cpp
+    funcs/blas/lapack.cpp
+    funcs/blas/lapack_library.cpp
+    funcs/blas/openblas.cpp
+    funcs/blas/packed_gemm.cpp
+    funcs/loops/elementwise.cpp
+    funcs/loops/loop_nest.cpp
+    funcs/loops/prod_reduction.cpp
+    funcs/loops/reduction.cpp
+    funcs/loops/strided_copy.cpp
+    funcs/loops/tiling.cpp
+    funcs/nn/attention.cpp
+    funcs/nn/epilogue.cpp
+    funcs/nn/nchw_convolution.cpp
+    funcs/nn/pooling.cpp
+    funcs/nn/window.cpp
   PACKAGE ferrule_cpu)
 ferrule_register_kernels(ferrule_cpu kernels ONLY ${FERRULE_CPU_KERNELS})
 
@@ -62,14 +62,14 @@ if(LINUX)
 endif()
 cmake_dependent_option(FERRULE_WITH_OPENMP "Use OpenMP's threads, not our own" ON OpenMP_CXX_FOUND OFF)
 if(FERRULE_WITH_OPENMP)
-  target_sources(ferrule_cpu PRIVATE funcs/team_openmp.cpp)
+  target_sources(ferrule_cpu PRIVATE funcs/base/thread_pool_openmp.cpp)
   target_link_libraries(ferrule_cpu PRIVATE OpenMP::OpenMP_CXX)
 else()
-  target_sources(ferrule_cpu PRIVATE funcs/team_threads.cpp)
+  target_sources(ferrule_cpu PRIVATE funcs/base/thread_pool_native.cpp)
 endif()
 
 # Never built. It puts the source that this build may leave out where clang-tidy and editors find it.
-add_library(plain_threads OBJECT EXCLUDE_FROM_ALL funcs/team_threads.cpp)
+add_library(plain_threads OBJECT EXCLUDE_FROM_ALL funcs/base/thread_pool_native.cpp)
 target_include_directories(plain_threads PRIVATE .)
 
 include(onednn.cmake)

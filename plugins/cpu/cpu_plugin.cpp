@@ -9,15 +9,15 @@
 #include <string_view>
 
 #include "engine/engine.h"
-#include "funcs/error.h"
-#include "funcs/library_call.h"
-#include "funcs/memory.h"
-#include "funcs/onednn.h"
-#include "funcs/openblas.h"
-#include "funcs/parallel.h"
-#include "funcs/platform.h"
-#include "funcs/simd.h"
-#include "funcs/tensor.h"
+#include "funcs/base/error.h"
+#include "funcs/base/library_call.h"
+#include "funcs/base/memory.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/platform.h"
+#include "funcs/base/simd.h"
+#include "funcs/base/tensor.h"
+#include "funcs/blas/onednn.h"
+#include "funcs/blas/openblas.h"
 
 struct FrDevice {};
 
@@ -36,7 +36,7 @@ FrCode open_device(int32_t /*index*/, FrDevice** device, FrError* /*error*/) {
 }
 
 FrCode allocate(FrDevice* /*device*/, int64_t size, FrBuffer* buffer, FrError* error) {
-  return guard(error, [&] { *buffer = reinterpret_cast<uintptr_t>(allocate_block(size)); });
+  return catch_errors(error, [&] { *buffer = reinterpret_cast<uintptr_t>(allocate_block(size)); });
 }
 
 void deallocate(FrDevice* /*device*/, FrBuffer buffer) { free_block(address(buffer)); }
@@ -54,7 +54,7 @@ FrCode copy_to_host(FrDevice* /*device*/, FrStream* /*stream*/, FrBuffer buffer,
 }
 
 FrCode total_memory(FrDevice* /*device*/, int64_t* size, FrError* error) {
-  return guard(error, [&] { *size = physical_memory(); });
+  return catch_errors(error, [&] { *size = physical_memory(); });
 }
 
 void dlpack_device(int32_t /*index*/, int32_t* type, int32_t* id) {
@@ -100,7 +100,7 @@ int parse_thread_count(const std::string& text) {
 }
 
 FrCode set_option(const char* name, const char* value, FrError* error) {
-  return guard(error, [&] {
+  return catch_errors(error, [&] {
     const std::string option = name;
     if (option == "threads") {
       set_thread_count(parse_thread_count(value));
@@ -151,7 +151,7 @@ const FrPlugin* start() {
 }  // namespace ferrule::cpu
 
 FrCode ferrule_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin, FrError* error) {
-  return ferrule::cpu::guard(error, [&] {
+  return ferrule::cpu::catch_errors(error, [&] {
     ferrule::cpu::set_runtime(runtime);
     *plugin = ferrule::cpu::start();
   });

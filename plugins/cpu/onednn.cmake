@@ -38,7 +38,11 @@ endif()
 message(STATUS "CPU plugin: oneDNN ${dnnl_VERSION}")
 
 target_sources(ferrule_cpu PRIVATE
-  engine/onednn_convolution.cpp funcs/onednn.cpp funcs/onednn_library.cpp)
+  engine/onednn_convolution.cpp
+  funcs/blas/onednn.cpp
+  funcs/blas/onednn_library.cpp
+  funcs/nn/onednn_convolution.cpp
+  funcs/nn/onednn_primitives.cpp)
 target_compile_definitions(ferrule_cpu PRIVATE FERRULE_WITH_ONEDNN)
 target_link_libraries(ferrule_cpu PRIVATE DNNL::dnnl)
 

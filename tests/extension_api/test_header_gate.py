@@ -34,9 +34,9 @@ def assert_fails_with(result, *chain):
 
 
 def test_a_wheel_build_fails(checkout):
-    place = add_include(checkout / KERNELS / "reduce_as_kernel.h", "funcs/parallel.h")
+    place = add_include(checkout / KERNELS / "reduce_as_kernel.h", "funcs/base/parallel.h")
     pip = sys.executable, "-m", "pip", "wheel", "--no-build-isolation", "--no-deps"
-    assert_fails_with(run(*pip, ".", cwd=checkout, check=False), place, "funcs/parallel.h")
+    assert_fails_with(run(*pip, ".", cwd=checkout, check=False), place, "funcs/base/parallel.h")
     assert not list(checkout.glob("*.whl"))
 
 

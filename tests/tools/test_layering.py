@@ -16,10 +16,10 @@ WRONG_WAY = [
     ("core/runtime/dispatch.cpp", "<Python.h>", "The runtime"),
     ("core/ops/rule.h", '"bindings/python.h"', "The op rules"),
     ("core/ops/rule.cpp", "<nanobind/nanobind.h>", "The op rules"),
-    ("core/bindings/ops.cpp", '"../../plugins/cpu/funcs/error.h"', "The bindings"),
+    ("core/bindings/ops.cpp", '"../../plugins/cpu/funcs/base/error.h"', "The bindings"),
     ("plugins/cpu/cpu_plugin.cpp", '"../../core/runtime/op.h"', "The CPU plugin reaches"),
-    ("plugins/cpu/funcs/gemm.cpp", '"engine/view.h"', "The CPU plugin's funcs"),
-    ("plugins/npu/npu_plugin.c", '"../cpu/funcs/error.h"', "The NPU plugin"),
+    ("plugins/cpu/funcs/blas/gemm.cpp", '"engine/view.h"', "The CPU plugin's funcs"),
+    ("plugins/npu/npu_plugin.c", '"../cpu/funcs/base/error.h"', "The NPU plugin"),
     ("plugins/cuda/funcs/nest.cpp", '"../../npu/funcs/view.h"', "The CUDA plugin"),
 ]
 

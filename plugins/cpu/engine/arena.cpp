@@ -5,12 +5,12 @@
 #include <utility>
 #include <vector>
 
-#include "funcs/memory.h"
-#include "funcs/parallel.h"
+#include "funcs/base/memory.h"
+#include "funcs/base/parallel.h"
 
 namespace ferrule::cpu::engine {
 
-int64_t plan_arena(std::span<Temporary> temporaries) {
+int64_t assign_arena_offsets(std::span<Temporary> temporaries) {
   // Each temporary takes the smallest free region that is large enough, or else the largest, which
   // grows. Regions get their places only at the end.
   std::vector<int64_t> sizes;

@@ -16,6 +16,6 @@ struct Temporary {
 
 // Sets the offsets, so that temporaries share memory only if their uses do not overlap, and returns
 // the size of the whole. They must be in order of first use.
-int64_t plan_arena(std::span<Temporary> temporaries);
+int64_t assign_arena_offsets(std::span<Temporary> temporaries);
 
 }  // namespace ferrule::cpu::engine

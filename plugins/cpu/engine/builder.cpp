@@ -4,9 +4,9 @@
 #include <span>
 #include <utility>
 
-#include "funcs/error.h"
-#include "funcs/strided_copy.h"
-#include "funcs/tensor.h"
+#include "funcs/base/error.h"
+#include "funcs/base/tensor.h"
+#include "funcs/loops/strided_copy.h"
 
 namespace ferrule::cpu::engine {
 
@@ -15,7 +15,7 @@ bool is_whole(const FrGraph& graph, const FrTensor& input) {
   return input.dtype == value.dtype && input.offset == 0 &&
          std::ranges::equal(std::span(input.shape, input.rank),
                             std::span(value.shape, value.rank)) &&
-         View::of(input, 0).is_dense(Order::kRowMajor);
+         View::of(input, 0).is_contiguous(MemoryFormat::kContiguous);
 }
 
 Builder::Builder(const FrGraph& graph) : graph_(graph), forms_(graph.value_count) {
@@ -23,40 +23,40 @@ Builder::Builder(const FrGraph& graph) : graph_(graph), forms_(graph.value_count
   for (int i = 0; i < graph.output_count; ++i) add_slot(nullptr);
 }
 
-bool Builder::lies_channels_last(const FrTensor& input) const {
+bool Builder::is_channels_last(const FrTensor& input) const {
   return forms_[input.buffer].was_computed_channels_last && is_whole(graph_, input);
 }
 
 View Builder::read(const FrTensor* input) {
   if (input == nullptr) return {};
   const Forms& forms = forms_[input->buffer];
-  if (lies_channels_last(*input)) {
-    return View::dense(*input, Order::kChannelsLast, use(forms.channels_last));
+  if (is_channels_last(*input)) {
+    return View::contiguous(*input, MemoryFormat::kChannelsLast, use(forms.channels_last));
   }
   if (forms.row_major < 0) {
     const FrTensor& value = *graph_.values[input->buffer]->layout;
-    copy_to_row_major(input->buffer, dense_temporary(value, Order::kRowMajor).slot);
+    copy_to_row_major(input->buffer, contiguous_temporary(value, MemoryFormat::kContiguous).slot);
   }
   return View::of(*input, use(forms.row_major));
 }
 
-View Builder::read(const FrTensor* input, Order order) {
+View Builder::read(const FrTensor* input, MemoryFormat format) {
   if (input == nullptr) return {};
   Forms& forms = forms_[input->buffer];
   int unshared = -1;
-  int& ordered = order == Order::kRowMajor ? forms.row_major : forms.channels_last;
+  int& ordered = format == MemoryFormat::kContiguous ? forms.row_major : forms.channels_last;
   int& slot = is_whole(graph_, *input) ? ordered : unshared;
-  if (slot >= 0) return View::dense(*input, order, use(slot));
+  if (slot >= 0) return View::contiguous(*input, format, use(slot));
 
   View found = read(input);
-  if (found.is_dense(order)) return found;
-  View copy = dense_temporary(*input, order);
+  if (found.is_contiguous(format)) return found;
+  View copy = contiguous_temporary(*input, format);
   add_copy(copy, found);
   slot = copy.slot;
   return copy;
 }
 
-View Builder::read_packed(const FrTensor& input, const std::string& format, int64_t size,
+View Builder::read_packed(const FrTensor& input, const std::string& packing, int64_t size,
                           const Pack& pack) {
   if (!is_constant(graph_, input)) {
     const View source = read(&input);
@@ -67,12 +67,12 @@ View Builder::read_packed(const FrTensor& input, const std::string& format, int6
 
   FrBuffer buffer = 0;
   int32_t is_new = 0;
-  call_checked([&](FrError* error) {
-    return graph_.hold_packed(&graph_, &input, format.c_str(), size, &buffer, &is_new, error);
+  throw_on_error([&](FrError* error) {
+    return graph_.hold_packed(&graph_, &input, packing.c_str(), size, &buffer, &is_new, error);
   });
   if (is_new != 0) {
     const void* contents = nullptr;
-    call_checked([&](FrError* error) {
+    throw_on_error([&](FrError* error) {
       return graph_.read_constant(&graph_, static_cast<int32_t>(input.buffer), &contents, error);
     });
     FrTensor source = input;
@@ -82,18 +82,18 @@ View Builder::read_packed(const FrTensor& input, const std::string& format, int6
   return {.slot = add_slot(address(buffer))};
 }
 
-View Builder::write(const FrTensor& output, Order order) {
+View Builder::write(const FrTensor& output, MemoryFormat format) {
   Forms& forms = forms_[output.buffer];
-  if (!View::dense(output, order, 0).is_dense(Order::kRowMajor)) {
-    View view = dense_temporary(output, order);
+  if (!View::contiguous(output, format, 0).is_contiguous(MemoryFormat::kContiguous)) {
+    View view = contiguous_temporary(output, format);
     forms.channels_last = view.slot;
     forms.was_computed_channels_last = true;
     if (is_output(output.buffer)) outputs_to_copy_.push_back(output.buffer);
     return view;
   }
   forms.row_major = is_output(output.buffer) ? static_cast<int>(output.buffer)
-                                             : dense_temporary(output, order).slot;
-  return View::dense(output, order, forms.row_major);
+                                             : contiguous_temporary(output, format).slot;
+  return View::contiguous(output, format, forms.row_major);
 }
 
 View Builder::temporary(int64_t size) {
@@ -104,7 +104,7 @@ View Builder::temporary(int64_t size) {
   return {.slot = slot};
 }
 
-void Builder::end_unit() {
+void Builder::end_group() {
   for (const FrBuffer value : std::exchange(outputs_to_copy_, {})) {
     copy_to_row_major(value, static_cast<int>(value));
   }
@@ -112,7 +112,7 @@ void Builder::end_unit() {
 }
 
 FrProgram Builder::finish() && {
-  program_.scratch_size = plan_arena(program_.temporaries);
+  program_.scratch_size = assign_arena_offsets(program_.temporaries);
   return std::move(program_);
 }
 
@@ -134,13 +134,14 @@ void Builder::add_copy(const View& to, const View& from) {
 
 void Builder::copy_to_row_major(FrBuffer value, int slot) {
   const FrTensor& layout = *graph_.values[value]->layout;
-  add_copy(View::dense(layout, Order::kRowMajor, slot),
-           View::dense(layout, Order::kChannelsLast, use(forms_[value].channels_last)));
+  add_copy(View::contiguous(layout, MemoryFormat::kContiguous, slot),
+           View::contiguous(layout, MemoryFormat::kChannelsLast, use(forms_[value].channels_last)));
   forms_[value].row_major = slot;
 }
 
-View Builder::dense_temporary(const FrTensor& like, Order order) {
-  return View::dense(like, order, temporary(fr_tensor_count(&like) * element_size(like)).slot);
+View Builder::contiguous_temporary(const FrTensor& like, MemoryFormat format) {
+  return View::contiguous(like, format,
+                          temporary(fr_tensor_count(&like) * element_size(like)).slot);
 }
 
 bool Builder::is_output(FrBuffer value) const {

@@ -41,24 +41,24 @@ class Builder {
   [[nodiscard]] const FrGraph& graph() const { return graph_; }
 
   // Whether an input was computed channels-last, and can be read so without a copy.
-  [[nodiscard]] bool lies_channels_last(const FrTensor& input) const;
+  [[nodiscard]] bool is_channels_last(const FrTensor& input) const;
 
   // An input, with any strides, or without gaps in the given order. Null gives an absent view.
   View read(const FrTensor* input);
-  View read(const FrTensor* input, Order order);
+  View read(const FrTensor* input, MemoryFormat format);
 
   // An input in a form of `size` bytes. A constant is packed now, unless another program has it in
   // this format already. Anything else is packed in each run.
-  View read_packed(const FrTensor& input, const std::string& format, int64_t size,
+  View read_packed(const FrTensor& input, const std::string& packing, int64_t size,
                    const Pack& pack);
 
   // Where to put a node's output, without gaps in the given order.
-  View write(const FrTensor& output, Order order);
+  View write(const FrTensor& output, MemoryFormat format);
 
   View temporary(int64_t size);
 
   void add(Step step) { program_.steps.push_back(std::move(step)); }
-  void end_unit();
+  void end_group();
   FrProgram finish() &&;
 
  private:
@@ -73,7 +73,7 @@ class Builder {
   int use(int slot);
   void add_copy(const View& to, const View& from);
   void copy_to_row_major(FrBuffer value, int slot);
-  View dense_temporary(const FrTensor& like, Order order);
+  View contiguous_temporary(const FrTensor& like, MemoryFormat format);
   [[nodiscard]] bool is_output(FrBuffer value) const;
 
   const FrGraph& graph_;

@@ -11,12 +11,12 @@
 #include <string_view>
 
 #include "engine/lowering.h"
-#include "funcs/memory.h"
-#include "funcs/onednn.h"
-#include "funcs/planar_convolution.h"
-#include "funcs/simd.h"
-#include "funcs/strided_copy.h"
-#include "funcs/tensor.h"
+#include "funcs/base/memory.h"
+#include "funcs/base/simd.h"
+#include "funcs/base/tensor.h"
+#include "funcs/blas/onednn.h"
+#include "funcs/loops/strided_copy.h"
+#include "funcs/nn/nchw_convolution.h"
 
 namespace ferrule::cpu::engine {
 namespace {
@@ -62,42 +62,42 @@ bool is_last_convolution(const FrGraph& graph, const FrNode& node) {
 }
 
 // A layer among others shares with them the cost of making the image channels-last, and back.
-Order order_for(const Builder& builder, const FrNode& node, const Convolution& conv) {
-  if (!suits_planar(conv)) return Order::kChannelsLast;
+MemoryFormat format_for(const Builder& builder, const FrNode& node, const Convolution& conv) {
+  if (!suits_nchw(conv)) return MemoryFormat::kChannelsLast;
   const bool is_alone =
-      !builder.lies_channels_last(*node.inputs[0]) && is_last_convolution(builder.graph(), node);
-  const bool is_planar =
-      (is_alone && planar_beats_reordering(conv)) || !suits_channels_last(node, conv);
-  return is_planar ? Order::kRowMajor : Order::kChannelsLast;
+      !builder.is_channels_last(*node.inputs[0]) && is_last_convolution(builder.graph(), node);
+  const bool is_nchw =
+      (is_alone && nchw_beats_reordering(conv)) || !suits_channels_last(node, conv);
+  return is_nchw ? MemoryFormat::kContiguous : MemoryFormat::kChannelsLast;
 }
 
 }  // namespace
 
 void with_row_major(const FrTensor& w, const std::function<void(const std::byte*)>& body) {
-  if (View::of(w, 0).is_dense(Order::kRowMajor)) return body(data(w));
+  if (View::of(w, 0).is_contiguous(MemoryFormat::kContiguous)) return body(data(w));
   const Workspace<std::byte> memory(fr_tensor_count(&w) * element_size(w));
   const std::array slots = {memory.data()};
-  copy_tensor(Frame(slots).tensor(View::dense(w, Order::kRowMajor, 0)), w);
+  copy_tensor(Frame(slots).tensor(View::contiguous(w, MemoryFormat::kContiguous, 0)), w);
   body(memory.data());
 }
 
 bool claims_convolution(const FrGraph& /*graph*/, const FrNode& node) {
   const Convolution conv = convolution_of(node);
   return is_known_activation(activation_of(node)) &&
-         (suits_planar(conv) || suits_channels_last(node, conv));
+         (suits_nchw(conv) || suits_channels_last(node, conv));
 }
 
 void lower_convolution(Builder& builder, const FrNode& node) {
   const FrTensor& w = *node.inputs[1];
   const Convolution conv = convolution_of(node);
-  const Order order = order_for(builder, node, conv);
-  const Layer layer = {.conv = conv,
-                       .activation = activation_of(node),
-                       .x = builder.read(node.inputs[0], order),
-                       .bias = builder.read(input_or_null(node, 2), Order::kRowMajor),
-                       .residual = builder.read(input_or_null(node, 3), order),
-                       .out = builder.write(*node.outputs[0], order)};
-  if (order == Order::kRowMajor) return lower_planar(builder, layer, w);
+  const MemoryFormat format = format_for(builder, node, conv);
+  const ConvLayer layer = {.conv = conv,
+                           .activation = activation_of(node),
+                           .x = builder.read(node.inputs[0], format),
+                           .bias = builder.read(input_or_null(node, 2), MemoryFormat::kContiguous),
+                           .residual = builder.read(input_or_null(node, 3), format),
+                           .out = builder.write(*node.outputs[0], format)};
+  if (format == MemoryFormat::kContiguous) return lower_nchw(builder, layer, w);
   if (suits_winograd(builder.graph(), layer.conv, w)) return lower_winograd(builder, layer, w);
   if constexpr (onednn::kEnabled) {
     const bool prefers_onednn = w.dtype == FR_FLOAT32 && !direct_beats_onednn(layer.conv);

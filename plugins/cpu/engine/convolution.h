@@ -6,14 +6,14 @@
 #include <cstdint>
 
 #include "engine/builder.h"
-#include "funcs/convolution.h"
-#include "funcs/epilogue.h"
+#include "funcs/nn/convolution.h"
+#include "funcs/nn/epilogue.h"
 
 namespace ferrule::cpu::engine {
 
 // All but the weights, which each way packs as it likes. A channels-last image is a matrix with a
 // row for each pixel of each item, and a column for each channel.
-struct Layer {
+struct ConvLayer {
   Convolution conv;
   int64_t activation;
   View x;
@@ -47,18 +47,18 @@ void with_row_major(const FrTensor& w, const std::function<void(const std::byte*
 
 // One packed product for each tap. It takes any layer, but is fast only with enough channels.
 bool suits_direct(const Convolution& conv, FrDType dtype);
-void lower_direct(Builder& builder, const Layer& layer, const FrTensor& w);
+void lower_direct(Builder& builder, const ConvLayer& layer, const FrTensor& w);
 
 // Fewer multiplications for 3x3 windows.
 bool suits_winograd(const FrGraph& graph, const Convolution& conv, const FrTensor& w);
-void lower_winograd(Builder& builder, const Layer& layer, const FrTensor& w);
+void lower_winograd(Builder& builder, const ConvLayer& layer, const FrTensor& w);
 
 // For float32, and defined only in a build with oneDNN. The second returns false, having added
 // nothing, where oneDNN has no fast way.
 bool suits_onednn(const Convolution& conv, bool has_bias);
-bool lower_onednn(Builder& builder, const Layer& layer, const FrTensor& w);
+bool lower_onednn(Builder& builder, const ConvLayer& layer, const FrTensor& w);
 
-// For a layer that suits_planar, and whose images are row-major.
-void lower_planar(Builder& builder, const Layer& layer, const FrTensor& w);
+// For a layer that suits_nchw, and whose images are row-major.
+void lower_nchw(Builder& builder, const ConvLayer& layer, const FrTensor& w);
 
 }  // namespace ferrule::cpu::engine

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "engine/convolution.h"
-#include "funcs/dtypes.h"
-#include "funcs/packed_gemm.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/blas/packed_gemm.h"
 
 namespace ferrule::cpu::engine {
 namespace {
@@ -30,8 +30,8 @@ void for_each_line(const Box& box, const Body& body) {
 
 // The weights from the input to the output channels of one group, at one tap.
 template <class T>
-Packed<T> tap_weights(T* start, const Convolution& conv, int64_t group, int64_t tap) {
-  Packed<T> weights = {start, conv.in_channels, conv.out_channels};
+PackedMatrix<T> tap_weights(T* start, const Convolution& conv, int64_t group, int64_t tap) {
+  PackedMatrix<T> weights = {start, conv.in_channels, conv.out_channels};
   weights.start += ((group * conv.window.taps()) + tap) * weights.size();
   return weights;
 }
@@ -46,7 +46,7 @@ void pack_taps(T* packed, const Convolution& conv, const T* w) {
       Matrix<const T> from = {start, conv.in_channels, conv.out_channels, taps,
                               conv.in_channels * taps};
       if (conv.transposed) from = {start, from.rows, from.columns, conv.out_channels * taps, taps};
-      tap_weights(packed, conv, i / taps, i % taps).fill(from);
+      tap_weights(packed, conv, i / taps, i % taps).pack(from);
     }
   });
 }
@@ -54,7 +54,7 @@ void pack_taps(T* packed, const Convolution& conv, const T* w) {
 template <class T>
 class DirectLayer {
  public:
-  DirectLayer(const Layer& layer, View w) : layer_(layer), w_(std::move(w)) {
+  DirectLayer(const ConvLayer& layer, View w) : layer_(layer), w_(std::move(w)) {
     const Convolution& conv = layer.conv;
     axes_[0] = {.pixels = conv.batch, .positions = conv.batch};
     std::ranges::copy(conv.window.axes, axes_.begin() + 1);
@@ -62,7 +62,7 @@ class DirectLayer {
     int64_t room = kMaxBlockRows;
     for (int axis = kAxes - 1; axis >= 0; --axis) {
       const int64_t step = conv.transposed ? std::min(axes_[axis].stride, length(axis)) : 1;
-      const int64_t reached = even_part(ceil_div(length(axis), step), room);
+      const int64_t reached = even_chunk_size(ceil_div(length(axis), step), room);
       sides_[axis] = reached * step;
       room /= reached;
       rows_ *= reached;
@@ -72,13 +72,13 @@ class DirectLayer {
 
   void operator()(const Frame& frame) const {
     const Convolution& conv = layer_.conv;
-    const int64_t panels = ceil_div(conv.out_channels, Packed<T>::kWidth);
+    const int64_t panels = ceil_div(conv.out_channels, PackedMatrix<T>::kWidth);
     const int64_t depth = conv.in_channels * conv.window.taps();
-    for_each_product_part<T>(conv.groups * boxes_, rows_, depth, panels,
-                             [&](int64_t block, int64_t panel, int64_t count) {
-                               compute(frame, box_number(block % boxes_), block / boxes_, panel,
-                                       count);
-                             });
+    parallel_for_gemm_blocks<T>(conv.groups * boxes_, rows_, depth, panels,
+                                [&](int64_t block, int64_t panel, int64_t count) {
+                                  compute(frame, box_number(block % boxes_), block / boxes_, panel,
+                                          count);
+                                });
   }
 
  private:
@@ -133,7 +133,7 @@ class DirectLayer {
     const auto weights = [&](int64_t tap) {
       return tap_weights(frame.data<T>(w_), conv, group, tap).panel_range(panel, panels);
     };
-    const int64_t channel = (group * conv.out_channels) + (panel * Packed<T>::kWidth);
+    const int64_t channel = (group * conv.out_channels) + (panel * PackedMatrix<T>::kWidth);
     const Matrix<const T> x =
         layer_.input<T>(frame).column_range(group * conv.in_channels, conv.in_channels);
     const Matrix<T> out = layer_.output<T>(frame).column_range(channel, weights(0).columns);
@@ -156,14 +156,14 @@ class DirectLayer {
         to[count++] = &out(out_row, 0);
       });
       if (count > 0)
-        multiply_packed<T>({from.data(), count}, weights(tap), to.data(), /*accumulate=*/true);
+        packed_gemm<T>({from.data(), count}, weights(tap), to.data(), /*accumulate=*/true);
     }
     const Epilogue<T> epilogue = layer_.epilogue<T>(frame);
     for_each_stretch(
         [&](const Matrix<T>& part, int64_t row) { epilogue.apply(part, row, channel); });
   }
 
-  Layer layer_;
+  ConvLayer layer_;
   View w_;
   std::array<WindowAxis, kAxes> axes_;
   std::array<int64_t, kAxes> sides_{};
@@ -180,9 +180,9 @@ bool suits_direct(const Convolution& conv, FrDType dtype) {
   return conv.in_channels >= kFewestInputs && fills_panels;
 }
 
-void lower_direct(Builder& builder, const Layer& layer, const FrTensor& w) {
+void lower_direct(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
   const Convolution& conv = layer.conv;
-  const std::string format =
+  const std::string packing =
       (conv.transposed ? "transposed taps " : "taps ") + std::to_string(conv.groups);
   Reals::dispatch(w.dtype, [&]<class T>() {
     const auto pack = [conv](std::byte* packed, const FrTensor& source) {
@@ -191,8 +191,8 @@ void lower_direct(Builder& builder, const Layer& layer, const FrTensor& w) {
       });
     };
     const int64_t count = conv.groups * conv.window.taps() *
-                          Packed<T>{nullptr, conv.in_channels, conv.out_channels}.size();
-    builder.add(DirectLayer<T>(layer, builder.read_packed(w, format, count * sizeof(T), pack)));
+                          PackedMatrix<T>{nullptr, conv.in_channels, conv.out_channels}.size();
+    builder.add(DirectLayer<T>(layer, builder.read_packed(w, packing, count * sizeof(T), pack)));
   });
 }
 

@@ -12,10 +12,10 @@
 #include <utility>
 
 #include "engine/lowering.h"
-#include "funcs/elementwise.h"
-#include "funcs/error.h"
-#include "funcs/memory.h"
-#include "funcs/tensor.h"
+#include "funcs/base/error.h"
+#include "funcs/base/memory.h"
+#include "funcs/base/tensor.h"
+#include "funcs/loops/elementwise.h"
 
 namespace ferrule::cpu::engine {
 namespace {
@@ -37,8 +37,8 @@ constexpr std::array<HeavyOp, 8> kHeavyOps = {{
     {DECLARED(conv_transpose), claims_convolution, lower_convolution},
     {DECLARED(fused_conv), claims_convolution, lower_convolution},
     {DECLARED(fused_conv_transpose), claims_convolution, lower_convolution},
-    {DECLARED(max_pool), nullptr, lower_pool},
-    {DECLARED(avg_pool), nullptr, lower_pool},
+    {DECLARED(max_pool), nullptr, lower_pooling},
+    {DECLARED(avg_pool), nullptr, lower_pooling},
 }};
 
 const HeavyOp& heavy_op(const FrNode& node) {
@@ -60,28 +60,28 @@ int32_t claims(const FrGraph* graph) {
   // If asking fails, the node is left to its kernel, which reports the cause.
   bool answer = false;
   FrError ignored{FR_ERROR_SIZE, {}};
-  guard(&ignored, [&] { answer = heavy_op(node).claims(*graph, node); });
+  catch_errors(&ignored, [&] { answer = heavy_op(node).claims(*graph, node); });
   return answer ? 1 : 0;
 }
 
 FrCode compile(const FrGraph* graph, FrProgram** program, FrError* error) {
-  return guard(error, [&] {
+  return catch_errors(error, [&] {
     Builder builder(*graph);
-    for (const Unit& unit : schedule(*graph)) {
+    for (const FusionGroup& unit : schedule(*graph)) {
       const FrNode& first = *unit.nodes[0];
       if (is_elementwise(first)) {
-        lower_chain(builder, unit);
+        lower_elementwise(builder, unit);
       } else {
         heavy_op(first).lower(builder, first);
       }
-      builder.end_unit();
+      builder.end_group();
     }
     *program = new FrProgram(std::move(builder).finish());
   });
 }
 
 FrCode run(FrProgram* program, const FrCall* call, FrError* error) {
-  return guard(error, [&] {
+  return catch_errors(error, [&] {
     auto slot = program->slots.begin();
     for (int i = 0; i < call->input_count; ++i) *slot++ = data(*call->inputs[i]);
     for (int i = 0; i < call->output_count; ++i) *slot++ = data(*call->outputs[i]);

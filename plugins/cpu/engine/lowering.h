@@ -8,7 +8,7 @@
 
 namespace ferrule::cpu::engine {
 
-void lower_chain(Builder& builder, const Unit& chain);
+void lower_elementwise(Builder& builder, const FusionGroup& chain);
 
 bool claims_matmul(const FrGraph& graph, const FrNode& node);
 void lower_matmul(Builder& builder, const FrNode& node);
@@ -16,6 +16,6 @@ void lower_matmul(Builder& builder, const FrNode& node);
 bool claims_convolution(const FrGraph& graph, const FrNode& node);
 void lower_convolution(Builder& builder, const FrNode& node);
 
-void lower_pool(Builder& builder, const FrNode& node);
+void lower_pooling(Builder& builder, const FrNode& node);
 
 }  // namespace ferrule::cpu::engine

@@ -4,10 +4,10 @@
 #include <string_view>
 
 #include "engine/lowering.h"
-#include "funcs/dtypes.h"
-#include "funcs/epilogue.h"
-#include "funcs/packed_gemm.h"
-#include "funcs/tensor.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/tensor.h"
+#include "funcs/blas/packed_gemm.h"
+#include "funcs/nn/epilogue.h"
 
 namespace ferrule::cpu::engine {
 namespace {
@@ -41,22 +41,22 @@ struct PackedProduct {
 
   void operator()(const Frame& frame) const {
     const Matrix<const T> left = {frame.data<T>(a), rows, depth, a_stride};
-    const Packed<T> right = {frame.data<T>(b), depth, columns};
+    const PackedMatrix<T> right = {frame.data<T>(b), depth, columns};
     const Matrix<T> product = {frame.data<T>(out), rows, columns, columns};
     Epilogue<T> epilogue = {.bias = {frame.data<T>(bias), rows, columns, 0},
                             .activation = activation};
     if (residual.slot >= 0) epilogue.residual = matrix_of<const T>(frame.tensor(residual));
 
-    const int64_t height = even_part(rows, kMaxBlockRows);
+    const int64_t height = even_chunk_size(rows, kMaxBlockRows);
     const auto compute = [&](int64_t block, int64_t panel, int64_t panels) {
       const int64_t row = block * height;
-      const int64_t column = panel * Packed<T>::kWidth;
-      const Packed<T> weights = right.panel_range(panel, panels);
+      const int64_t column = panel * PackedMatrix<T>::kWidth;
+      const PackedMatrix<T> weights = right.panel_range(panel, panels);
       const Matrix<T> part = product.row_range(row, height).column_range(column, weights.columns);
-      multiply_packed(left.row_range(row, height), weights, part);
+      packed_gemm(left.row_range(row, height), weights, part);
       epilogue.apply(part, row, column);
     };
-    for_each_product_part<T>(ceil_div(rows, height), height, depth, right.panels(), compute);
+    parallel_for_gemm_blocks<T>(ceil_div(rows, height), height, depth, right.panels(), compute);
   }
 };
 
@@ -67,13 +67,14 @@ void lower(Builder& builder, const FrNode& node) {
   const int64_t depth = b.shape[0];
   const int64_t columns = b.shape[1];
   const auto pack = [=](std::byte* packed, const FrTensor& source) {
-    const Packed<T> whole = {reinterpret_cast<T*>(packed), depth, columns};
-    parallel_for(whole.panels(), depth * Packed<T>::kWidth, [&](int64_t begin, int64_t end) {
-      const Packed<T> part = whole.panel_range(begin, end - begin);
-      part.fill(matrix_of<const T>(source).column_range(begin * Packed<T>::kWidth, part.columns));
+    const PackedMatrix<T> whole = {reinterpret_cast<T*>(packed), depth, columns};
+    parallel_for(whole.panels(), depth * PackedMatrix<T>::kWidth, [&](int64_t begin, int64_t end) {
+      const PackedMatrix<T> part = whole.panel_range(begin, end - begin);
+      part.pack(
+          matrix_of<const T>(source).column_range(begin * PackedMatrix<T>::kWidth, part.columns));
     });
   };
-  const int64_t size = Packed<T>{nullptr, depth, columns}.size() * sizeof(T);
+  const int64_t size = PackedMatrix<T>{nullptr, depth, columns}.size() * sizeof(T);
   const bool has_dense_rows = a.rank == 2 && a.strides[1] == 1;
   builder.add(PackedProduct<T>{
       .rows = fr_tensor_count(&a) / depth,
@@ -81,11 +82,11 @@ void lower(Builder& builder, const FrNode& node) {
       .columns = columns,
       .a_stride = has_dense_rows ? a.strides[0] : depth,
       .activation = activation_of(node),
-      .a = has_dense_rows ? builder.read(&a) : builder.read(&a, Order::kRowMajor),
+      .a = has_dense_rows ? builder.read(&a) : builder.read(&a, MemoryFormat::kContiguous),
       .b = builder.read_packed(b, "panels", size, pack),
-      .bias = builder.read(input_or_null(node, 2), Order::kRowMajor),
+      .bias = builder.read(input_or_null(node, 2), MemoryFormat::kContiguous),
       .residual = builder.read(input_or_null(node, 3)),
-      .out = builder.write(*node.outputs[0], Order::kRowMajor),
+      .out = builder.write(*node.outputs[0], MemoryFormat::kContiguous),
   });
 }
 

@@ -5,9 +5,9 @@
 #include <unordered_map>
 
 #include "engine/convolution.h"
-#include "funcs/memory.h"
-#include "funcs/onednn_library.h"
-#include "funcs/parallel.h"
+#include "funcs/base/memory.h"
+#include "funcs/base/parallel.h"
+#include "funcs/nn/onednn_primitives.h"
 
 namespace ferrule::cpu::engine {
 namespace {
@@ -24,9 +24,9 @@ Layout channels_last(const Layout& layout) {
 
 // Empty if oneDNN would only unfold the image, as the kernel does without changing its order.
 dnnl::primitive_desc choose_channels_last(const Convolution& conv, bool has_bias) {
-  if (!onednn::is_ordinary(conv)) return {};
+  if (!onednn::is_supported(conv)) return {};
   const Layouts plain = onednn::row_major_layouts(conv, has_bias);
-  const dnnl::primitive_desc choice = onednn::choose(
+  const dnnl::primitive_desc choice = onednn::choose_primitive(
       conv, {channels_last(plain.x), onednn::any(plain.w), plain.bias, channels_last(plain.out)});
   const bool unfolds =
       choice && std::string_view(choice.impl_info_str()).find(":gemm") != std::string_view::npos;
@@ -59,7 +59,7 @@ Builder::Pack reordering(const Layout& from, const Layout& to) {
 }
 
 struct OnednnLayer {
-  Layer layer;
+  ConvLayer layer;
   View w;
   View scratchpad;
   int64_t scratchpad_size;
@@ -72,7 +72,7 @@ struct OnednnLayer {
   // The weights stay as they are packed. If that rules out a new primitive, the old one goes on.
   void adapt_to(int count) {
     in_library(count, [&] {
-      const dnnl::primitive_desc another = onednn::choose(layer.conv, layouts);
+      const dnnl::primitive_desc another = onednn::choose_primitive(layer.conv, layouts);
       if (!another) return;
       primitive = dnnl::primitive(another);
       choice = another;
@@ -114,7 +114,7 @@ bool suits_onednn(const Convolution& conv, bool has_bias) {
   return in_library(1, [&] { return static_cast<bool>(choose_channels_last(conv, has_bias)); });
 }
 
-bool lower_onednn(Builder& builder, const Layer& layer, const FrTensor& w) {
+bool lower_onednn(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
   const bool has_bias = layer.bias.slot >= 0;
   const int threads = available_threads();
   const auto choice =

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "engine/builder.h"
-#include "funcs/elementwise.h"
+#include "funcs/loops/elementwise.h"
 
 namespace ferrule::cpu::engine {
 namespace {
@@ -29,7 +29,7 @@ class Scheduler {
     for (int node = 0; node < graph.node_count; ++node) join_writers(node);
   }
 
-  std::vector<Unit> units() {
+  std::vector<FusionGroup> units() {
     std::vector<bool> escapes(graph_.value_count);
     std::fill_n(escapes.begin(), graph_.input_count + graph_.output_count, true);
     for (int node = 0; node < graph_.node_count; ++node) {
@@ -37,13 +37,13 @@ class Scheduler {
         if (unit_of(writer) != unit_of(node)) escapes[input.buffer] = true;
       });
     }
-    std::vector<Unit> result(graph_.node_count);
+    std::vector<FusionGroup> result(graph_.node_count);
     for (int node = 0; node < graph_.node_count; ++node) {
-      Unit& unit = result[unit_of(node)];
+      FusionGroup& unit = result[unit_of(node)];
       unit.nodes.push_back(graph_.nodes[node]);
       unit.is_needed_outside.push_back(escapes[output_of(node)]);
     }
-    std::erase_if(result, [](const Unit& unit) { return unit.nodes.empty(); });
+    std::erase_if(result, [](const FusionGroup& unit) { return unit.nodes.empty(); });
     return result;
   }
 
@@ -100,6 +100,6 @@ class Scheduler {
 
 bool is_elementwise(const FrNode& node) { return elementwise_ops().contains(node.op); }
 
-std::vector<Unit> schedule(const FrGraph& graph) { return Scheduler(graph).units(); }
+std::vector<FusionGroup> schedule(const FrGraph& graph) { return Scheduler(graph).units(); }
 
 }  // namespace ferrule::cpu::engine

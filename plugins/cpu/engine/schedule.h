@@ -11,12 +11,12 @@ bool is_elementwise(const FrNode& node);
 
 // One node, or a chain: elementwise nodes of one shape, each of which reads the others' results
 // only at the element that it is computing.
-struct Unit {
+struct FusionGroup {
   std::vector<const FrNode*> nodes;
   std::vector<bool> is_needed_outside;  // For the output of each.
 };
 
 // Each unit comes after those that it reads, and so does each node within a unit.
-std::vector<Unit> schedule(const FrGraph& graph);
+std::vector<FusionGroup> schedule(const FrGraph& graph);
 
 }  // namespace ferrule::cpu::engine

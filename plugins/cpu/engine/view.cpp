@@ -5,10 +5,10 @@
 
 namespace ferrule::cpu::engine {
 
-std::vector<int> axes_in(Order order, int rank) {
+std::vector<int> axes_in(MemoryFormat format, int rank) {
   std::vector<int> axes(rank);
   std::iota(axes.rbegin(), axes.rend(), 0);
-  if (order == Order::kChannelsLast && rank > 2)
+  if (format == MemoryFormat::kChannelsLast && rank > 2)
     std::rotate(axes.begin(), axes.end() - 2, axes.end() - 1);
   return axes;
 }
@@ -21,20 +21,20 @@ View View::of(const FrTensor& tensor, int slot) {
           .strides = std::vector(tensor.strides, tensor.strides + tensor.rank)};
 }
 
-View View::dense(const FrTensor& like, Order order, int slot) {
+View View::contiguous(const FrTensor& like, MemoryFormat format, int slot) {
   View view = of(like, slot);
   view.offset = 0;
   int64_t count = 1;
-  for (const int axis : axes_in(order, like.rank)) {
+  for (const int axis : axes_in(format, like.rank)) {
     view.strides[axis] = count;
     count *= view.shape[axis];
   }
   return view;
 }
 
-bool View::is_dense(Order order) const {
+bool View::is_contiguous(MemoryFormat format) const {
   int64_t count = 1;
-  for (const int axis : axes_in(order, static_cast<int>(shape.size()))) {
+  for (const int axis : axes_in(format, static_cast<int>(shape.size()))) {
     if (shape[axis] > 1 && strides[axis] != count) return false;
     count *= shape[axis];
   }

@@ -14,10 +14,10 @@ namespace ferrule::cpu::engine {
 
 // How a value without gaps is laid out. Channels-last moves axis 1 to the end. It is what oneDNN's
 // convolutions prefer, and ours too, and it never leaves a program.
-enum class Order : uint8_t { kRowMajor, kChannelsLast };
+enum class MemoryFormat : uint8_t { kContiguous, kChannelsLast };
 
 // The axes of a tensor of this rank, innermost first.
-std::vector<int> axes_in(Order order, int rank);
+std::vector<int> axes_in(MemoryFormat format, int rank);
 
 // A strided view of a slot, which is an input, an output, held memory or a part of the scratch.
 struct View {
@@ -28,9 +28,9 @@ struct View {
   std::vector<int64_t> strides{};
 
   static View of(const FrTensor& tensor, int slot);
-  static View dense(const FrTensor& like, Order order, int slot);
+  static View contiguous(const FrTensor& like, MemoryFormat format, int slot);
 
-  [[nodiscard]] bool is_dense(Order order) const;
+  [[nodiscard]] bool is_contiguous(MemoryFormat format) const;
   auto operator<=>(const View&) const = default;
 };
 

@@ -9,13 +9,13 @@
 
 #include "engine/convolution.h"
 #include "engine/winograd_transforms.h"
-#include "funcs/arithmetic.h"
-#include "funcs/fold.h"
-#include "funcs/packed_gemm.h"
+#include "funcs/blas/packed_gemm.h"
+#include "funcs/loops/pairwise_reduce.h"
+#include "funcs/math/arithmetic.h"
 
 namespace ferrule::cpu::engine::winograd {
 
-inline constexpr int64_t kLine = Packed<float>::kWidth;
+inline constexpr int64_t kLine = PackedMatrix<float>::kWidth;
 
 // Output channels are computed in bands of this many.
 inline constexpr int64_t kBand = 4 * kLine;
@@ -27,9 +27,11 @@ inline int64_t tile_count(const Convolution& conv) {
 }
 
 // The weights of one band at one point. They lie in the order in which they are used.
-inline Packed<float> weights_at(float* start, const Convolution& conv, int64_t band, int point) {
-  Packed<float> weights = {start + (band * kPoints * conv.in_channels * kBand), conv.in_channels,
-                           std::min(kBand, conv.out_channels - (band * kBand))};
+inline PackedMatrix<float> weights_at(float* start, const Convolution& conv, int64_t band,
+                                      int point) {
+  PackedMatrix<float> weights = {start + (band * kPoints * conv.in_channels * kBand),
+                                 conv.in_channels,
+                                 std::min(kBand, conv.out_channels - (band * kBand))};
   weights.start += point * weights.size();
   return weights;
 }
@@ -37,7 +39,7 @@ inline Packed<float> weights_at(float* start, const Convolution& conv, int64_t b
 // Some neighbouring tiles. Their patches are transformed once, and serve every band.
 class Block {
  public:
-  Block(const Layer& layer, const Frame& frame, int64_t first, int64_t count)
+  Block(const ConvLayer& layer, const Frame& frame, int64_t first, int64_t count)
       : conv_(layer.conv),
         x_(layer.input<float>(frame)),
         out_(layer.output<float>(frame)),
@@ -58,9 +60,9 @@ class Block {
 
   void compute_band(int64_t band, float* packed, const float* w) const {
     for (int point = 0; point < kPoints; ++point) {
-      multiply_packed<float>({patches_ + (point * patch_stride_), count_, x_.columns, x_.columns},
-                             weights_at(packed, conv_, band, point),
-                             {products_ + (point * product_stride_), count_, kBand, kBand});
+      packed_gemm<float>({patches_ + (point * patch_stride_), count_, x_.columns, x_.columns},
+                         weights_at(packed, conv_, band, point),
+                         {products_ + (point * product_stride_), count_, kBand, kBand});
     }
     for (int64_t tile = 0; tile < count_; ++tile) finish_tile(tile, band * kBand, w);
   }
@@ -96,7 +98,7 @@ class Block {
     for (int i = 0; i < kPoints; ++i) from[i] = seen_from(corner, i / 4, i % 4);
     with_simd<float>(
         [from, to = patches_ + (tile * x_.columns), stride = patch_stride_, channels = x_.columns] {
-          CPU_INDEPENDENT
+          CPU_IVDEP
           for (int64_t c = 0; c < channels; ++c) {
             std::array<float, kPoints> patch;
             unrolled<kPoints>([&](int i) { patch[i] = from[i][c]; });
@@ -111,7 +113,7 @@ class Block {
                                         int64_t channels) const {
     return with_simd<float>([=, from = products_ + (tile * kBand), stride = product_stride_] {
       int finite = 1;
-      CPU_INDEPENDENT
+      CPU_IVDEP
       for (int64_t c = 0; c < channels; ++c) {
         std::array<float, kPoints> products;
         unrolled<kPoints>([&](int i) { products[i] = from[(i * stride) + c]; });
@@ -135,7 +137,7 @@ class Block {
     }
     with_simd<float>([=, x = window.data()] {
       for (int64_t c = 0; c < channels; ++c) {
-        to[c] = fold<Add>(length, [=](int64_t i) { return x[i] * w[(c * length) + i]; });
+        to[c] = pairwise_reduce<Add>(length, [=](int64_t i) { return x[i] * w[(c * length) + i]; });
       }
     });
   }

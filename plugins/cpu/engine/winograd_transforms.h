@@ -6,7 +6,7 @@
 #include <array>
 #include <cstddef>
 
-#include "funcs/vectors.h"
+#include "funcs/base/simd_vector.h"
 
 namespace ferrule::cpu::engine::winograd {
 

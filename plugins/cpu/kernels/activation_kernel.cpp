@@ -1,7 +1,7 @@
 #include <ferrule/kernels/activation_kernel.h>
 
-#include "funcs/activation.h"
-#include "funcs/elementwise.h"
+#include "funcs/loops/elementwise.h"
+#include "funcs/math/activation.h"
 
 namespace ferrule::cpu {
 

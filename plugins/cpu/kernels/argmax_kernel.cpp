@@ -5,23 +5,23 @@
 #include <cstdint>
 #include <vector>
 
-#include "funcs/arithmetic.h"
-#include "funcs/fold.h"
-#include "funcs/parallel.h"
-#include "funcs/simd.h"
-#include "funcs/tensor.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/simd.h"
+#include "funcs/base/tensor.h"
+#include "funcs/loops/pairwise_reduce.h"
+#include "funcs/math/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {
 
 constexpr int64_t kBlock = 1024;
 
-// A block is searched so many elements at a time, before they are searched one by one.
-constexpr int64_t kStride = 32;
+// A block is scanned this many elements at a time with SIMD, before the scalar search.
+constexpr int64_t kSubBlock = 32;
 
-// Whether `candidate` displaces an earlier `best`. Nothing displaces a NaN.
+// Whether `candidate` replaces an earlier `best`. Ties and NaN keep the earlier one.
 template <class Op, class T>
-bool displaces(T candidate, T best) {
+bool is_better(T candidate, T best) {
   return !is_nan(best) && Op{}(best, candidate) != best;
 }
 
@@ -32,18 +32,18 @@ int64_t search_row(const T* row, int64_t length) {
     T best = row[0];
     int64_t position = 0;
     for (int64_t first = 0; first < length; first += kBlock) {
-      const T extreme =
-          fold<Op>(std::min(kBlock, length - first), [=](int64_t i) { return row[first + i]; });
-      if (displaces<Op>(extreme, best)) {
+      const T extreme = pairwise_reduce<Op>(std::min(kBlock, length - first),
+                                            [=](int64_t i) { return row[first + i]; });
+      if (is_better<Op>(extreme, best)) {
         best = extreme;
         position = first;
       }
     }
     if (is_nan(best)) return std::find_if(row + position, row + length - 1, is_nan<T>) - row;
-    for (; position + kStride <= length; position += kStride) {
+    for (; position + kSubBlock <= length; position += kSubBlock) {
       int found = 0;
-      CPU_NOT_UNROLLED
-      for (int64_t i = 0; i < kStride; ++i) found += row[position + i] == best ? 1 : 0;
+      CPU_NO_UNROLL
+      for (int64_t i = 0; i < kSubBlock; ++i) found += row[position + i] == best ? 1 : 0;
       if (found != 0) break;
     }
     while (position < length - 1 && row[position] != best) ++position;
@@ -51,37 +51,37 @@ int64_t search_row(const T* row, int64_t length) {
   });
 }
 
-// Threads share a long row in parts.
+// Splits a long row among the threads.
 template <class Op, class T>
 int64_t search_long_row(const T* row, int64_t length) {
-  constexpr int64_t kPart = 2 * kWorkPerThread;
-  if (length <= kPart) return search_row<Op>(row, length);
-  std::vector<int64_t> found(ceil_div(length, kPart));
-  parallel_for(std::ssize(found), kPart, [&](int64_t begin, int64_t end) {
-    for (int64_t first = begin * kPart; begin < end; ++begin, first += kPart) {
-      found[begin] = first + search_row<Op>(row + first, std::min(kPart, length - first));
+  constexpr int64_t kChunk = 2 * kGrainSize;
+  if (length <= kChunk) return search_row<Op>(row, length);
+  std::vector<int64_t> found(ceil_div(length, kChunk));
+  parallel_for(std::ssize(found), kChunk, [&](int64_t begin, int64_t end) {
+    for (int64_t first = begin * kChunk; begin < end; ++begin, first += kChunk) {
+      found[begin] = first + search_row<Op>(row + first, std::min(kChunk, length - first));
     }
   });
   int64_t best = found[0];
   for (const int64_t position : found) {
-    if (displaces<Op>(row[position], row[best])) best = position;
+    if (is_better<Op>(row[position], row[best])) best = position;
   }
   return best;
 }
 
-// Searches `width` neighbouring columns at once.
+// Searches `width` adjacent columns at once.
 template <class Op, class T>
-void search_columns(int64_t* out, const T* x, AroundAxis shape, int64_t width) {
+void search_columns(int64_t* out, const T* x, AxisSplit shape, int64_t width) {
   with_simd<T>([=] {
     std::array<T, kBlock> best;
     std::copy_n(x, width, best.begin());
     std::fill_n(out, width, 0);
     for (int64_t position = 1; position < shape.length; ++position) {
       const T* row = x + (position * shape.inner);
-      CPU_INDEPENDENT
+      CPU_IVDEP
       for (int64_t i = 0; i < width; ++i) {
-        const int64_t so_far = out[i];
-        out[i] = displaces<Op>(row[i], best[i]) ? position : so_far;
+        const int64_t previous = out[i];
+        out[i] = is_better<Op>(row[i], best[i]) ? position : previous;
         best[i] = Op{}(best[i], row[i]);
       }
     }
@@ -90,15 +90,15 @@ void search_columns(int64_t* out, const T* x, AroundAxis shape, int64_t width) {
 
 template <class Op, class T>
 void find_extremes(const FrCall& call) {
-  const AroundAxis shape(*call.inputs[0], attrs_of<FrArgmaxAttrs>(call).axis);
+  const AxisSplit shape(*call.inputs[0], attrs_of<FrArgmaxAttrs>(call).axis);
   const int64_t blocks = ceil_div(shape.inner, kBlock);
   const int64_t work = shape.length * std::min(shape.inner, kBlock);
   parallel_for(shape.outer * blocks, work, [&](int64_t begin, int64_t end) {
     for (int64_t task = begin; task < end; ++task) {
-      const int64_t slab = task / blocks;
+      const int64_t outer = task / blocks;
       const int64_t column = task % blocks * kBlock;
-      const T* x = data<T>(*call.inputs[0]) + (slab * shape.length * shape.inner) + column;
-      int64_t* out = data<int64_t>(*call.outputs[0]) + (slab * shape.inner) + column;
+      const T* x = data<T>(*call.inputs[0]) + (outer * shape.length * shape.inner) + column;
+      int64_t* out = data<int64_t>(*call.outputs[0]) + (outer * shape.inner) + column;
       if (shape.inner == 1) {
         *out = search_long_row<Op>(x, shape.length);
       } else {
@@ -111,11 +111,13 @@ void find_extremes(const FrCall& call) {
 }  // namespace
 
 extern "C" FrCode fr_argmax_kernel(const FrCall* call, FrError* error) {
-  return launch<Ordered>(call, error, [&]<class T>() { find_extremes<Maximum, T>(*call); });
+  return dispatch_kernel<Ordered>(call, error,
+                                  [&]<class T>() { find_extremes<Maximum, T>(*call); });
 }
 
 extern "C" FrCode fr_argmin_kernel(const FrCall* call, FrError* error) {
-  return launch<Ordered>(call, error, [&]<class T>() { find_extremes<Minimum, T>(*call); });
+  return dispatch_kernel<Ordered>(call, error,
+                                  [&]<class T>() { find_extremes<Minimum, T>(*call); });
 }
 
 FR_REGISTER_KERNELS(argmax, registry) {

@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "funcs/arithmetic.h"
-#include "funcs/complex_math.h"
-#include "funcs/elementwise.h"
+#include "funcs/loops/elementwise.h"
+#include "funcs/math/arithmetic.h"
+#include "funcs/math/complex_math.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -35,17 +35,17 @@ T truncated_remainder(T a, T b) {
 
 // Whether a truncated quotient with this remainder is one above the floor.
 template <class T>
-bool rounded_up(T rest, T b) {
-  return rest != 0 && is_negative(rest) != is_negative(b);
+bool rounded_up(T remainder, T b) {
+  return remainder != 0 && is_negative(remainder) != is_negative(b);
 }
 
 template <class T>
 T floored_remainder(T a, T b) {
-  const T rest = truncated_remainder(a, b);
+  const T remainder = truncated_remainder(a, b);
   if constexpr (Real<T>) {
-    if (rest == 0) return std::copysign(T{}, b);
+    if (remainder == 0) return std::copysign(T{}, b);
   }
-  return rounded_up(rest, b) ? Add{}(rest, b) : rest;
+  return rounded_up(remainder, b) ? Add{}(remainder, b) : remainder;
 }
 
 template <Integer T>
@@ -53,23 +53,23 @@ T floor_divide(T a, T b) {
   return static_cast<T>(divide(a, b) - (rounded_up(truncated_remainder(a, b), b) ? 1 : 0));
 }
 
-// floor(a / b) is wrong where the quotient rounds up to a whole number, as in 1 // 0.1.
+// floor(a / b) is wrong where the quotient rounds up to an integer, as in 1 // 0.1.
 template <Real T>
 T floor_divide(T a, T b) {
   if (b == 0 || std::isinf(a) || std::isinf(b)) return a / b;
-  const T rest = std::fmod(a, b);
-  const T quotient = ((a - rest) / b) - (rounded_up(rest, b) ? 1 : 0);
-  const T whole = std::floor(quotient);
-  return std::copysign(quotient - whole > T{0.5} ? whole + 1 : whole, a / b);
+  const T remainder = std::fmod(a, b);
+  const T quotient = ((a - remainder) / b) - (rounded_up(remainder, b) ? 1 : 0);
+  const T floored = std::floor(quotient);
+  return std::copysign(quotient - floored > T{0.5} ? floored + 1 : floored, a / b);
 }
 
 template <Integer T>
 T power(T a, T b) {
   if (b == 0) return 1;
-  // Only 1 and -1 have whole reciprocals, and they are their own.
+  // Only 1 and -1 have integer reciprocals, and each is its own.
   const bool is_unit = a == 1 || a == static_cast<T>(-1);
   if (is_negative(b) && !is_unit) return 0;
-  return whole_power(a, static_cast<std::make_unsigned_t<T>>(b));
+  return integer_power(a, static_cast<std::make_unsigned_t<T>>(b));
 }
 
 template <Real T>
@@ -85,7 +85,7 @@ T power(T a, T b) {
 }  // namespace
 
 CPU_BINARY(add, Numbers, kCheap, Add{}(a, b));
-CPU_BINARY(subtract, Numbers, kCheap, wrapping(a) - wrapping(b));
+CPU_BINARY(subtract, Numbers, kCheap, as_unsigned(a) - as_unsigned(b));
 CPU_BINARY(multiply, Numbers, kCheap, Multiply{}(a, b));
 CPU_BINARY(divide, Numbers, kCheap, divide(a, b));
 CPU_BINARY(pow, Numbers, kCostly, power(a, b));

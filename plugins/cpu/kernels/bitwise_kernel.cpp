@@ -2,8 +2,8 @@
 
 #include <type_traits>
 
-#include "funcs/arithmetic.h"
-#include "funcs/elementwise.h"
+#include "funcs/loops/elementwise.h"
+#include "funcs/math/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -27,7 +27,7 @@ bool shifts_everything_out(T count) {
 
 template <Integer T>
 T shift_left(T a, T b) {
-  return static_cast<T>(shifts_everything_out(b) ? 0 : wrapping(a) << b);
+  return static_cast<T>(shifts_everything_out(b) ? 0 : as_unsigned(a) << b);
 }
 
 template <Integer T>

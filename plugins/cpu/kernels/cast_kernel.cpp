@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "funcs/convert.h"
-#include "funcs/elementwise.h"
+#include "funcs/loops/elementwise.h"
+#include "funcs/math/convert.h"
 
 #ifdef CPU_X86_VERSIONS
 #include <immintrin.h>
@@ -16,21 +16,21 @@ template <class To, class From>
 concept Castable =
     !std::same_as<To, From> && (!Complex<From> || Complex<To> || std::same_as<To, bool>);
 
-// Converts as many elements from the start as the processor has an instruction for.
+// Converts the prefix that conversion instructions can handle, and returns its length.
 template <class To, class From>
 int64_t convert_in_hardware(To* /*out*/, const From* /*x*/, int64_t /*count*/) {
   return 0;
 }
 
 #ifdef CPU_X86_VERSIONS
-[[gnu::target("avx2,f16c")]] void narrow_eights(Float16* out, const float* x, int64_t count) {
+[[gnu::target("avx2,f16c")]] void float_to_half_f16c(Float16* out, const float* x, int64_t count) {
   for (int64_t i = 0; i < count; i += 8) {
     const __m128i halves = _mm256_cvtps_ph(_mm256_loadu_ps(x + i), _MM_FROUND_TO_NEAREST_INT);
     std::memcpy(out + i, &halves, sizeof halves);
   }
 }
 
-[[gnu::target("avx2,f16c")]] void widen_eights(float* out, const Float16* x, int64_t count) {
+[[gnu::target("avx2,f16c")]] void half_to_float_f16c(float* out, const Float16* x, int64_t count) {
   for (int64_t i = 0; i < count; i += 8) {
     __m128i halves;
     std::memcpy(&halves, x + i, sizeof halves);
@@ -39,16 +39,16 @@ int64_t convert_in_hardware(To* /*out*/, const From* /*x*/, int64_t /*count*/) {
 }
 
 // Every processor with AVX2 has F16C.
-int64_t in_eights(int64_t count) { return current_simd() == Simd::kBaseline ? 0 : count / 8 * 8; }
+int64_t f16c_count(int64_t count) { return current_simd() == Simd::kBaseline ? 0 : count / 8 * 8; }
 
 int64_t convert_in_hardware(Float16* out, const float* x, int64_t count) {
-  if (in_eights(count) > 0) narrow_eights(out, x, in_eights(count));
-  return in_eights(count);
+  if (f16c_count(count) > 0) float_to_half_f16c(out, x, f16c_count(count));
+  return f16c_count(count);
 }
 
 int64_t convert_in_hardware(float* out, const Float16* x, int64_t count) {
-  if (in_eights(count) > 0) widen_eights(out, x, in_eights(count));
-  return in_eights(count);
+  if (f16c_count(count) > 0) half_to_float_f16c(out, x, f16c_count(count));
+  return f16c_count(count);
 }
 #endif
 
@@ -58,13 +58,13 @@ void cast_loop(void* out, const void* const* inputs, int64_t count) {
   const int64_t done = convert_in_hardware(static_cast<To*>(out), x, count);
   // Of the two hundred pairs, those with float32 on one side get a version for each SIMD level.
   with_simd_if<std::same_as<To, float> || std::same_as<From, float>>([=] {
-    CPU_INDEPENDENT
+    CPU_IVDEP
     for (int64_t i = done; i < count; ++i) static_cast<To*>(out)[i] = convert<To>(x[i]);
   });
 }
 
-BlockLoops loop_between(FrDType input, FrDType output) {
-  BlockLoop chosen = nullptr;
+InnerLoops cast_loops(FrDType input, FrDType output) {
+  InnerLoop chosen = nullptr;
   AnyType::dispatch(input, [&]<class From>() {
     AnyType::dispatch(output, [&]<class To>() {
       if constexpr (Castable<To, From>) chosen = cast_loop<To, From>;
@@ -77,11 +77,11 @@ BlockLoops loop_between(FrDType input, FrDType output) {
 }  // namespace
 
 extern "C" FrCode fr_cast_kernel(const FrCall* call, FrError* error) {
-  return launch_elementwise(call, error, loop_between, kCheap);
+  return launch_elementwise(call, error, cast_loops, kCheap);
 }
 
 FR_REGISTER_KERNELS(cast, registry) {
-  register_elementwise(registry, {{"cast", AnyType::dtypes, fr_cast_kernel, loop_between, kCheap,
+  register_elementwise(registry, {{"cast", AnyType::dtypes, fr_cast_kernel, cast_loops, kCheap,
                                    FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS}});
 }
 

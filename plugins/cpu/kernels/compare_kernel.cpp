@@ -1,6 +1,6 @@
 #include <ferrule/kernels/compare_kernel.h>
 
-#include "funcs/elementwise.h"
+#include "funcs/loops/elementwise.h"
 
 namespace ferrule::cpu {
 

@@ -4,22 +4,22 @@
 #include <span>
 #include <vector>
 
-#include "funcs/convolution.h"
-#include "funcs/dtypes.h"
-#include "funcs/gemm.h"
-#include "funcs/onednn.h"
-#include "funcs/parallel.h"
-#include "funcs/planar_convolution.h"
-#include "funcs/simd.h"
-#include "funcs/tensor.h"
-#include "funcs/window.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/simd.h"
+#include "funcs/base/tensor.h"
+#include "funcs/blas/gemm.h"
+#include "funcs/nn/convolution.h"
+#include "funcs/nn/nchw_convolution.h"
+#include "funcs/nn/onednn_convolution.h"
+#include "funcs/nn/window.h"
 
 namespace ferrule::cpu {
 namespace {
 
 // Copies what each tap sees of `image` into a row of `unfolded`. It leaves the padding unwritten.
 template <class T>
-void unfold(Matrix<T> unfolded, const T* image, std::span<const WindowRun> runs, int64_t stride) {
+void im2col(Matrix<T> unfolded, const T* image, std::span<const WindowRun> runs, int64_t stride) {
   with_simd<T>([=] {
     for (const WindowRun& run : runs) {
       T* to = &unfolded(run.tap, run.position);
@@ -63,7 +63,7 @@ void compute_positions(const FrCall& call, const Convolution& conv, int64_t firs
   for (int64_t image = begin; image < end; ++image) {
     const T* x = data<T>(*call.inputs[0]) + (image * conv.in_channels * window.pixels());
     for (int64_t c = 0; c < conv.in_channels; ++c) {
-      unfold(unfolded.row_range(c * taps, taps), x + (c * window.pixels()), runs,
+      im2col(unfolded.row_range(c * taps, taps), x + (c * window.pixels()), runs,
              window.axes[2].stride);
     }
     multiply_unfolded<T>(call, conv, image, first, {storage.data(), depth, count, count});
@@ -74,21 +74,21 @@ template <class T>
 void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
   const int64_t positions = conv.window.positions();
   const int64_t depth = conv.in_channels * conv.window.taps();
-  const int64_t width = unfolded_columns(depth, positions);
-  const int64_t work = product_work(conv.out_channels, width, depth) + (depth * width);
+  const int64_t width = im2col_block_size(depth, positions);
+  const int64_t work = gemm_cost(conv.out_channels, width, depth) + (depth * width);
   const auto compute = [&](int64_t block, int64_t begin, int64_t end) {
     const int64_t first = block * width;
     compute_positions<T>(call, conv, first, std::min(width, positions - first), begin, end);
   };
-  parallel_for_grid(ceil_div(positions, width), conv.batch * conv.groups, work, compute);
+  parallel_for_2d(ceil_div(positions, width), conv.batch * conv.groups, work, compute);
 }
 
 // The image is its own unfolding.
 template <class T>
 void convolve_pointwise(const FrCall& call, const Convolution& conv) {
   const int64_t pixels = conv.window.pixels();
-  const int64_t work = product_work(conv.out_channels, pixels, conv.in_channels);
-  for_each_product(conv.batch * conv.groups, work, [&](int64_t begin, int64_t end) {
+  const int64_t work = gemm_cost(conv.out_channels, pixels, conv.in_channels);
+  parallel_for_gemms(conv.batch * conv.groups, work, [&](int64_t begin, int64_t end) {
     for (int64_t image = begin; image < end; ++image) {
       const T* x = data<T>(*call.inputs[0]) + (image * conv.in_channels * pixels);
       multiply_unfolded<T>(call, conv, image, 0, {x, conv.in_channels, pixels, pixels});
@@ -99,7 +99,7 @@ void convolve_pointwise(const FrCall& call, const Convolution& conv) {
 template <class T>
 void convolve(const FrCall& call) {
   const Convolution conv(call, attrs_of<FrConvAttrs>(call), /*is_transposed=*/false);
-  if (convolve_planar<T>(call, conv)) return;
+  if (convolve_nchw<T>(call, conv)) return;
   if (conv.window.is_pointwise()) return convolve_pointwise<T>(call, conv);
   if constexpr (onednn::kEnabled && std::same_as<T, float>) {
     if (onednn::convolve(call, conv)) return;
@@ -110,7 +110,7 @@ void convolve(const FrCall& call) {
 }  // namespace
 
 extern "C" FrCode fr_conv_kernel(const FrCall* call, FrError* error) {
-  return launch<Reals>(call, error, [&]<class T>() { convolve<T>(*call); });
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() { convolve<T>(*call); });
 }
 
 FR_REGISTER_KERNELS(conv, registry) { FR_ADD_KERNEL(registry, conv, Reals::dtypes(), 0); }

@@ -4,15 +4,15 @@
 #include <span>
 #include <vector>
 
-#include "funcs/convolution.h"
-#include "funcs/dtypes.h"
-#include "funcs/gemm.h"
-#include "funcs/onednn.h"
-#include "funcs/parallel.h"
-#include "funcs/planar_convolution.h"
-#include "funcs/simd.h"
-#include "funcs/tensor.h"
-#include "funcs/window.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/simd.h"
+#include "funcs/base/tensor.h"
+#include "funcs/blas/gemm.h"
+#include "funcs/nn/convolution.h"
+#include "funcs/nn/nchw_convolution.h"
+#include "funcs/nn/onednn_convolution.h"
+#include "funcs/nn/window.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -21,7 +21,7 @@ constexpr int64_t kUnfoldedRows = 512;
 
 // Adds each row of `unfolded` to the pixels of `image` that its tap reaches.
 template <class T>
-void fold_into(T* image, Matrix<T> unfolded, std::span<const WindowRun> runs, int64_t stride) {
+void col2im(T* image, Matrix<T> unfolded, std::span<const WindowRun> runs, int64_t stride) {
   with_simd<T>([=] {
     for (const WindowRun& run : runs) {
       T* to = image + run.pixel;
@@ -54,7 +54,7 @@ void compute_channels(const FrCall& call, const Convolution& conv, int64_t image
                              conv.in_channels, w_columns, w_columns};
   const Matrix<const T> x = {data<T>(*call.inputs[0]) + (image * conv.in_channels * positions),
                              conv.in_channels, positions, positions};
-  const int64_t width = unfolded_columns(count * taps, positions);
+  const int64_t width = im2col_block_size(count * taps, positions);
   std::vector<T> storage(count * taps * width);
   for (int64_t first = 0; first < positions; first += width) {
     const Matrix<const T> block = x.column_range(first, width);
@@ -62,8 +62,8 @@ void compute_channels(const FrCall& call, const Convolution& conv, int64_t image
     gemm<T>({w.column_range(channel * taps, count * taps).transposed(), block, unfolded});
     const std::vector<WindowRun> runs = window_runs(window, first, first + block.columns);
     for (int64_t m = 0; m < count; ++m) {
-      fold_into(out + (m * window.pixels()), unfolded.row_range(m * taps, taps), runs,
-                window.axes[2].stride);
+      col2im(out + (m * window.pixels()), unfolded.row_range(m * taps, taps), runs,
+             window.axes[2].stride);
     }
   }
 }
@@ -74,19 +74,19 @@ void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
   const int64_t taps = conv.window.taps();
   const int64_t step = ceil_div(kUnfoldedRows, taps);
   const int64_t positions = conv.window.positions();
-  const int64_t work = product_work(taps, positions, conv.in_channels) + (taps * positions);
+  const int64_t work = gemm_cost(taps, positions, conv.in_channels) + (taps * positions);
   const auto compute = [&](int64_t image, int64_t begin, int64_t end) {
     for (int64_t channel = begin; channel < end; channel += step) {
       compute_channels<T>(call, conv, image, channel, std::min(step, end - channel));
     }
   };
-  parallel_for_grid(conv.batch * conv.groups, conv.out_channels, work, compute);
+  parallel_for_2d(conv.batch * conv.groups, conv.out_channels, work, compute);
 }
 
 template <class T>
 void convolve(const FrCall& call) {
   const Convolution conv(call, attrs_of<FrConvTransposeAttrs>(call), /*is_transposed=*/true);
-  if (convolve_planar<T>(call, conv)) return;
+  if (convolve_nchw<T>(call, conv)) return;
   if constexpr (onednn::kEnabled && std::same_as<T, float>) {
     if (onednn::convolve(call, conv)) return;
   }
@@ -96,7 +96,7 @@ void convolve(const FrCall& call) {
 }  // namespace
 
 extern "C" FrCode fr_conv_transpose_kernel(const FrCall* call, FrError* error) {
-  return launch<Reals>(call, error, [&]<class T>() { convolve<T>(*call); });
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() { convolve<T>(*call); });
 }
 
 FR_REGISTER_KERNELS(conv_transpose, registry) {

@@ -1,8 +1,8 @@
 #include <ferrule/kernels/copy_kernel.h>
 
-#include "funcs/dtypes.h"
-#include "funcs/strided_copy.h"
-#include "funcs/tensor.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/tensor.h"
+#include "funcs/loops/strided_copy.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -19,7 +19,7 @@ bool is_same_view(const FrTensor& a, const FrTensor& b) {
 extern "C" FrCode fr_copy_kernel(const FrCall* call, FrError* error) {
   const FrTensor& x = *call->inputs[0];
   const FrTensor& out = *call->outputs[0];
-  return guard(error, [&] {
+  return catch_errors(error, [&] {
     if (!is_same_view(out, x)) copy_tensor(out, x);
   });
 }

@@ -3,16 +3,16 @@
 #include <array>
 #include <cstdint>
 
-#include "funcs/arithmetic.h"
-#include "funcs/convert.h"
-#include "funcs/parallel.h"
-#include "funcs/strided_copy.h"
-#include "funcs/tensor.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/tensor.h"
+#include "funcs/loops/strided_copy.h"
+#include "funcs/math/arithmetic.h"
+#include "funcs/math/convert.h"
 
 namespace ferrule::cpu {
 namespace {
 
-using Countable = Union<RealNumbers, Halves>;
+using ArangeTypes = Union<RealNumbers, Halves>;
 
 template <class T>
 T fill_value(const FrFillAttrs& attrs) {
@@ -27,12 +27,12 @@ T fill_value(const FrFillAttrs& attrs) {
 
 template <class T>
 void fill(const FrTensor& out, const T& value) {
-  static constexpr std::array<int64_t, FR_MAX_RANK> kNoStrides{};
-  FrTensor repeated = out;
-  repeated.buffer = reinterpret_cast<uintptr_t>(&value);
-  repeated.offset = 0;
-  repeated.strides = kNoStrides.data();
-  copy_tensor(out, repeated);
+  static constexpr std::array<int64_t, FR_MAX_RANK> kZeroStrides{};
+  FrTensor broadcast = out;
+  broadcast.buffer = reinterpret_cast<uintptr_t>(&value);
+  broadcast.offset = 0;
+  broadcast.strides = kZeroStrides.data();
+  copy_tensor(out, broadcast);
 }
 
 template <class T>
@@ -48,20 +48,20 @@ void arange(const FrTensor& out, FrArangeAttrs attrs) {
 }  // namespace
 
 extern "C" FrCode fr_fill_kernel(const FrCall* call, FrError* error) {
-  return launch<AnyType>(call, error, [&]<class T>() {
+  return dispatch_kernel<AnyType>(call, error, [&]<class T>() {
     fill(*call->outputs[0], fill_value<T>(attrs_of<FrFillAttrs>(*call)));
   });
 }
 
 extern "C" FrCode fr_arange_kernel(const FrCall* call, FrError* error) {
-  return launch<Countable>(call, error, [&]<class T>() {
+  return dispatch_kernel<ArangeTypes>(call, error, [&]<class T>() {
     arange<T>(*call->outputs[0], attrs_of<FrArangeAttrs>(*call));
   });
 }
 
 FR_REGISTER_KERNELS(creation, registry) {
   FR_ADD_KERNEL(registry, fill, AnyType::dtypes(), FR_STRIDED_OUTPUTS);
-  FR_ADD_KERNEL(registry, arange, Countable::dtypes(), 0);
+  FR_ADD_KERNEL(registry, arange, ArangeTypes::dtypes(), 0);
 }
 
 }  // namespace ferrule::cpu

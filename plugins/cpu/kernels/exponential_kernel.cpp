@@ -4,10 +4,10 @@
 #include <cmath>
 #include <numbers>
 
-#include "funcs/complex_math.h"
-#include "funcs/elementwise.h"
-#include "funcs/near_zero.h"
-#include "funcs/vector_math.h"
+#include "funcs/loops/elementwise.h"
+#include "funcs/math/complex_math.h"
+#include "funcs/math/expm1_log1p.h"
+#include "funcs/math/vector_math.h"
 
 namespace ferrule::cpu {
 namespace {

@@ -4,10 +4,10 @@
 #include <numeric>
 #include <utility>
 
-#include "funcs/dtypes.h"
-#include "funcs/lapack.h"
-#include "funcs/matrix_stack.h"
-#include "funcs/tensor.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/tensor.h"
+#include "funcs/blas/batched_matrix.h"
+#include "funcs/blas/lapack.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -43,7 +43,7 @@ void zero_below_diagonal(const Matrix<T>& matrix) {
 
 template <class T>
 Matrix<T> output_matrix(const FrCall& call, int output, int64_t index) {
-  return MatrixStack<T>(*call.outputs[output])[index];
+  return BatchedMatrix<T>(*call.outputs[output])[index];
 }
 
 template <class T>
@@ -53,18 +53,18 @@ T* output_vector(const FrCall& call, int output, int64_t index) {
 }
 
 template <class T>
-void lu(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) {
-  lapack::Lu<T> plan(a.rows, a.columns);
+void lu(const FrCall& call, const BatchedMatrix<const T>& a, const RunTask& run) {
+  lapack::Lu<T> solver(a.rows, a.columns);
   run([&](int64_t index) {
-    copy_matrix(plan.a.view(), a[index]);
-    plan.factor();
-    copy_matrix(output_matrix<T>(call, 1, index), plan.a.view());
+    copy_matrix(solver.a.view(), a[index]);
+    solver.factor();
+    copy_matrix(output_matrix<T>(call, 1, index), solver.a.view());
 
     auto* rows = output_vector<int64_t>(call, 2, index);
     std::iota(rows, rows + a.rows, 0);
     RealOf<T> parity = 1;
     for (int64_t row = 0; row < std::min(a.rows, a.columns); ++row) {
-      const int64_t other = plan.pivots.get()[row] - 1;
+      const int64_t other = solver.pivots.get()[row] - 1;
       if (other == row) continue;
       std::swap(rows[row], rows[other]);
       parity = -parity;
@@ -75,8 +75,8 @@ void lu(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) {
 }
 
 template <class T>
-void cholesky(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) {
-  lapack::Columns<T> factor(a.rows, a.rows);
+void cholesky(const FrCall& call, const BatchedMatrix<const T>& a, const RunTask& run) {
+  lapack::ColumnMajorMatrix<T> factor(a.rows, a.rows);
   run([&](int64_t index) {
     if (!load_finite(factor.view(), a[index], Part::kLowerTriangle)) return FR_INFO_NOT_FINITE;
     const int32_t info = lapack::cholesky(factor);
@@ -87,46 +87,46 @@ void cholesky(const FrCall& call, const MatrixStack<const T>& a, const RunTask& 
 }
 
 template <class T>
-void qr(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) {
-  const MatrixStack<T> q(*call.outputs[1]);
-  const MatrixStack<T> r(*call.outputs[2]);
-  lapack::Qr<T> plan(a.rows, a.columns, q.columns);
+void qr(const FrCall& call, const BatchedMatrix<const T>& a, const RunTask& run) {
+  const BatchedMatrix<T> q(*call.outputs[1]);
+  const BatchedMatrix<T> r(*call.outputs[2]);
+  lapack::Qr<T> solver(a.rows, a.columns, q.columns);
   run([&](int64_t index) {
-    copy_matrix(plan.a.view().column_range(0, a.columns), a[index]);
-    plan.factor();
-    copy_matrix(r[index], plan.a.view());
+    copy_matrix(solver.a.view().column_range(0, a.columns), a[index]);
+    solver.factor();
+    copy_matrix(r[index], solver.a.view());
     zero_below_diagonal(r[index]);
-    plan.form_q();
-    copy_matrix(q[index], plan.a.view());
+    solver.form_q();
+    copy_matrix(q[index], solver.a.view());
     return 0;
   });
 }
 
 template <class T>
-void svd(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) {
+void svd(const FrCall& call, const BatchedMatrix<const T>& a, const RunTask& run) {
   using enum lapack::SvdVectors;
   const auto& attrs = attrs_of<FrSvdAttrs>(call);
   const auto extent = attrs.complete != 0 ? kComplete : kReduced;
-  lapack::Svd<T> plan(a.rows, a.columns, attrs.vectors != 0 ? extent : kNone);
+  lapack::Svd<T> solver(a.rows, a.columns, attrs.vectors != 0 ? extent : kNone);
   run([&](int64_t index) {
-    if (!load_finite(plan.a.view(), a[index], Part::kWhole)) return FR_INFO_NOT_FINITE;
-    const int32_t info = plan.factor(output_vector<RealOf<T>>(call, 1, index));
+    if (!load_finite(solver.a.view(), a[index], Part::kWhole)) return FR_INFO_NOT_FINITE;
+    const int32_t info = solver.factor(output_vector<RealOf<T>>(call, 1, index));
     if (attrs.vectors != 0) {
-      copy_matrix(output_matrix<T>(call, 2, index), plan.u.view());
-      copy_matrix(output_matrix<T>(call, 3, index), plan.vh.view());
+      copy_matrix(output_matrix<T>(call, 2, index), solver.u.view());
+      copy_matrix(output_matrix<T>(call, 3, index), solver.vh.view());
     }
     return info;
   });
 }
 
 template <class T>
-void eigh(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) {
+void eigh(const FrCall& call, const BatchedMatrix<const T>& a, const RunTask& run) {
   const bool with_vectors = attrs_of<FrEigAttrs>(call).vectors != 0;
-  lapack::Eigh<T> plan(a.rows, with_vectors);
+  lapack::Eigh<T> solver(a.rows, with_vectors);
   run([&](int64_t index) {
-    if (!load_finite(plan.a.view(), a[index], Part::kLowerTriangle)) return FR_INFO_NOT_FINITE;
-    const int32_t info = plan.factor(output_vector<RealOf<T>>(call, 1, index));
-    if (with_vectors) copy_matrix(output_matrix<T>(call, 2, index), plan.a.view());
+    if (!load_finite(solver.a.view(), a[index], Part::kLowerTriangle)) return FR_INFO_NOT_FINITE;
+    const int32_t info = solver.factor(output_vector<RealOf<T>>(call, 1, index));
+    if (with_vectors) copy_matrix(output_matrix<T>(call, 2, index), solver.a.view());
     return info;
   });
 }
@@ -149,15 +149,15 @@ void unpack_vectors(const Matrix<ComplexOf<T>>& to, const Matrix<T>& from,
 }
 
 template <class T>
-void eig(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) {
+void eig(const FrCall& call, const BatchedMatrix<const T>& a, const RunTask& run) {
   const bool with_vectors = attrs_of<FrEigAttrs>(call).vectors != 0;
-  lapack::Eig<T> plan(a.rows, with_vectors);
+  lapack::Eig<T> solver(a.rows, with_vectors);
   run([&](int64_t index) {
-    if (!load_finite(plan.a.view(), a[index], Part::kWhole)) return FR_INFO_NOT_FINITE;
+    if (!load_finite(solver.a.view(), a[index], Part::kWhole)) return FR_INFO_NOT_FINITE;
     auto* values = output_vector<ComplexOf<T>>(call, 1, index);
-    const int32_t info = plan.factor(values);
+    const int32_t info = solver.factor(values);
     if (with_vectors && info == 0) {
-      unpack_vectors(output_matrix<ComplexOf<T>>(call, 2, index), plan.vectors.view(), values);
+      unpack_vectors(output_matrix<ComplexOf<T>>(call, 2, index), solver.vectors.view(), values);
     }
     return info;
   });

@@ -4,11 +4,11 @@
 
 #include <algorithm>
 
-#include "funcs/attention.h"
-#include "funcs/dtypes.h"
-#include "funcs/epilogue.h"
-#include "funcs/gemm.h"
-#include "funcs/tensor.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/tensor.h"
+#include "funcs/blas/gemm.h"
+#include "funcs/nn/attention.h"
+#include "funcs/nn/epilogue.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -43,7 +43,7 @@ void fused_convolution(const FrCall& call, FrKernelFn plain_kernel, uint32_t att
   FrCall plain = call;
   plain.input_count = std::min(call.input_count, 3);
   plain.attrs = &attrs;
-  call_checked([&](FrError* error) { return plain_kernel(&plain, error); });
+  throw_on_error([&](FrError* error) { return plain_kernel(&plain, error); });
 
   const int64_t count = fr_tensor_count(call.outputs[0]);
   const Epilogue<T> epilogue = {.residual = {optional_input<T>(call, 3), 1, count, count},
@@ -59,24 +59,24 @@ int32_t knows_activation(const FrCall* call) {
 }  // namespace
 
 extern "C" FrCode fr_fused_matmul_kernel(const FrCall* call, FrError* error) {
-  return launch<Reals>(call, error, [&]<class T>() { fused_matmul<T>(*call); });
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() { fused_matmul<T>(*call); });
 }
 
 extern "C" FrCode fr_fused_conv_kernel(const FrCall* call, FrError* error) {
-  return launch<Reals>(call, error, [&]<class T>() {
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() {
     fused_convolution<T, FrConvAttrs>(*call, fr_conv_kernel, FR_CONV_ATTRS_SIZE);
   });
 }
 
 extern "C" FrCode fr_fused_conv_transpose_kernel(const FrCall* call, FrError* error) {
-  return launch<Reals>(call, error, [&]<class T>() {
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() {
     fused_convolution<T, FrConvTransposeAttrs>(*call, fr_conv_transpose_kernel,
                                                FR_CONV_TRANSPOSE_ATTRS_SIZE);
   });
 }
 
 extern "C" FrCode fr_attention_kernel(const FrCall* call, FrError* error) {
-  return launch<Reals>(call, error, [&]<class T>() { attend<T>(*call); });
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() { run_attention<T>(*call); });
 }
 
 FR_REGISTER_KERNELS(fused, registry) {

@@ -2,16 +2,16 @@
 
 #include <cstring>
 
-#include "funcs/dtypes.h"
-#include "funcs/indexing.h"
-#include "funcs/parallel.h"
-#include "funcs/tensor.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/tensor.h"
+#include "funcs/loops/indexing.h"
 
 namespace ferrule::cpu {
 namespace {
 
 template <int64_t Size>
-void gather(const IndexedPairs& pairs) {
+void gather(const GatherScatterLoop& pairs) {
   parallel_for(pairs.count(), 1, [&](int64_t begin, int64_t end) {
     pairs.for_each(begin, end, [](std::byte* out, const std::byte* entry, int64_t count) {
       std::memcpy(out, entry, count * Size);
@@ -22,10 +22,10 @@ void gather(const IndexedPairs& pairs) {
 }  // namespace
 
 extern "C" FrCode fr_gather_kernel(const FrCall* call, FrError* error) {
-  return guard(error, [&] {
+  return catch_errors(error, [&] {
     const FrTensor& x = *call->inputs[0];
-    const IndexedPairs pairs(*call->outputs[0], *call->inputs[1], x,
-                             attrs_of<FrGatherAttrs>(*call).axis);
+    const GatherScatterLoop pairs(*call->outputs[0], *call->inputs[1], x,
+                                  attrs_of<FrGatherAttrs>(*call).axis);
     dispatch_size(element_size(x), [&]<int64_t Size>() { gather<Size>(pairs); });
   });
 }

@@ -3,11 +3,11 @@
 #include <array>
 #include <type_traits>
 
-#include "funcs/dtypes.h"
-#include "funcs/gemm.h"
-#include "funcs/loop_nest.h"
-#include "funcs/parallel.h"
-#include "funcs/tensor.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/tensor.h"
+#include "funcs/blas/gemm.h"
+#include "funcs/loops/loop_nest.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -21,15 +21,15 @@ void matmul(const FrTensor& out, const FrTensor& a, const FrTensor& b) {
   const uint64_t leading_axes = (uint64_t{1} << (out.rank - 2)) - 1;
   const LoopNest batch = LoopNest::over(std::array{&out, &a, &b}, leading_axes);
   const auto product_at = [&](const Offsets& at) {
-    Product<T> product = {matrix_of<const T>(a, at[1]), matrix_of<const T>(b, at[2]),
-                          matrix_of<T>(out, at[0])};
+    GemmArgs<T> product = {matrix_of<const T>(a, at[1]), matrix_of<const T>(b, at[2]),
+                           matrix_of<T>(out, at[0])};
     // The runtime may give any stride to an axis of length 1.
     product.c.column_stride = 1;
     return product;
   };
 
   // Where the whole batch shares b, and the rows of a are evenly spaced, it is one tall product.
-  Product<T> first = product_at({});
+  GemmArgs<T> first = product_at({});
   const Loop& inner = batch.loops[0];
   if (batch.depth == 1 && inner.stride[2] == 0) {
     const int64_t step = inner.stride[1] / element_size(a);
@@ -42,9 +42,9 @@ void matmul(const FrTensor& out, const FrTensor& a, const FrTensor& b) {
     }
   }
 
-  const int64_t work = product_work(first.c.rows, first.c.columns, first.a.columns);
-  for_each_product(batch.count(), work, [&](int64_t begin, int64_t end) {
-    for (Cursor cursor(batch, begin); begin < end; ++begin, cursor.advance()) {
+  const int64_t work = gemm_cost(first.c.rows, first.c.columns, first.a.columns);
+  parallel_for_gemms(batch.count(), work, [&](int64_t begin, int64_t end) {
+    for (LoopIterator cursor(batch, begin); begin < end; ++begin, cursor.advance()) {
       gemm(product_at(cursor.offsets()));
     }
   });
@@ -53,7 +53,7 @@ void matmul(const FrTensor& out, const FrTensor& a, const FrTensor& b) {
 }  // namespace
 
 extern "C" FrCode fr_matmul_kernel(const FrCall* call, FrError* error) {
-  return launch<Numbers>(call, error, [&]<class T>() {
+  return dispatch_kernel<Numbers>(call, error, [&]<class T>() {
     matmul<Element<T>>(*call->outputs[0], *call->inputs[0], *call->inputs[1]);
   });
 }

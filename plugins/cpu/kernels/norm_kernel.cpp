@@ -3,11 +3,11 @@
 #include <cmath>
 #include <vector>
 
-#include "funcs/arithmetic.h"
-#include "funcs/fold.h"
-#include "funcs/parallel.h"
-#include "funcs/simd.h"
-#include "funcs/tensor.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/simd.h"
+#include "funcs/base/tensor.h"
+#include "funcs/loops/pairwise_reduce.h"
+#include "funcs/math/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -18,11 +18,12 @@ void layer_norm_row(T* out, const T* x, int64_t length, const T* weight, const T
   with_simd<T>([=] {
     // Measuring the variance about the mean, in a second pass, avoids cancellation.
     const auto count = static_cast<T>(length);
-    const T mean = fold<Add>(length, [=](int64_t i) { return x[i]; }) / count;
+    const T mean = pairwise_reduce<Add>(length, [=](int64_t i) { return x[i]; }) / count;
     const T variance =
-        fold<Add>(length, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) / count;
+        pairwise_reduce<Add>(length, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) /
+        count;
     const T scale = 1 / std::sqrt(variance + static_cast<T>(eps));
-    CPU_INDEPENDENT
+    CPU_IVDEP
     for (int64_t i = 0; i < length; ++i) {
       T value = (x[i] - mean) * scale;
       if (weight != nullptr) value *= weight[i];
@@ -35,7 +36,7 @@ void layer_norm_row(T* out, const T* x, int64_t length, const T* weight, const T
 template <class T>
 void layer_norm(const FrCall& call) {
   const FrTensor& x = *call.inputs[0];
-  const AroundAxis shape(x, x.rank - 1);
+  const AxisSplit shape(x, x.rank - 1);
   parallel_for(shape.outer, 2 * shape.length, [&](int64_t begin, int64_t end) {
     for (int64_t row = begin; row < end; ++row) {
       layer_norm_row(data<T>(*call.outputs[0]) + (row * shape.length),
@@ -69,7 +70,7 @@ std::vector<Channel<T>> batch_norm_channels(const FrCall& call) {
 
 template <class T>
 void batch_norm(const FrCall& call) {
-  const AroundAxis shape(*call.inputs[0], 1);
+  const AxisSplit shape(*call.inputs[0], 1);
   const std::vector<Channel<T>> table = batch_norm_channels<T>(call);
   const Channel<T>* channels = table.data();
   const T* x = data<T>(*call.inputs[0]);
@@ -79,7 +80,7 @@ void batch_norm(const FrCall& call) {
       int64_t c = begin % shape.length;
       for (int64_t plane = begin; plane < end; ++plane) {
         const auto [mean, scale, bias] = channels[c];
-        CPU_INDEPENDENT
+        CPU_IVDEP
         for (int64_t i = plane * shape.inner; i < (plane + 1) * shape.inner; ++i) {
           out[i] = ((x[i] - mean) * scale) + bias;
         }
@@ -92,11 +93,11 @@ void batch_norm(const FrCall& call) {
 }  // namespace
 
 extern "C" FrCode fr_layer_norm_kernel(const FrCall* call, FrError* error) {
-  return launch<Reals>(call, error, [&]<class T>() { layer_norm<T>(*call); });
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() { layer_norm<T>(*call); });
 }
 
 extern "C" FrCode fr_batch_norm_kernel(const FrCall* call, FrError* error) {
-  return launch<Reals>(call, error, [&]<class T>() { batch_norm<T>(*call); });
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() { batch_norm<T>(*call); });
 }
 
 FR_REGISTER_KERNELS(norm, registry) {

@@ -1,15 +1,15 @@
 #include <ferrule/kernels/pool_kernel.h>
 
-#include "funcs/dtypes.h"
-#include "funcs/pool.h"
-#include "funcs/tensor.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/tensor.h"
+#include "funcs/nn/pooling.h"
 
 namespace ferrule::cpu {
 namespace {
 
 FrCode launch_pool(const FrCall* call, FrError* error, bool is_max) {
-  return launch<Reals>(call, error, [&]<class T>() {
-    Pool(*call, is_max).run(data<T>(*call->outputs[0]), data<T>(*call->inputs[0]));
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() {
+    Pooling(*call, is_max).run(data<T>(*call->outputs[0]), data<T>(*call->inputs[0]));
   });
 }
 

@@ -4,11 +4,11 @@
 #include <array>
 #include <cstdint>
 
-#include "funcs/dtypes.h"
+#include "funcs/base/dtypes.h"
 
 namespace ferrule::cpu {
 
-// A sum, once the output is seen with the rank of x.
+// A sum over the broadcast axes, with the output unsqueezed to the rank of x.
 extern "C" FrCode fr_reduce_as_kernel(const FrCall* call, FrError* error) {
   const FrTensor& x = *call->inputs[0];
   const FrTensor& out = *call->outputs[0];

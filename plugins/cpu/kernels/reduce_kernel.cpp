@@ -1,16 +1,16 @@
 #include <ferrule/kernels/reduce_kernel.h>
 
-#include "funcs/arithmetic.h"
-#include "funcs/float_product.h"
-#include "funcs/reduction.h"
-#include "funcs/tensor.h"
+#include "funcs/base/tensor.h"
+#include "funcs/loops/prod_reduction.h"
+#include "funcs/loops/reduction.h"
+#include "funcs/math/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {
 
 template <class Op, class Types>
 FrCode reduce(const FrCall* call, FrError* error) {
-  return launch<Types>(call, error, [&]<class T>() {
+  return dispatch_kernel<Types>(call, error, [&]<class T>() {
     run_reduction(*call->outputs[0], *call->inputs[0], attrs_of<FrReduceAttrs>(*call).axes,
                   kReducer<Op, T>);
   });
@@ -23,12 +23,12 @@ extern "C" FrCode fr_sum_kernel(const FrCall* call, FrError* error) {
 }
 
 extern "C" FrCode fr_prod_kernel(const FrCall* call, FrError* error) {
-  return launch<Numbers>(call, error, [&]<class T>() {
+  return dispatch_kernel<Numbers>(call, error, [&]<class T>() {
     const uint64_t axes = attrs_of<FrReduceAttrs>(*call).axes;
     if constexpr (Integer<T>) {
       run_reduction(*call->outputs[0], *call->inputs[0], axes, kReducer<Multiply, T>);
     } else {
-      multiply_floats<T>(*call->outputs[0], *call->inputs[0], axes);
+      reduce_float_prod<T>(*call->outputs[0], *call->inputs[0], axes);
     }
   });
 }

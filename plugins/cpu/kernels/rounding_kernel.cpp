@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "funcs/elementwise.h"
+#include "funcs/loops/elementwise.h"
 
 namespace ferrule::cpu {
 namespace {

@@ -4,11 +4,11 @@
 #include <array>
 #include <cstring>
 
-#include "funcs/arithmetic.h"
-#include "funcs/dtypes.h"
-#include "funcs/indexing.h"
-#include "funcs/loop_nest.h"
-#include "funcs/tensor.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/tensor.h"
+#include "funcs/loops/indexing.h"
+#include "funcs/loops/loop_nest.h"
+#include "funcs/math/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -21,13 +21,13 @@ void check_indices(const FrTensor& index, int64_t length) {
   const LoopNest nest = LoopNest::over(std::array{&index}, varying_axes);
   for_each_run(nest, 0, nest.count(), [&](const Offsets& at, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {
-      checked_position(data(index) + at[0] + (i * nest.loops[0].stride[0]), length);
+      normalize_index(data(index) + at[0] + (i * nest.loops[0].stride[0]), length);
     }
   });
 }
 
-// Copies x, then calls `write(updates, entries, count)`. That happens on one thread, since indices
-// may repeat, and only once all are known to be good, so that a failure leaves x as it was.
+// Copies x, then calls `write(updates, entries, count)`. The writes use one thread, since indices
+// may repeat. All indices are checked first, so that an error leaves x unchanged.
 template <class Write>
 void scatter(const FrCall& call, const Write& write) {
   const FrTensor& index = *call.inputs[1];
@@ -37,16 +37,16 @@ void scatter(const FrCall& call, const Write& write) {
 
   FrCall copy = call;
   copy.input_count = 1;
-  call_checked([&](FrError* error) { return fr_copy_kernel(&copy, error); });
+  throw_on_error([&](FrError* error) { return fr_copy_kernel(&copy, error); });
 
-  const IndexedPairs pairs(*call.inputs[2], index, out, axis);
+  const GatherScatterLoop pairs(*call.inputs[2], index, out, axis);
   pairs.for_each(0, pairs.count(), write);
 }
 
 }  // namespace
 
 extern "C" FrCode fr_scatter_kernel(const FrCall* call, FrError* error) {
-  return guard(error, [&] {
+  return catch_errors(error, [&] {
     dispatch_size(element_size(*call->inputs[0]), [&]<int64_t Size>() {
       scatter(*call, [](const std::byte* updates, std::byte* entries, int64_t count) {
         std::memcpy(entries, updates, count * Size);
@@ -56,7 +56,7 @@ extern "C" FrCode fr_scatter_kernel(const FrCall* call, FrError* error) {
 }
 
 extern "C" FrCode fr_scatter_add_kernel(const FrCall* call, FrError* error) {
-  return launch<Numbers>(call, error, [&]<class T>() {
+  return dispatch_kernel<Numbers>(call, error, [&]<class T>() {
     scatter(*call, [](const std::byte* updates, std::byte* entries, int64_t count) {
       const auto* terms = reinterpret_cast<const T*>(updates);
       auto* totals = reinterpret_cast<T*>(entries);

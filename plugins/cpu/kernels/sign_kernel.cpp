@@ -3,8 +3,8 @@
 #include <cmath>
 #include <complex>
 
-#include "funcs/arithmetic.h"
-#include "funcs/elementwise.h"
+#include "funcs/loops/elementwise.h"
+#include "funcs/math/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <utility>
 
-#include "funcs/dtypes.h"
-#include "funcs/lapack.h"
-#include "funcs/matrix_stack.h"
-#include "funcs/tensor.h"
+#include "funcs/base/dtypes.h"
+#include "funcs/base/tensor.h"
+#include "funcs/blas/batched_matrix.h"
+#include "funcs/blas/lapack.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -22,7 +22,7 @@ auto magnitude(const T& value) {
   }
 }
 
-// LU with partial pivoting for a side so short that calling LAPACK costs more than the arithmetic.
+// LU with partial pivoting, for matrices so small that LAPACK's call overhead would dominate.
 template <class T, int N>
 class TinyLu {
  public:
@@ -34,7 +34,7 @@ class TinyLu {
     for (int step = 0; step < N; ++step) {
       int pivot = step;
       for (int row = step + 1; row < N; ++row) {
-        // A NaN wins too, so that it spreads and is not reported as a zero pivot.
+        // A NaN is chosen too, so that it propagates and is not reported as a zero pivot.
         if (!(magnitude(lu_[row][step]) <= magnitude(lu_[pivot][step]))) pivot = row;
       }
       if (lu_[pivot][step] == T{0}) return step + 1;
@@ -70,8 +70,8 @@ class TinyLu {
 };
 
 template <class T, int N>
-void solve_tiny(const MatrixStack<const T>& a, const MatrixStack<const T>& b,
-                const MatrixStack<T>& x, const RunTask& run) {
+void solve_tiny(const BatchedMatrix<const T>& a, const BatchedMatrix<const T>& b,
+                const BatchedMatrix<T>& x, const RunTask& run) {
   run([&](int64_t index) {
     TinyLu<T, N> lu;
     const int32_t info = lu.factor(a[index]);
@@ -81,9 +81,9 @@ void solve_tiny(const MatrixStack<const T>& a, const MatrixStack<const T>& b,
 }
 
 template <class T>
-void solve(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) {
-  const MatrixStack<const T> b(*call.inputs[1]);
-  const MatrixStack<T> x(*call.outputs[1]);
+void solve(const FrCall& call, const BatchedMatrix<const T>& a, const RunTask& run) {
+  const BatchedMatrix<const T> b(*call.inputs[1]);
+  const BatchedMatrix<T> x(*call.outputs[1]);
   lapack::Lu<T>::require();  // So that a bad FERRULE_LAPACK shows at every size.
   switch (a.rows) {
     case 2: return solve_tiny<T, 2>(a, b, x, run);
@@ -92,18 +92,18 @@ void solve(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run
     default: break;
   }
 
-  constexpr int64_t kManySides = 32;
-  const bool by_rows = b.columns >= kManySides;
-  lapack::Columns<T> solution(b.rows, by_rows ? 0 : b.columns);
-  lapack::Lu<T> plan(a.rows, a.rows);
+  constexpr int64_t kManyRightHandSides = 32;
+  const bool by_rows = b.columns >= kManyRightHandSides;
+  lapack::ColumnMajorMatrix<T> solution(b.rows, by_rows ? 0 : b.columns);
+  lapack::Lu<T> solver(a.rows, a.rows);
   run([&](int64_t index) {
-    copy_matrix(plan.a.view(), a[index]);
-    if (const int32_t info = plan.factor()) return info;
+    copy_matrix(solver.a.view(), a[index]);
+    if (const int32_t info = solver.factor()) return info;
     if (by_rows) {
-      plan.solve_rows(b[index], x[index]);
+      solver.solve_rows(b[index], x[index]);
     } else {
       copy_matrix(solution.view(), b[index]);
-      plan.solve(solution);
+      solver.solve(solution);
       copy_matrix(x[index], solution.view());
     }
     return 0;
@@ -111,12 +111,12 @@ void solve(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run
 }
 
 template <class T>
-void solve_triangular(const FrCall& call, const MatrixStack<const T>& a, const RunTask& run) {
+void solve_triangular(const FrCall& call, const BatchedMatrix<const T>& a, const RunTask& run) {
   const auto& attrs = attrs_of<FrSolveTriangularAttrs>(call);
-  const MatrixStack<const T> b(*call.inputs[1]);
-  const MatrixStack<T> x(*call.outputs[1]);
-  lapack::Columns<T> solution(b.rows, b.columns);
-  const lapack::Columns<T> triangle(a.rows, a.rows);
+  const BatchedMatrix<const T> b(*call.inputs[1]);
+  const BatchedMatrix<T> x(*call.outputs[1]);
+  lapack::ColumnMajorMatrix<T> solution(b.rows, b.columns);
+  const lapack::ColumnMajorMatrix<T> triangle(a.rows, a.rows);
   run([&](int64_t index) {
     copy_matrix(triangle.view(), a[index]);
     for (int32_t row = 0; attrs.unit_diagonal == 0 && row < triangle.rows; ++row) {

@@ -9,16 +9,16 @@
 #include <type_traits>
 #include <vector>
 
-#include "funcs/arithmetic.h"
-#include "funcs/parallel.h"
-#include "funcs/tensor.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/tensor.h"
+#include "funcs/math/arithmetic.h"
 
 namespace ferrule::cpu {
 namespace {
 
-// An unsigned integer that is ordered as the header orders x. One sort then serves every dtype.
+// An unsigned key with the order that sort_kernel.h gives x, so that one sort serves every dtype.
 template <class T>
-uint64_t key_of(T x) {
+uint64_t radix_key(T x) {
   if constexpr (Real<T>) {
     using Bits = std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>;
     constexpr Bits kSign = Bits{1} << ((8 * sizeof(T)) - 1);
@@ -35,22 +35,22 @@ struct Entry {
   int64_t position;
 };
 
-// Stable. A radix sort, from the lowest byte up, unless the row is too short to repay its tables.
-void sort_by_key(std::vector<Entry>& entries, std::vector<Entry>& spare, size_t key_bytes) {
+// A stable LSD radix sort, or a comparison sort if the row is too short to repay the histograms.
+void sort_by_key(std::vector<Entry>& entries, std::vector<Entry>& scratch, size_t key_bytes) {
   if (entries.size() < 32 * key_bytes) {
     std::ranges::sort(entries, {},
                       [](Entry entry) { return std::pair(entry.key, entry.position); });
     return;
   }
-  spare.resize(entries.size());
+  scratch.resize(entries.size());
   for (size_t shift = 0; shift < 8 * key_bytes; shift += 8) {
     const auto digit = [=](Entry entry) { return (entry.key >> shift) & 0xFF; };
     std::array<size_t, 256> next{};
     for (const Entry entry : entries) ++next[digit(entry)];
     if (next[digit(entries[0])] == entries.size()) continue;
     std::exclusive_scan(next.begin(), next.end(), next.begin(), size_t{0});
-    for (const Entry entry : entries) spare[next[digit(entry)]++] = entry;
-    entries.swap(spare);
+    for (const Entry entry : entries) scratch[next[digit(entry)]++] = entry;
+    entries.swap(scratch);
   }
 }
 
@@ -59,18 +59,18 @@ template <class T, class Result>
 void sort_rows(const FrCall& call, Result result) {
   using Out = std::invoke_result_t<Result, const T*, int64_t, int64_t>;
   const auto& attrs = attrs_of<FrSortAttrs>(call);
-  const AroundAxis shape(*call.inputs[0], attrs.axis);
+  const AxisSplit shape(*call.inputs[0], attrs.axis);
   const uint64_t flip = attrs.descending != 0 ? ~uint64_t{0} : 0;
   parallel_for(shape.outer * shape.inner, 16 * shape.length, [&](int64_t begin, int64_t end) {
     std::vector<Entry> entries(shape.length);
-    std::vector<Entry> spare;
+    std::vector<Entry> scratch;
     for (int64_t row = begin; row < end; ++row) {
       const int64_t first = (row / shape.inner * shape.length * shape.inner) + (row % shape.inner);
       const T* x = data<T>(*call.inputs[0]) + first;
       Out* out = data<Out>(*call.outputs[0]) + first;
       for (int64_t i = 0; i < shape.length; ++i)
-        entries[i] = {key_of(x[i * shape.inner]) ^ flip, i};
-      sort_by_key(entries, spare, sizeof(T));
+        entries[i] = {radix_key(x[i * shape.inner]) ^ flip, i};
+      sort_by_key(entries, scratch, sizeof(T));
       for (int64_t i = 0; i < shape.length; ++i) {
         out[i * shape.inner] = result(x, shape.inner, entries[i].position);
       }
@@ -86,8 +86,8 @@ void search(const FrCall& call) {
   const bool after_equals = attrs_of<FrSearchAttrs>(call).after_equals != 0;
   parallel_for(fr_tensor_count(call.inputs[1]), 64, [&](int64_t begin, int64_t end) {
     for (int64_t i = begin; i < end; ++i) {
-      const auto comes_before = [&, key = key_of(values[i])](T x) {
-        return after_equals ? key_of(x) <= key : key_of(x) < key;
+      const auto comes_before = [&, key = radix_key(values[i])](T x) {
+        return after_equals ? radix_key(x) <= key : radix_key(x) < key;
       };
       out[i] =
           std::partition_point(sorted, sorted + call.inputs[0]->shape[0], comes_before) - sorted;
@@ -98,19 +98,19 @@ void search(const FrCall& call) {
 }  // namespace
 
 extern "C" FrCode fr_sort_kernel(const FrCall* call, FrError* error) {
-  return launch<Ordered>(call, error, [&]<class T>() {
+  return dispatch_kernel<Ordered>(call, error, [&]<class T>() {
     sort_rows<T>(*call, [](const T* x, int64_t step, int64_t from) { return x[from * step]; });
   });
 }
 
 extern "C" FrCode fr_argsort_kernel(const FrCall* call, FrError* error) {
-  return launch<Ordered>(call, error, [&]<class T>() {
+  return dispatch_kernel<Ordered>(call, error, [&]<class T>() {
     sort_rows<T>(*call, [](const T*, int64_t, int64_t from) { return from; });
   });
 }
 
 extern "C" FrCode fr_searchsorted_kernel(const FrCall* call, FrError* error) {
-  return launch<Ordered>(call, error, [&]<class T>() { search<T>(*call); });
+  return dispatch_kernel<Ordered>(call, error, [&]<class T>() { search<T>(*call); });
 }
 
 FR_REGISTER_KERNELS(sort, registry) {

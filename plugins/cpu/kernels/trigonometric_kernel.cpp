@@ -4,29 +4,29 @@
 #include <cmath>
 #include <complex>
 
-#include "funcs/complex_math.h"
-#include "funcs/elementwise.h"
-#include "funcs/sine.h"
-#include "funcs/vector_math.h"
+#include "funcs/loops/elementwise.h"
+#include "funcs/math/complex_math.h"
+#include "funcs/math/sin_cos.h"
+#include "funcs/math/vector_math.h"
 
 namespace ferrule::cpu {
 namespace {
 
-template <int Quarters, class T>
-void sine_loop(void* out, const void* const* inputs, int64_t count) {
+template <int Quadrant, class T>
+void sin_cos_loop(void* out, const void* const* inputs, int64_t count) {
   const auto* x = static_cast<const T*>(inputs[0]);
   if constexpr (Real<T>) {
-    math::sines<Quarters>(static_cast<T*>(out), x, count);
+    math::sin_or_cos<Quadrant>(static_cast<T*>(out), x, count);
   } else {
     std::transform(x, x + count, static_cast<T*>(out),
-                   [](T z) { return Quarters == 0 ? std::sin(z) : std::cos(z); });
+                   [](T z) { return Quadrant == 0 ? std::sin(z) : std::cos(z); });
   }
 }
 
 }  // namespace
 
-CPU_ELEMENTWISE(sin, Floats, kMedium, BlockLoops{sine_loop<0, T>});
-CPU_ELEMENTWISE(cos, Floats, kMedium, BlockLoops{sine_loop<1, T>});
+CPU_ELEMENTWISE(sin, Floats, kMedium, InnerLoops{sin_cos_loop<0, T>});
+CPU_ELEMENTWISE(cos, Floats, kMedium, InnerLoops{sin_cos_loop<1, T>});
 CPU_UNARY(tan, Floats, kCostly, math::tan(x));
 CPU_UNARY(asin, Floats, kCostly, std::asin(x));
 CPU_UNARY(acos, Floats, kCostly, std::acos(x));

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-#include "funcs/elementwise.h"
+#include "funcs/loops/elementwise.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -14,7 +14,7 @@ void select_loop(void* out, const void* const* inputs, int64_t count) {
   const auto* a = static_cast<const T*>(inputs[1]);
   const auto* b = static_cast<const T*>(inputs[2]);
   with_simd<T>([=] {
-    CPU_INDEPENDENT
+    CPU_IVDEP
     for (int64_t i = 0; i < count; ++i) {
       const T if_true = a[i];
       const T if_false = b[i];
@@ -23,8 +23,8 @@ void select_loop(void* out, const void* const* inputs, int64_t count) {
   });
 }
 
-BlockLoops where_loop(FrDType /*condition*/, FrDType output) {
-  BlockLoop chosen = nullptr;
+InnerLoops where_loop(FrDType /*condition*/, FrDType output) {
+  InnerLoop chosen = nullptr;
   AnyType::dispatch(output, [&]<class T>() { chosen = select_loop<T>; });
   return {chosen};
 }

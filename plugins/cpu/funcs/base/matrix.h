@@ -1,0 +1,67 @@
+// The arguments of a matrix product.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+
+namespace ferrule::cpu {
+
+// A view with strides in elements.
+template <class T>
+struct Matrix {
+  T* start;
+  int64_t rows;
+  int64_t columns;
+  int64_t row_stride;
+  int64_t column_stride = 1;
+
+  T& operator()(int64_t row, int64_t column) const {
+    return start[(row * row_stride) + (column * column_stride)];
+  }
+
+  [[nodiscard]] Matrix transposed() const {
+    return {start, columns, rows, column_stride, row_stride};
+  }
+
+  // Up to `count` rows, or columns, from `first` on.
+  [[nodiscard]] Matrix row_range(int64_t first, int64_t count) const {
+    return {&(*this)(first, 0), std::min(count, rows - first), columns, row_stride, column_stride};
+  }
+  [[nodiscard]] Matrix column_range(int64_t first, int64_t count) const {
+    return transposed().row_range(first, count).transposed();
+  }
+
+  // What BLAS calls the leading dimension, if this is row-major in a way that it takes, or else 0.
+  [[nodiscard]] int64_t leading_dimension() const {
+    const int64_t step = rows == 1 ? columns : row_stride;
+    const bool contiguous = columns == 1 || column_stride == 1;
+    return contiguous && step >= columns && step <= std::numeric_limits<int32_t>::max() ? step : 0;
+  }
+};
+
+// An operand as a library takes it: row-major, or the transpose of that.
+template <class T>
+struct BlasOperand {
+  const T* start;
+  int64_t leading_dimension;  // 0 if the strides suit neither.
+  bool transposed;
+
+  explicit BlasOperand(const Matrix<const T>& matrix)
+      : start(matrix.start),
+        leading_dimension(matrix.leading_dimension()),
+        transposed(leading_dimension == 0) {
+    if (transposed) leading_dimension = matrix.transposed().leading_dimension();
+  }
+};
+
+// c = a * b, or c += a * b. The rows of c are contiguous, and c overlaps neither a nor b.
+template <class T>
+struct GemmArgs {
+  Matrix<const T> a;
+  Matrix<const T> b;
+  Matrix<T> c;
+  bool accumulate = false;
+};
+
+}  // namespace ferrule::cpu

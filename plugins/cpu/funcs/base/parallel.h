@@ -1,0 +1,61 @@
+// The plugin's one way to use several cores.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+
+namespace ferrule::cpu {
+
+inline constexpr int kMaxThreads = 1024;
+
+// The least work that repays waking a thread, counted in elements added.
+inline constexpr int64_t kGrainSize = 32768;
+
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a / b) + (a % b > 0 ? 1 : 0); }
+
+// The length of each of the fewest, nearly equal, parts of `whole` that are at most `most` long.
+constexpr int64_t even_chunk_size(int64_t whole, int64_t most) {
+  return ceil_div(whole, ceil_div(whole, most));
+}
+
+// OMP_NUM_THREADS, or else the cores that this process may use.
+int default_thread_count();
+
+// Holds for the whole process, unlike OpenMP's own setting.
+void set_thread_count(int count);
+
+// The threads that work started here may use: 1 inside a parallel_for.
+int available_threads();
+
+void invoke_parallel(int64_t count, int64_t max_parts,
+                     const std::function<void(int64_t, int64_t)>& body);
+
+// Calls `body(begin, end)` on ranges that together cover [0, count), no more of them than threads.
+// `item_work` is the cost of one item in the units of kGrainSize, so small work stays on the
+// caller's thread. If bodies throw, the exception from the earliest range is rethrown.
+template <class Body>
+void parallel_for(int64_t count, int64_t item_work, const Body& body) {
+  const int64_t max_parts = count / ceil_div(kGrainSize, item_work);
+  if (max_parts < 2) {
+    body(int64_t{0}, count);
+  } else {
+    invoke_parallel(count, max_parts, std::cref(body));
+  }
+}
+
+// A parallel_for over the cells of a grid. Calls `body(row, begin, end)` for stretches of one row,
+// so that what a row's cells share is set up only once on each thread.
+template <class Body>
+void parallel_for_2d(int64_t rows, int64_t columns, int64_t cell_work, const Body& body) {
+  parallel_for(rows * columns, cell_work, [&](int64_t cell, int64_t end) {
+    while (cell < end) {
+      const int64_t column = cell % columns;
+      const int64_t count = std::min(columns - column, end - cell);
+      body(cell / columns, column, column + count);
+      cell += count;
+    }
+  });
+}
+
+}  // namespace ferrule::cpu

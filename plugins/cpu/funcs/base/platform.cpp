@@ -1,0 +1,98 @@
+#include "funcs/base/platform.h"
+
+#include <cstdlib>
+#include <system_error>
+#include <thread>
+
+#include "funcs/base/error.h"
+
+#ifdef _WIN32
+#include <malloc.h>
+#include <windows.h>
+#else
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sched.h>
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
+
+namespace ferrule::cpu {
+
+#ifdef _WIN32
+
+void* open_library(const std::filesystem::path& path, const std::string& description) {
+  // Windows finds the libraries beside this one only from a full path.
+  const auto full = path.has_parent_path() ? std::filesystem::absolute(path) : path;
+  const DWORD search = path.has_parent_path() ? LOAD_LIBRARY_SEARCH_DLL_LOAD_DIR : 0;
+  void* handle = LoadLibraryExW(full.c_str(), nullptr, search | LOAD_LIBRARY_SEARCH_DEFAULT_DIRS);
+  if (handle != nullptr) return handle;
+  const std::string reason = std::system_category().message(static_cast<int>(GetLastError()));
+  throw Error(FR_FAILED, "could not open " + description + ": " + reason);
+}
+
+void* find_symbol(void* library, const std::string& symbol) {
+  return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), symbol.c_str()));
+}
+
+void* allocate_aligned(size_t size, size_t alignment) { return _aligned_malloc(size, alignment); }
+
+void free_aligned(void* block) { _aligned_free(block); }
+
+int64_t physical_memory() {
+  MEMORYSTATUSEX status{};
+  status.dwLength = sizeof status;
+  if (GlobalMemoryStatusEx(&status) != 0) return static_cast<int64_t>(status.ullTotalPhys);
+  throw Error(FR_FAILED, "the system does not say how much memory it has");
+}
+
+void on_fork(void (*)(), void (*)(), void (*)()) {}
+
+#else
+
+void* open_library(const std::filesystem::path& path, const std::string& description) {
+  if (void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL)) return handle;
+  const std::string reason = dlerror();
+  throw Error(FR_FAILED, "could not open " + description + ": " + reason);
+}
+
+void* find_symbol(void* library, const std::string& symbol) {
+  return dlsym(library, symbol.c_str());
+}
+
+void* allocate_aligned(size_t size, size_t alignment) {
+  constexpr size_t kHugePage = size_t{2} << 20;
+  const bool large = size >= 2 * kHugePage;
+  void* block = nullptr;
+  if (posix_memalign(&block, large ? kHugePage : alignment, size) != 0) return nullptr;
+#ifdef MADV_HUGEPAGE
+  if (large) madvise(block, size, MADV_HUGEPAGE);  // Only advice, so failure does not matter.
+#endif
+  return block;
+}
+
+void free_aligned(void* block) { std::free(block); }
+
+int64_t physical_memory() {
+  const int64_t pages = sysconf(_SC_PHYS_PAGES);
+  if (pages > 0) return pages * sysconf(_SC_PAGESIZE);
+  throw Error(FR_FAILED, "the system does not say how much memory it has");
+}
+
+void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
+  if (pthread_atfork(before, in_parent, in_child) != 0) {
+    throw Error(FR_FAILED, "could not register the fork handlers");
+  }
+}
+
+#endif
+
+int usable_cores() {
+#ifdef __linux__
+  cpu_set_t cores;
+  if (sched_getaffinity(0, sizeof cores, &cores) == 0) return CPU_COUNT(&cores);
+#endif
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,141 @@
+#include "funcs/blas/openblas.h"
+
+#include <algorithm>
+#include <atomic>
+#include <filesystem>
+#include <string_view>
+#include <type_traits>
+
+#include "funcs/base/dtypes.h"
+#include "funcs/base/error.h"
+#include "funcs/base/library_call.h"
+#include "funcs/base/parallel.h"
+#include "funcs/base/platform.h"
+
+namespace ferrule::cpu::openblas {
+namespace {
+
+// No lock guards these, since a fork could strand it. Opening the library twice is harmless, and a
+// path that is replaced is never freed, as another thread may be reading it.
+std::atomic<const std::filesystem::path*> library_path = nullptr;
+std::atomic<void*> library = nullptr;
+
+void* required_symbol(void* handle, const std::string& name) {
+  const std::string symbol = "scipy_" + name;
+  if (void* found = find_symbol(handle, symbol)) return found;
+  throw Error(FR_FAILED, "the openblas option names a library without " + symbol +
+                             "; it must be the one from scipy-openblas32");
+}
+
+using SetThreads = void (*)(int);
+
+void* opened_library() {
+  if (void* handle = library) return handle;
+  const std::filesystem::path* path = library_path;
+  if (path == nullptr) {
+    throw Error(FR_UNSUPPORTED, "this needs OpenBLAS: pip install scipy-openblas32");
+  }
+  void* handle = open_library(*path, "OpenBLAS");
+  reinterpret_cast<SetThreads>(required_symbol(handle, "openblas_set_num_threads"))(1);
+  library = handle;
+  return handle;
+}
+
+// A function of the library, named without the prefix "scipy_" and found on first use.
+template <class Signature>
+class Routine {
+ public:
+  constexpr explicit Routine(std::string_view name) noexcept : name_(name) {}
+
+  template <class... Arguments>
+  auto operator()(Arguments... arguments) {
+    if (address_ == nullptr) address_ = find_routine(std::string(name_));
+    const LibraryCall call(kMaxCallers);
+    return reinterpret_cast<Signature*>(address_.load())(arguments...);
+  }
+
+ private:
+  std::string_view name_;
+  std::atomic<void*> address_ = nullptr;
+};
+
+template <class T>
+constexpr std::string_view name_for(std::string_view s, std::string_view d, std::string_view c,
+                                    std::string_view z) {
+  if (Real<T>) return std::same_as<T, float> ? s : d;
+  return std::same_as<T, Complex64> ? c : z;
+}
+
+constinit Routine<void(int)> set_threads("openblas_set_num_threads");
+
+// CBLAS takes real scalars by value and complex ones by address.
+template <class T>
+auto scalar(const T& value) {
+  if constexpr (Complex<T>) {
+    return &value;
+  } else {
+    return value;
+  }
+}
+
+constexpr int kRowMajor = 101;
+constexpr int kAsIs = 111;
+constexpr int kTransposed = 112;
+
+int narrow(int64_t size) { return static_cast<int>(size); }
+
+}  // namespace
+
+void set_path(const std::string& path) {
+  const std::filesystem::path file(std::u8string(path.begin(), path.end()));
+  std::error_code ignored;
+  if (!std::filesystem::is_regular_file(file, ignored)) {
+    throw Error(FR_INVALID_ARGUMENT, "openblas must name a library, but '" + path + "' is no file");
+  }
+  if (library == nullptr) {
+    library_path = new std::filesystem::path(std::filesystem::absolute(file));
+  } else if (!std::filesystem::equivalent(file, *library_path, ignored)) {
+    throw Error(FR_INVALID_ARGUMENT, "openblas cannot change once the library is in use");
+  }
+}
+
+void* find_routine(const std::string& name) { return required_symbol(opened_library(), name); }
+
+void with_all_threads(const std::function<void()>& body) {
+  // The thread count holds for the whole library, so nobody else may call it meanwhile.
+  const ExclusiveLibraryCall sole;
+  // Its threads spin while they wait for each other, so with more of them than cores they crawl.
+  static constinit Routine<int()> count_cores("openblas_get_num_procs");
+  set_threads(std::min(available_threads(), count_cores()));
+  try {
+    body();
+  } catch (...) {
+    set_threads(1);
+    throw;
+  }
+  set_threads(1);
+}
+
+template <class T>
+void gemm(const GemmArgs<T>& product) {
+  using Scalar = decltype(scalar(T{}));
+  static constinit Routine<void(int, int, int, int, int, int, Scalar, const T*, int, const T*, int,
+                                Scalar, T*, int)>
+      routine(name_for<T>("cblas_sgemm", "cblas_dgemm", "cblas_cgemm", "cblas_zgemm"));
+  const BlasOperand<T> a(product.a);
+  const BlasOperand<T> b(product.b);
+  const Matrix<T>& c = product.c;
+  const T alpha = 1;
+  const T beta = product.accumulate ? 1 : 0;
+  routine(kRowMajor, a.transposed ? kTransposed : kAsIs, b.transposed ? kTransposed : kAsIs,
+          narrow(c.rows), narrow(c.columns), narrow(product.a.columns), scalar(alpha), a.start,
+          narrow(a.leading_dimension), b.start, narrow(b.leading_dimension), scalar(beta), c.start,
+          narrow(c.leading_dimension()));
+}
+
+template void gemm(const GemmArgs<float>&);
+template void gemm(const GemmArgs<double>&);
+template void gemm(const GemmArgs<Complex64>&);
+template void gemm(const GemmArgs<Complex128>&);
+
+}  // namespace ferrule::cpu::openblas

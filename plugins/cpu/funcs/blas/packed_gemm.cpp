@@ -1,0 +1,181 @@
+#include "funcs/blas/packed_gemm.h"
+
+#include <algorithm>
+#include <array>
+
+#include "funcs/base/simd_vector.h"
+#include "funcs/loops/strided_copy.h"
+
+namespace ferrule::cpu {
+namespace {
+
+// The rows of a panel to use at once, so that they stay in the first-level cache.
+constexpr int64_t kMaxDepth = 384;
+
+// The product of some rows of a, and some rows of a panel, or of several whole ones.
+template <class T>
+struct Tile {
+  const T* const* a;
+  int64_t begin;  // The columns of a to use.
+  int64_t end;
+  const T* b;
+  int64_t panel_size;
+  T* const* c;
+  int64_t column;
+  int64_t columns;
+  bool accumulate;
+  const std::byte* ahead;  // What to fetch meanwhile, and by how much to move on for each row of b.
+  int64_t ahead_step = 0;
+};
+
+// As many rows as leave their sums in registers.
+template <int Bytes>
+constexpr int kTileRows = Bytes == 64 ? 12 : (Bytes * kVectorRegisters >= 512 ? 6 : 3);
+
+// With so few rows that each sum would wait for its last addition, a tile takes this many panels.
+constexpr int kWideTilePanels = 3;
+constexpr int64_t kMaxWideTileRows = 2;
+
+template <class T, int Bytes, int Panels, int Rows>
+void multiply_tile(const Tile<T>& tile) {
+  using Lanes = Vector<T, Bytes>;
+  constexpr int kLanes = sizeof(Lanes) / sizeof(T);
+  constexpr int kPerPanel = PackedMatrix<T>::kWidth / kLanes;
+  constexpr int kVectors = Panels * kPerPanel;
+
+  Lanes sums[Rows][kVectors];
+  unrolled<Rows>([&](int i) { unrolled<kVectors>([&](int j) { sums[i][j] = Lanes{}; }); });
+  const T* b = tile.b;
+  const std::byte* ahead = tile.ahead;
+  unrolled<Rows>([&](int i) { prefetch(tile.c[i] + tile.column); });
+  CPU_UNROLL
+  for (int64_t k = tile.begin; k < tile.end; ++k, b += PackedMatrix<T>::kWidth) {
+    if constexpr (Panels == 1) prefetch(ahead);
+    ahead += tile.ahead_step;
+    unrolled<Rows>([&](int i) {
+      unrolled<kVectors>([&](int j) {
+        const T* line = b + (j / kPerPanel * tile.panel_size);
+        sums[i][j] += tile.a[i][k] * reinterpret_cast<const Lanes*>(line)[j % kPerPanel];
+      });
+    });
+  }
+
+  if (Panels > 1 || tile.columns == PackedMatrix<T>::kWidth) {
+    unrolled<Rows>([&](int i) {
+      auto* c = reinterpret_cast<Lanes*>(tile.c[i] + tile.column);
+      unrolled<kVectors>([&](int j) { c[j] = tile.accumulate ? c[j] + sums[i][j] : sums[i][j]; });
+    });
+    return;
+  }
+  T spilled[Rows][Panels * PackedMatrix<T>::kWidth];
+  unrolled<Rows>([&](int i) {
+    unrolled<kVectors>([&](int j) { reinterpret_cast<Lanes*>(spilled[i])[j] = sums[i][j]; });
+  });
+  CPU_NO_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    T* c = tile.c[i] + tile.column;
+    for (int64_t j = 0; j < tile.columns; ++j) c[j] = (tile.accumulate ? c[j] : 0) + spilled[i][j];
+  }
+}
+
+template <class T, int Bytes, int Panels, int Rows = kTileRows<Bytes> / Panels>
+void multiply_rows(const Tile<T>& tile, int64_t rows) {
+  if (rows == Rows) {
+    multiply_tile<T, Bytes, Panels, Rows>(tile);
+  } else if constexpr (Rows > 1) {
+    multiply_rows<T, Bytes, Panels, Rows - 1>(tile, rows);
+  }
+}
+
+// Takes `rows` rows through one piece of a panel, and meanwhile fetches the piece that comes next.
+template <int Panels, class T>
+void multiply_piece(const Tile<T>& first, int64_t rows) {
+  with_vector_width([&]<int Bytes>() {
+    Tile<T> tile = first;
+    const int64_t tiles = ceil_div(rows, kTileRows<Bytes> / Panels);
+    tile.ahead_step = ceil_div(kCacheLine, tiles);
+    // A tile of few rows waits on its own sums, so all get nearly the same number.
+    const int64_t fewest = rows / tiles;
+    const int64_t taller = rows % tiles;
+    for (int64_t i = 0; i < tiles; ++i) {
+      const int64_t count = fewest + (i < taller ? 1 : 0);
+      multiply_rows<T, Bytes, Panels>(tile, count);
+      tile.a += count;
+      tile.c += count;
+      tile.ahead += tile.ahead_step * (tile.end - tile.begin);
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void PackedMatrix<T>::pack(const Matrix<const T>& from) const {
+  for (int64_t panel = 0; panel < panels(); ++panel) {
+    const Matrix<const T> part = from.column_range(panel * kWidth, kWidth);
+    T* to = start + (panel * rows * kWidth);
+    if (part.columns < kWidth) std::fill_n(to, part.rows * kWidth, T{});
+    copy_matrix<T>({to, part.rows, part.columns, kWidth}, part);
+  }
+}
+
+template <class T>
+void packed_gemm(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
+                 bool accumulate) {
+  constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
+  const int64_t depth = even_chunk_size(b.rows, kMaxDepth);
+  const auto piece = [&](int64_t row, int64_t column) {
+    return b.start + (column * b.rows) + (row * kWidth);
+  };
+  for (int64_t begin = 0; begin < b.rows; begin += depth) {
+    const int64_t end = std::min(begin + depth, b.rows);
+    // Callers lay out what they multiply next right after b.
+    const T* after_these = end < b.rows ? piece(end, 0) : b.start + b.size();
+    for (int64_t column = 0; column < b.columns; column += kWidth) {
+      const T* next = column + kWidth < b.columns ? piece(begin, column + kWidth) : after_these;
+      const Tile<T> tile = {.a = a.data(),
+                            .begin = begin,
+                            .end = end,
+                            .b = piece(begin, column),
+                            .panel_size = b.rows * kWidth,
+                            .c = c,
+                            .column = column,
+                            .columns = std::min(kWidth, b.columns - column),
+                            .accumulate = accumulate || begin > 0,
+                            .ahead = reinterpret_cast<const std::byte*>(next)};
+      if (std::ssize(a) <= kMaxWideTileRows && column + (kWideTilePanels * kWidth) <= b.columns) {
+        multiply_piece<kWideTilePanels>(tile, std::ssize(a));
+        column += (kWideTilePanels - 1) * kWidth;
+      } else {
+        multiply_piece<1>(tile, std::ssize(a));
+      }
+    }
+  }
+}
+
+template <class T>
+void packed_gemm(const Matrix<const T>& a, const PackedMatrix<T>& b, const Matrix<T>& c) {
+  std::array<const T*, kMaxBlockRows> a_rows;
+  std::array<T*, kMaxBlockRows> c_rows;
+  for (int64_t first = 0; first < a.rows; first += kMaxBlockRows) {
+    const int64_t count = std::min(kMaxBlockRows, a.rows - first);
+    for (int64_t i = 0; i < count; ++i) {
+      a_rows[i] = &a(first + i, 0);
+      c_rows[i] = &c(first + i, 0);
+    }
+    packed_gemm<T>(std::span(a_rows).first(count), b, c_rows.data(), /*accumulate=*/false);
+  }
+}
+
+template struct PackedMatrix<float>;
+template struct PackedMatrix<double>;
+template void packed_gemm(std::span<const float* const>, const PackedMatrix<float>&, float* const*,
+                          bool);
+template void packed_gemm(std::span<const double* const>, const PackedMatrix<double>&,
+                          double* const*, bool);
+template void packed_gemm(const Matrix<const float>&, const PackedMatrix<float>&,
+                          const Matrix<float>&);
+template void packed_gemm(const Matrix<const double>&, const PackedMatrix<double>&,
+                          const Matrix<double>&);
+
+}  // namespace ferrule::cpu

@@ -1,0 +1,63 @@
+// Our own matrix product, for a real T. Its right operand is packed beforehand, and the rows of the
+// others may lie anywhere, which lets a convolution read its image in place.
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "funcs/base/matrix.h"
+#include "funcs/base/memory.h"
+#include "funcs/base/parallel.h"
+
+namespace ferrule::cpu {
+
+// A matrix cut into panels that are one cache line wide, each row-major. Zeros fill the last.
+template <class T>
+struct PackedMatrix {
+  static constexpr int64_t kWidth = kCacheLine / sizeof(T);
+
+  T* start;  // Aligned to a cache line.
+  int64_t rows;
+  int64_t columns;
+
+  [[nodiscard]] int64_t panels() const { return ceil_div(columns, kWidth); }
+  [[nodiscard]] int64_t size() const { return panels() * rows * kWidth; }
+
+  // Up to `count` panels from `first` on.
+  [[nodiscard]] PackedMatrix panel_range(int64_t first, int64_t count) const {
+    return {start + (first * rows * kWidth), rows,
+            std::min(count * kWidth, columns - (first * kWidth))};
+  }
+
+  // Packs a matrix of the same shape, on the caller's thread.
+  void pack(const Matrix<const T>& from) const;
+};
+
+// Rows to multiply at once: enough to repay loading a panel, and few enough to stay in the cache.
+inline constexpr int64_t kMaxBlockRows = 144;
+
+// Sets the contiguous rows that start at `c` to a * b, or adds that to them, on the caller's
+// thread. `a` gives the start of as many contiguous rows.
+template <class T>
+void packed_gemm(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
+                 bool accumulate);
+
+// The same where the rows are evenly spaced.
+template <class T>
+void packed_gemm(const Matrix<const T>& a, const PackedMatrix<T>& b, const Matrix<T>& c);
+
+// Shares a product among the threads. It has `blocks` blocks of `rows` rows, and an inner dimension
+// of `depth`. Calls `body(block, first_panel, panels)` for parts that fit in the cache.
+template <class T, class Body>
+void parallel_for_gemm_blocks(int64_t blocks, int64_t rows, int64_t depth, int64_t panels,
+                              const Body& body) {
+  constexpr int64_t kMaxPanels = 16;
+  // However few the rows, each element of a panel has to be read.
+  const int64_t work = (rows + 4) * PackedMatrix<T>::kWidth * depth / 8;
+  parallel_for_2d(blocks, panels, work, [&](int64_t block, int64_t begin, int64_t end) {
+    const int64_t step = even_chunk_size(end - begin, kMaxPanels);
+    for (; begin < end; begin += step) body(block, begin, std::min(step, end - begin));
+  });
+}
+
+}  // namespace ferrule::cpu
