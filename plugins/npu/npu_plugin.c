@@ -1,15 +1,15 @@
 /* A simulated accelerator, and the example for vendors to copy. Start reading here.
  *
- * It behaves as hardware does. There are two devices with limited memory, which the host cannot
- * address; work runs later, on each stream's own thread; and the kernels are the level 1 primitives
- * alone, in float32, int64 and bool. The runtime makes everything else out of those.
+ * It behaves like hardware. It has two devices with limited memory, which the host cannot address.
+ * Work runs asynchronously, on a thread for each stream. Its only kernels are the level 1
+ * primitives, in float32, int64 and bool, into which the runtime decomposes other ops.
  *
  *   funcs/memory.c       devices and their memory     level 0
- *   funcs/copies.c       to and from the host         level 0
+ *   funcs/copies.c       copies to and from the host  level 0
  *   kernels/             one file per public header   level 1
  *   funcs/stream.c       streams and events           level 2
- *   funcs/engine.c       whole subgraphs              level 2
- *   funcs/custom_ops.c   an op of its own             level 2
+ *   funcs/engine.c       compiling subgraphs          level 2
+ *   funcs/custom_ops.c   a custom op                  level 2
  */
 #include <ferrule/extension.h>
 #include <ferrule/streams.h>

@@ -1,4 +1,4 @@
-/* An op that Ferrule does not have: its attributes, its shape rule, its kernel, and its entry. */
+/* A custom op: its attributes, its shape inference, its kernel, and its registration. */
 #include "funcs/custom_ops.h"
 
 #include "funcs/dtypes.h"
@@ -21,7 +21,7 @@ static FrCode decimate_shape(const FrCall* call, FrOutputType* const* outputs, F
   return FR_OK;
 }
 
-/* The kernel declares no strides, so both tensors are dense. */
+/* The op does not declare strided tensors, so both are contiguous. */
 static void decimate(Job* job) {
   const DecimateAttrs* attrs = (const DecimateAttrs*)job->attrs;
   const View* out = &job->views[0];

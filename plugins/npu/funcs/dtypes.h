@@ -6,7 +6,7 @@
 
 typedef float f32;
 typedef int64_t i64;
-typedef uint64_t u64; /* For int64 arithmetic that must wrap, which C promises only of unsigned. */
+typedef uint64_t u64; /* For int64 arithmetic that must wrap: signed overflow is undefined. */
 typedef uint8_t b8;
 
 #define DTYPES(...) ((const FrDType[]){__VA_ARGS__, 0})
@@ -15,8 +15,8 @@ typedef uint8_t b8;
 #define BITS DTYPES(FR_INT64, FR_BOOL)
 #define ALL_DTYPES DTYPES(FR_FLOAT32, FR_INT64, FR_BOOL)
 
-/* For tables with an entry each for float32, int64 and bool. The runtime gives a kernel only the
- * dtypes that it declared. */
+/* Indexes a table that has entries for float32, int64 and bool, in that order. The runtime calls a
+ * kernel only with the dtypes that it declared. */
 static inline int dtype_index(FrDType dtype) {
   return dtype == FR_FLOAT32 ? 0 : dtype == FR_INT64 ? 1 : 2;
 }

@@ -1,4 +1,4 @@
-/* Elementwise kernels in a line or two each. */
+/* Macros that define an elementwise kernel in a line or two. */
 #ifndef NPU_ELEMENTWISE_H
 #define NPU_ELEMENTWISE_H
 
@@ -26,7 +26,7 @@
     }                                           \
   }
 
-/* Defines the kernel of `op` from its row functions. Give NULL for a dtype that it lacks. */
+/* Defines the kernel of `op` from its row functions. Pass NULL for an unsupported dtype. */
 #define ELEMENTWISE_KERNEL(op, for_f32, for_i64, for_b8)                            \
   FrCode fr_##op##_kernel(const FrCall* call, FrError* error) {                     \
     const RowFunction rows[] = {for_f32, for_i64, for_b8};                          \

@@ -1,7 +1,7 @@
-/* An engine for runs of dense layers: matrix products with a bias, a residual and an activation.
+/* An engine for sequences of linear layers: a matmul with a bias, a residual and an activation.
  *
- * Compiling packs each layer's weights into panels, the form that the matrix unit reads fastest,
- * and finds room for the values between the layers. Running queues one job for each layer. */
+ * Compiling packs each layer's weights into panels, the layout that the matrix unit reads fastest,
+ * and assigns workspace to the intermediate values. Running queues one job for each layer. */
 #include "funcs/engine.h"
 
 #include <ferrule/kernels/fused_kernel.h>
@@ -16,7 +16,7 @@
 
 enum { A, WEIGHTS, BIAS, RESIDUAL, OUT, OPERANDS };
 
-/* A tensor of the graph, which outlives the FrGraph. Each has one or two axes. */
+/* A 1-D or 2-D tensor of the graph, copied so that it outlives the FrGraph. */
 typedef struct Operand {
   int32_t value; /* -1 if it is absent. */
   int64_t offset, shape[2], strides[2];
@@ -31,11 +31,11 @@ typedef struct Layer {
 struct FrProgram {
   int32_t layer_count;
   Layer* layers;
-  int64_t* scratch_offsets; /* By value, for the inner ones. */
+  int64_t* scratch_offsets; /* Indexed by value. Only intermediate values have one. */
   int64_t scratch_size;
 };
 
-/* ---- Choosing nodes ---- */
+/* ---- Claiming nodes ---- */
 
 static void register_ops(FrRegistry* registry) { FR_ADD_ENGINE_OP(registry, fused_matmul, FLOATS); }
 
@@ -48,7 +48,7 @@ static int32_t claims(const FrGraph* graph) {
 
 /* ---- Compiling ---- */
 
-/* A vector becomes a matrix whose rows are all the same. */
+/* A vector is broadcast to a matrix, with a row stride of 0. */
 static Operand operand_of(const FrTensor* tensor) {
   if (tensor == NULL) return (Operand){.value = -1};
   const int32_t last = tensor->rank - 1;
@@ -84,7 +84,7 @@ static FrCode pack_weights(const FrGraph* graph, const FrTensor* weights, FrBuff
   return FR_OK;
 }
 
-/* The runtime takes the packed weights back by itself. */
+/* The runtime owns the packed weights, and releases them itself. */
 static void destroy(FrDevice* device, FrProgram* program) {
   (void)device;
   free(program->layers);
@@ -137,7 +137,7 @@ static f32* element(const LayerJob* job, int operand, int64_t row, int64_t colum
   return job->data[operand] + row * strides[0] + column * strides[1];
 }
 
-static f32 finish(const LayerJob* job, f32 y, int64_t row, int64_t column) {
+static f32 epilogue(const LayerJob* job, f32 y, int64_t row, int64_t column) {
   if (job->data[BIAS] != NULL) y += *element(job, BIAS, row, column);
   if (job->data[RESIDUAL] != NULL) y += *element(job, RESIDUAL, row, column);
   switch (job->layer->activation) {
@@ -154,21 +154,21 @@ static void run_layer(Command* self) {
   for (int64_t first = 0; first < shape[1]; first += PANEL) {
     const f32* panel = job->data[WEIGHTS] + first * depth;
     for (int64_t row = 0; row < shape[0]; ++row) {
-      double totals[PANEL] = {0};
+      double sums[PANEL] = {0};
       for (int64_t k = 0; k < depth; ++k) {
         const double a = *element(job, A, row, k);
-        for (int j = 0; j < PANEL; ++j) totals[j] += a * panel[k * PANEL + j];
+        for (int j = 0; j < PANEL; ++j) sums[j] += a * panel[k * PANEL + j];
       }
       for (int64_t column = first; column < first + PANEL && column < shape[1]; ++column) {
-        *element(job, OUT, row, column) = finish(job, (f32)totals[column - first], row, column);
+        *element(job, OUT, row, column) = epilogue(job, (f32)sums[column - first], row, column);
       }
     }
   }
 }
 
-/* The call's inputs are the first values, its outputs the next, and the rest lie in the scratch. */
-static f32* locate(const FrProgram* program, const FrCall* call, FrBuffer scratch,
-                   const Operand* operand) {
+/* Values are numbered: the call's inputs, its outputs, then the intermediates in the scratch. */
+static f32* address_of(const FrProgram* program, const FrCall* call, FrBuffer scratch,
+                       const Operand* operand) {
   const int32_t value = operand->value;
   if (value < 0) return NULL;
   FrBuffer buffer = scratch;
@@ -192,7 +192,7 @@ static FrCode run(FrProgram* program, const FrCall* call, FrError* error) {
     if (job == NULL) return npu_no_host_memory(error);
     *job = (LayerJob){.command.run = run_layer, .layer = layer};
     for (int operand = A; operand < OPERANDS; ++operand) {
-      job->data[operand] = locate(program, call, scratch, &layer->operands[operand]);
+      job->data[operand] = address_of(program, call, scratch, &layer->operands[operand]);
     }
     job->data[WEIGHTS] = (f32*)npu_resolve(call->device, layer->panels, 0, 0);
     npu_enqueue(call->stream, &job->command);

@@ -3,44 +3,44 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-typedef struct Follower {
-  Move move;
+typedef struct IndexLoop {
+  MoveFunction move;
   size_t size;
   int64_t axis_length;
-  int64_t axis_step;
+  int64_t axis_stride;
   int failed;
   int64_t bad_index;
-} Follower;
+} IndexLoop;
 
-static void follow_row(const Row* row, void* state) {
-  Follower* follower = state;
-  for (int64_t i = 0; i < row->length && !follower->failed; ++i) {
+static void index_row(const Row* row, void* state) {
+  IndexLoop* loop = state;
+  for (int64_t i = 0; i < row->length && !loop->failed; ++i) {
     const int64_t index = AT(int64_t, row, 0, i);
-    const int64_t position = index < 0 ? index + follower->axis_length : index;
-    if (position < 0 || position >= follower->axis_length) {
-      follower->failed = 1;
-      follower->bad_index = index;
+    const int64_t position = index < 0 ? index + loop->axis_length : index;
+    if (position < 0 || position >= loop->axis_length) {
+      loop->failed = 1;
+      loop->bad_index = index;
     } else {
-      char* indexed = ADDRESS(row, 1, i) + position * follower->axis_step;
-      follower->move(indexed, ADDRESS(row, 2, i), follower->size);
+      char* indexed = ADDRESS(row, 1, i) + position * loop->axis_stride;
+      loop->move(indexed, ADDRESS(row, 2, i), loop->size);
     }
   }
 }
 
-void follow_indices(const Job* job, int64_t axis, const View* indexed, const View* index,
-                    const View* positional, Move move) {
-  Follower follower = {.move = move,
-                       .size = (size_t)fr_dtype_size(indexed->dtype),
-                       .axis_length = indexed->shape[axis],
-                       .axis_step = indexed->steps[axis]};
-  View views[] = {*index, *indexed, *positional};
-  views[1].steps[axis] = 0; /* The index takes the place of this step. */
-  for_each_row(views, 3, follow_row, &follower);
-  if (!follower.failed) return;
+void for_each_index(const Job* job, int64_t axis, const View* indexed, const View* index,
+                    const View* value, MoveFunction move) {
+  IndexLoop loop = {.move = move,
+                    .size = (size_t)fr_dtype_size(indexed->dtype),
+                    .axis_length = indexed->shape[axis],
+                    .axis_stride = indexed->strides[axis]};
+  View views[] = {*index, *indexed, *value};
+  views[1].strides[axis] = 0; /* The index gives the position along this axis. */
+  for_each_row(views, 3, index_row, &loop);
+  if (!loop.failed) return;
 
   char message[128];
   snprintf(message, sizeof message,
-           "index %" PRId64 " is out of range for an axis of length %" PRId64, follower.bad_index,
-           follower.axis_length);
+           "index %" PRId64 " is out of range for an axis of length %" PRId64, loop.bad_index,
+           loop.axis_length);
   npu_runtime->report_failure(job->call_id, FR_INDEX_OUT_OF_RANGE, message);
 }

@@ -1,15 +1,16 @@
-/* What gather and scatter share: following an index along one axis, with its bounds checked. */
+/* The loop that gather and scatter share: indexing along one axis, with bounds checks. */
 #ifndef NPU_INDEXING_H
 #define NPU_INDEXING_H
 
 #include "funcs/launch.h"
 
-/* Moves one element of `size` bytes between the place that an index names and its own position. */
-typedef void (*Move)(char* indexed, char* positional, size_t size);
+/* Moves one element of `size` bytes between `indexed`, which an index selected, and `value`, which
+ * has the same position as that index. */
+typedef void (*MoveFunction)(char* indexed, char* value, size_t size);
 
-/* `index` and `positional` have one shape. An index outside the axis fails the job: the runtime is
- * told, and nothing more is moved. */
-void follow_indices(const Job* job, int64_t axis, const View* indexed, const View* index,
-                    const View* positional, Move move);
+/* `index` and `value` have the same shape. An out-of-range index fails the job: the error is
+ * reported to the runtime, and nothing more is moved. */
+void for_each_index(const Job* job, int64_t axis, const View* indexed, const View* index,
+                    const View* value, MoveFunction move);
 
 #endif

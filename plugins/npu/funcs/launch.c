@@ -7,7 +7,7 @@
 
 const FrRuntime* npu_runtime;
 
-/* Gives 0 if the tensor is not wholly inside its buffer. */
+/* Returns 0 if the tensor is not wholly inside its buffer. */
 static int make_view(const FrDevice* device, const FrTensor* tensor, View* view) {
   const int64_t size = fr_dtype_size(tensor->dtype);
   int64_t begin = tensor->offset;
@@ -16,23 +16,23 @@ static int make_view(const FrDevice* device, const FrTensor* tensor, View* view)
   view->rank = tensor->rank;
   for (int32_t axis = 0; axis < tensor->rank; ++axis) {
     view->shape[axis] = tensor->shape[axis];
-    view->steps[axis] = tensor->strides[axis] * size;
-    const int64_t reach = (view->shape[axis] - 1) * view->steps[axis];
-    *(reach < 0 ? &begin : &end) += reach;
+    view->strides[axis] = tensor->strides[axis] * size;
+    const int64_t extent = (view->shape[axis] - 1) * view->strides[axis];
+    *(extent < 0 ? &begin : &end) += extent;
   }
   char* memory = npu_resolve(device, tensor->buffer, begin, end);
   if (memory != NULL) view->data = memory + tensor->offset;
   return memory != NULL;
 }
 
-static void run_job(Command* self) { ((Job*)self)->program((Job*)self); }
+static void run_job(Command* self) { ((Job*)self)->function((Job*)self); }
 
-FrCode npu_launch(const FrCall* call, Program program, RowFunction row, FrError* error) {
+FrCode npu_launch(const FrCall* call, DeviceFunction function, RowFunction row, FrError* error) {
   const int view_count = 1 + call->input_count;
   Job* job = malloc(sizeof *job + (size_t)view_count * sizeof(View));
   if (job == NULL) return npu_no_host_memory(error);
   job->command.run = run_job;
-  job->program = program;
+  job->function = function;
   job->row = row;
   job->call_id = call->id;
   job->view_count = view_count;

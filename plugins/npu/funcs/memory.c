@@ -16,14 +16,14 @@ typedef struct Allocation {
 
 struct FrDevice {
   int64_t used;
-  Allocation allocations; /* The head of a ring. */
+  Allocation allocations; /* The head of a circular list. */
 };
 
 static Monitor* driver_lock; /* Guards the devices and the capacity. */
 static FrDevice devices[DEVICE_COUNT];
 static int64_t capacity = (int64_t)4 << 30;
 
-/* A handle is an address with every bit flipped, so the host faults if it follows one. */
+/* A handle is an address with every bit flipped, so host code that dereferences one crashes. */
 static FrBuffer handle_of(Allocation* allocation) { return ~(FrBuffer)(uintptr_t)allocation; }
 static Allocation* allocation_of(FrBuffer buffer) { return (Allocation*)(uintptr_t)~buffer; }
 

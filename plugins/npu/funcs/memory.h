@@ -17,8 +17,8 @@ FrCode npu_total_memory(FrDevice* device, int64_t* size, FrError* error);
 /* The bytes of memory that each device has. */
 void npu_set_capacity(int64_t size);
 
-/* Where the simulator keeps a buffer's bytes. As a memory controller would, it refuses a range
- * that is outside the buffer, or a buffer of the other device, and gives NULL. */
+/* The host address of a buffer's bytes. Like a memory controller, it rejects a range [begin, end)
+ * that is outside the buffer, or a buffer of the other device, and returns NULL. */
 char* npu_resolve(const FrDevice* device, FrBuffer buffer, int64_t begin, int64_t end);
 
 #endif

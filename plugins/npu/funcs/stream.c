@@ -4,23 +4,23 @@
 
 #include "funcs/threads.h"
 
-#define DOZE_NS 100000
+#define POLL_NS 100000
 
 struct FrStream {
   Thread* worker;
   Monitor* monitor; /* Guards the rest. */
   Command* first;
   Command* last;
-  Command* finished; /* Left for the host to free, so that the threads do not vie for the heap. */
-  int urgent;        /* Whether an event is among the commands that wait. */
+  Command* finished; /* The host thread frees these, to avoid contention in malloc. */
+  int urgent;        /* Whether the queued commands include an event. */
   int asleep;
   int closing;
 };
 
-/* It is freed when the runtime, and each command that refers to it, has let go. */
+/* Reference-counted: the runtime holds one reference, and so does each command that uses it. */
 struct FrEvent {
   Monitor* monitor; /* Guards the rest. */
-  int holders;
+  int references;
   int complete;
 };
 
@@ -59,8 +59,9 @@ static void enqueue(FrStream* stream, Command* command, int is_urgent) {
 
 void npu_enqueue(FrStream* stream, Command* command) { enqueue(stream, command, 0); }
 
-/* Waking a thread costs more than a small kernel, so the worker takes commands in batches. Between
- * them it dozes, and only an event wakes it early. It sleeps once a doze has brought nothing. */
+/* Waking a thread costs more than a small kernel, so the worker runs commands in batches. Between
+ * batches it waits for POLL_NS, and only an event wakes it early. If no command has arrived by
+ * then, it sleeps until one does. */
 static void run_commands(void* argument) {
   FrStream* stream = argument;
   monitor_lock(stream->monitor);
@@ -79,7 +80,7 @@ static void run_commands(void* argument) {
     monitor_lock(stream->monitor);
     last->next = stream->finished;
     stream->finished = batch;
-    if (!stream->urgent && !stream->closing) monitor_wait(stream->monitor, DOZE_NS);
+    if (!stream->urgent && !stream->closing) monitor_wait(stream->monitor, POLL_NS);
   }
   monitor_unlock(stream->monitor);
 }
@@ -114,9 +115,9 @@ static void destroy_stream(FrDevice* device, FrStream* stream) {
 static void release_event(FrDevice* device, FrEvent* event) {
   (void)device;
   monitor_lock(event->monitor);
-  const int holders = --event->holders;
+  const int references = --event->references;
   monitor_unlock(event->monitor);
-  if (holders > 0) return;
+  if (references > 0) return;
   monitor_destroy(event->monitor);
   free(event);
 }
@@ -151,7 +152,7 @@ static FrCode enqueue_for(FrEvent* event, FrStream* stream, void (*run)(Command*
   if (command == NULL) return npu_no_host_memory(error);
   *command = (EventCommand){{run, NULL}, event};
   monitor_lock(event->monitor);
-  event->holders += 1;
+  event->references += 1;
   monitor_unlock(event->monitor);
   enqueue(stream, &command->command, 1);
   return FR_OK;

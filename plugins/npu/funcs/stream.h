@@ -4,13 +4,13 @@
 
 #include <ferrule/streams.h>
 
-/* The first member of a struct from malloc, which holds whatever `run` needs. */
+/* A command is the first member of a malloc'd struct, whose other members are its arguments. */
 typedef struct Command {
   void (*run)(struct Command* self);
   struct Command* next;
 } Command;
 
-/* The stream takes the command, and frees it once it has run. */
+/* The stream takes ownership of the command, and frees it after it has run. */
 void npu_enqueue(FrStream* stream, Command* command);
 
 FrCode npu_no_host_memory(FrError* error);

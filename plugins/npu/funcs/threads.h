@@ -1,4 +1,4 @@
-/* Threads and locks, the same on POSIX and Windows. Creation gives NULL on failure. */
+/* Portable threads and locks, for POSIX and Windows. Creation returns NULL on failure. */
 #ifndef NPU_THREADS_H
 #define NPU_THREADS_H
 
@@ -13,7 +13,7 @@ void monitor_lock(Monitor* monitor);
 void monitor_unlock(Monitor* monitor);
 void monitor_wake_all(Monitor* monitor);
 
-/* Unlocks until woken or the time is up, and locks again. It may wake for no reason. */
+/* Unlocks until woken or timed out, then locks again. Spurious wake-ups are possible. */
 void monitor_wait(Monitor* monitor, int64_t timeout_ns);
 #define FOREVER (-1)
 

@@ -1,4 +1,4 @@
-/* Tensors as the device sees them, and the one loop over their elements. */
+/* Tensors as the device sees them, and the strided loop that the kernels share. */
 #ifndef NPU_VIEW_H
 #define NPU_VIEW_H
 
@@ -11,18 +11,18 @@ typedef struct View {
   FrDType dtype;
   int32_t rank;
   int64_t shape[FR_MAX_RANK];
-  int64_t steps[FR_MAX_RANK]; /* Strides in bytes. */
+  int64_t strides[FR_MAX_RANK]; /* In bytes. */
 } View;
 
 /* A run of elements along one axis, in several views at once. */
 typedef struct Row {
   int64_t length;
   char* data[MAX_VIEWS];
-  int64_t step[MAX_VIEWS];
+  int64_t stride[MAX_VIEWS];
 } Row;
 
-/* Element i of the row in one of the views, and its address. */
-#define ADDRESS(row, view, i) ((row)->data[view] + (i) * (row)->step[view])
+/* The address of element i of the row in one of the views, and the element itself. */
+#define ADDRESS(row, view, i) ((row)->data[view] + (i) * (row)->stride[view])
 #define AT(type, row, view, i) (*(type*)ADDRESS(row, view, i))
 
 typedef void (*RowFunction)(const Row* row, void* state);

@@ -2,7 +2,7 @@
 
 #include "funcs/elementwise.h"
 
-/* Floats move as integers, so that every bit survives. */
+/* Floats are copied as integers, so that NaN payloads are preserved. */
 UNARY_ROW(copy_f32, uint32_t, uint32_t, x)
 UNARY_ROW(copy_i64, i64, i64, x)
 UNARY_ROW(copy_b8, b8, b8, x)

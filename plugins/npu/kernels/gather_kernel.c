@@ -6,14 +6,12 @@
 
 enum { OUT, X, INDEX };
 
-static void fetch(char* indexed, char* positional, size_t size) {
-  memcpy(positional, indexed, size);
-}
+static void load(char* indexed, char* value, size_t size) { memcpy(value, indexed, size); }
 
 static void gather(Job* job) {
   FrGatherAttrs attrs;
   memcpy(&attrs, job->attrs, sizeof attrs);
-  follow_indices(job, attrs.axis, &job->views[X], &job->views[INDEX], &job->views[OUT], fetch);
+  for_each_index(job, attrs.axis, &job->views[X], &job->views[INDEX], &job->views[OUT], load);
 }
 
 FrCode fr_gather_kernel(const FrCall* call, FrError* error) {

@@ -1,5 +1,5 @@
-/* Like most matrix units, this one wants dense operands. It declares no strides, and so the runtime
- * copies any view that is not dense, and this file need not know. */
+/* Like most matrix units, this one needs contiguous operands. The kernel does not declare strided
+ * tensors, so the runtime copies any non-contiguous view before calling it. */
 #include <ferrule/kernels/matmul_kernel.h>
 
 #include "funcs/dtypes.h"
@@ -9,13 +9,13 @@
 
 enum { OUT, A, B };
 
-/* Up to TILE neighbouring elements of one row of the result. The positions are in elements. */
+/* Up to TILE adjacent elements of one row of the result. The offsets are in elements. */
 typedef struct Tile {
   int64_t out, a, b;
   int64_t width, depth, columns;
 } Tile;
 
-/* Defines `name`, which computes one tile and keeps its sums in the type Total. */
+/* Defines `name`, which computes one tile and accumulates in the type Total. */
 #define TILE_FUNCTION(name, T, Total)                                                              \
   static void name(const Job* job, Tile tile) {                                                    \
     const T* a = (const T*)job->views[A].data + tile.a;                                            \

@@ -4,25 +4,25 @@
 #include "funcs/dtypes.h"
 #include "funcs/launch.h"
 
-/* Defines `name`, which folds into each element of the output all the elements of x behind it.
- * Its state is a view of those, for the first element of the output. */
-#define REDUCTION(name, T, Total, start, expression)     \
-  static void name##_fold(const Row* row, void* state) { \
-    Total total = *(Total*)state;                        \
-    for (int64_t i = 0; i < row->length; ++i) {          \
-      const T x = AT(T, row, 0, i);                      \
-      total = (expression);                              \
-    }                                                    \
-    *(Total*)state = total;                              \
-  }                                                      \
-  static void name(const Row* row, void* state) {        \
-    View* behind = state;                                \
-    for (int64_t i = 0; i < row->length; ++i) {          \
-      Total total = (start);                             \
-      behind->data = ADDRESS(row, 1, i);                 \
-      for_each_row(behind, 1, name##_fold, &total);      \
-      AT(T, row, 0, i) = (T)total;                       \
-    }                                                    \
+/* Defines the row function `name`, which reduces one slice of x into each element of the output.
+ * Its state is a view with the shape and strides of such a slice. */
+#define REDUCTION(name, T, Total, start, expression)    \
+  static void name##_row(const Row* row, void* state) { \
+    Total total = *(Total*)state;                       \
+    for (int64_t i = 0; i < row->length; ++i) {         \
+      const T x = AT(T, row, 0, i);                     \
+      total = (expression);                             \
+    }                                                   \
+    *(Total*)state = total;                             \
+  }                                                     \
+  static void name(const Row* row, void* state) {       \
+    View* slice = state;                                \
+    for (int64_t i = 0; i < row->length; ++i) {         \
+      Total total = (start);                            \
+      slice->data = ADDRESS(row, 1, i);                 \
+      for_each_row(slice, 1, name##_row, &total);       \
+      AT(T, row, 0, i) = (T)total;                      \
+    }                                                   \
   }
 
 /* Floats are added in double, so that long sums stay accurate. */
@@ -35,11 +35,11 @@ REDUCTION(max_b8, b8, b8, 0, total | x)
 /* The output's shape already shows which axes are reduced, so the attributes are not needed. */
 static void reduce(Job* job) {
   const View* out = &job->views[0];
-  View behind = job->views[1];
+  View slice = job->views[1];
   for (int32_t axis = 0; axis < out->rank; ++axis) {
-    if (out->shape[axis] > 1) behind.shape[axis] = 1;
+    if (out->shape[axis] > 1) slice.shape[axis] = 1;
   }
-  for_each_row(job->views, 2, job->row, &behind);
+  for_each_row(job->views, 2, job->row, &slice);
 }
 
 FrCode fr_sum_kernel(const FrCall* call, FrError* error) {

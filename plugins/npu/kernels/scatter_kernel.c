@@ -1,5 +1,5 @@
-/* This file reuses the copy kernel. Including its header is all that takes: the build sees the
- * include, and compiles copy_kernel.c whenever it compiles this. */
+/* This file calls the copy kernel. Including its header is enough: the build sees the include, and
+ * compiles copy_kernel.c whenever it compiles this file. */
 #include <ferrule/kernels/copy_kernel.h>
 #include <ferrule/kernels/scatter_kernel.h>
 #include <string.h>
@@ -9,26 +9,26 @@
 
 enum { OUT, X, INDEX, UPDATES };
 
-static void put(char* indexed, char* positional, size_t size) { memcpy(indexed, positional, size); }
+static void store(char* indexed, char* value, size_t size) { memcpy(indexed, value, size); }
 
-static void add(char* indexed, char* positional, size_t size) {
+static void add(char* indexed, char* value, size_t size) {
   if (size == sizeof(f32)) {
-    *(f32*)indexed += *(f32*)positional;
+    *(f32*)indexed += *(f32*)value;
   } else {
-    *(u64*)indexed += *(u64*)positional;
+    *(u64*)indexed += *(u64*)value;
   }
 }
 
-static void apply_updates(const Job* job, Move move) {
+static void apply_updates(const Job* job, MoveFunction move) {
   FrScatterAttrs attrs;
   memcpy(&attrs, job->attrs, sizeof attrs);
-  follow_indices(job, attrs.axis, &job->views[OUT], &job->views[INDEX], &job->views[UPDATES], move);
+  for_each_index(job, attrs.axis, &job->views[OUT], &job->views[INDEX], &job->views[UPDATES], move);
 }
 
-static void scatter(Job* job) { apply_updates(job, put); }
+static void scatter(Job* job) { apply_updates(job, store); }
 static void scatter_add(Job* job) { apply_updates(job, add); }
 
-static FrCode copy_and_launch(const FrCall* call, Program program, FrError* error) {
+static FrCode copy_and_launch(const FrCall* call, DeviceFunction function, FrError* error) {
   const FrTensor* x = call->inputs[0];
   const FrTensor* out = call->outputs[0];
   if (x->buffer != out->buffer || x->offset != out->offset) {
@@ -37,7 +37,7 @@ static FrCode copy_and_launch(const FrCall* call, Program program, FrError* erro
     const FrCode code = fr_copy_kernel(&copy, error);
     if (code != FR_OK) return code;
   }
-  return npu_launch(call, program, NULL, error);
+  return npu_launch(call, function, NULL, error);
 }
 
 FrCode fr_scatter_kernel(const FrCall* call, FrError* error) {
