@@ -9,7 +9,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, ParamSpec, TypeVar, overload
 
@@ -22,11 +22,10 @@ from ferrule._graph.explanation import Explanation, explain
 from ferrule._graph.function import trace_call
 from ferrule._graph.passes import checked_passes
 from ferrule._graph.plan import Plan
+from ferrule._graph.plan_cache import PlanCache
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
-
-MAX_PLANS = 64  # For each function. The one that has gone unused for longest gives way.
 
 _compiling = threading.RLock()  # Engines are promised that their compilations never overlap.
 if hasattr(os, "register_at_fork"):
@@ -43,9 +42,7 @@ class Compiled(Generic[_P, _R]):
         self._function = function
         self._disabled = checked_passes(disable_passes)
         self._methods: dict[int, Compiled[..., _R]] = {}  # By the id of the instance.
-        self._slot_for: Callable[[Hashable], list[Plan]] = functools.lru_cache(MAX_PLANS)(
-            lambda _: []
-        )
+        self._plans = PlanCache()
 
     def __call__(self, *args: _P.args, **kwargs: _P.kwargs) -> _R:
         if tracing.state.trace is not None:
@@ -81,8 +78,13 @@ class Compiled(Generic[_P, _R]):
         return Compiled, (self._function, self._disabled)
 
     def _bound_weakly(self, instance: object) -> "Compiled[..., _R]":
-        key, methods = id(instance), self._methods
-        reference = weakref.ref(instance, lambda _: methods.pop(key, None))
+        key, weak_self = id(instance), weakref.ref(self)
+
+        def forget(_: object) -> None:
+            if (owner := weak_self()) is not None:
+                owner._methods.pop(key, None)
+
+        reference = weakref.ref(instance, forget)
         function: Callable[..., _R] = self._function
 
         @functools.wraps(function)
@@ -93,20 +95,18 @@ class Compiled(Generic[_P, _R]):
         return Compiled(method, self._disabled)
 
     def _plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Sequence[Array]]:
-        key, arrays = pytree.describe_call(args, kwargs)
-        slot = self._slot_for((key, devices.default_choice()))
-        for plan in slot[:]:
-            if plan.is_current():
-                return plan, arrays
-        slot.clear()
-        call = trace_call(self._function, args, kwargs)
-        with _compiling:
-            for plan in slot[:]:
-                if plan.is_current():  # Another thread was faster.
-                    call.graph.unlink()
-                    return plan, arrays
-            slot[:] = [plan := Plan(call, arrays, self._disabled)]
+        signature, arrays = pytree.describe_call(args, kwargs)
+        key = signature, devices.default_choice()
+        if plan := self._plans.get(key):
             return plan, arrays
+        call = trace_call(self._function, args, kwargs)
+        try:
+            with _compiling:
+                if not (plan := self._plans.get(key)):  # Unless another thread was faster.
+                    self._plans.put(key, plan := Plan(call, arrays, self._disabled))
+                return plan, arrays
+        finally:
+            call.graph.unlink()
 
 
 @dataclass(frozen=True, eq=False)

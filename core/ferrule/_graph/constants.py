@@ -29,13 +29,14 @@ def captured_part(x: Array) -> tuple[Hashable, Array]:
     return (name, x._offset, shape, x._strides), _core.as_strided(x, shape, x._strides, 0)
 
 
-def capture(name: Hashable, data: Array) -> Value:
+def capture(name: Hashable, data: Array, *, is_weight: bool) -> Value:
     with untraced():
         constant = _captured.get(name)
         if constant is None or constant.watch.is_stale():
             constant = _captured[name] = Constant(data)
     value = Value(constant.buffer)
     value.constant, value.key, value.sources = constant, constant.key, data.size
+    value.weight_sources = data.size if is_weight else 0
     return value
 
 

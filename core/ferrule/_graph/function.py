@@ -12,7 +12,7 @@ from ferrule._base.errors import TraceError
 from ferrule._base.tracing import is_ours, tracing
 from ferrule._core import Array
 from ferrule._graph import pytree
-from ferrule._graph.ir import Constant, Graph, Node, Value, View
+from ferrule._graph.ir import Graph, Node, Value, View
 from ferrule._graph.replay import duplicate
 from ferrule._graph.trace import Trace
 
@@ -32,13 +32,24 @@ class TracedCall:
     exit_arguments: list[int | None]  # For each exit, the argument whose storage it is, if any.
     results: list[Result]
     result_tree: object
-    captured: list[Constant]
+    captured: list[Value]
+    static_sizes: dict[int, int]  # By id, the bytes of large leaves that are not arrays.
 
 
 def trace_call(
     function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> TracedCall:
     trace = Trace()
+    try:
+        return _trace_call(trace, function, args, kwargs)
+    except BaseException:
+        Graph([], trace.nodes).unlink()
+        raise
+
+
+def _trace_call(
+    trace: Trace, function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> TracedCall:
     parameters = [_parameter(name, x) for name, x in _named_arrays(function, args, kwargs)]
     stand_ins = [trace.adopt(view) for view in parameters]
     call = pytree.rebuilt((args, kwargs), iter(stand_ins))
@@ -69,7 +80,8 @@ def trace_call(
         [argument_at.get(storage) for storage in exits],
         [Result(exit_at[x._storage], trace.view_of(x)) for x in returned],
         result_tree,
-        [value.constant for value in trace.captured.values() if value.constant],
+        list(trace.captured.values()),
+        pytree.static_sizes([*args, *kwargs.values(), result_tree]),
     )
 
 

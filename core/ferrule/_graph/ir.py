@@ -9,7 +9,6 @@ Besides the op layer's ops, a node can be a host step or one of these:
     return(...)              the last node, which reads the values that outlive the graph
 """
 
-import functools
 import hashlib
 import itertools
 import math
@@ -20,12 +19,13 @@ from typing import Any, NamedTuple
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.manipulation import unrepeated_shape
+from ferrule._base import caches
 from ferrule._core import Array, Device, DType
 
 _serials = itertools.count()
 
 
-@functools.lru_cache(1024)
+@caches.lru_cache(1024)
 def row_major(shape: Shape) -> Shape:
     """The strides of an array without gaps, in the form that View keeps them."""
     return tuple([math.prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape)])
@@ -44,7 +44,16 @@ class Constant:
 class Value:
     """A row-major array without gaps. With no producer, it is an argument or a constant."""
 
-    __slots__ = ("buffer", "constant", "key", "name", "producer", "sources", "users")
+    __slots__ = (
+        "buffer",
+        "constant",
+        "key",
+        "name",
+        "producer",
+        "sources",
+        "users",
+        "weight_sources",
+    )
 
     def __init__(self, like: Array, name: str | None = None) -> None:
         self.buffer = _core.placeholder(like.shape, like.dtype, like.device)
@@ -54,6 +63,7 @@ class Value:
         self.constant: Constant | None = None  # The data, once it is at hand.
         self.key: bytes | None = None  # Names the contents, if only constants go into them.
         self.sources = 0  # How many captured elements go into them, up to its own size.
+        self.weight_sources = 0  # The same, of those arrays alone that existed before the trace.
 
     @property
     def whole(self) -> "View":
@@ -149,11 +159,13 @@ class Node:
     def _name_contents(self) -> None:
         operands = [view and (view.value.key, view.dtype.name, view[2:]) for view in self.inputs]
         sources = sum(value.sources for value in self.reads)
+        weight_sources = sum(value.weight_sources for value in self.reads)
         for index, value in enumerate(self.outputs):
             made = value.buffer
             recipe = (self.op, self.attrs, operands, index, made.shape, made.dtype.name)
             value.key = hashlib.blake2b(f"{recipe}{made.device}".encode(), digest_size=16).digest()
             value.sources = min(sources, made.size)
+            value.weight_sources = min(weight_sources, made.size)
 
 
 @dataclass

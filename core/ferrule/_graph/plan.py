@@ -7,6 +7,7 @@ from ferrule import _core
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule._graph import pytree
+from ferrule._graph.footprint import footprint_of
 from ferrule._graph.function import TracedCall
 from ferrule._graph.lowering import Lowering, schedule
 from ferrule._graph.passes import optimize
@@ -16,7 +17,9 @@ class Plan:
     def __init__(self, call: TracedCall, arrays: Sequence[Array], disabled: frozenset[str]) -> None:
         plugins = {node.device._plugin for node in call.graph.nodes[:-1]}
         self._generations = [(plugin, plugin.generation) for plugin in plugins]
-        self._watches = [constant.watch for constant in call.captured]
+        captured = [value.constant for value in call.captured if value.constant]
+        self._captured = [constant.data for constant in captured]
+        self._watches = [constant.watch for constant in captured]
         self._rebuild = pytree.rebuilder(call.result_tree)
         self.call = call
 
@@ -25,9 +28,19 @@ class Plan:
         lowering = Lowering(call, self.schedule)
         self.steps = _core.Plan(arrays, lowering)
         self._host_steps = lowering.host_steps
-        call.graph.unlink()
 
-    def is_current(self) -> bool:
+        values = {value for node in call.graph.nodes for value in (*node.reads, *node.outputs)}
+        values.update(call.graph.arguments, [result.view.value for result in call.results])
+        self.devices = {value.buffer.device for value in (*values, *call.captured)}
+        self.footprint = footprint_of(call, values)
+        self.last_used = 0
+
+    @property
+    def own_bytes(self) -> int:
+        """An estimate of the memory that it shares with no other plan."""
+        return self.footprint.graph_bytes
+
+    def guards_hold(self) -> bool:
         """False once a captured array is written, or a kernel is switched off or on."""
         for plugin, generation in self._generations:
             if plugin.generation != generation:
@@ -45,8 +58,7 @@ class Plan:
         for index in self.call.written:
             if arrays[index]._is_read_only:
                 raise ArgumentError(f"{what} {arguments[index].name}, which is read-only")
-        captured = [constant.data for constant in self.call.captured]
-        if overlap := _core.find_overlap([*arrays, *captured], self.call.written):
+        if overlap := _core.find_overlap([*arrays, *self._captured], self.call.written):
             index, at = overlap
             other = (
                 f"argument {arguments[at].name}"

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import operator
+import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -91,6 +92,19 @@ def leaves(tree: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, 
     else:
         for name, item in (_children(tree, depth) or {}).items():
             yield from leaves(item, f"{path}.{name}", depth + 1)
+
+
+def static_sizes(trees: Sequence[object]) -> dict[int, int]:
+    """The bytes of each large leaf that is not an array, by its id."""
+    sizes, pending = {}, list(trees)
+    while pending:
+        if type(tree := pending.pop()) is Array:
+            continue
+        if (children := _children(tree, 0)) is not None:
+            pending += children.values()
+        elif (size := sys.getsizeof(tree, 0)) > 1024:
+            sizes[id(tree)] = size
+    return sizes
 
 
 def rebuilt(tree: Any, arrays: Iterator[Array]) -> Any:

@@ -49,7 +49,7 @@ class Trace:
             return View.like(x, self.value_of(x))
         name, data = constants.captured_part(x)
         if name not in self.captured:
-            self.captured[name] = constants.capture(name, data)
+            self.captured[name] = constants.capture(name, data, is_weight=True)
         return View.like(x, self.captured[name], _core.covering(x)._offset)
 
     def is_known(self, x: Array) -> bool:

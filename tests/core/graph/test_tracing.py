@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ferrule as fr
-from ferrule._graph.compiled import MAX_PLANS
+from ferrule._graph.plan_cache import MAX_PLANS
 from support.arrays import assert_close, assert_same, sample, scattered
 
 
