@@ -17,11 +17,11 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
     if axis is None and checked_array("take", x).ndim != 1:
         raise ArgumentError(f"take: needs an axis, since x has shape {x.shape}")
     axis = checked_axis("take", axis or 0, checked_array("take", x).ndim)
-    positions = as_positions("take", indices)
+    positions = as_indices("take", indices)
     if x.size == 0:
-        check_positions(positions, x.shape[axis])
+        check_indices(positions, x.shape[axis])
     picked = ops.gather(
-        x, spread_along(reshape(positions, positions.size), x.shape, axis), axis=axis
+        x, broadcast_along(reshape(positions, positions.size), x.shape, axis), axis=axis
     )
     return reshape(picked, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
@@ -29,7 +29,7 @@ def take(x: Array, indices: Array, /, *, axis: int | None = None) -> Array:
 def take_along_axis(x: Array, indices: Array, /, *, axis: int = -1) -> Array:
     """Pick one element along an axis for each index. The other axes broadcast."""
     axis = checked_axis("take_along_axis", axis, checked_array("take_along_axis", x).ndim)
-    positions = as_positions("take_along_axis", indices)
+    positions = as_indices("take_along_axis", indices)
     if positions.ndim != x.ndim:
         raise ArgumentError(
             f"take_along_axis: x and indices differ in rank: {x.shape} and {positions.shape}"
@@ -64,7 +64,7 @@ def flat_nonzero(x: Array) -> Array:
     return _core.contiguous_copy(positions)
 
 
-def as_positions(where: str, indices: Array) -> Array:
+def as_indices(where: str, indices: Array) -> Array:
     """Convert indices to the int64 that the ops take."""
     if not is_integer(checked_array(where, indices).dtype):
         raise DTypeError(f"{where}: indices must be integers, not {indices.dtype}")
@@ -74,13 +74,13 @@ def as_positions(where: str, indices: Array) -> Array:
     return _core.cast(indices, int64)
 
 
-def check_positions(positions: Array, length: int) -> None:
+def check_indices(positions: Array, length: int) -> None:
     """Have the device check indices that pick empty slices, which no kernel would look at."""
     stand_in = broadcast_to(_core.empty((), bool_, positions.device), length)
     ops.gather(stand_in, reshape(positions, positions.size), axis=0)
 
 
-def spread_along(positions: Array, shape: Shape, axis: int) -> Array:
+def broadcast_along(positions: Array, shape: Shape, axis: int) -> Array:
     """Lay a vector along one axis of `shape`, and repeat it along the others, without a copy."""
     strides = with_length((0,) * len(shape), axis, positions._strides[0])
     return _core.as_strided(positions, with_length(shape, axis, positions.size), strides, 0)

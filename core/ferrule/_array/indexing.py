@@ -10,7 +10,7 @@ from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.conversion import asarray
 from ferrule._array.creation import arange, full
-from ferrule._array.gather import as_positions, check_positions, flat_nonzero, spread_along, take
+from ferrule._array.gather import as_indices, broadcast_along, check_indices, flat_nonzero, take
 from ferrule._array.index_key import Selection, select
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to, moveaxis, reshape
 from ferrule._base.dtypes import bool_, is_floating
@@ -53,12 +53,12 @@ def _scatter(values: Array, selection: Selection) -> None:
     unmerged, rows = _as_rows(selection)
     positions = _row_positions(selection)
     if rows.size == 0:
-        check_positions(positions, rows.shape[0])
+        check_indices(positions, rows.shape[0])
     start, rest = selection.result_axis, rows.shape[1:]
     updates = _fitted(values, (*rest[:start], *positions.shape, *rest[start:]))
     moved = range(positions.ndim)
     updates = moveaxis(updates, [start + axis for axis in moved], moved)
-    index = spread_along(reshape(positions, positions.size), rows.shape, 0)
+    index = broadcast_along(reshape(positions, positions.size), rows.shape, 0)
     ops.scatter(rows, index, reshape(updates, index.shape), axis=0, out=rows)
     if not _core.may_overlap(rows, unmerged):
         ops.copy(reshape(rows, unmerged.shape), out=unmerged)
@@ -74,7 +74,7 @@ def _as_rows(selection: Selection) -> tuple[Array, Array]:
 def _row_positions(selection: Selection) -> Array:
     view, picks, _ = selection
     indices = [
-        flat_nonzero(index) if index.dtype is bool_ else as_positions("index", index)
+        flat_nonzero(index) if index.dtype is bool_ else as_indices("index", index)
         for index, _ in picks
     ]
     if len(picks) == 1:

@@ -121,9 +121,15 @@ def diagonal_view(x: Array, offset: int) -> Array:
     return _core.as_strided(x, (*batch, length), (*strides, down + across), shift)
 
 
-def unrepeated_shape(shape: Sequence[int], strides: Sequence[int]) -> Shape:
-    """The shape without what broadcasting adds: an axis is longer than 1 only if it varies."""
+def unbroadcast_shape(shape: Sequence[int], strides: Sequence[int]) -> Shape:
+    """The shape with its broadcast axes, those of stride 0, cut to length 1."""
     return tuple([n if step else min(n, 1) for n, step in zip(shape, strides, strict=True)])
+
+
+def unbroadcast(x: Array) -> Array:
+    """The view of x with its broadcast axes, those of stride 0, cut to length 1."""
+    strides = x._strides
+    return _core.as_strided(x, unbroadcast_shape(x.shape, strides), strides, 0)
 
 
 def broadcast_to(x: Array, /, shape: ShapeLike) -> Array:

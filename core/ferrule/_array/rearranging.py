@@ -15,7 +15,7 @@ from ferrule._array.arguments import (
 )
 from ferrule._array.creation import arange
 from ferrule._array.elementwise import where
-from ferrule._array.gather import as_positions, spread_along, take
+from ferrule._array.gather import as_indices, broadcast_along, take
 from ferrule._array.manipulation import (
     broadcast_to,
     concat,
@@ -44,7 +44,7 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
 
     if repeats.shape not in ((), (1,), (length,)):
         raise ArgumentError(f"repeat: counts of shape {repeats.shape} for {length} elements")
-    counts = broadcast_to(as_positions("repeat", repeats), length)
+    counts = broadcast_to(as_indices("repeat", repeats), length)
     ends = ops.cumulative_sum(counts, axis=0)
     if length and ops.max((counts < 0) | (ends < 0), axes=1):
         raise ArgumentError("repeat: a count is negative, or their sum is too large")
@@ -112,7 +112,7 @@ def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Arra
     if indexing == "xy":
         axes[:2] = reversed(axes[:2])
     shape = tuple([arrays[axis].size for axis in axes])
-    grids = [spread_along(x, shape, axis) for x, axis in zip(arrays, axes, strict=True)]
+    grids = [broadcast_along(x, shape, axis) for x, axis in zip(arrays, axes, strict=True)]
     return tuple(map(_core.contiguous_copy, grids))
 
 

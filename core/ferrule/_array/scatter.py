@@ -5,7 +5,7 @@ from typing import Literal
 from ferrule import _core
 from ferrule._array.creation import ones_like
 from ferrule._array.elementwise import where
-from ferrule._array.gather import spread_along, take
+from ferrule._array.gather import broadcast_along, take
 from ferrule._array.manipulation import concat, reshape
 from ferrule._base.dtypes import bool_, int64, is_floating, working_dtype
 from ferrule._core import Array, Op, ops
@@ -20,7 +20,7 @@ def scatter_rows(rows: Array, positions: Array, updates: Array, reduction: Reduc
     """Combine each row of the updates into that row of a matrix. No position is negative."""
     positions = reshape(positions, positions.size)
     updates = reshape(updates, (positions.size, rows.shape[1]))
-    index = spread_along(positions, updates.shape, 0)
+    index = broadcast_along(positions, updates.shape, 0)
     if reduction == "none":
         return ops.scatter(rows, index, updates, axis=0)
     if reduction == "add" and rows.dtype is not bool_:

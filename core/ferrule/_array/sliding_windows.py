@@ -15,7 +15,9 @@ from ferrule._core import Array
 PerAxis = Sequence[int]
 
 
-def reach_of(count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis) -> list[int]:
+def covered_lengths(
+    count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis
+) -> list[int]:
     """How many positions `count` windows cover, on each spatial axis."""
     return [
         (n - 1) * step + (size - 1) * gap + 1
@@ -23,7 +25,9 @@ def reach_of(count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis
     ]
 
 
-def sliding(x: Array, count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis) -> Array:
+def window_view(
+    x: Array, count: PerAxis, window: PerAxis, stride: PerAxis, dilation: PerAxis
+) -> Array:
     """View (N, C, spatial...) as (N, C, count..., window...), where the windows may overlap."""
     outer, steps = x._strides[:2], x._strides[2:]
     across = [step * factor for step, factor in zip(steps, stride, strict=False)]
@@ -32,7 +36,7 @@ def sliding(x: Array, count: PerAxis, window: PerAxis, stride: PerAxis, dilation
     return _core.as_strided(x, shape, (*outer, *across, *within), 0)
 
 
-def windows_behind(
+def padded_windows(
     x: Array,
     shape: Shape,
     window: PerAxis,
@@ -42,28 +46,28 @@ def windows_behind(
     outside: float,
 ) -> Array:
     """The window behind each position of the result `shape`, with `outside` beyond the edges."""
-    reach = reach_of(shape[2:], window, stride, dilation)
+    reach = covered_lengths(shape[2:], window, stride, dilation)
     widths = [
         (before, max(0, needed - before - length))
         for before, needed, length in zip(pad_before, reach, x.shape[2:], strict=False)
     ]
-    return sliding(pad(x, widths, outside), shape[2:], window, stride, dilation)
+    return window_view(pad(x, widths, outside), shape[2:], window, stride, dilation)
 
 
-def windows_of(
+def pool_windows(
     x: Array, shape: Shape, window: PerAxis, settings: Mapping[str, PerAxis], outside: float
 ) -> Array:
-    """As `windows_behind`, given the attributes of a pool."""
+    """As `padded_windows`, given the attributes of a pool."""
     stride, dilation, pad_before = settings["stride"], settings["dilation"], settings["pad_before"]
-    return windows_behind(x, shape, window, stride, dilation, pad_before, outside)
+    return padded_windows(x, shape, window, stride, dilation, pad_before, outside)
 
 
-def positions_of_largest(
+def max_pool_indices(
     pooled: Array, x: Array, window: PerAxis, settings: Mapping[str, PerAxis]
 ) -> Array:
     """Where in the flattened x each window's largest element first occurs."""
-    values = windows_of(x, pooled.shape, window, settings, -math.inf)
+    values = pool_windows(x, pooled.shape, window, settings, -math.inf)
     places = reshape(arange(x.size, device=x.device), x.shape)
-    positions = windows_of(places, pooled.shape, window, settings, x.size)
+    positions = pool_windows(places, pooled.shape, window, settings, x.size)
     is_largest = (values == reshape(pooled, pooled.shape + (1,) * len(window))) | isnan(values)
     return reductions.min(where(is_largest, positions, x.size), axis=range(x.ndim, values.ndim))

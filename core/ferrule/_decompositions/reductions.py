@@ -3,7 +3,7 @@
 from ferrule._array.arguments import Shape
 from ferrule._array.creation import arange
 from ferrule._array.elementwise import isnan, where
-from ferrule._array.gather import spread_along
+from ferrule._array.gather import broadcast_along
 from ferrule._array.manipulation import reshape
 from ferrule._array.reductions import axes_mask
 from ferrule._base.dtypes import is_floating
@@ -24,7 +24,7 @@ def min(x: Array, *, axes: int) -> Array:
 @decomposition
 def argmax(x: Array, *, axis: int) -> Array:
     is_largest = (x == ops.max(x, axes=1 << axis)) | isnan(x)
-    positions = spread_along(arange(x.shape[axis], device=x.device), x.shape, axis)
+    positions = broadcast_along(arange(x.shape[axis], device=x.device), x.shape, axis)
     return ops.min(where(is_largest, positions, x.shape[axis]), axes=1 << axis)
 
 

@@ -8,7 +8,7 @@ from ferrule._array.arguments import Shape
 from ferrule._array.creation import ones, zeros
 from ferrule._array.manipulation import matrix_transpose, moveaxis, reshape
 from ferrule._array.reductions import axes_mask
-from ferrule._array.sliding_windows import PerAxis, reach_of, sliding, windows_behind
+from ferrule._array.sliding_windows import PerAxis, covered_lengths, padded_windows, window_view
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition_with_shape
 
@@ -30,7 +30,7 @@ def conv(
     pad_after: PerAxis,
     groups: int,
 ) -> Array:
-    patches = windows_behind(x, shape, w.shape[2:], stride, dilation, pad_before, 0)
+    patches = padded_windows(x, shape, w.shape[2:], stride, dilation, pad_before, 0)
     patches = moveaxis(patches, range(2, x.ndim), range(2 - x.ndim, 0))
     columns = reshape(patches, (shape[0], groups, -1, math.prod(shape[2:])))
     filters = reshape(w, (groups, shape[1] // groups, -1))
@@ -55,11 +55,11 @@ def conv_transpose(
     pixels = reshape(x, (shape[0], groups, -1, math.prod(count)))
     products = reshape(ops.matmul(filters, pixels), (*shape[:2], *window, *count))
 
-    reach = reach_of(count, window, stride, dilation)
+    reach = covered_lengths(count, window, stride, dilation)
     kept = [slice(start, start + n) for start, n in zip(pad_before, shape[2:], strict=False)]
     extent = [max(needed, part.stop) for needed, part in zip(reach, kept, strict=True)]
     canvas = zeros((*shape[:2], *extent), dtype=x.dtype, device=x.device)
-    targets = sliding(canvas, count, window, stride, dilation)
+    targets = window_view(canvas, count, window, stride, dilation)
     # The windows overlap, but the same tap of all of them never does.
     for tap in itertools.product(*map(range, window)):
         target = targets[..., *tap]
@@ -83,7 +83,7 @@ def max_pool(
     pad_before: PerAxis,
     **_: object,
 ) -> Array:
-    windows = windows_behind(x, shape, window, stride, dilation, pad_before, -math.inf)
+    windows = padded_windows(x, shape, window, stride, dilation, pad_before, -math.inf)
     return _over_windows(ops.max, windows, shape)
 
 
@@ -101,7 +101,7 @@ def avg_pool(
     **_: object,
 ) -> Array:
     def sums(values: Array, before: PerAxis) -> Array:
-        windows = windows_behind(values, shape, window, stride, dilation, before, 0)
+        windows = padded_windows(values, shape, window, stride, dilation, before, 0)
         return _over_windows(ops.sum, windows, shape)
 
     counted = list(x.shape[2:])

@@ -4,12 +4,11 @@ Both are looked up among those that other plans hold, so all plans share one cop
 whatever an engine has packed from it.
 """
 
-import math
 from collections.abc import Hashable, Sequence
 from weakref import WeakValueDictionary
 
 from ferrule import _core
-from ferrule._array.manipulation import unrepeated_shape
+from ferrule._array.manipulation import unbroadcast
 from ferrule._base.tracing import untraced
 from ferrule._core import Array
 from ferrule._graph.ir import Constant, Node, Value, View
@@ -23,10 +22,10 @@ def captured_part(x: Array) -> tuple[Hashable, Array]:
     """Return a name for the memory that x reads, and an array of just that."""
     buffer = _core.covering(x)
     name = (x._storage, buffer._offset, buffer.size, x.dtype)
-    shape = unrepeated_shape(x.shape, x._strides)
-    if math.prod(shape) >= buffer.size:
+    distinct = unbroadcast(x)
+    if distinct.size >= buffer.size:
         return name, buffer
-    return (name, x._offset, shape, x._strides), _core.as_strided(x, shape, x._strides, 0)
+    return (name, x._offset, distinct.shape, x._strides), distinct
 
 
 def capture(name: Hashable, data: Array, *, is_weight: bool) -> Value:
@@ -74,7 +73,7 @@ def number_in(view: View) -> float | None:
     if not view.value.key or any(view.strides) or view.dtype.kind != "real floating":
         return None
     with untraced():
-        return float(read(view.unrepeated))
+        return float(read(view.unbroadcast))
 
 
 def _nodes_to_run(values: Sequence[Value]) -> list[Node]:

@@ -18,7 +18,7 @@ from typing import Any, NamedTuple
 
 from ferrule import _core
 from ferrule._array.arguments import Shape
-from ferrule._array.manipulation import unrepeated_shape
+from ferrule._array.manipulation import unbroadcast_shape
 from ferrule._base import caches
 from ferrule._core import Array, Device, DType
 
@@ -103,9 +103,9 @@ class View(NamedTuple):
         )
 
     @property
-    def unrepeated(self) -> "View":
+    def unbroadcast(self) -> "View":
         """Without what broadcasting adds."""
-        return self._replace(shape=unrepeated_shape(self.shape, self.strides))
+        return self._replace(shape=unbroadcast_shape(self.shape, self.strides))
 
 
 @dataclass(eq=False, slots=True)

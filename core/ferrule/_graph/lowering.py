@@ -96,6 +96,6 @@ class Lowering(Replay):
                 changes.append((index, unshared(value)))
         # Only now, since any of the above may have been read from an argument.
         for index, contents in changes:
-            view = self._call.parameters[index].unrepeated
+            view = self._call.parameters[index].unbroadcast
             ops.copy(view.on(contents), out=view.on(arguments[index]))
         return exits

@@ -40,7 +40,7 @@ class Printer:
         """Broadcasting and reshaping go unmarked, since the types tell of them."""
         if view is None:
             return "_"
-        constant, distinct = view.value.constant, view.unrepeated
+        constant, distinct = view.value.constant, view.unbroadcast
         if constant is not None and constant.buffer.size == 1:
             number = distinct.on(constant.buffer).item()
             return f"{number:.7g}" if isinstance(number, float) else str(number)

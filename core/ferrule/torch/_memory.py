@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ferrule import _core
 from ferrule._array.elementwise import conj
-from ferrule._array.manipulation import unrepeated_shape
+from ferrule._array.manipulation import unbroadcast_shape
 from ferrule._base.dtypes import uint8
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
@@ -104,7 +104,7 @@ class Memory:
     def fill(self, tensor: Tensor, value: Any) -> Tensor:
         x = self._binding.array_of(tensor)
         number = torch.scalar_tensor(value, dtype=tensor.dtype, device="cpu").item()
-        distinct = unrepeated_shape(x.shape, x._strides)
+        distinct = unbroadcast_shape(x.shape, x._strides)
         _core.fill(_core.as_strided(x, distinct, x._strides, 0), number)
         return tensor
 
@@ -139,5 +139,5 @@ def _blocking_copy(tensor: Tensor, **options: Any) -> Any:
 
 
 def _check_writable(x: Array) -> None:
-    if x.size and unrepeated_shape(x.shape, x._strides) != x.shape:
+    if x.size and unbroadcast_shape(x.shape, x._strides) != x.shape:
         raise ArgumentError("copy_: cannot write to an expanded tensor; clone it first")

@@ -9,7 +9,7 @@ import torch
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.dlpack import from_dlpack
-from ferrule._array.manipulation import unrepeated_shape
+from ferrule._array.manipulation import unbroadcast_shape
 from ferrule._base.errors import DTypeError
 from ferrule._core import Array, Device, DType, ops
 from ferrule._device import devices
@@ -57,7 +57,7 @@ def has_strides(x: Array, strides: Shape) -> bool:
 def copy_with_strides(x: Array, strides: Shape) -> Array:
     """Copy x to the start of new memory. Where a stride is 0, x must repeat too."""
     memory = _core.empty((span(x.shape, strides),), x.dtype, x.device)
-    distinct = unrepeated_shape(x.shape, strides)
+    distinct = unbroadcast_shape(x.shape, strides)
     source = _core.as_strided(x, distinct, x._strides, 0)
     ops.copy(source, out=_core.as_strided(memory, distinct, strides, 0))
     return _core.as_strided(memory, x.shape, strides, 0)
@@ -75,7 +75,7 @@ def download(x: Array, strides: Shape) -> torch.Tensor:
     """Copy an array into a new CPU tensor. Where a stride is 0, x must repeat too."""
     tensor = torch.empty_strided(x.shape, strides, dtype=TORCH_DTYPES[x.dtype], device="cpu")
     if x.size:
-        distinct = unrepeated_shape(x.shape, strides)
+        distinct = unbroadcast_shape(x.shape, strides)
         target = tensor.as_strided(distinct, strides)
         if target.dtype is torch.bool:
             target.zero_()  # Or `borrow` would find bytes that are no bools, and make a copy.

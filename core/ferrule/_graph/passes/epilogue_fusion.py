@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from ferrule import _core
 from ferrule._array.conversion import peek
-from ferrule._array.manipulation import reshape, unrepeated_shape
+from ferrule._array.manipulation import reshape, unbroadcast
 from ferrule._base.dtypes import HALF_FLOATS
 from ferrule._core import Array, ops
 from ferrule._decompositions.fused import ACTIVATIONS
@@ -54,7 +54,7 @@ def _per_channel(m: Match) -> Array | None:
     """The addend as a vector. Strides decide, since a shape cannot tell channels from columns."""
     if (x := _addend(m)) is None:
         return None
-    lengths = unrepeated_shape(x.shape, x._strides)
+    lengths = unbroadcast(x).shape
     if max((lengths[0], *lengths[2:])) > 1:
         return None
     return _core.as_strided(x, x.shape[1:2], x._strides[1:2], 0)

@@ -4,7 +4,7 @@ import math
 
 from ferrule import _core
 from ferrule._array.inspection import finfo
-from ferrule._array.manipulation import unrepeated_shape
+from ferrule._array.manipulation import unbroadcast
 from ferrule._core import Array, ops
 from ferrule._graph.patterns import Any, Either, Number, Op, PerRow, scaled
 from ferrule._graph.rewriting import Match, Matched, Rule
@@ -68,7 +68,7 @@ _LAYER_NORM = Rule(
 
 def _is_per_column(m: Match) -> bool:
     x = m.vector
-    rows = math.prod(unrepeated_shape(x.shape, x._strides)[:-1])
+    rows = math.prod(unbroadcast(x).shape[:-1])
     return x.shape[-1:] == m.norm.shape[-1:] and rows == 1
 
 
@@ -129,8 +129,7 @@ def _per_score(m: Match, x: Array | None) -> Array | None:
 def _attention(m: Match) -> Array:
     keep = _per_score(m, m.keep)
     if (drop := _per_score(m, m.drop)) is not None:
-        distinct = unrepeated_shape(drop.shape, drop._strides)
-        keep = _core.broadcast_to(~_core.as_strided(drop, distinct, drop._strides, 0), drop.shape)
+        keep = _core.broadcast_to(~unbroadcast(drop), drop.shape)
     scale = 1 if m.scale is None else m.scale
     return ops.attention(m.q, m.keys.mT, m.v, _per_score(m, m.bias), keep, scale=scale)
 

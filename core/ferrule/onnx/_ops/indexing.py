@@ -5,7 +5,7 @@ import math
 from ferrule._array.arguments import Shape, checked_axis
 from ferrule._array.creation import arange, zeros
 from ferrule._array.elementwise import where
-from ferrule._array.gather import as_positions, flat_nonzero, nonzero, take, take_along_axis
+from ferrule._array.gather import as_indices, flat_nonzero, nonzero, take, take_along_axis
 from ferrule._array.manipulation import reshape, slice_axis, stack
 from ferrule._base.dtypes import int64
 from ferrule._base.errors import ArgumentError
@@ -27,7 +27,7 @@ def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
 @converter("GatherElements")
 def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = checked_axis("GatherElements", axis, x.ndim)
-    return ops.gather(cropped_to(indices, x, axis), as_positions("indices", indices), axis=axis)
+    return ops.gather(cropped_to(indices, x, axis), as_indices("indices", indices), axis=axis)
 
 
 def cropped_to(indices: Array, x: Array, axis: int) -> Array:
@@ -78,7 +78,7 @@ def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis
     if {batch_axis, time_axis} != {0, 1} or lengths.shape != (x.shape[batch_axis],):
         raise ArgumentError(f"lengths of shape {lengths.shape} do not fit shape {x.shape}")
     times = along(arange(x.shape[time_axis]), time_axis, x.ndim)
-    ends = along(as_positions("lengths", lengths), batch_axis, x.ndim)
+    ends = along(as_indices("lengths", lengths), batch_axis, x.ndim)
     return take_along_axis(x, where(times < ends, ends - 1 - times, times), axis=time_axis)
 
 

@@ -8,7 +8,7 @@ from ferrule._array.arguments import checked_axis
 from ferrule._array.elementwise import isfinite, where
 from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._array.reductions import mean, var
-from ferrule._array.sliding_windows import windows_behind
+from ferrule._array.sliding_windows import padded_windows
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._ops.common import along, rounded_once, widened
@@ -148,5 +148,5 @@ def local_response_normalization(
     before, after = min((size - 1) // 2, channels), min(size // 2, channels)
     squares = reshape(x * x, (batch, 1, channels, math.prod(x.shape[2:])))
     geometry = squares.shape, (before + 1 + after, 1), (1, 1), (1, 1), (before, 0)
-    sums = total(windows_behind(squares, *geometry, 0), (4,))
+    sums = total(padded_windows(squares, *geometry, 0), (4,))
     return x / (reshape(sums, x.shape) * (alpha / size) + bias) ** beta

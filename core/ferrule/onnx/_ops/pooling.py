@@ -11,7 +11,7 @@ from ferrule._array import reductions
 from ferrule._array.creation import arange, zeros
 from ferrule._array.gather import take
 from ferrule._array.manipulation import broadcast_to, reshape
-from ferrule._array.sliding_windows import positions_of_largest, windows_of
+from ferrule._array.sliding_windows import max_pool_indices, pool_windows
 from ferrule._base.dtypes import float32, int64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
@@ -42,7 +42,7 @@ def max_pool(
     pooled = ops.max_pool(values, window=kernel_shape, ceil_mode=int(ceil_mode != 0), **settings)
     if outputs == 1:
         return (_core.cast(pooled, x.dtype),)
-    positions = positions_of_largest(pooled, values, kernel_shape, settings)
+    positions = max_pool_indices(pooled, values, kernel_shape, settings)
     if storage_order:
         lengths = x.shape[2:]
         area = math.prod(lengths)
@@ -100,7 +100,7 @@ def lp_pool(
     settings = window_settings(x, kernel_shape, strides, dilations, auto_pad, pads)
     # A pool of no images gives the lengths, with all the rules of ceil_mode, for nothing.
     empty = ops.max_pool(x[:0], window=kernel_shape, ceil_mode=int(ceil_mode != 0), **settings)
-    windows = windows_of(ops.abs(x) ** p, empty.shape, kernel_shape, settings, 0)
+    windows = pool_windows(ops.abs(x) ** p, empty.shape, kernel_shape, settings, 0)
     return reductions.sum(windows, axis=range(x.ndim, windows.ndim)) ** (1 / p)
 
 
@@ -161,7 +161,7 @@ def columns_to_image(
     if math.prod(counts) != blocks:
         raise ArgumentError(f"x has {blocks} blocks, but the image has {counts}")
     # What falls in the padding goes to one more position, which is then dropped.
-    targets = windows_of(image, (1, 1, *counts), window, settings, area)
+    targets = pool_windows(image, (1, 1, *counts), window, settings, area)
     targets = reshape(reshape(targets, (blocks, -1)).mT, -1)
     updates = reshape(x, (batch, channels, targets.size))
     canvas = zeros((batch, channels, area + 1), dtype=x.dtype)

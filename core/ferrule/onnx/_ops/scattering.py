@@ -5,7 +5,7 @@ from typing import Literal
 
 from ferrule._array.arguments import checked_axis
 from ferrule._array.creation import arange
-from ferrule._array.gather import as_positions
+from ferrule._array.gather import as_indices
 from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._array.scatter import Reduction, scatter_rows
 from ferrule._base.errors import ArgumentError
@@ -23,9 +23,9 @@ def scatter_elements(
     if indices.shape != updates.shape:
         raise ArgumentError(f"indices are {indices.shape} but updates are {updates.shape}")
     if cropped_to(indices, x, axis).shape == x.shape and reduction == "none":
-        return ops.scatter(x, as_positions("indices", indices), updates, axis=axis)
+        return ops.scatter(x, as_indices("indices", indices), updates, axis=axis)
     places = cropped_to(indices, reshape(arange(x.size), x.shape), axis)
-    positions = ops.gather(places, as_positions("indices", indices), axis=axis)
+    positions = ops.gather(places, as_indices("indices", indices), axis=axis)
     rows = scatter_rows(reshape(x, (x.size, 1)), positions, updates, reduction)
     return reshape(rows, x.shape)
 

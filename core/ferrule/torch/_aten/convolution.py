@@ -7,7 +7,7 @@ from ferrule._array import reductions
 from ferrule._array.arguments import Shape
 from ferrule._array.creation import zeros_like
 from ferrule._array.manipulation import moveaxis, reshape
-from ferrule._array.sliding_windows import windows_behind
+from ferrule._array.sliding_windows import padded_windows
 from ferrule._base.errors import DTypeError
 from ferrule._core import Array, ops
 from ferrule.torch._aten.table import Ints, converter, per_axis
@@ -42,7 +42,7 @@ class Geometry(NamedTuple):
 
     def correlate(self, wide: Array, narrow: Array, window: Shape) -> Array:
         """The weights' gradient: each tap's products, summed over the batch and the positions."""
-        patches = windows_behind(
+        patches = padded_windows(
             wide, narrow.shape, window, self.stride, self.dilation, self.padding, 0
         )
         summed = [0, *range(2, wide.ndim)]

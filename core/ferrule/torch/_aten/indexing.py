@@ -8,7 +8,7 @@ from ferrule._array import gather
 from ferrule._array.arguments import with_length
 from ferrule._array.creation import arange, ones_like, zeros
 from ferrule._array.elementwise import where
-from ferrule._array.gather import as_positions, take
+from ferrule._array.gather import as_indices, take
 from ferrule._array.manipulation import broadcast_arrays, broadcast_to, reshape, stack
 from ferrule._array.scatter import Reduction, scatter_rows
 from ferrule._base.dtypes import bool_, int64, is_floating, uint8
@@ -22,7 +22,7 @@ _REDUCTIONS: dict[str, Reduction] = {"prod": "mul", "amax": "max", "amin": "min"
 
 def _from_start(index: Array, length: int) -> Array:
     """Where torch refuses a negative index, push it out of the range that would count back."""
-    index = as_positions("index", index)
+    index = as_indices("index", index)
     return where(index < 0, index - length, index)
 
 
@@ -126,7 +126,7 @@ def _index_put(
 def _embedding_backward(
     out: Layout, grad: Array, index: Array, _: int, padding: int, by_frequency: bool
 ) -> Array:
-    grad, index = widened(grad), as_positions("embedding", index)
+    grad, index = widened(grad), as_indices("embedding", index)
     sums = zeros(out.shape, dtype=grad.dtype, device=out.device)
     sums = scatter_rows(sums, index, grad, "add")
     if by_frequency:

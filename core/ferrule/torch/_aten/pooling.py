@@ -13,7 +13,7 @@ from ferrule._array.elementwise import where
 from ferrule._array.gather import take
 from ferrule._array.manipulation import moveaxis, reshape
 from ferrule._array.products import matmul
-from ferrule._array.sliding_windows import positions_of_largest
+from ferrule._array.sliding_windows import max_pool_indices
 from ferrule._core import Array, ops
 from ferrule.torch._aten.convolution import Geometry
 from ferrule.torch._aten.table import Ints, converter, per_axis, widened
@@ -37,7 +37,7 @@ def _max_pool(rank: int, _: Layout, x: Array, *arguments: Any) -> tuple[Array, A
     pooled = ops.max_pool(x, ceil_mode=int(ceil_mode), **settings)
     if x.size == 0:
         return pooled, pooled
-    positions = positions_of_largest(pooled, x, settings["window"], settings)
+    positions = max_pool_indices(pooled, x, settings["window"], settings)
     starts = arange(0, x.size, math.prod(x.shape[2:]), device=x.device)
     return pooled, positions - reshape(starts, x.shape[:2] + (1,) * rank)
 

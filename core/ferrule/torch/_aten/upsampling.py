@@ -3,7 +3,7 @@
 from ferrule import _core
 from ferrule._array.arguments import with_length
 from ferrule._array.creation import arange, zeros
-from ferrule._array.gather import spread_along
+from ferrule._array.gather import broadcast_along
 from ferrule._base.dtypes import float32, int64
 from ferrule._core import Array, ops
 from ferrule.torch._aten.table import Ints, converter, widened
@@ -14,7 +14,7 @@ def _summed_into(grad: Array, axis: int, length: int, sources: Array) -> Array:
     """Add each slice along the axis to the one, of `length`, that it was read from."""
     sums = zeros(with_length(grad.shape, axis, length), dtype=grad.dtype, device=grad.device)
     positions = ops.minimum(_core.cast(sources, int64), length - 1)
-    return ops.scatter_add(sums, spread_along(positions, grad.shape, axis), grad, axis=axis)
+    return ops.scatter_add(sums, broadcast_along(positions, grad.shape, axis), grad, axis=axis)
 
 
 @converter("upsample_nearest1d_backward", "upsample_nearest2d_backward")
@@ -42,7 +42,7 @@ def _linear(
             step = 1 / scale if scale and count != length else length / count
             sources = ops.maximum((places + 0.5) * step - 0.5, 0)
         below = ops.floor(sources)
-        upper_share = grad * spread_along(sources - below, grad.shape, axis)
+        upper_share = grad * broadcast_along(sources - below, grad.shape, axis)
         lower = _summed_into(grad - upper_share, axis, length, below)
         grad = lower + _summed_into(upper_share, axis, length, below + 1)
     return grad
