@@ -11,12 +11,12 @@ from ferrule._array.arguments import Shape
 from ferrule._base.dtypes import HALF_FLOATS, is_complex, working_dtype
 from ferrule._core import Array, DType, ops
 from ferrule._decompositions import (  # noqa: F401 (each registers its own)
-    accumulation,
+    cumulative,
     elementwise,
     fused,
     normalization,
-    ordering,
     reductions,
+    sorting,
     windows,
 )
 from ferrule._decompositions.registry import DECOMPOSITIONS
