@@ -7,8 +7,12 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 find_package(Threads REQUIRED)
 
 _ferrule_glob(op_sources ops/*.cpp)
-_ferrule_glob(runtime_sources runtime/*.cpp)
-add_library(ferrule_runtime OBJECT ${op_sources} ${runtime_sources})
+add_library(ferrule_runtime OBJECT ${op_sources})
+# The runtime's layers, lowest first. Each includes only those before it.
+foreach(layer IN ITEMS base plugin device tensor launch dispatch plan)
+  _ferrule_glob(layer_sources runtime/${layer}/*.cpp)
+  target_sources(ferrule_runtime PRIVATE ${layer_sources})
+endforeach()
 target_include_directories(ferrule_runtime PUBLIC "${CMAKE_CURRENT_SOURCE_DIR}")
 target_link_libraries(ferrule_runtime PUBLIC ferrule::extension_api Threads::Threads ${CMAKE_DL_LIBS})
 

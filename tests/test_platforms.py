@@ -21,7 +21,7 @@ def test_only_the_platform_layers_know_the_operating_system():
     sources = [path for folder in folders for path in (ROOT / folder).rglob("*.[ch]*")]
     sources = [path for path in sources if path.suffix in {".c", ".cpp", ".h"}]
     assert {path for path in sources if telltale.search(path.read_text())} == {
-        ROOT / "core/runtime/platform.cpp",
+        ROOT / "core/runtime/base/platform.cpp",
         ROOT / "plugins/cpu/funcs/base/platform.cpp",
         ROOT / "plugins/npu/funcs/threads.c",
     }

@@ -2,9 +2,9 @@
 #include <nanobind/stl/optional.h>
 
 #include "bindings/scalars.h"
-#include "runtime/device.h"
-#include "runtime/transfer.h"
-#include "runtime/views.h"
+#include "runtime/device/device.h"
+#include "runtime/dispatch/transfer.h"
+#include "runtime/tensor/views.h"
 
 namespace ferrule::python {
 namespace {
@@ -34,13 +34,13 @@ Tensor wrap_buffer(nb::handle source, DType dtype) {
 // Unless it `lends` the memory, the caller only reads it, and at once.
 uintptr_t host_address(const Tensor& x, bool lends) {
   FR_CHECK(x.device().is_host(), kArgument, "an array on ", x.device().name(), " has no address");
-  x.storage->lent |= lends;
+  x.storage->exported |= lends;
   return reinterpret_cast<uintptr_t>(x.host_address());
 }
 
 std::optional<Tensor> checked_reshape_view(const Tensor& x, const Dims& shape) {
   check_shape(shape, item_size(x.dtype));
-  FR_CHECK(element_count(shape) == x.count(), kArgument, "reshape: the ", x.count(),
+  FR_CHECK(element_count(shape) == x.numel(), kArgument, "reshape: the ", x.numel(),
            " elements of shape ", x.shape, " do not make shape ", shape);
   return reshape_view(x, shape);
 }
@@ -50,7 +50,7 @@ void fill_with_number(const Tensor& out, nb::handle value) {
 }
 
 void refuse_construction(nb::handle, const nb::args&, const nb::kwargs&) {
-  fail(Fault::kDType, "Array cannot be called; make an array with ferrule.asarray");
+  fail(ErrorKind::kDType, "Array cannot be called; make an array with ferrule.asarray");
 }
 
 nb::tuple as_arrays(const char* op, nb::handle a, nb::handle b) {
@@ -95,7 +95,7 @@ void bind_array(nb::module_& module) {
           .def_ro("dtype", &Tensor::dtype)
           .def_prop_ro("device", &Tensor::device, nb::rv_policy::reference)
           .def_prop_ro("ndim", &Tensor::rank)
-          .def_prop_ro("size", &Tensor::count)
+          .def_prop_ro("size", &Tensor::numel)
           .def_ro("_strides", &Tensor::strides)
           .def_ro("_offset", &Tensor::offset)
           .def_prop_ro("_storage",

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "bindings/python.h"
-#include "runtime/checking.h"
-#include "runtime/device.h"
-#include "runtime/embedder.h"
-#include "runtime/profiler.h"
+#include "runtime/device/device.h"
+#include "runtime/dispatch/checking.h"
+#include "runtime/launch/profiler.h"
+#include "runtime/tensor/embedder.h"
 
 namespace ferrule::python {
 namespace {
@@ -21,7 +21,7 @@ nb::str description(const Plugin& plugin) {
 }
 
 std::string abi(const Plugin& plugin) {
-  return text(plugin.table().abi_major, '.', plugin.table().abi_minor);
+  return str_cat(plugin.table().abi_major, '.', plugin.table().abi_minor);
 }
 
 nb::object engine_name(const Plugin& plugin) {
@@ -38,15 +38,15 @@ nb::dict custom_ops(const Plugin& plugin) {
 
 void bind_plugin(nb::module_& module) {
   const auto open = [](Plugin& plugin, int32_t index, std::string name) -> Device& {
-    const Blocking blocking;
+    const GilRelease blocking;
     return Device::open(plugin, index, std::move(name));
   };
   const auto kernel_dtypes = [](Plugin& plugin, const Op& op) {
     return dtypes_to_python(plugin.kernels().declared(op));
   };
-  module.attr("ABI") = text(FR_ABI_MAJOR, '.', FR_ABI_MINOR);
+  module.attr("ABI") = str_cat(FR_ABI_MAJOR, '.', FR_ABI_MINOR);
   nb::class_<Plugin>(module, "Plugin", nb::is_final(), nb::never_destruct())
-      .def_static("load", &Plugin::load, kImmortal, nb::call_guard<Blocking>())
+      .def_static("load", &Plugin::load, kImmortal, nb::call_guard<GilRelease>())
       .def_prop_ro("description", description)
       .def_prop_ro("abi", abi)
       .def_prop_ro("is_fork_safe",
@@ -57,7 +57,7 @@ void bind_plugin(nb::module_& module) {
       .def_prop_ro("has_streams", [](const Plugin& plugin) { return plugin.streams() != nullptr; })
       .def_prop_ro("has_capture", [](const Plugin& plugin) { return plugin.capture() != nullptr; })
       .def_prop_ro("custom_ops", custom_ops)
-      .def("count_devices", &Plugin::count_devices, nb::call_guard<Blocking>())
+      .def("count_devices", &Plugin::count_devices, nb::call_guard<GilRelease>())
       .def("set_option", &Plugin::set_option)
       .def("open", open, kImmortal)
       .def("kernel_dtypes", kernel_dtypes)
@@ -75,7 +75,7 @@ void bind_device(nb::module_& module) {
     return nb::str("<Device {}: {}>").format(device.name(), description(device.plugin()));
   };
   const auto refuse_construction = [](nb::handle, const nb::args&, const nb::kwargs&) {
-    fail(Fault::kDType,
+    fail(ErrorKind::kDType,
          "Device cannot be called; pass a name, as in device='custom:npu', or take a device from "
          "x.device or ferrule.devices()");
   };
@@ -90,7 +90,7 @@ void bind_device(nb::module_& module) {
       .def("_synchronize", &Device::synchronize)
       .def("_memory", memory)
       .def("_empty_cache", [](Device& device) {
-        device.drain();
+        device.wait_until_idle();
         device.allocator().empty_cache();
       });
   module.def("close_devices", &Device::close_all);

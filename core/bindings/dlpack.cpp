@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "bindings/python.h"
-#include "runtime/device.h"
-#include "runtime/interop.h"
-#include "runtime/platform.h"
+#include "runtime/base/platform.h"
+#include "runtime/device/device.h"
+#include "runtime/dispatch/interop.h"
 
 namespace ferrule::python {
 namespace {
@@ -82,8 +82,8 @@ nb::object make_capsule(Managed header, const Tensor& x, DLPackDevice location) 
   auto exported = std::make_unique<Export<Managed>>(header, x);
   // An axis that is never stepped along may have any stride, but consumers refuse negative ones.
   for (size_t axis = 0; axis < x.rank(); ++axis) {
-    if (x.shape[axis] == 1 || x.count() == 0) {
-      exported->tensor.strides[axis] = row_major_strides(x.shape)[axis];
+    if (x.shape[axis] == 1 || x.numel() == 0) {
+      exported->tensor.strides[axis] = contiguous_strides(x.shape)[axis];
     }
   }
   Managed& managed = exported->managed;
@@ -188,13 +188,13 @@ std::pair<Tensor, bool> borrow(const dl::dltensor& source, uint64_t flags, Owner
   FR_CHECK(found == location, kArgument, "the capsule's memory is on DLPack device (", type, ", ",
            id, "), not on ", device.name());
   const Tensor layout = layout_of(source);
-  FR_CHECK(source.data || layout.count() == 0, kArgument, "the capsule has elements but no data");
+  FR_CHECK(source.data || layout.numel() == 0, kArgument, "the capsule has elements but no data");
 
-  if (device.queue() != nullptr) owner = DroppedOwners::defer(std::move(owner));
+  if (device.scheduler() != nullptr) owner = DroppedOwners::defer(std::move(owner));
   const uintptr_t address = reinterpret_cast<uintptr_t>(source.data) + source.byte_offset;
   Tensor x =
       borrow_memory(layout, device, {address, (flags & kReadOnlyFlag) != 0, std::move(owner)});
-  const bool realigned = x.count() > 0 && x.storage->origin != Storage::Origin::kForeign;
+  const bool realigned = x.numel() > 0 && x.storage->origin != Storage::Origin::kExternal;
   return {std::move(x), realigned || (flags & kIsCopiedFlag) != 0};
 }
 
@@ -222,7 +222,7 @@ void bind_dlpack(nb::module_& module) {
              [](const Plugin& plugin) { return plugin.has_flag(FR_HOST_ADDRESSABLE); });
   module.def("is_host_memory", is_host_memory);
   module.def("host_view", [](const Tensor& x) {
-    x.storage->lent = true;
+    x.storage->exported = true;
     return host_view(x);
   });
   module.def("native_stream", native_stream);

@@ -1,5 +1,5 @@
 #include "bindings/scalars.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 namespace ferrule::python {
 
@@ -19,7 +19,7 @@ void bind_dtypes(nb::module_& module) {
     return kNames[static_cast<size_t>(dtype.kind)];
   };
   const auto refuse_construction = [](nb::handle, const nb::args&, const nb::kwargs&) {
-    fail(Fault::kDType, "DType cannot be called; the dtypes are names such as ferrule.float32");
+    fail(ErrorKind::kDType, "DType cannot be called; the dtypes are names such as ferrule.float32");
   };
   nb::class_<DTypeInfo>(module, "DType", nb::is_final(), "The type of an array's elements.")
       .def("__init__", refuse_construction)

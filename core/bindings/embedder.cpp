@@ -1,20 +1,20 @@
 // The runtime's Embedder, in terms of the GIL and of functions that the Python package hands over.
-#include "runtime/embedder.h"
+#include "runtime/tensor/embedder.h"
 
 #include <chrono>
 #include <cstdlib>
 #include <thread>
 
 #include "bindings/python.h"
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 namespace ferrule::python {
 namespace {
 
-nb::tuple call_to_python(const HostCall& call) {
-  const Request& request = call.request;
-  return nb::make_tuple(lenient_str(request.op.name), arrays_to_python(request.inputs),
-                        attrs_to_python(request.op, request.attrs), arrays_to_python(call.outputs));
+nb::tuple call_to_python(const HostCall& done) {
+  const OpCall& call = done.call;
+  return nb::make_tuple(lenient_str(call.op.name), arrays_to_python(call.inputs),
+                        attrs_to_python(call.op, call.attrs), arrays_to_python(done.outputs));
 }
 
 class PythonEmbedder : public Embedder {
@@ -48,17 +48,17 @@ class PythonEmbedder : public Embedder {
                                      nb::cast(device, nb::rv_policy::reference));
   }
 
-  std::optional<Tensors> decompose(const Request& request, const Tensors& outputs) override {
+  std::optional<Tensors> decompose(const OpCall& call, const Tensors& outputs) override {
     const nb::object result = callbacks.attr("decompose")(
-        request.op.name, arrays_to_python(request.inputs),
-        attrs_to_python(request.op, request.attrs), outputs[0].shape, outputs[0].dtype);
+        call.op.name, arrays_to_python(call.inputs), attrs_to_python(call.op, call.attrs),
+        outputs[0].shape, outputs[0].dtype);
     if (result.is_none()) return std::nullopt;
     return Tensors{nb::cast<Tensor>(result)};
   }
 
-  void trace(const Request& request, const Tensors& outputs) override {
-    callbacks.attr("trace")(request.op.name, arrays_to_python(request.inputs),
-                            attrs_to_python(request.op, request.attrs), arrays_to_python(outputs));
+  void trace(const OpCall& call, const Tensors& outputs) override {
+    callbacks.attr("trace")(call.op.name, arrays_to_python(call.inputs),
+                            attrs_to_python(call.op, call.attrs), arrays_to_python(outputs));
   }
 
   void compare(Device& device, const Tensors& actual, const HostCall& repeat,
@@ -70,10 +70,10 @@ class PythonEmbedder : public Embedder {
                               calls);
   }
 
-  bool run_host_step(const Request& request, const Tensor& out) override {
-    return nb::cast<bool>(callbacks.attr("run_host_step")(
-        request.op.name, arrays_to_python(request.inputs),
-        attrs_to_python(request.op, request.attrs), to_python(out)));
+  bool run_host_step(const OpCall& call, const Tensor& out) override {
+    return nb::cast<bool>(
+        callbacks.attr("run_host_step")(call.op.name, arrays_to_python(call.inputs),
+                                        attrs_to_python(call.op, call.attrs), to_python(out)));
   }
 
   nb::object callbacks;
@@ -96,7 +96,7 @@ nb::str lenient_str(const std::string& bytes) {
 
 void set_python_error(const Error& error) {
   const nb::object type =
-      python_embedder().callbacks.attr("ERRORS")[static_cast<int>(error.fault())];
+      python_embedder().callbacks.attr("ERRORS")[static_cast<int>(error.kind())];
   PyErr_SetObject(type.ptr(), lenient_str(error.what()).ptr());
 }
 

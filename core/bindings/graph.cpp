@@ -6,12 +6,12 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/python.h"
-#include "runtime/device.h"
-#include "runtime/dispatch.h"
-#include "runtime/recorder.h"
-#include "runtime/tracing.h"
-#include "runtime/transfer.h"
-#include "runtime/views.h"
+#include "runtime/device/device.h"
+#include "runtime/dispatch/dispatch.h"
+#include "runtime/dispatch/transfer.h"
+#include "runtime/plan/recorder.h"
+#include "runtime/tensor/tracing.h"
+#include "runtime/tensor/views.h"
 
 namespace ferrule::python {
 namespace {
@@ -22,8 +22,8 @@ using OptionalTensors = std::vector<std::optional<Tensor>>;
 struct SharedPlan {
   std::shared_ptr<const Plan> plan;
 };
-struct SharedProgram {
-  std::shared_ptr<Program> program;
+struct SharedExecutable {
+  std::shared_ptr<EngineExecutable> program;
 };
 
 Operands operands_of(nb::handle arrays) {
@@ -69,13 +69,13 @@ Tensor placeholder(const Dims& shape, DType dtype, Device& device) {
 // How dispatch would run the op, and the dtypes that a kernel for it must declare.
 nb::tuple route(const Op& op, nb::handle inputs, const Tensor* out, const nb::dict& attrs) {
   const Attrs values = attrs_from_python(op, attrs);
-  const Request request{op, operands_of(inputs), values, out};
-  return nb::make_tuple(route_name(route_of(request)),
-                        dtypes_to_python(Inference(request).dtypes()));
+  const OpCall call{op, operands_of(inputs), values, out};
+  return nb::make_tuple(route_name(route_of(call)), dtypes_to_python(InferContext(call).dtypes()));
 }
 
 Subgraph subgraph_of(
-    const std::vector<std::tuple<Tensor, bool, std::optional<std::shared_ptr<Constant>>>>& values,
+    const std::vector<std::tuple<Tensor, bool, std::optional<std::shared_ptr<CapturedConstant>>>>&
+        values,
     size_t input_count, size_t output_count,
     const std::vector<std::tuple<const Op*, nb::dict, OptionalTensors, std::vector<Tensor>>>&
         nodes) {
@@ -115,8 +115,8 @@ void bind_tracing(nb::module_& module) {
   module.def("layout_key", layout_key);
   module.def("view", view);
   module.def("placeholder", placeholder);
-  module.def("covering",
-             [](const Tensor& x) { return covering(x, x.device().plugin().alignment()); });
+  module.def("storage_span",
+             [](const Tensor& x) { return storage_span(x, x.device().plugin().alignment()); });
   module.def("find_overlap", [](nb::handle arrays, const std::vector<size_t>& chosen) {
     const Operands tensors = operands_of(arrays);
     return find_overlap({tensors.data(), tensors.size()}, chosen);
@@ -124,13 +124,13 @@ void bind_tracing(nb::module_& module) {
   module.def("transfer", transfer);
   module.def("has_strided_copy", has_strided_copy);
   module.def("route", route, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
-  nb::class_<Constant>(module, "Constant", nb::is_final())
+  nb::class_<CapturedConstant>(module, "Constant", nb::is_final())
       .def(nb::init<Tensor>())
-      .def("rely_on_contents", &Constant::rely_on_contents)
-      .def("is_stale", &Constant::is_stale);
+      .def("rely_on_contents", &CapturedConstant::rely_on_contents)
+      .def("is_stale", &CapturedConstant::is_stale);
   module.def("any_stale", [](nb::handle constants) {
     return std::any_of(constants.begin(), constants.end(), [](nb::handle constant) {
-      return nb::cast<Constant&>(constant).is_stale();
+      return nb::cast<CapturedConstant&>(constant).is_stale();
     });
   });
 }
@@ -139,10 +139,11 @@ void bind_plans(nb::module_& module) {
   nb::class_<Subgraph>(module, "Subgraph", nb::is_final())
       .def(nb::new_(&subgraph_of))
       .def("is_claimed", engine_claims)
-      .def("compile",
-           [](const Subgraph& graph) { return SharedProgram{std::make_shared<Program>(graph)}; });
-  nb::class_<SharedProgram>(module, "Program", nb::is_final())
-      .def("record", [](const SharedProgram& shared, nb::handle inputs, nb::handle outputs) {
+      .def("compile", [](const Subgraph& graph) {
+        return SharedExecutable{std::make_shared<EngineExecutable>(graph)};
+      });
+  nb::class_<SharedExecutable>(module, "EngineExecutable", nb::is_final())
+      .def("record", [](const SharedExecutable& shared, nb::handle inputs, nb::handle outputs) {
         record_step(shared.program, shared.program->op(), inputs, outputs);
       });
   module.def("record_host_step", [](size_t index, nb::handle inputs, nb::handle outputs) {

@@ -3,8 +3,8 @@
 
 #include "bindings/scalars.h"
 #include "bindings/slots.h"
-#include "runtime/device.h"
-#include "runtime/dispatch.h"
+#include "runtime/device/device.h"
+#include "runtime/dispatch/dispatch.h"
 
 namespace ferrule::python {
 namespace {
@@ -34,7 +34,7 @@ using Binary = Tensor (*)(nb::handle a, nb::handle b, const Tensor* out);
 template <Name kName>
 Tensor plain(nb::handle a, nb::handle b, const Tensor* out) {
   const OperandPair pair(kName.text, a, b);
-  return std::move(apply({op_named<kName>(), {pair.a, pair.b}, kNoAttrs, out})[0]);
+  return std::move(dispatch({op_named<kName>(), {pair.a, pair.b}, kNoAttrs, out})[0]);
 }
 
 template <Binary kFunction>
@@ -62,7 +62,7 @@ PyObject* without_modulus(PyObject* a, PyObject* b, PyObject* modulus) {
 template <Name kName>
 PyObject* unary(PyObject* self) {
   return as_slot(
-      [&] { return to_python(std::move(apply({op_named<kName>(), {as_tensor(self)}})[0])); });
+      [&] { return to_python(std::move(dispatch({op_named<kName>(), {as_tensor(self)}})[0])); });
 }
 
 PyObject* compare(PyObject* a, PyObject* b, int relation) {

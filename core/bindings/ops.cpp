@@ -6,21 +6,21 @@
 
 #include "bindings/scalars.h"
 #include "bindings/slots.h"
-#include "runtime/custom_op.h"
-#include "runtime/dispatch.h"
+#include "runtime/dispatch/dispatch.h"
+#include "runtime/plugin/custom_op.h"
 
 namespace ferrule::python {
 namespace {
 
 // Calls `visit(T{})` with the C type of the field's elements.
 template <class Visit>
-auto with_element_type(const Field& field, Visit visit) {
-  if (field.type == Field::Type::kDouble) return visit(double{});
-  return field.type == Field::Type::kInt64 ? visit(int64_t{}) : visit(uint64_t{});
+auto with_element_type(const AttrField& field, Visit visit) {
+  if (field.type == AttrField::Type::kDouble) return visit(double{});
+  return field.type == AttrField::Type::kInt64 ? visit(int64_t{}) : visit(uint64_t{});
 }
 
 void set_field(const Op& op, Attrs& attrs, std::string_view name, nb::handle value) {
-  const auto field = std::ranges::find(op.fields, name, &Field::name);
+  const auto field = std::ranges::find(op.fields, name, &AttrField::name);
   FR_CHECK(field != op.fields.end(), kArgument, op.name, ": has no attribute ", name);
   FR_CHECK(field->length == 0 || nb::hasattr(value, "__iter__"), kArgument, op.name, ": ", name,
            " is a sequence, not ", nb::repr(value).c_str());
@@ -53,36 +53,36 @@ nb::tuple describe_custom(const Op& op) {
                         attrs_to_python(op, op.custom->defaults));
 }
 
-void read_keywords(const nb::dict& keywords, Request& request, Attrs& attrs) {
-  const Op& op = request.op;
+void read_keywords(const nb::dict& keywords, OpCall& call, Attrs& attrs) {
+  const Op& op = call.op;
   for (const auto [key, value] : keywords) {
     const auto name = nb::cast<std::string_view>(key);
     if (name != "out") {
       set_field(op, attrs, name, value);
     } else if (!value.is_none()) {
-      request.out = as_tensor(value);
-      if (request.out == nullptr) refuse_operand(op.name, value);
+      call.out = as_tensor(value);
+      if (call.out == nullptr) refuse_operand(op.name, value);
     }
   }
 }
 
 nb::object call_op(const Op& op, const nb::tuple& arguments, nb::handle keywords) {
   Attrs attrs = default_attrs(op);
-  Request request{op, {}, attrs};
-  if (keywords.is_valid()) read_keywords(nb::borrow<nb::dict>(keywords), request, attrs);
+  OpCall call{op, {}, attrs};
+  if (keywords.is_valid()) read_keywords(nb::borrow<nb::dict>(keywords), call, attrs);
   FR_CHECK(arguments.size() == op.input_count, kDType, op.name, ": takes ", op.input_count,
            " inputs, not ", arguments.size());
   std::optional<OperandPair> pair;
   if (op.input_count == 2 && op.custom == nullptr) {
     pair.emplace(op.name, arguments[0], arguments[1]);
-    request.inputs = {pair->a, pair->b};
+    call.inputs = {pair->a, pair->b};
   } else {
     for (const nb::handle argument : arguments) {
-      request.inputs.push_back(as_tensor(argument));
-      if (!request.inputs.back() && !argument.is_none()) refuse_operand(op.name, argument);
+      call.inputs.push_back(as_tensor(argument));
+      if (!call.inputs.back() && !argument.is_none()) refuse_operand(op.name, argument);
     }
   }
-  Tensors results = apply(request);
+  Tensors results = dispatch(call);
   if (results.size() == 1) return to_python(std::move(results[0]));
   return nb::tuple(arrays_to_python(results));
 }
@@ -98,7 +98,7 @@ PyObject* call_slot(PyObject* self, PyObject* arguments, PyObject* keywords) {
 
 nb::dict attrs_to_python(const Op& op, const Attrs& attrs) {
   nb::dict values;
-  for (const Field& field : op.fields) {
+  for (const AttrField& field : op.fields) {
     const auto element_at = [&](size_t index) {
       return with_element_type(field, [&](auto element) {
         std::memcpy(&element, &attrs.bytes[field.offset + index * sizeof element], sizeof element);

@@ -5,8 +5,8 @@
 
 #include <optional>
 
-#include "runtime/builtins.h"
-#include "runtime/profiler.h"
+#include "runtime/dispatch/builtins.h"
+#include "runtime/launch/profiler.h"
 
 namespace nb = nanobind;
 

@@ -6,10 +6,10 @@
 #include <functional>
 
 #include "bindings/python.h"
-#include "runtime/device.h"
-#include "runtime/embedder.h"
-#include "runtime/launch.h"
-#include "runtime/profiler.h"
+#include "runtime/device/device.h"
+#include "runtime/launch/launch.h"
+#include "runtime/launch/profiler.h"
+#include "runtime/tensor/embedder.h"
 
 namespace ferrule::python {
 namespace {
@@ -18,12 +18,12 @@ namespace {
 class RawDevice {
  public:
   explicit RawDevice(Device& device) : driver_(device.driver()) {
-    Queue* queue = device.queue();
-    if (queue == nullptr) return;
-    for (const Lane lane : {kCompute, kCopy}) {
-      streams_.at(lane) = Queue::Submission(*queue, lane, "conform").stream();
+    StreamScheduler* scheduler = device.scheduler();
+    if (scheduler == nullptr) return;
+    for (const StreamId lane : {kComputeStream, kCopyStream}) {
+      streams_.at(lane) = StreamScheduler::Submission(*scheduler, lane, "conform").stream();
     }
-    queue->drain();
+    scheduler->wait_until_idle();
   }
 
   // 0 if the plugin does not say.
@@ -119,26 +119,26 @@ nb::list declarations(Plugin& plugin, const Op& op, bool by_engine) {
 bool launch_into(const Op& op, const std::vector<std::optional<Tensor>>& inputs,
                  const std::vector<Tensor>& targets, const nb::dict& values) {
   const Attrs attrs = attrs_from_python(op, values);
-  Request request{op, {}, attrs};
-  for (const auto& input : inputs) request.inputs.push_back(input ? &*input : nullptr);
-  const Inference inferred(request);
-  Device& device = device_of(request);
+  OpCall call{op, {}, attrs};
+  for (const auto& input : inputs) call.inputs.push_back(input ? &*input : nullptr);
+  const InferContext inferred(call);
+  Device& device = device_of(call);
   Tensors outputs(targets.begin(), targets.end());
 
   const auto fits = [&](const Kernel& kernel) {
     bool all_fit = true;
     const auto check = [&](uint32_t strided, const Tensor& x) {
-      all_fit = all_fit && x.count() > 0 && accepts_layout(kernel, device, strided, x);
+      all_fit = all_fit && x.numel() > 0 && accepts_layout(kernel, device, strided, x);
     };
-    for_each_tensor(request, outputs, std::bind_front(check, FR_STRIDED_INPUTS),
+    for_each_tensor(call, outputs, std::bind_front(check, FR_STRIDED_INPUTS),
                     std::bind_front(check, FR_STRIDED_OUTPUTS));
     return all_fit;
   };
   for (const Kernel& kernel : device.plugin().kernels().candidates(op)) {
-    if (!kernel.takes(request, inferred.dtypes()) || !fits(kernel)) continue;
-    if (!supports(kernel, device, request, outputs)) continue;
+    if (!kernel.takes(call, inferred.dtypes()) || !fits(kernel)) continue;
+    if (!supports(kernel, device, call, outputs)) continue;
     ProfileSpan span(op.name, device, inferred.dtype, Route::kKernel);
-    launch(kernel, device, request, outputs);
+    launch(kernel, device, call, outputs);
     span.finish();
     return true;
   }
@@ -148,7 +148,7 @@ bool launch_into(const Op& op, const std::vector<std::optional<Tensor>>& inputs,
 }  // namespace
 
 void bind_raw_device(nb::module_& module) {
-  const nb::call_guard<Blocking> blocking;
+  const nb::call_guard<GilRelease> blocking;
   nb::class_<RawDevice>(module, "RawDevice", nb::is_final())
       .def(nb::init<Device&>())
       .def("total_memory", &RawDevice::total_memory, blocking)

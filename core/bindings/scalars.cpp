@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/device.h"
+#include "runtime/device/device.h"
 
 namespace ferrule::python {
 namespace {
@@ -46,7 +46,7 @@ nb::object checked_number(nb::handle object) {
 }
 
 void refuse_operand(const char* op, nb::handle object) {
-  fail(Fault::kDType, op, ": expected a Ferrule array, not ", nb::inst_name(object).c_str(),
+  fail(ErrorKind::kDType, op, ": expected a Ferrule array, not ", nb::inst_name(object).c_str(),
        "; make one with ferrule.asarray");
 }
 
@@ -69,7 +69,7 @@ Scalar scalar_of(nb::handle number, DType dtype) {
     const double real = PyFloat_AsDouble(number.ptr());
     if (PyErr_Occurred() != nullptr) {
       PyErr_Clear();
-      fail(Fault::kOverflow, "the integer is too large for ", dtype);
+      fail(ErrorKind::kOverflow, "the integer is too large for ", dtype);
     }
     if (is_floating(dtype)) return {0, real, 0};
     FR_CHECK(std::isfinite(real) && real == std::trunc(real), kDType, dtype, " cannot hold ", real);

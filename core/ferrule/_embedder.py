@@ -14,7 +14,7 @@ from ferrule._device.fallback import allow_fallback
 
 __all__ = ["ERRORS", "allow_fallback", "compare", "decompose", "host", "run_host_step", "trace"]
 
-# In the order of ferrule::Fault.
+# In the order of ferrule::ErrorKind.
 ERRORS = (
     errors.ArgumentError,
     errors.DTypeError,

@@ -1,12 +1,12 @@
 #include "ops/catalog.h"
 
-#include "ops/rule.h"
+#include "ops/infer.h"
 
 namespace ferrule::ops {
 
 std::vector<Op> catalog() {
   std::vector<Op> all;
-  for (const auto family : {making_ops, elementwise_ops, reduction_ops, indexing_ops, matrix_ops,
+  for (const auto family : {creation_ops, elementwise_ops, reduction_ops, indexing_ops, matrix_ops,
                             fourier_ops, normalization_ops, window_ops}) {
     for (const Op& op : family()) all.push_back(op);
   }

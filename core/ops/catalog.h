@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "runtime/op.h"
+#include "runtime/tensor/op_call.h"
 
 namespace ferrule::ops {
 

@@ -9,14 +9,14 @@
 #include <ferrule/kernels/trigonometric_kernel.h>
 #include <ferrule/kernels/where_kernel.h>
 
-#include "ops/rule.h"
+#include "ops/infer.h"
 
 namespace ferrule::ops {
 namespace {
 
 enum class Gives : uint8_t { kSame, kBool, kReal };
 
-Dims broadcast_inputs(const Inference& op) {
+Dims broadcast_inputs(const InferContext& op) {
   Dims shape = op.input(0).shape;
   for (size_t index = 1; index < op.input_count(); ++index) {
     const Dims& next = op.input(index).shape;
@@ -28,7 +28,7 @@ Dims broadcast_inputs(const Inference& op) {
   return shape;
 }
 
-void infer_elementwise(Inference& op, const Domain& domain, Gives gives) {
+void infer_elementwise(InferContext& op, const Domain& domain, Gives gives) {
   const Dims shape = broadcast_inputs(op);
   promote_inputs(op, domain);
   for (size_t index = 0; index < op.input_count(); ++index) op.convert(index, op.dtype, shape);
@@ -38,11 +38,11 @@ void infer_elementwise(Inference& op, const Domain& domain, Gives gives) {
 }
 
 template <const Domain& kDomain, Gives kGives = Gives::kSame>
-void elementwise(Inference& op) {
+void elementwise(InferContext& op) {
   infer_elementwise(op, kDomain, kGives);
 }
 
-void where(Inference& op) {
+void where(InferContext& op) {
   FR_CHECK(op.input(0).dtype == DType::kBool, kDType, "the condition must be bool, not ",
            op.input(0).dtype);
   const Dims shape = broadcast_inputs(op);

@@ -1,16 +1,16 @@
 // Discrete Fourier transforms.
 #include <ferrule/kernels/fft_kernel.h>
 
-#include "ops/rule.h"
+#include "ops/infer.h"
 
 namespace ferrule::ops {
 namespace {
 
-int64_t signal_length(const Inference& op) { return op.attrs<FrFftAttrs>().length; }
-int64_t half_spectrum_length(const Inference& op) { return (signal_length(op) / 2) + 1; }
+int64_t signal_length(const InferContext& op) { return op.attrs<FrFftAttrs>().length; }
+int64_t half_spectrum_length(const InferContext& op) { return (signal_length(op) / 2) + 1; }
 
 // The rule of a transform that takes the last axis from one length to another.
-void transform(Inference& op, const Domain& domain, int64_t from, int64_t to, DType result) {
+void transform(InferContext& op, const Domain& domain, int64_t from, int64_t to, DType result) {
   const Tensor& x = op.input(0);
   const int64_t rank = op.attrs<FrFftAttrs>().rank;
   FR_CHECK(rank >= 1 && rank <= std::ssize(x.shape), kArgument, "cannot transform ", rank,
@@ -24,16 +24,16 @@ void transform(Inference& op, const Domain& domain, int64_t from, int64_t to, DT
   op.returns(shape, result);
 }
 
-void fft(Inference& op) {
+void fft(InferContext& op) {
   transform(op, kComplex, signal_length(op), signal_length(op), op.input(0).dtype);
 }
 
-void rfft(Inference& op) {
+void rfft(InferContext& op) {
   transform(op, kRealFloat, signal_length(op), half_spectrum_length(op),
             complex_dtype(op.input(0).dtype));
 }
 
-void irfft(Inference& op) {
+void irfft(InferContext& op) {
   transform(op, kComplex, half_spectrum_length(op), signal_length(op),
             real_dtype(op.input(0).dtype));
 }

@@ -4,13 +4,13 @@
 #include <ferrule/kernels/scatter_kernel.h>
 #include <ferrule/kernels/sort_kernel.h>
 
-#include "ops/rule.h"
+#include "ops/infer.h"
 
 namespace ferrule::ops {
 namespace {
 
 // Checks inputs 0 and 1, x and the index, against each other.
-void check_index(Inference& op, int64_t along) {
+void check_index(InferContext& op, int64_t along) {
   const Tensor& x = op.input(0);
   const Tensor& index = op.input(1);
   const size_t axis = checked_axis(along, x);
@@ -19,18 +19,18 @@ void check_index(Inference& op, int64_t along) {
   if (index.rank() == x.rank()) expected[axis] = index.shape[axis];
   FR_CHECK(index.shape == expected, kArgument, "indices of shape ", index.shape,
            " must match shape ", x.shape, " on every axis but ", axis);
-  FR_CHECK(x.shape[axis] > 0 || index.count() == 0, kIndex,
+  FR_CHECK(x.shape[axis] > 0 || index.numel() == 0, kIndex,
            "every index is out of range for an axis of length 0");
 }
 
-void gather(Inference& op) {
+void gather(InferContext& op) {
   check_index(op, op.attrs<FrGatherAttrs>().axis);
   op.dtype = op.input(0).dtype;
   op.returns(op.input(1).shape, op.dtype);
 }
 
 template <const Domain& kDomain>
-void scatter(Inference& op) {
+void scatter(InferContext& op) {
   const Tensor& x = op.input(0);
   const Dims& shape = op.input(1).shape;
   const Tensor& updates = op.input(2);
@@ -44,22 +44,22 @@ void scatter(Inference& op) {
   op.returns(x.shape, x.dtype);
 }
 
-void nonzero(Inference& op) {
+void nonzero(InferContext& op) {
   const Tensor& mask = op.input(0);
   promote_inputs(op, kBoolean);
   FR_CHECK(mask.rank() == 1, kArgument, "takes one axis, not shape ", mask.shape);
   op.returns({0}, DType::kInt64);
-  if (mask.count() > 0) op.outputs[0].shape[0] = kDataDependent;
+  if (mask.numel() > 0) op.outputs[0].shape[0] = kDataDependent;
 }
 
 template <bool kGivesPositions>
-void sort(Inference& op) {
+void sort(InferContext& op) {
   checked_axis(op.attrs<FrSortAttrs>().axis, op.input(0));
   promote_inputs(op, kOrdered);
   op.returns(op.input(0).shape, kGivesPositions ? DType::kInt64 : op.dtype);
 }
 
-void searchsorted(Inference& op) {
+void searchsorted(InferContext& op) {
   FR_CHECK(op.input(0).rank() == 1, kArgument, "the sorted array must have one axis, not shape ",
            op.input(0).shape);
   unify_inputs(op, kOrdered);

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "ops/rule.h"
+#include "ops/infer.h"
 
 namespace ferrule::ops {
 namespace {
@@ -40,7 +40,7 @@ void check_square(const Tensor& a) {
 }
 
 // Promotes and broadcasts the two inputs, and gives the shape of their product.
-Dims pair_up(Inference& op, const Domain& domain) {
+Dims pair_up(InferContext& op, const Domain& domain) {
   const Dims& a = op.input(0).shape;
   const Dims& b = op.input(1).shape;
   FR_CHECK(a.size() >= 2 && b.size() >= 2, kArgument, "takes matrices, not shapes ", a, " and ", b);
@@ -58,13 +58,13 @@ Dims pair_up(Inference& op, const Domain& domain) {
   return left.of({left.rows, right.columns});
 }
 
-void matmul(Inference& op) {
+void matmul(InferContext& op) {
   const Dims shape = pair_up(op, kNumber);
   op.value_if_empty = 0;
   op.returns(shape, op.dtype);
 }
 
-void fused_matmul(Inference& op) {
+void fused_matmul(InferContext& op) {
   const Tensor& a = op.input(0);
   const Tensor& b = op.input(1);
   FR_CHECK(a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0] && b.shape[0] > 0, kArgument,
@@ -75,7 +75,7 @@ void fused_matmul(Inference& op) {
   check_epilogue(op, op.attrs<FrFusedMatmulAttrs>().activation);
 }
 
-void attention(Inference& op) {
+void attention(InferContext& op) {
   const Stack q(op.input(0).shape);
   const Stack v(op.input(2).shape);
   FR_CHECK(q.columns > 0 && v.rows > 0, kArgument, "takes no empty keys");
@@ -94,47 +94,47 @@ void attention(Inference& op) {
 }
 
 // For matrices without elements only this first output is set; the front end knows the others.
-void returns_info(Inference& op, const Stack& stack) {
+void returns_info(InferContext& op, const Stack& stack) {
   refuse_half_precision(op);
   op.value_if_empty = 0;
   op.returns(stack.batch, DType::kInt32);
 }
 
-void solve(Inference& op) {
+void solve(InferContext& op) {
   check_square(op.input(0));
   const Dims shape = pair_up(op, kAsFloat);
   returns_info(op, Stack(shape));
   op.returns(shape, op.dtype);
 }
 
-Stack begin_factorization(Inference& op) {
+Stack begin_factorization(InferContext& op) {
   Stack a(op.input(0).shape);
   unify_inputs(op, kAsFloat);
   returns_info(op, a);
   return a;
 }
 
-void lu(Inference& op) {
+void lu(InferContext& op) {
   const Stack a = begin_factorization(op);
   op.returns(a.of({a.rows, a.columns}), op.dtype);
   op.returns(a.of({a.rows}), DType::kInt64);
   op.returns(a.batch, op.dtype);
 }
 
-void cholesky(Inference& op) {
+void cholesky(InferContext& op) {
   check_square(op.input(0));
   const Stack a = begin_factorization(op);
   op.returns(a.of({a.rows, a.rows}), op.dtype);
 }
 
-void qr(Inference& op) {
+void qr(InferContext& op) {
   const Stack a = begin_factorization(op);
   const int64_t inner = op.attrs<FrQrAttrs>().complete != 0 ? a.rows : a.shorter_side();
   op.returns(a.of({a.rows, inner}), op.dtype);
   op.returns(a.of({inner, a.columns}), op.dtype);
 }
 
-void svd(Inference& op) {
+void svd(InferContext& op) {
   const Stack a = begin_factorization(op);
   const auto& attrs = op.attrs<FrSvdAttrs>();
   op.returns(a.of({a.shorter_side()}), real_dtype(op.dtype));
@@ -144,7 +144,7 @@ void svd(Inference& op) {
 }
 
 template <bool kHermitian>
-void eig(Inference& op) {
+void eig(InferContext& op) {
   check_square(op.input(0));
   const Stack a = begin_factorization(op);
   const DType real = real_dtype(op.dtype);

@@ -2,24 +2,24 @@
 #include <ferrule/kernels/norm_kernel.h>
 #include <ferrule/kernels/softmax_kernel.h>
 
-#include "ops/rule.h"
+#include "ops/infer.h"
 
 namespace ferrule::ops {
 namespace {
 
-void softmax(Inference& op) {
+void softmax(InferContext& op) {
   checked_axis(op.attrs<FrSoftmaxAttrs>().axis, op.input(0));
   unify_inputs(op, kAsRealFloat);
   op.returns(op.input(0).shape, op.dtype);
 }
 
-void finish_norm(Inference& op, double eps) {
+void finish_norm(InferContext& op, double eps) {
   FR_CHECK(eps >= 0, kArgument, "eps must be at least 0, not ", eps);
   unify_inputs(op, kAsRealFloat);
   op.returns(op.input(0).shape, op.dtype);
 }
 
-void layer_norm(Inference& op) {
+void layer_norm(InferContext& op) {
   const Tensor& x = op.input(0);
   FR_CHECK(x.rank() >= 1, kArgument, "x needs at least one axis");
   check_vector(op.optional_input(1), "weight", x.shape.back(), "elements on the last axis of x");
@@ -27,7 +27,7 @@ void layer_norm(Inference& op) {
   finish_norm(op, op.attrs<FrLayerNormAttrs>().eps);
 }
 
-void batch_norm(Inference& op) {
+void batch_norm(InferContext& op) {
   const Tensor& x = op.input(0);
   FR_CHECK(x.rank() >= 2, kArgument, "x must be (N, C, ...), not ", x.shape);
   check_vector(&op.input(1), "mean", x.shape[1], "channels");

@@ -4,7 +4,7 @@
 #include <ferrule/kernels/reduce_kernel.h>
 #include <ferrule/kernels/scan_kernel.h>
 
-#include "ops/rule.h"
+#include "ops/infer.h"
 
 namespace ferrule::ops {
 namespace {
@@ -26,20 +26,20 @@ void check_not_empty(const Tensor& x, uint64_t axes) {
 }
 
 template <int64_t kIdentity>
-void accumulate(Inference& op) {
+void accumulate(InferContext& op) {
   promote_inputs(op, kNumber);
   op.value_if_empty = kIdentity;
   op.returns(reduced_shape(op.input(0), op.attrs<FrReduceAttrs>().axes), op.dtype);
 }
 
-void extreme(Inference& op) {
+void extreme(InferContext& op) {
   const uint64_t axes = op.attrs<FrReduceAttrs>().axes;
   promote_inputs(op, kOrdered);
   check_not_empty(op.input(0), axes);
   op.returns(reduced_shape(op.input(0), axes), op.dtype);
 }
 
-void position_of_extreme(Inference& op) {
+void position_of_extreme(InferContext& op) {
   const Tensor& x = op.input(0);
   const uint64_t axes = uint64_t{1} << checked_axis(op.attrs<FrArgmaxAttrs>().axis, x);
   promote_inputs(op, kOrdered);
@@ -47,7 +47,7 @@ void position_of_extreme(Inference& op) {
   op.returns(reduced_shape(x, axes), DType::kInt64);
 }
 
-void reduce_as(Inference& op) {
+void reduce_as(InferContext& op) {
   const Dims& from = op.input(0).shape;
   const Dims& to = op.out().shape;
   FR_CHECK(broadcast_shapes(to, from) == from, kArgument, "the target's shape ", to,
@@ -57,7 +57,7 @@ void reduce_as(Inference& op) {
   op.returns(to, op.dtype);
 }
 
-void scan(Inference& op) {
+void scan(InferContext& op) {
   checked_axis(op.attrs<FrScanAttrs>().axis, op.input(0));
   promote_inputs(op, kNumber);
   op.returns(op.input(0).shape, op.dtype);

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "ops/rule.h"
+#include "ops/infer.h"
 
 namespace ferrule::ops {
 namespace {
@@ -54,12 +54,12 @@ int64_t count_windows(const Settings& attrs, const Tensor& x, size_t axis, int64
 }
 
 // Checks x, w and the bias, and gives (N, M). `input_axis` is the one of w that meets x.
-Dims start_convolution(Inference& op, int64_t groups, size_t input_axis) {
+Dims start_convolution(InferContext& op, int64_t groups, size_t input_axis) {
   const Tensor& x = op.input(0);
   const Tensor& w = op.input(1);
-  const auto shapes = [&] { return text(" (x is ", x.shape, ", w is ", w.shape, ')'); };
+  const auto shapes = [&] { return str_cat(" (x is ", x.shape, ", w is ", w.shape, ')'); };
   FR_CHECK(w.rank() == spatial_rank(x) + 2, kArgument, "x and w differ in rank", shapes());
-  FR_CHECK(w.count() > 0, kArgument, "w is empty", shapes());
+  FR_CHECK(w.numel() > 0, kArgument, "w is empty", shapes());
   check_setting("groups", groups, 1);
   FR_CHECK(w.shape[0] % groups == 0, kArgument, "the ", w.shape[0],
            " channels on axis 0 of w do not split into ", groups, " groups", shapes());
@@ -76,7 +76,7 @@ Dims start_convolution(Inference& op, int64_t groups, size_t input_axis) {
 }
 
 template <class Settings>
-void conv(Inference& op) {
+void conv(InferContext& op) {
   const auto& attrs = op.attrs<Settings>();
   const Tensor& x = op.input(0);
   Dims shape = start_convolution(op, attrs.groups, 1);
@@ -87,7 +87,7 @@ void conv(Inference& op) {
 }
 
 template <class Settings>
-void conv_transpose(Inference& op) {
+void conv_transpose(InferContext& op) {
   const auto& attrs = op.attrs<Settings>();
   const Tensor& x = op.input(0);
   Dims shape = start_convolution(op, attrs.groups, 0);
@@ -102,13 +102,13 @@ void conv_transpose(Inference& op) {
   op.returns(shape, op.dtype);
 }
 
-template <Rule kConvolution>
-void fused(Inference& op) {
+template <InferFn kConvolution>
+void fused(InferContext& op) {
   kConvolution(op);
   check_epilogue(op, op.attrs<FrFusedConvAttrs>().activation);
 }
 
-void pool(Inference& op) {
+void pool(InferContext& op) {
   const auto& attrs = op.attrs<FrPoolAttrs>();
   const Tensor& x = op.input(0);
   const size_t rank = spatial_rank(x);

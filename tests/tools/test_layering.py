@@ -11,13 +11,13 @@ MODULES = {path.stem for path in PACKAGE.iterdir()}
 
 # A file, an include that it must not have, and the start of the name of the rule that says so.
 WRONG_WAY = [
-    ("extension_api/include/ferrule/extension.h", '"../../../core/runtime/op.h"', "The public API"),
-    ("core/runtime/dispatch.cpp", '"ops/catalog.h"', "The runtime"),
-    ("core/runtime/dispatch.cpp", "<Python.h>", "The runtime"),
-    ("core/ops/rule.h", '"bindings/python.h"', "The op rules"),
-    ("core/ops/rule.cpp", "<nanobind/nanobind.h>", "The op rules"),
+    ("extension_api/include/ferrule/extension.h", '"../../../core/runtime/base/op.h"', "The public API"),
+    ("core/runtime/dispatch/dispatch.cpp", '"ops/catalog.h"', "The runtime"),
+    ("core/runtime/dispatch/dispatch.cpp", "<Python.h>", "The runtime"),
+    ("core/ops/infer.h", '"bindings/python.h"', "The op rules"),
+    ("core/ops/infer.cpp", "<nanobind/nanobind.h>", "The op rules"),
     ("core/bindings/ops.cpp", '"../../plugins/cpu/funcs/base/error.h"', "The bindings"),
-    ("plugins/cpu/cpu_plugin.cpp", '"../../core/runtime/op.h"', "The CPU plugin reaches"),
+    ("plugins/cpu/cpu_plugin.cpp", '"../../core/runtime/base/op.h"', "The CPU plugin reaches"),
     ("plugins/cpu/funcs/blas/gemm.cpp", '"engine/view.h"', "The CPU plugin's funcs"),
     ("plugins/npu/npu_plugin.c", '"../cpu/funcs/base/error.h"', "The NPU plugin"),
     ("plugins/cuda/funcs/nest.cpp", '"../../npu/funcs/view.h"', "The CUDA plugin"),

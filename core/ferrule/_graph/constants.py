@@ -20,7 +20,7 @@ _derived: WeakValueDictionary[bytes | None, Constant] = WeakValueDictionary()
 
 def captured_part(x: Array) -> tuple[Hashable, Array]:
     """Return a name for the memory that x reads, and an array of just that."""
-    buffer = _core.covering(x)
+    buffer = _core.storage_span(x)
     name = (x._storage, buffer._offset, buffer.size, x.dtype)
     distinct = unbroadcast(x)
     if distinct.size >= buffer.size:

@@ -86,7 +86,7 @@ def _trace_call(
 
 
 def _parameter(name: str, x: Array) -> View:
-    buffer = _core.covering(x)
+    buffer = _core.storage_span(x)
     return View.like(x, Value(buffer, name), buffer._offset)
 
 

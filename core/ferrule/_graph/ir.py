@@ -36,7 +36,7 @@ class Constant:
 
     def __init__(self, data: Array) -> None:
         self.data = data
-        self.buffer = _core.covering(data)
+        self.buffer = _core.storage_span(data)
         self.watch = _core.Constant(data)
         self.key = b"%d" % next(_serials)
 

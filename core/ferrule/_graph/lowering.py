@@ -18,7 +18,7 @@ from ferrule._graph.replay import Replay, Step, duplicate
 @dataclass
 class Schedule:
     steps: list[Node | Subgraph] = field(default_factory=list)
-    programs: dict[Subgraph, _core.Program] = field(default_factory=dict)
+    programs: dict[Subgraph, _core.EngineExecutable] = field(default_factory=dict)
     refusals: dict[Node, str] = field(default_factory=dict)  # Why a claimed node is on its own.
 
 
@@ -55,7 +55,7 @@ class Lowering(Replay):
         self.host_steps: list[Callable[..., object]] = []
 
     def __call__(self, arguments: Sequence[Array]) -> list[Array]:
-        buffers = [_core.covering(x) for x in arguments]
+        buffers = [_core.storage_span(x) for x in arguments]
         written = set(self._call.written)
         for index, value in enumerate(self._call.graph.arguments):
             self.bind(value, buffers[index], writable=index in written)

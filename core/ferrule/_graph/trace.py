@@ -50,7 +50,7 @@ class Trace:
         name, data = constants.captured_part(x)
         if name not in self.captured:
             self.captured[name] = constants.capture(name, data, is_weight=True)
-        return View.like(x, self.captured[name], _core.covering(x)._offset)
+        return View.like(x, self.captured[name], _core.storage_span(x)._offset)
 
     def is_known(self, x: Array) -> bool:
         """Whether only constants go into x."""

@@ -31,7 +31,7 @@ class _Node:
             if x is None:
                 views.append(None)
                 continue
-            whole = _core.covering(x)
+            whole = _core.storage_span(x)
             value = _core.placeholder(whole.shape, x.dtype, x.device)
             constant = _core.Constant(whole) if index in constants else None
             values.append((value, constant is not None, constant))
@@ -58,7 +58,7 @@ class _Node:
 
 
 def _operands(trial: Trial) -> list[Array]:
-    inputs = [_core.covering(x) for x in trial.arrays if x is not None]
+    inputs = [_core.storage_span(x) for x in trial.arrays if x is not None]
     return inputs + [place.array for place in trial.outputs]
 
 

@@ -1,0 +1,120 @@
+#include "runtime/device/allocator.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace ferrule {
+namespace {
+
+constexpr int64_t kMiB = int64_t{1} << 20;
+constexpr int64_t kCacheCapIfTotalUnknown = 1024 * kMiB;
+constexpr int64_t kSmallestCache = 16 * kMiB;
+
+// Size classes step by 64 bytes up to 1 KiB, and then by an eighth of each power of two, so a large
+// block wastes at most 12.5%.
+int step_bits(int64_t size) {
+  const int width = static_cast<int>(std::bit_width(static_cast<uint64_t>(size - 1)));
+  return std::max(6, width - 4);
+}
+
+int64_t round_up_to_class(int64_t size) {
+  const int bits = step_bits(size);
+  return (((size - 1) >> bits) + 1) << bits;
+}
+
+// The largest class that is no larger than `size`, which is at least 64.
+size_t bin_of(int64_t size) {
+  const int bits = step_bits(size);
+  return static_cast<size_t>(int64_t{8} * (bits - 6) + (size >> bits) - 1);
+}
+
+}  // namespace
+
+Allocator::Allocator(Driver& driver, const StreamScheduler* scheduler, int64_t total_memory)
+    : driver_(driver),
+      scheduler_(scheduler),
+      cache_cap_(total_memory > 0 ? total_memory / 4 : kCacheCapIfTotalUnknown),
+      bins_(bin_of(kMaxBytes) + 1) {}
+
+Block Allocator::acquire(int64_t size) {
+  driver_.check_ready();
+  size = std::max<int64_t>(size, 64);
+  const int64_t rounded = round_up_to_class(size);
+  {
+    const std::scoped_lock lock(mutex_);
+    std::deque<Cached>& bin = bins_[bin_of(rounded)];
+    if (!bin.empty()) {
+      const Block block = bin.back().block;
+      bin.pop_back();
+      usage_.cached -= block.size;
+      count_as_live(block);
+      return block;
+    }
+  }
+  try {
+    return allocate_from_plugin(rounded);
+  } catch (const Error& error) {
+    if (error.kind() != ErrorKind::kOutOfMemory) throw;
+  }
+  empty_cache();
+  return allocate_from_plugin(size);
+}
+
+void Allocator::release(const Block& block) noexcept {
+  int64_t limit = 0;
+  {
+    const std::scoped_lock lock(mutex_);
+    bins_[bin_of(block.size)].push_back({block, ++clock_});
+    usage_.live -= block.size;
+    usage_.cached += block.size;
+    // Tied to the peak, so that a program with ever new shapes keeps a footprint like its needs.
+    limit = std::min(cache_cap_, std::max(kSmallestCache, 2 * usage_.peak));
+    if (usage_.cached <= limit) return;
+  }
+  shrink_to(limit);
+}
+
+Allocator::Usage Allocator::usage() {
+  const std::scoped_lock lock(mutex_);
+  return usage_;
+}
+
+Block Allocator::allocate_from_plugin(int64_t size) {
+  Block block{.size = size};
+  driver_.call("allocate", [&](FrError* error) {
+    return driver_.table().allocate(driver_.handle(), size, &block.buffer, error);
+  });
+  FR_CHECK(block.buffer != 0 || !driver_.plugin().has_flag(FR_HOST_ADDRESSABLE), kDevice,
+           "allocate on ", driver_.name(), ": the plugin gave a null address");
+  const std::scoped_lock lock(mutex_);
+  count_as_live(block);
+  return block;
+}
+
+void Allocator::count_as_live(const Block& block) {
+  usage_.live += block.size;
+  usage_.peak = std::max(usage_.peak, usage_.live);
+}
+
+void Allocator::shrink_to(int64_t cached_bytes) noexcept {
+  while (const std::optional<Block> block = take_oldest_idle(cached_bytes)) {
+    driver_.call_if_ready([&] { driver_.table().deallocate(driver_.handle(), block->buffer); });
+  }
+}
+
+std::optional<Block> Allocator::take_oldest_idle(int64_t cached_bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (usage_.cached <= cached_bytes) return std::nullopt;
+  std::deque<Cached>* oldest = nullptr;
+  for (std::deque<Cached>& bin : bins_) {
+    if (bin.empty() || (scheduler_ != nullptr && !scheduler_->is_idle(bin.front().block))) continue;
+    if (oldest == nullptr || bin.front().released_at < oldest->front().released_at) oldest = &bin;
+  }
+  if (oldest == nullptr) return std::nullopt;
+  const Block block = oldest->front().block;
+  oldest->pop_front();
+  usage_.cached -= block.size;
+  return block;
+}
+
+}  // namespace ferrule

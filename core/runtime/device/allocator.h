@@ -1,0 +1,60 @@
+// A cache of device memory. Blocks are never split, since a handle is opaque.
+//
+// A block comes back as soon as its array dies, perhaps with work still queued on it. Reuse is safe
+// at once, because the StreamScheduler orders each new use after Block::last_use. Returning it to
+// the plugin has to wait until that work is done.
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "runtime/base/platform.h"
+#include "runtime/device/block.h"
+#include "runtime/device/stream_scheduler.h"
+#include "runtime/plugin/driver.h"
+
+namespace ferrule {
+
+class Allocator {
+ public:
+  struct Usage {
+    int64_t live = 0;    // Bytes in arrays.
+    int64_t cached = 0;  // Bytes kept for reuse.
+    int64_t peak = 0;    // The most that `live` has been.
+  };
+
+  // `queue` is null without streams, and `total_memory` is 0 if it is not known.
+  Allocator(Driver& driver, const StreamScheduler* scheduler, int64_t total_memory);
+
+  // At least `size` bytes. Never waits for the device, so it can fail while memory is only busy.
+  Block acquire(int64_t size);
+
+  void release(const Block& block) noexcept;
+
+  // Returns every idle cached block to the plugin.
+  void empty_cache() noexcept { shrink_to(0); }
+
+  Usage usage();
+
+ private:
+  struct Cached {
+    Block block;
+    uint64_t released_at;
+  };
+
+  Block allocate_from_plugin(int64_t size);
+  void count_as_live(const Block& block);
+  void shrink_to(int64_t cached_bytes) noexcept;
+  std::optional<Block> take_oldest_idle(int64_t cached_bytes);
+
+  Driver& driver_;
+  const StreamScheduler* scheduler_;
+  int64_t cache_cap_;
+
+  ForkSafeMutex mutex_;
+  std::vector<std::deque<Cached>> bins_;  // One per size class, oldest first.
+  uint64_t clock_ = 0;
+  Usage usage_;
+};
+
+}  // namespace ferrule

@@ -1,0 +1,137 @@
+#include "runtime/device/device.h"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "runtime/base/platform.h"
+#include "runtime/tensor/embedder.h"
+
+namespace ferrule {
+namespace {
+
+// A wait_until_idle takes events, which the plugin may fail to make for the moment.
+constexpr int kDrainsAtExit = 3;
+
+class OpenDevices {
+ public:
+  static OpenDevices& instance() {
+    static auto& devices = *new OpenDevices;
+    return devices;
+  }
+
+  void add(Device& device) {
+    const std::scoped_lock lock(mutex_);
+    devices_.push_back(&device);
+  }
+
+  std::vector<Device*> list() {
+    const std::scoped_lock lock(mutex_);
+    return devices_;
+  }
+
+ private:
+  OpenDevices() {
+    on_fork_in_child([] {
+      for (Device* device : instance().devices_) {
+        if (!device->plugin().has_flag(FR_FORK_SAFE)) device->driver().mark_forked();
+      }
+    });
+  }
+
+  ForkSafeMutex mutex_;
+  std::vector<Device*> devices_;
+};
+
+// 0 if the plugin does not say.
+int64_t total_memory(Driver& driver) {
+  int64_t total = 0;
+  if (driver.table().total_memory == nullptr) return total;
+  driver.call("total_memory", [&](FrError* error) {
+    return driver.table().total_memory(driver.handle(), &total, error);
+  });
+  return total;
+}
+
+}  // namespace
+
+Device& Device::open(Plugin& plugin, int32_t index, std::string name) {
+  const std::vector<Device*> known = OpenDevices::instance().list();
+  const auto found = std::ranges::find(known, name, &Device::name);
+  Device& device = found != known.end() ? **found : *new Device(plugin, index, std::move(name));
+  if (!device.allocator_) device.start();
+  return device;
+}
+
+void Device::close_all() {
+  for (Device* device : OpenDevices::instance().list()) device->close();
+}
+
+Device::Device(Plugin& plugin, int32_t index, std::string name)
+    : driver_(plugin, index, std::move(name)) {
+  OpenDevices::instance().add(*this);
+}
+
+// Whatever code the plugin gives, to the user this is a device that cannot be opened.
+void Device::start() {
+  try {
+    const int64_t total = total_memory(driver_);
+    if (plugin().streams() != nullptr) scheduler_ = std::make_unique<StreamScheduler>(driver_);
+    allocator_ = std::make_unique<Allocator>(driver_, scheduler_.get(), total);
+  } catch (const Error& error) {
+    fail(ErrorKind::kDevice, error.what());
+  }
+}
+
+Block Device::allocate(int64_t size) {
+  for (bool drained = scheduler_ == nullptr;; drained = true) {
+    try {
+      return allocator().acquire(size);
+    } catch (const Error& error) {
+      if (error.kind() != ErrorKind::kOutOfMemory) throw;
+      FR_CHECK(!drained, kOutOfMemory, error.what(), " (", size, " bytes wanted, ",
+               allocator().usage().live, " in use by arrays)");
+    }
+    scheduler_->wait_until_idle();
+  }
+}
+
+void Device::wait_until_idle() {
+  if (scheduler_) scheduler_->wait_until_idle();
+}
+
+void Device::synchronize() {
+  driver_.check_ready();
+  if (scheduler_) scheduler_->synchronize();
+}
+
+// False if work may still be running on a device that is not lost.
+bool Device::finish_work() {
+  for (int attempt = 0; attempt < kDrainsAtExit; ++attempt) {
+    try {
+      scheduler_->refuse_work();
+      scheduler_->wait_until_idle();
+      return true;
+    } catch (const Error&) {
+      if (driver_.state() == Driver::State::kLost) return true;
+    }
+  }
+  return false;
+}
+
+void Device::close() {
+  const auto close_device = plugin().table().close_device;
+  const Driver::State state = driver_.state();
+  if (state == Driver::State::kForked || state == Driver::State::kClosed) return;
+  if (!scheduler_ && close_device == nullptr) return;
+
+  const bool may_tear_down = !scheduler_ || finish_work();
+  const GilRelease blocking;
+  if (allocator_) allocator_->empty_cache();
+  driver_.mark_closed();
+  if (!may_tear_down) return;
+  if (scheduler_) scheduler_->destroy_streams();
+  if (close_device != nullptr) close_device(driver_.handle());
+}
+
+}  // namespace ferrule

@@ -1,0 +1,77 @@
+#include "runtime/dispatch/builtins.h"
+
+#include <ferrule/kernels/creation_kernel.h>
+
+#include "runtime/dispatch/dispatch.h"
+#include "runtime/dispatch/transfer.h"
+#include "runtime/launch/profiler.h"
+#include "runtime/plan/recorder.h"
+#include "runtime/tensor/embedder.h"
+
+namespace ferrule {
+namespace {
+
+const Op& fill_op() {
+  static const Op& op = *find_op("fill");
+  return op;
+}
+
+// Whether some kernel takes every call in this dtype without further conditions.
+bool always_has_kernel(Device& device, const Op& op, DType dtype, uint32_t flags) {
+  return std::ranges::any_of(device.plugin().kernels().candidates(op), [&](const Kernel& kernel) {
+    return (kernel.dtypes & set_of(dtype)) != 0 && (kernel.flags & flags) == flags &&
+           kernel.supports == nullptr;
+  });
+}
+
+}  // namespace
+
+const Op& copy_op() {
+  static const Op& op = *find_op("copy");
+  return op;
+}
+
+bool has_strided_copy(Device& device, DType dtype) {
+  return always_has_kernel(device, copy_op(), dtype, FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS);
+}
+
+void copy_into(const Tensor& source, const Tensor& target) {
+  dispatch({copy_op(), {&source}, kNoAttrs, &target});
+}
+
+Tensor contiguous_copy(const Tensor& tensor) {
+  Tensor copy = empty(tensor.shape, tensor.dtype, tensor.device());
+  copy_into(tensor, copy);
+  return copy;
+}
+
+Tensor cast(const Tensor& tensor, DType dtype) {
+  static const Op& op = *find_op("cast");
+  if (tensor.dtype == dtype) return tensor;
+  Tensor result = empty(tensor.shape, dtype, tensor.device());
+  dispatch({op, {&tensor}, kNoAttrs, &result});
+  return result;
+}
+
+void fill(const Tensor& target, const Scalar& value) {
+  Attrs attrs;
+  FrFillAttrs& fields = attrs.as<FrFillAttrs>();
+  fields.struct_size = FR_FILL_ATTRS_SIZE;
+  fields.integer = value.integer;
+  fields.real = value.real;
+  fields.imag = value.imag;
+  dispatch({fill_op(), {}, attrs, &target});
+}
+
+Tensor scalar_tensor(const Scalar& value, DType dtype, Device& device) {
+  const ProfileSpan unlisted("scalar", device, dtype, Route::kTransfer);
+  if (!device.is_host() && Recorder::current() == nullptr &&
+      !always_has_kernel(device, fill_op(), dtype, 0)) {
+    return copy_to_device(scalar_tensor(value, dtype, embedder().host()), device);
+  }
+  Tensor tensor = empty({}, dtype, device);
+  fill(tensor, value);
+  return tensor;
+}
+
+}  // namespace ferrule

@@ -1,0 +1,26 @@
+// Moving tensors between the host and a device.
+#pragma once
+
+#include "runtime/tensor/tensor.h"
+
+namespace ferrule {
+
+// A host tensor with the same values, in memory of its own and with any strides. Waits for the
+// device, and raises if the values come from failed work.
+Tensor download(const Tensor& tensor);
+
+// The same with the strides that it has, and so without the help of any kernel.
+Tensor download_as_is(const Tensor& tensor);
+
+// Writes a host tensor into a device tensor of the same shape and dtype, with one plugin copy for
+// each contiguous run of the target. `source` may change as soon as this returns. If it is moved in
+// and has no other user, that saves a copy.
+void upload(Tensor source, Tensor target);
+
+// Copies into a contiguous tensor of the same shape and dtype on any device, by way of the host.
+void transfer(const Tensor& source, const Tensor& target);
+
+// A contiguous copy on another device.
+Tensor copy_to_device(const Tensor& tensor, Device& device);
+
+}  // namespace ferrule

@@ -1,0 +1,172 @@
+#include "runtime/plan/recorder.h"
+
+#include <map>
+#include <numeric>
+#include <set>
+#include <tuple>
+#include <utility>
+
+#include "runtime/device/device.h"
+#include "runtime/plan/arena.h"
+#include "runtime/plan/capture.h"
+#include "runtime/tensor/embedder.h"
+
+namespace ferrule {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+
+// Every temporary then starts as aligned as an array of its own would.
+int64_t padded_size(const Device& device, int64_t size) {
+  const int64_t step = std::lcm(kCacheLine, device.plugin().alignment());
+  return std::max<int64_t>((size + step - 1) / step, 1) * step;
+}
+
+}  // namespace
+
+Recorder::Recorder(const Operands& inputs, Subject subject) : outer_(current_), subject_(subject) {
+  for (const Tensor* input : inputs) {
+    Tensor& placeholder = inputs_.emplace_back(input != nullptr ? *input : Tensor());
+    if (input != nullptr) {
+      placeholder.storage = make_placeholder(input->device(), input->storage->size);
+      placeholder.storage->read_only = subject == Subject::kOp;
+      slot_of_[placeholder.storage] = plan_.slots_.size();
+    }
+    plan_.slots_.emplace_back();
+    lifetimes_.emplace_back();
+  }
+  current_ = this;
+}
+
+Operands Recorder::inputs() const {
+  Operands operands;
+  for (const Tensor& input : inputs_) operands.push_back(input.storage ? &input : nullptr);
+  return operands;
+}
+
+void Recorder::record(Plan::Action action, const OpCall& call, const Tensors& outputs,
+                      DType dtype) {
+  gave_up_ |= subject_ == Subject::kOp && !std::holds_alternative<const Kernel*>(action);
+  if (gave_up_) return;
+  FR_CHECK(std::ranges::none_of(outputs, is_data_dependent), kUnsupported, call.op.name,
+           ": a plan needs shapes that are known beforehand");
+  Device* device = outputs.empty() ? nullptr : &outputs[0].device();
+  Plan::Step step{std::move(action), &call.op, device, dtype, call.attrs, {}, {}};
+  for (const Tensor* input : call.inputs) {
+    step.inputs.push_back(input != nullptr ? std::optional(view_of(*input)) : std::nullopt);
+  }
+  for (const Tensor& output : outputs) {
+    FR_CHECK(output.storage->is_placeholder(), kUnsupported, "a plan cannot write to a constant");
+    step.outputs.push_back(view_of(output));
+  }
+  plan_.steps_.push_back(std::move(step));
+}
+
+bool Recorder::fills_own_slot(const Tensor& tensor) const {
+  const auto entry = slot_of_.find(tensor.storage);
+  const bool is_input = entry != slot_of_.end() && entry->second < inputs_.size();
+  return !is_input && tensor.is_contiguous() && tensor.bytes() == tensor.storage->size;
+}
+
+std::shared_ptr<const Plan> Recorder::finish(const Tensors& results) {
+  if (gave_up_) return nullptr;
+  for (const Tensor& result : results) plan_.results_.push_back(view_of(result));
+  summarize_steps();
+  gather_temporaries();
+  if (subject_ == Subject::kGraph) plan_.capturer_ = Capturer::for_plan(plan_);
+  return std::make_shared<Plan>(std::move(plan_));
+}
+
+// Also marks the slot as needed by the next step.
+Plan::View Recorder::view_of(const Tensor& tensor) {
+  if (!tensor.storage->is_placeholder()) {
+    FR_CHECK(subject_ == Subject::kGraph, kUnsupported, "a decomposition can use only its inputs");
+    return {0, tensor};
+  }
+  const size_t step = plan_.steps_.size();
+  const auto [entry, is_new] = slot_of_.try_emplace(tensor.storage, plan_.slots_.size());
+  if (is_new) {
+    plan_.slots_.push_back({&tensor.device(), tensor.storage->size});
+    lifetimes_.push_back({step, step});
+  }
+  Plan::View view{entry->second, tensor};
+  lifetimes_[view.slot].last = step;
+  view.layout.storage.reset();
+  if (view.slot < inputs_.size()) view.layout.offset -= inputs_[view.slot].offset;
+  return view;
+}
+
+void Recorder::summarize_steps() {
+  std::set<size_t> written;
+  std::set<std::tuple<const Op*, DTypeSet, Device*>> fallbacks;
+  bool needs_embedder = false;
+  int64_t bytes = 0;
+  for (size_t index = 0; index < plan_.steps_.size(); ++index) {
+    const Plan::Step& step = plan_.steps_[index];
+    const auto* fallback = std::get_if<Plan::Fallback>(&step.action);
+    if (fallback != nullptr && fallbacks.emplace(step.op, fallback->dtypes, step.device).second) {
+      plan_.distinct_fallbacks_.push_back(index);
+    }
+    needs_embedder |= !step.is_launch() || step.device->scheduler() != nullptr;
+    for (const Plan::View& output : step.outputs) {
+      if (output.slot < inputs_.size()) written.insert(output.slot);
+      bytes = std::min(bytes + output.layout.bytes(), kGilReleaseBytes);
+    }
+  }
+  plan_.written_inputs_.assign(written.begin(), written.end());
+  plan_.blocks_throughout_ = !needs_embedder && bytes >= kGilReleaseBytes;
+}
+
+// Replaces the slots that are neither inputs nor results by places in one arena for each device.
+void Recorder::gather_temporaries() {
+  struct Place {
+    size_t slot;
+    int64_t offset;
+  };
+  std::vector<Plan::Slot> slots;
+  std::vector<Place> places;
+  std::map<Device*, std::pair<size_t, Arena>> arenas;
+  std::multimap<size_t, size_t> live;  // Slots by their last step.
+
+  // Slots are numbered in the order of their first use.
+  for (size_t slot = 0; slot < plan_.slots_.size(); ++slot) {
+    const auto [device, size] = plan_.slots_[slot];
+    const auto [first, last] = lifetimes_[slot];
+    if (slot < inputs_.size() || last == plan_.steps_.size()) {
+      places.push_back({slots.size(), 0});
+      slots.push_back({device, size});
+      continue;
+    }
+    for (; !live.empty() && live.begin()->first < first; live.erase(live.begin())) {
+      const size_t dead = live.begin()->second;
+      const auto [owner, bytes] = plan_.slots_[dead];
+      arenas[owner].second.give_back(places[dead].offset, padded_size(*owner, bytes));
+    }
+    const auto [entry, is_new] = arenas.try_emplace(device, slots.size(), Arena());
+    if (is_new) slots.push_back({device, 0});
+    auto& [arena_slot, arena] = entry->second;
+    places.push_back({arena_slot, arena.take(padded_size(*device, size))});
+    plan_.temporary_bytes_ += arena.size() - std::exchange(slots[arena_slot].size, arena.size());
+    live.emplace(last, slot);
+  }
+
+  for (const auto& [device, arena] : arenas) {
+    slots[arena.first].size = transient_size(*device, arena.second.size());
+  }
+
+  const auto relocate = [&](Plan::View& view) {
+    if (view.layout.storage) return;
+    view.layout.offset += places[view.slot].offset;
+    view.slot = places[view.slot].slot;
+  };
+  for (Plan::Step& step : plan_.steps_) {
+    for (auto& input : step.inputs) {
+      if (input) relocate(*input);
+    }
+    std::ranges::for_each(step.outputs, relocate);
+  }
+  std::ranges::for_each(plan_.results_, relocate);
+  plan_.slots_ = std::move(slots);
+}
+
+}  // namespace ferrule
