@@ -100,6 +100,7 @@ void bind_array(nb::module_& module) {
           .def_ro("_offset", &Tensor::offset)
           .def_prop_ro("_storage",
                        [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.storage.get()); })
+          .def_prop_ro("_storage_serial", [](const Tensor& x) { return x.storage->serial; })
           .def_prop_ro("_storage_size", [](const Tensor& x) { return x.storage->size; })
           .def_prop_ro("_is_contiguous", &Tensor::is_contiguous)
           .def_prop_ro("_is_placeholder",

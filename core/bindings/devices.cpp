@@ -38,8 +38,10 @@ nb::dict custom_ops(const Plugin& plugin) {
 
 void bind_plugin(nb::module_& module) {
   const auto open = [](Plugin& plugin, int32_t index, std::string name) -> Device& {
+    Device& device = Device::get(plugin, index, std::move(name));
     const GilRelease blocking;
-    return Device::open(plugin, index, std::move(name));
+    device.open();
+    return device;
   };
   const auto kernel_dtypes = [](Plugin& plugin, const Op& op) {
     return dtypes_to_python(plugin.kernels().declared(op));
@@ -59,6 +61,7 @@ void bind_plugin(nb::module_& module) {
       .def_prop_ro("custom_ops", custom_ops)
       .def("count_devices", &Plugin::count_devices, nb::call_guard<GilRelease>())
       .def("set_option", &Plugin::set_option)
+      .def("device", &Device::get, kImmortal)
       .def("open", open, kImmortal)
       .def("kernel_dtypes", kernel_dtypes)
       .def("set_kernel_disabled", [](Plugin& plugin, const Op& op, bool disabled) {
@@ -87,6 +90,8 @@ void bind_device(nb::module_& module) {
       .def_prop_ro("_plugin", &Device::plugin, kImmortal)
       .def_prop_ro("_is_host", &Device::is_host)
       .def_prop_ro("_default_float", [](Device& device) { return device.plugin().default_float(); })
+      .def_prop_ro("_is_open", &Device::is_open)
+      .def("_open", &Device::open, nb::call_guard<GilRelease>())
       .def("_synchronize", &Device::synchronize)
       .def("_memory", memory)
       .def("_empty_cache", [](Device& device) {

@@ -112,6 +112,7 @@ nb::list run_plan(const SharedPlan& shared, nb::handle inputs, nb::handle host_s
 
 void bind_tracing(nb::module_& module) {
   module.def("set_tracing", [](bool tracing) { is_tracing = tracing; });
+  module.def("next_storage_serial", [] { return next_storage_serial.load(); });
   module.def("layout_key", layout_key);
   module.def("view", view);
   module.def("placeholder", placeholder);
@@ -153,6 +154,7 @@ void bind_plans(nb::module_& module) {
   nb::class_<SharedPlan>(module, "Plan", nb::is_final())
       .def(nb::new_(&record_plan))
       .def("run", run_plan)
+      .def_prop_ro("held_bytes", [](const SharedPlan& shared) { return shared.plan->held_bytes(); })
       .def_prop_ro("temporary_bytes",
                    [](const SharedPlan& shared) { return shared.plan->temporary_bytes(); });
 }

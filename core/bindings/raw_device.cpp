@@ -18,6 +18,7 @@ namespace {
 class RawDevice {
  public:
   explicit RawDevice(Device& device) : driver_(device.driver()) {
+    device.check_open();
     StreamScheduler* scheduler = device.scheduler();
     if (scheduler == nullptr) return;
     for (const StreamId lane : {kComputeStream, kCopyStream}) {

@@ -13,10 +13,10 @@ namespace {
 // A wait_until_idle takes events, which the plugin may fail to make for the moment.
 constexpr int kDrainsAtExit = 3;
 
-class OpenDevices {
+class DeviceRegistry {
  public:
-  static OpenDevices& instance() {
-    static auto& devices = *new OpenDevices;
+  static DeviceRegistry& instance() {
+    static auto& devices = *new DeviceRegistry;
     return devices;
   }
 
@@ -31,7 +31,7 @@ class OpenDevices {
   }
 
  private:
-  OpenDevices() {
+  DeviceRegistry() {
     on_fork_in_child([] {
       for (Device* device : instance().devices_) {
         if (!device->plugin().has_flag(FR_FORK_SAFE)) device->driver().mark_forked();
@@ -55,25 +55,25 @@ int64_t total_memory(Driver& driver) {
 
 }  // namespace
 
-Device& Device::open(Plugin& plugin, int32_t index, std::string name) {
-  const std::vector<Device*> known = OpenDevices::instance().list();
+Device& Device::get(Plugin& plugin, int32_t index, std::string name) {
+  const std::vector<Device*> known = DeviceRegistry::instance().list();
   const auto found = std::ranges::find(known, name, &Device::name);
-  Device& device = found != known.end() ? **found : *new Device(plugin, index, std::move(name));
-  if (!device.allocator_) device.start();
-  return device;
+  return found != known.end() ? **found : *new Device(plugin, index, std::move(name));
 }
 
 void Device::close_all() {
-  for (Device* device : OpenDevices::instance().list()) device->close();
+  for (Device* device : DeviceRegistry::instance().list()) device->close();
 }
 
 Device::Device(Plugin& plugin, int32_t index, std::string name)
     : driver_(plugin, index, std::move(name)) {
-  OpenDevices::instance().add(*this);
+  DeviceRegistry::instance().add(*this);
 }
 
 // Whatever code the plugin gives, to the user this is a device that cannot be opened.
-void Device::start() {
+void Device::open() {
+  if (is_open_) return;
+  driver_.open();
   try {
     const int64_t total = total_memory(driver_);
     if (plugin().streams() != nullptr) scheduler_ = std::make_unique<StreamScheduler>(driver_);
@@ -81,6 +81,7 @@ void Device::start() {
   } catch (const Error& error) {
     fail(ErrorKind::kDevice, error.what());
   }
+  is_open_ = true;
 }
 
 Block Device::allocate(int64_t size) {
@@ -122,7 +123,7 @@ bool Device::finish_work() {
 void Device::close() {
   const auto close_device = plugin().table().close_device;
   const Driver::State state = driver_.state();
-  if (state == Driver::State::kForked || state == Driver::State::kClosed) return;
+  if (state != Driver::State::kReady && state != Driver::State::kLost) return;
   if (!scheduler_ && close_device == nullptr) return;
 
   const bool may_tear_down = !scheduler_ || finish_work();

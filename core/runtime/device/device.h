@@ -1,6 +1,7 @@
 // An open device: its driver, its streams if it has any, and its memory.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <string>
 
@@ -12,9 +13,16 @@ namespace ferrule {
 
 class Device {
  public:
-  // A device lives as long as the process. Opens must not overlap, and one that is repeated, as
-  // after Ctrl-C or a failure, goes on from where the last one stopped.
-  static Device& open(Plugin& plugin, int32_t index, std::string name);
+  // The one device of this name, which lives as long as the process. This does not open it or call
+  // the plugin. Calls must not overlap.
+  static Device& get(Plugin& plugin, int32_t index, std::string name);
+
+  // Calls must not overlap. After Ctrl-C or a failure, another call resumes where that one stopped.
+  void open();
+
+  // Stays true once the device is lost, forked or closed.
+  bool is_open() const { return is_open_; }
+  void check_open() const { FR_CHECK(is_open(), kDevice, name(), " is not open"); }
 
   // For exit: drains and closes each device whose plugin needs that. Later frees are harmless.
   static void close_all();
@@ -24,7 +32,10 @@ class Device {
   bool is_host() const { return plugin().has_flag(FR_HOST); }
   Driver& driver() { return driver_; }
   StreamScheduler* scheduler() { return scheduler_.get(); }
-  Allocator& allocator() { return *allocator_; }
+  Allocator& allocator() {
+    check_open();
+    return *allocator_;
+  }
 
   // Runs out of memory only once queued work has finished and the cache is empty.
   Block allocate(int64_t size);
@@ -37,13 +48,13 @@ class Device {
 
  private:
   Device(Plugin& plugin, int32_t index, std::string name);
-  void start();
   bool finish_work();
   void close();
 
   Driver driver_;
   std::unique_ptr<StreamScheduler> scheduler_;
-  std::unique_ptr<Allocator> allocator_;  // Null until start() has succeeded.
+  std::unique_ptr<Allocator> allocator_;
+  std::atomic<bool> is_open_ = false;
 };
 
 }  // namespace ferrule

@@ -59,10 +59,15 @@ class EngineExecutable {
   const Op& op() const { return engine_.as_op; }
   const Subgraph& graph() const { return graph_; }  // Without its constants.
 
+  // An estimate, without packed weights. A plugin does not tell the size of what it compiled.
+  int64_t held_bytes() const { return std::ssize(graph_.nodes) * kBytesPerNode; }
+
   // Waits for its turn among this program's runs.
   FrCode run(const FrCall* call, FrError* error);
 
  private:
+  static constexpr int64_t kBytesPerNode = int64_t{16} << 10;
+
   Driver& driver_;
   const Engine& engine_;
   Subgraph graph_;

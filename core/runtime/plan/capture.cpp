@@ -25,7 +25,7 @@ constexpr int64_t kBytesCopiedPerLaunch = int64_t{1} << 20;
 
 // All captures together hold no more than this, which nothing else can use meanwhile.
 constexpr int64_t kMostHeldBytes = int64_t{512} << 20;
-std::atomic<int64_t> held_bytes = 0;
+std::atomic<int64_t> total_held_bytes = 0;
 
 // A share of kMostHeldBytes.
 class Allowance {
@@ -33,12 +33,14 @@ class Allowance {
   Allowance() = default;
   Allowance(const Allowance&) = delete;
   Allowance& operator=(const Allowance&) = delete;
-  ~Allowance() { held_bytes -= bytes_; }
+  ~Allowance() { total_held_bytes -= bytes_; }
 
   void take(int64_t bytes) {
     bytes_ += bytes;
-    FR_CHECK((held_bytes += bytes) <= kMostHeldBytes, kOutOfMemory, "captures hold too much");
+    FR_CHECK((total_held_bytes += bytes) <= kMostHeldBytes, kOutOfMemory, "captures hold too much");
   }
+
+  int64_t bytes() const { return bytes_; }
 
  private:
   int64_t bytes_ = 0;
@@ -94,6 +96,8 @@ class Capture {
     record(plan);
     add_part_for_copies();
   }
+
+  int64_t held_bytes() const { return allowance_.bytes(); }
 
   // The copies would hide a write to one input from whatever else shares its memory.
   bool takes(const Plan& plan, const Operands& inputs) const {
@@ -323,6 +327,12 @@ std::shared_ptr<Capturer> Capturer::for_plan(const Plan& plan) {
   if (device == nullptr || device->plugin().capture() == nullptr) return nullptr;
   return std::ranges::all_of(plan.steps_, is_launch_there) ? std::make_shared<Capturer>(*device)
                                                            : nullptr;
+}
+
+int64_t Capturer::held_bytes() {
+  if (device_.driver().state() == Driver::State::kForked) return 0;  // The mutex may be held.
+  const std::scoped_lock lock(mutex_);
+  return capture_ ? capture_->held_bytes() : 0;
 }
 
 // One thread captures, while the others go on launching.

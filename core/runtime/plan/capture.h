@@ -23,6 +23,9 @@ class Capturer {
   bool run(const Plan& plan, const Operands& inputs,
            std::vector<std::shared_ptr<Storage>>& storages);
 
+  // The bytes in the current capture's buffers.
+  int64_t held_bytes();
+
  private:
   std::shared_ptr<const Capture> current(const Plan& plan, const Operands& inputs);
 

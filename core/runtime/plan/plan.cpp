@@ -97,6 +97,8 @@ class Plan::Run {
   std::vector<std::shared_ptr<Storage>> storages_;
 };
 
+int64_t Plan::held_bytes() const { return step_bytes_ + (capturer_ ? capturer_->held_bytes() : 0); }
+
 Tensors Plan::run(const Operands& inputs, const RunHostStep& run_host_step) const {
   // Asked first, so that a refusal leaves nothing half done.
   for (const size_t index : distinct_fallbacks_) {

@@ -38,6 +38,10 @@ class Plan {
   // The bytes that a run takes for all its temporaries.
   int64_t temporary_bytes() const { return temporary_bytes_; }
 
+  // An estimate of the bytes that the plan keeps alive between runs: its steps, its executables and
+  // its capture's buffers. Constants and packed weights, which plans share, are left out.
+  int64_t held_bytes() const;
+
  private:
   friend class Capture;
   friend class Capturer;
@@ -78,6 +82,7 @@ class Plan {
   std::vector<size_t> written_inputs_;
   std::vector<size_t> distinct_fallbacks_;  // The first step of each op, dtypes and device.
   int64_t temporary_bytes_ = 0;
+  int64_t step_bytes_ = 0;          // The part of held_bytes() that never changes.
   bool blocks_throughout_ = false;  // It is long, and has no use for the embedder.
   std::shared_ptr<Capturer> capturer_;
 };

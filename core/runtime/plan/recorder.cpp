@@ -107,6 +107,11 @@ void Recorder::summarize_steps() {
     if (fallback != nullptr && fallbacks.emplace(step.op, fallback->dtypes, step.device).second) {
       plan_.distinct_fallbacks_.push_back(index);
     }
+    const size_t views = step.inputs.size() + step.outputs.size();
+    plan_.step_bytes_ += static_cast<int64_t>(sizeof step + views * sizeof(Plan::View));
+    if (const auto* executable = std::get_if<std::shared_ptr<EngineExecutable>>(&step.action)) {
+      plan_.step_bytes_ += (*executable)->held_bytes();
+    }
     needs_embedder |= !step.is_launch() || step.device->scheduler() != nullptr;
     for (const Plan::View& output : step.outputs) {
       if (output.slot < inputs_.size()) written.insert(output.slot);

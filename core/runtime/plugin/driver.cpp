@@ -6,10 +6,14 @@
 namespace ferrule {
 
 Driver::Driver(Plugin& plugin, int32_t index, std::string name)
-    : plugin_(plugin), name_(std::move(name)) {
+    : plugin_(plugin), index_(index), name_(std::move(name)) {}
+
+void Driver::open() {
+  if (state_ != State::kUnopened) return;
   PluginError error;
-  const FrCode code = table().open_device(index, &handle_, &error);
+  const FrCode code = table().open_device(index_, &handle_, &error);
   FR_CHECK(code == FR_OK, kDevice, error.explain(code));
+  state_ = State::kReady;
 }
 
 Error Driver::note_failure(const char* what, FrCode code, const std::string& message) {
@@ -29,6 +33,7 @@ void Driver::mark_closed() {
 }
 
 void Driver::explain_state() const {
+  FR_CHECK(state_ != State::kUnopened, kDevice, name_, " is not open");
   FR_CHECK(state_ != State::kLost, kDevice, name_, " is lost: ", lost_because_);
   FR_CHECK(state_ != State::kForked, kDevice, name_,
            " was opened before this process was forked, and cannot be used in the child; "

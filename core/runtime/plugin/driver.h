@@ -13,10 +13,12 @@ namespace ferrule {
 
 class Driver {
  public:
-  enum class State : uint8_t { kReady, kLost, kForked, kClosed };
+  enum class State : uint8_t { kUnopened, kReady, kLost, kForked, kClosed };
 
-  // Opens the device.
   Driver(Plugin& plugin, int32_t index, std::string name);
+
+  // Calls FrPlugin.open_device, unless that has succeeded already.
+  void open();
 
   Plugin& plugin() const { return plugin_; }
   const FrPlugin& table() const { return plugin_.table(); }
@@ -50,7 +52,10 @@ class Driver {
   // The error to show for a code. FR_DEVICE_LOST also takes the device out of use.
   Error note_failure(const char* what, FrCode code, const std::string& message);
 
-  void mark_forked() { state_ = State::kForked; }
+  // A device that was never opened can still be opened in the child.
+  void mark_forked() {
+    if (state_ != State::kUnopened) state_ = State::kForked;
+  }
 
   // Refuses further calls, and waits for those in progress.
   void mark_closed();
@@ -70,9 +75,10 @@ class Driver {
   [[noreturn]] void explain_state() const;
 
   Plugin& plugin_;
+  const int32_t index_;
   const std::string name_;
   FrDevice* handle_ = nullptr;
-  std::atomic<State> state_ = State::kReady;
+  std::atomic<State> state_ = State::kUnopened;
   std::atomic<int> visitors_ = 0;
   std::once_flag lost_once_;
   std::string lost_because_;

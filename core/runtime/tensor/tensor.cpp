@@ -39,7 +39,11 @@ void outlive_queued_work(Storage& storage, StreamScheduler& scheduler) noexcept 
 
 }  // namespace
 
-Storage::Storage(Device& on, int64_t bytes, Origin from) : device(on), size(bytes), origin(from) {
+Storage::Storage(Device& on, int64_t bytes, Origin from)
+    : device(on),
+      size(bytes),
+      origin(from),
+      serial(next_storage_serial.fetch_add(1, std::memory_order_relaxed)) {
   if (device.scheduler() != nullptr) error_state = std::make_shared<ErrorState>();
 }
 

@@ -41,6 +41,7 @@ struct Storage {
   Device& device;
   const int64_t size;
   const Origin origin;
+  const uint64_t serial;  // Higher for each storage that is created later.
   bool read_only = false;
   bool exported = false;  // Its address has been given out.
   std::atomic<uint64_t> version = 0;

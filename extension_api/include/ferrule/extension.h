@@ -260,8 +260,14 @@ typedef struct FrRuntime {
    * of what the launch wrote or of anything computed from that. Other work is not affected, unless
    * the code is FR_DEVICE_LOST. Without streams it has no effect: return the code instead. */
   void (*report_failure)(uint64_t call_id, FrCode code, const char* message);
+
+  /* Since ABI 1.1. Nonzero if the user has pressed Ctrl-C and this call may stop. It is cheap, so
+   * an engine without streams can ask between the steps of FrEngine.run, on that call's thread and
+   * holding no lock. After a nonzero answer, return FR_FAILED: the runtime discards the outputs,
+   * and may run the program again. For a kernel, and with streams, the answer is 0. */
+  int32_t (*is_interrupted)(const FrCall* call);
 } FrRuntime;
-#define FR_RUNTIME_SIZE FR_SIZE_THROUGH(FrRuntime, report_failure)
+#define FR_RUNTIME_SIZE FR_SIZE_THROUGH(FrRuntime, is_interrupted)
 
 /* ---- What a plugin offers ------------------------------------------------------------------- */
 
