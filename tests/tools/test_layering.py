@@ -11,7 +11,11 @@ MODULES = {path.stem for path in PACKAGE.iterdir()}
 
 # A file, an include that it must not have, and the start of the name of the rule that says so.
 WRONG_WAY = [
-    ("extension_api/include/ferrule/extension.h", '"../../../core/runtime/base/op.h"', "The public API"),
+    (
+        "extension_api/include/ferrule/extension.h",
+        '"../../../core/runtime/base/op.h"',
+        "The public API",
+    ),
     ("core/runtime/dispatch/dispatch.cpp", '"ops/catalog.h"', "The runtime"),
     ("core/runtime/dispatch/dispatch.cpp", "<Python.h>", "The runtime"),
     ("core/ops/infer.h", '"bindings/python.h"', "The op rules"),
