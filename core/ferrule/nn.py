@@ -1,4 +1,4 @@
-"""The layers of neural networks, as functions. Arrays are laid out as in PyTorch and ONNX.
+"""The layers of neural networks, as functions. Images are NCHW, as in PyTorch and ONNX.
 
 A `padding` is one integer, a pair (rows, columns), ((top, bottom), (left, right)), "valid" for
 none, or "same", which puts an odd row or column at the end.

@@ -1,4 +1,4 @@
-"""Random arrays. NumPy draws the values on the host, so a seed gives the same ones on any device.
+"""Random arrays. NumPy samples the values on the host, so a seed gives the same on any device.
 
 A `seed` is an integer, a `numpy.random.Generator` to continue a sequence, or None for fresh values.
 """

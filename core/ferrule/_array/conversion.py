@@ -85,35 +85,35 @@ def to_device(x: Array, device: DeviceLike, /, *, stream: None = None) -> Array:
 
 def to_numpy(x: Array) -> NDArray[Any]:
     """Return a NumPy array: the same memory on the CPU, and a copy from any other device."""
-    return _as_numpy(x, lends=True)
+    return _as_numpy(x, is_shared=True)
 
 
 def peek(x: Array) -> NDArray[Any]:
-    """As `to_numpy`, to be read at once. Plans need not then watch for writes through NumPy."""
-    return _as_numpy(x, lends=False)
+    """As `to_numpy`, for immediate reading only, so the storage is not marked as shared."""
+    return _as_numpy(x, is_shared=False)
 
 
-def _as_numpy(x: Array, *, lends: bool) -> NDArray[Any]:
+def _as_numpy(x: Array, *, is_shared: bool) -> NDArray[Any]:
     if (trace := tracing.state.trace) is not None:
         known = trace.read(x)
         with tracing.untraced():
             values = peek(known).copy()
-        values.flags.writeable = False  # No run of the plan would repeat a write.
+        values.flags.writeable = False  # A write here would not be part of the plan.
         return values
     if not x.device._is_host:
         x = _core.copy_to_device(x, devices.host())
-    return np.asarray(_NumPyView(x, lends)).view(to_numpy_dtype(x.dtype))
+    return np.asarray(_NumPyView(x, is_shared)).view(to_numpy_dtype(x.dtype))
 
 
 class _NumPyView:
-    """Shows NumPy the memory of a host array, and keeps it alive as the new array's base."""
+    """Exposes a host array's memory to NumPy, and keeps it alive as the new array's base."""
 
-    def __init__(self, x: Array, lends: bool) -> None:
+    def __init__(self, x: Array, is_shared: bool) -> None:
         self.array = x
         size = x.dtype.itemsize
         self.__array_interface__ = {
             "version": 3,
-            "data": (_core.host_address(x, lends), x._is_read_only),
+            "data": (_core.host_address(x, is_shared), x._is_read_only),
             "shape": x.shape,
             "strides": tuple([stride * size for stride in x._strides]),
             "typestr": f"|V{size}",
@@ -130,7 +130,7 @@ def _convert(x: Array, dtype: DType, device: Device) -> Array:
 
 
 def _host_array(obj: object, dtype: DType | None, target: Device) -> tuple[Array, bool]:
-    """Return a CPU array, and whether its memory is its own."""
+    """Return a CPU array, and whether it is a copy."""
     if (packed := pack_numbers(obj, dtype, target)) is not None:
         return packed, True
     copied = isinstance(obj, numbers.Number | list | tuple | range | np.generic)
@@ -151,8 +151,8 @@ def _host_array(obj: object, dtype: DType | None, target: Device) -> tuple[Array
         raise DTypeError(f"asarray: expected numbers, but this {type(obj).__name__} holds others")
 
     found = from_numpy_dtype(values.dtype)
-    whole_steps = all(stride % values.itemsize == 0 for stride in values.strides)
-    if not (values.dtype.isnative and values.flags.aligned and whole_steps):
+    has_whole_strides = all(stride % values.itemsize == 0 for stride in values.strides)
+    if not (values.dtype.isnative and values.flags.aligned and has_whole_strides):
         values, copied = np.array(values, dtype=to_numpy_dtype(found), order="C"), True
     x = _core.wrap_buffer(values, found)
     canonical = with_canonical_bools(x)
@@ -160,7 +160,7 @@ def _host_array(obj: object, dtype: DType | None, target: Device) -> tuple[Array
 
 
 def with_canonical_bools(x: Array) -> Array:
-    """Kernels take a bool for 0 or 1, but other libraries may store any byte. Copy if so."""
+    """Kernels assume that a bool is 0 or 1, but other libraries may store any byte. Copy if so."""
     if x.dtype is not bool_ or not x.device._is_host or x.size == 0:
         return x
     stored = peek(x).view(np.uint8)
@@ -195,7 +195,7 @@ def _with_huge_integers(items: NDArray[np.object_], dtype: DType | None) -> NDAr
 
 
 def _stacked(items: Any, dtype: DType | None, device: Device, moves: bool, depth: int = 0) -> Array:
-    """Join nested sequences of arrays where they are, without a trip through NumPy."""
+    """Stack nested sequences of arrays on their device, without going through NumPy."""
     if isinstance(items, list | tuple) and isinstance(first_leaf(items), Array):
         if depth == _core.MAX_RANK:
             raise ArgumentError(f"asarray: the sequences are nested more than {depth} deep")

@@ -1,4 +1,4 @@
-"""Arrays made from a description."""
+"""Creation functions: empty, full, eye, arange, linspace and their kin."""
 
 import math
 
@@ -6,8 +6,8 @@ from ferrule import _core
 from ferrule._array.arguments import (
     Number,
     ShapeLike,
-    any_int,
     checked_array,
+    checked_index,
     checked_int,
     checked_shape,
 )
@@ -32,9 +32,9 @@ def empty(
     shape: ShapeLike, *, dtype: DType | None = None, device: DeviceLike | None = None
 ) -> Array:
     """Make an array whose elements are not set."""
-    place = devices.resolve(device)
-    dtype = place._default_float if dtype is None else checked_dtype(dtype)
-    return _core.empty(checked_shape("empty", shape), dtype, place)
+    target = devices.resolve(device)
+    dtype = target._default_float if dtype is None else checked_dtype(dtype)
+    return _core.empty(checked_shape("empty", shape), dtype, target)
 
 
 def full(
@@ -45,8 +45,8 @@ def full(
     device: DeviceLike | None = None,
 ) -> Array:
     """Make an array with one value throughout."""
-    place = devices.resolve(device)
-    result = empty(shape, dtype=dtype or _dtype_of_number(fill_value, place), device=place)
+    target = devices.resolve(device)
+    result = empty(shape, dtype=dtype or _dtype_of_number(fill_value, target), device=target)
     _core.fill(result, fill_value)
     return result
 
@@ -107,7 +107,7 @@ def eye(
 ) -> Array:
     """Make a matrix with ones on its k-th diagonal, and zeros elsewhere."""
     result = zeros((n_rows, n_rows if n_cols is None else n_cols), dtype=dtype, device=device)
-    _core.fill(diagonal_view(result, any_int("eye", "k", k)), 1)
+    _core.fill(diagonal_view(result, checked_index("eye", "k", k)), 1)
     return result
 
 
@@ -128,9 +128,9 @@ def arange(
         raise DTypeError(f"arange: start, stop and step must be real numbers, not {bounds}")
     if step == 0:
         raise ArgumentError("arange: step cannot be 0")
-    place = devices.resolve(device)
+    target = devices.resolve(device)
     if all(isinstance(bound, int | np.integer) for bound in bounds):
-        return _integer_range(range(*map(int, bounds)), checked_dtype(dtype or int64), place)
+        return _integer_range(range(*map(int, bounds)), checked_dtype(dtype or int64), target)
 
     steps = (stop - start) / step
     if not math.isfinite(steps):
@@ -138,7 +138,7 @@ def arange(
     # In float64 on the host, so that each value is rounded once whatever the device has.
     positions = _integer_range(range(math.ceil(steps)), int64, devices.host())
     values = positions * float(step) + float(start)
-    return asarray(values, dtype=dtype or place._default_float, device=place)
+    return asarray(values, dtype=dtype or target._default_float, device=target)
 
 
 def _integer_range(values: range, dtype: DType, device: Device) -> Array:
@@ -167,12 +167,12 @@ def linspace(
     endpoint: bool = True,
 ) -> Array:
     """Make `num` evenly spaced values from `start` to `stop`."""
-    place = devices.resolve(device)
-    natural = _core.promote(_dtype_of_number(start, place), _dtype_of_number(stop, place))
-    dtype = dtype or _core.promote(natural, place._default_float)
-    empty(checked_int("linspace", "num", num), dtype=dtype, device=place)  # Refuses a bad size.
+    target = devices.resolve(device)
+    natural = _core.promote(_dtype_of_number(start, target), _dtype_of_number(stop, target))
+    dtype = dtype or _core.promote(natural, target._default_float)
+    empty(checked_int("linspace", "num", num), dtype=dtype, device=target)  # Refuses a bad size.
     values = np.linspace(start + 0.0, stop + 0.0, num, endpoint=endpoint)
-    return asarray(values, dtype=dtype, device=place)
+    return asarray(values, dtype=dtype, device=target)
 
 
 def _dtype_of_number(value: object, device: Device) -> DType:

@@ -1,8 +1,8 @@
-"""Running totals along an axis, and their inverse."""
+"""Cumulative sums and products (scans), and `diff`."""
 
 from ferrule._array.arguments import checked_array, checked_axis, checked_int
 from ferrule._array.manipulation import concat, pad, reshape, slice_axis
-from ferrule._array.reductions import for_accumulating
+from ferrule._array.reductions import as_accumulator_dtype
 from ferrule._base.dtypes import bool_
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, DType, Op, ops
@@ -55,7 +55,7 @@ def diff(
 
 
 def _scan(op: Op, x: Array, axis: int | None, dtype: DType | None, initial: int | None) -> Array:
-    x = for_accumulating(op.name, x, dtype)
+    x = as_accumulator_dtype(op.name, x, dtype)
     if axis is None:
         if x.ndim > 1:
             raise ArgumentError(f"{op.name}: needs an axis, since x has shape {x.shape}")

@@ -1,4 +1,4 @@
-"""DLPack in both directions: what is shared, what is copied, and who waits for whom."""
+"""DLPack export and import: when memory is shared or copied, and how streams synchronize."""
 
 import functools
 import operator
@@ -14,9 +14,9 @@ from ferrule._device import devices, discovery
 from ferrule._device.devices import DeviceLike
 
 # DLPack's device type and device id.
-Location = tuple[int, int]
+DLDevice = tuple[int, int]
 
-_HOST: Location = (1, 0)
+_HOST: DLDevice = (1, 0)
 _EXT_DEV = 12  # The one device type of all hardware that DLPack does not name.
 _VERSION = (1, 0)
 _NO_WAIT = -1  # The stream of a consumer that does its own synchronization.
@@ -34,9 +34,9 @@ class NoDLPackError(DTypeError, AttributeError):
     """The object does not have DLPack's two methods."""
 
 
-def dlpack_device(x: Array, /) -> Location:
+def dlpack_device(x: Array, /) -> DLDevice:
     """Return DLPack's device type and device id for the array's memory."""
-    return _location_of(x.device)
+    return _dl_device_of(x.device)
 
 
 def to_dlpack(
@@ -99,18 +99,18 @@ def from_dlpack(
     return asarray(source, device=target, copy=True if copy and not is_own_copy else None)
 
 
-def _location_of(device: Device) -> Location:
+def _dl_device_of(device: Device) -> DLDevice:
     return _core.dlpack_device(device._plugin, parse_device(str(device))[1])
 
 
 def _shared_with(x: Array, device: Device) -> Array:
-    """Return x's very memory as an array on `device` where that can be, and otherwise x."""
+    """Return a zero-copy view of x on `device` if that is possible, and otherwise x."""
     if device._is_host and _core.is_host_addressable(x.device._plugin):
         return _core.host_view(x)
     return x
 
 
-def _exporting_device(x: Array, wanted: Location) -> Device:
+def _exporting_device(x: Array, wanted: DLDevice) -> Device:
     if wanted == _HOST:
         return devices.host()
     if wanted != dlpack_device(x):
@@ -149,7 +149,7 @@ def _import(x: Any, target: Device | None, copy: bool | None) -> tuple[Array, bo
     if _core.is_host_memory(location[0]):
         location = _HOST
     device = _importing_device(location, target)
-    moves = _location_of(device) != location
+    moves = _dl_device_of(device) != location
     stream = None if moves or location == _HOST else _core.native_stream(device)
     try:
         capsule = x.__dlpack__(
@@ -161,37 +161,37 @@ def _import(x: Any, target: Device | None, copy: bool | None) -> tuple[Array, bo
     except TypeError:  # A producer from before DLPack 1.0.
         capsule = x.__dlpack__() if stream is None else x.__dlpack__(stream=stream)
     try:
-        imported, copied = _core.from_capsule(capsule, device, _location_of(device))
+        imported, copied = _core.from_capsule(capsule, device, _dl_device_of(device))
     except ArgumentError as error:
         raise DLPackError(f"from_dlpack: {error}") from None
     canonical = with_canonical_bools(imported)
     return canonical, copied or canonical is not imported
 
 
-def _importing_device(location: Location, target: Device | None) -> Device:
+def _importing_device(location: DLDevice, target: Device | None) -> Device:
     if target is None:
         return _device_at(location)
-    return target if _can_borrow(target._plugin, _location_of(target), location) else devices.host()
+    return target if _can_share(target._plugin, _dl_device_of(target), location) else devices.host()
 
 
-def _can_borrow(plugin: _core.Plugin, own: Location, foreign: Location) -> bool:
+def _can_share(plugin: _core.Plugin, own: DLDevice, foreign: DLDevice) -> bool:
     return own == foreign and foreign[0] != _EXT_DEV and _core.has_interop(plugin)
 
 
 @functools.cache
-def _device_at(location: Location) -> Device:
+def _device_at(location: DLDevice) -> Device:
     """Find the device whose memory DLPack calls `location`, and open no other."""
     if location == _HOST:
         return devices.host()
     unavailable = ""
-    for device_type in discovery.find_claims():
+    for device_type in discovery.find_providers():
         try:
             loaded = devices.plugin_named(device_type)
         except DeviceError as error:
             unavailable += f"\n{error}"
             continue
         for index in range(loaded.device_count):
-            if _can_borrow(loaded.plugin, _core.dlpack_device(loaded.plugin, index), location):
+            if _can_share(loaded.plugin, _core.dlpack_device(loaded.plugin, index), location):
                 return devices.resolve(f"{device_type}:{index}")
     raise DLPackError(
         f"from_dlpack: no plugin can use memory on DLPack device {location}; "
@@ -207,12 +207,12 @@ def _pair(name: str, pair: Any) -> tuple[int, int]:
     return first, second
 
 
-def _check_copy(where: str, copy: object) -> None:
+def _check_copy(caller: str, copy: object) -> None:
     if copy is not None and not isinstance(copy, bool):
-        raise ArgumentError(f"{where}: copy must be True, False or None, not {copy!r}")
+        raise ArgumentError(f"{caller}: copy must be True, False or None, not {copy!r}")
 
 
-def _check_stream(stream: object, location: Location) -> None:
+def _check_stream(stream: object, location: DLDevice) -> None:
     if stream is None:
         return
     if location == _HOST:

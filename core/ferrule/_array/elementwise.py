@@ -1,4 +1,4 @@
-"""Functions of each element alone. Binary ones broadcast, promote, and take Python numbers."""
+"""Elementwise functions. Binary ones broadcast, promote, and take Python numbers."""
 
 import math
 from collections.abc import Callable
@@ -18,7 +18,7 @@ Binary = Callable[[Operand, Operand], Array]
 _Function = TypeVar("_Function", Unary, Binary)
 
 
-def _published(function: _Function, name: str, doc: str) -> _Function:
+def _with_name_and_doc(function: _Function, name: str, doc: str) -> _Function:
     function.__name__ = function.__qualname__ = name
     function.__doc__ = doc
     return function
@@ -31,7 +31,7 @@ def _unary(name: str, doc: str) -> Unary:
         result: Array = op(x)
         return result
 
-    return _published(function, name, doc)
+    return _with_name_and_doc(function, name, doc)
 
 
 def _binary(name: str, doc: str) -> Binary:
@@ -41,7 +41,7 @@ def _binary(name: str, doc: str) -> Binary:
         result: Array = op(x1, x2)
         return result
 
-    return _published(function, name, doc)
+    return _with_name_and_doc(function, name, doc)
 
 
 def _rounding(name: str, doc: str) -> Unary:
@@ -58,19 +58,19 @@ def _rounding(name: str, doc: str) -> Unary:
             op(x, out=result)
         return result
 
-    return _published(function, name, doc)
+    return _with_name_and_doc(function, name, doc)
 
 
 def _logical(name: str, op: _core.Op, doc: str) -> Binary:
     def function(x1: Operand, x2: Operand, /) -> Array:
         return op(*[_checked_bool(name, x) for x in _core.as_arrays(name, x1, x2)])
 
-    return _published(function, name, doc)
+    return _with_name_and_doc(function, name, doc)
 
 
-def _checked_bool(where: str, x: Array) -> Array:
-    if checked_array(where, x).dtype is not bool_:
-        raise DTypeError(f"{where}: takes bool arrays, not {x.dtype}")
+def _checked_bool(caller: str, x: Array) -> Array:
+    if checked_array(caller, x).dtype is not bool_:
+        raise DTypeError(f"{caller}: takes bool arrays, not {x.dtype}")
     return x
 
 

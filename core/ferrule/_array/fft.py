@@ -102,18 +102,20 @@ def ifftshift(x: Array, /, *, axes: int | Sequence[int] | None = None) -> Array:
     return _roll_halfway("ifftshift", x, axes, direction=-1)
 
 
-def _along_axis(where: str, op: Op, x: Array, n: int | None, axis: int, norm: str) -> Array:
-    lengths = None if n is None else [_checked_length(where, n)]
-    return _transform(where, op, x, lengths, [checked_int(where, "axis", axis)], norm)
+def _along_axis(caller: str, op: Op, x: Array, n: int | None, axis: int, norm: str) -> Array:
+    lengths = None if n is None else [_checked_length(caller, n)]
+    return _transform(caller, op, x, lengths, [checked_int(caller, "axis", axis)], norm)
 
 
-def _transform(where: str, op: Op, x: Array, s: _Ints, axes: _Ints, norm: str) -> Array:
-    x = _floats(where, x)
+def _transform(caller: str, op: Op, x: Array, s: _Ints, axes: _Ints, norm: str) -> Array:
+    x = _floats(caller, x)
     if op is ops.rfft and is_complex(x.dtype):
-        raise DTypeError(f"{where}: takes real arrays, not {x.dtype}")
+        raise DTypeError(f"{caller}: takes real arrays, not {x.dtype}")
     if not isinstance(norm, str) or norm not in _FORWARD_POWERS:
-        raise ArgumentError(f"{where}: norm must be 'backward', 'ortho' or 'forward', not {norm!r}")
-    axes, lengths = _signal(where, op, x, s, axes)
+        raise ArgumentError(
+            f"{caller}: norm must be 'backward', 'ortho' or 'forward', not {norm!r}"
+        )
+    axes, lengths = _axes_and_lengths(caller, op, x, s, axes)
     dtype = x.dtype if op is ops.rfft or is_complex(x.dtype) else _core.complex_dtype(x.dtype)
     if not axes:
         return asarray(x, dtype=dtype, copy=True)
@@ -121,30 +123,32 @@ def _transform(where: str, op: Op, x: Array, s: _Ints, axes: _Ints, norm: str) -
     last = range(-len(axes), 0)
     needed = [*lengths[:-1], lengths[-1] // 2 + 1] if op is ops.irfft else lengths
     x = _core.cast(_resized(moveaxis(x, axes, last), needed), dtype)
-    power = 1 - _FORWARD_POWERS[norm] if where.startswith("i") else _FORWARD_POWERS[norm]
+    power = 1 - _FORWARD_POWERS[norm] if caller.startswith("i") else _FORWARD_POWERS[norm]
     result = op(x, rank=len(axes), scale=math.prod(lengths) ** -power, length=lengths[-1])
     return moveaxis(result, last, axes)
 
 
-def _signal(where: str, op: Op, x: Array, s: _Ints, axes: _Ints) -> tuple[Sequence[int], list[int]]:
+def _axes_and_lengths(
+    caller: str, op: Op, x: Array, s: _Ints, axes: _Ints
+) -> tuple[Sequence[int], list[int]]:
     """Return the axes to transform, and the signal's length along each."""
-    asked = None if s is None else checked_ints(where, "each length in s", s)
+    asked = None if s is None else checked_ints(caller, "each length in s", s)
     if axes is None and asked is not None:
         axes = range(-len(asked), 0)
-    axes = checked_axes(where, axes, x.ndim)
+    axes = checked_axes(caller, axes, x.ndim)
     if not axes and op in (ops.rfft, ops.irfft):
-        raise ArgumentError(f"{where}: needs an axis to transform (shape {x.shape})")
+        raise ArgumentError(f"{caller}: needs an axis to transform (shape {x.shape})")
 
     lengths = [x.shape[axis] for axis in axes]
     if asked is not None:
         if len(asked) != len(axes):
-            raise ArgumentError(f"{where}: s is {asked} but there are {len(axes)} axes, {axes}")
+            raise ArgumentError(f"{caller}: s is {asked} but there are {len(axes)} axes, {axes}")
         lengths = [whole if n == -1 else n for n, whole in zip(asked, lengths, strict=True)]
     elif op is ops.irfft:
         lengths[-1] = 2 * (lengths[-1] - 1)
     if any(length < 1 for length in lengths):
         raise ArgumentError(
-            f"{where}: the signal's lengths must be at least 1, not {tuple(lengths)} "
+            f"{caller}: the signal's lengths must be at least 1, not {tuple(lengths)} "
             f"(axes {axes} of shape {x.shape})"
         )
     return axes, lengths
@@ -157,32 +161,32 @@ def _resized(x: Array, lengths: list[int]) -> Array:
     return pad(x, [(0, length - kept) for length, kept in zip(lengths, present, strict=True)])
 
 
-def _floats(where: str, x: Array) -> Array:
-    dtype = x.dtype if is_floating(checked_array(where, x).dtype) else x.device._default_float
+def _floats(caller: str, x: Array) -> Array:
+    dtype = x.dtype if is_floating(checked_array(caller, x).dtype) else x.device._default_float
     return _core.cast(x, working_dtype(dtype))
 
 
-def _checked_length(where: str, n: int) -> int:
-    n = checked_int(where, "n", n)
+def _checked_length(caller: str, n: int) -> int:
+    n = checked_int(caller, "n", n)
     if n < 1:
-        raise ArgumentError(f"{where}: n must be at least 1, not {n}")
+        raise ArgumentError(f"{caller}: n must be at least 1, not {n}")
     return n
 
 
 def _frequency_dtype(
-    where: str, n: int, d: float, dtype: DType | None, device: DeviceLike | None
+    caller: str, n: int, d: float, dtype: DType | None, device: DeviceLike | None
 ) -> DType:
     """Check the arguments of a function that lists frequencies, and return the result's dtype."""
     if not isinstance(d, numbers.Real) or d == 0:
-        raise ArgumentError(f"{where}: d must be a real number other than 0, not {d!r}")
-    place = devices.resolve(device)
-    dtype = place._default_float if dtype is None else checked_dtype(dtype)
+        raise ArgumentError(f"{caller}: d must be a real number other than 0, not {d!r}")
+    target = devices.resolve(device)
+    dtype = target._default_float if dtype is None else checked_dtype(dtype)
     if not is_floating(dtype) or is_complex(dtype):
-        raise DTypeError(f"{where}: dtype must be a real float, not {dtype}")
-    _core.empty((_checked_length(where, n),), dtype, place)  # Refuses a bad size.
+        raise DTypeError(f"{caller}: dtype must be a real float, not {dtype}")
+    _core.empty((_checked_length(caller, n),), dtype, target)  # Refuses a bad size.
     return dtype
 
 
-def _roll_halfway(where: str, x: Array, axes: int | Sequence[int] | None, direction: int) -> Array:
-    chosen = checked_axes(where, axes, checked_array(where, x).ndim)
+def _roll_halfway(caller: str, x: Array, axes: int | Sequence[int] | None, direction: int) -> Array:
+    chosen = checked_axes(caller, axes, checked_array(caller, x).ndim)
     return roll(x, [direction * (x.shape[axis] // 2) for axis in chosen], axis=chosen)

@@ -1,4 +1,4 @@
-"""Picking elements by arrays of positions, and finding such positions."""
+"""Gathers (`take`, `take_along_axis`), `nonzero`, and helpers for index arrays."""
 
 from ferrule import _core
 from ferrule._array.arguments import Shape, checked_array, checked_axis, with_length
@@ -64,10 +64,10 @@ def flat_nonzero(x: Array) -> Array:
     return _core.contiguous_copy(positions)
 
 
-def as_indices(where: str, indices: Array) -> Array:
+def as_indices(caller: str, indices: Array) -> Array:
     """Convert indices to the int64 that the ops take."""
-    if not is_integer(checked_array(where, indices).dtype):
-        raise DTypeError(f"{where}: indices must be integers, not {indices.dtype}")
+    if not is_integer(checked_array(caller, indices).dtype):
+        raise DTypeError(f"{caller}: indices must be integers, not {indices.dtype}")
     if indices.dtype is uint64:
         # Wrapped, a huge index would turn negative and count from the end.
         indices = ops.minimum(indices, 2**63 - 1)
@@ -75,12 +75,12 @@ def as_indices(where: str, indices: Array) -> Array:
 
 
 def check_indices(positions: Array, length: int) -> None:
-    """Have the device check indices that pick empty slices, which no kernel would look at."""
-    stand_in = broadcast_to(_core.empty((), bool_, positions.device), length)
-    ops.gather(stand_in, reshape(positions, positions.size), axis=0)
+    """Bounds-check indices that select empty slices, which no kernel would otherwise read."""
+    dummy = broadcast_to(_core.empty((), bool_, positions.device), length)
+    ops.gather(dummy, reshape(positions, positions.size), axis=0)
 
 
-def broadcast_along(positions: Array, shape: Shape, axis: int) -> Array:
-    """Lay a vector along one axis of `shape`, and repeat it along the others, without a copy."""
-    strides = with_length((0,) * len(shape), axis, positions._strides[0])
-    return _core.as_strided(positions, with_length(shape, axis, positions.size), strides, 0)
+def broadcast_along(vector: Array, shape: Shape, axis: int) -> Array:
+    """View a vector as one axis of `shape`, broadcast along the others."""
+    strides = with_length((0,) * len(shape), axis, vector._strides[0])
+    return _core.as_strided(vector, with_length(shape, axis, vector.size), strides, 0)

@@ -1,4 +1,4 @@
-"""Reads the key of x[key] into a view, and the index arrays that pick from that view."""
+"""Parses the key of x[key] into a view (basic indexing) and its advanced indices."""
 
 import operator
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from ferrule._base.lazy_numpy import np
 from ferrule._core import Array
 
 
-class _Pick(NamedTuple):
+class _AdvancedIndex(NamedTuple):
     """An index array or a mask, and the axes of the view that it selects from."""
 
     array: Array
@@ -21,28 +21,28 @@ class _Pick(NamedTuple):
 
 class Selection(NamedTuple):
     view: Array
-    picks: list[_Pick]
-    result_axis: int  # Where the picks' broadcast shape goes in the result.
+    advanced_indices: list[_AdvancedIndex]
+    result_axis: int  # Where the advanced indices' broadcast shape goes in the result.
 
     @property
-    def picked_axes(self) -> list[int]:
-        return [axis for pick in self.picks for axis in pick.axes]
+    def indexed_axes(self) -> list[int]:
+        return [axis for entry in self.advanced_indices for axis in entry.axes]
 
 
-def select(x: Array, key: object) -> Selection:
+def parse_key(x: Array, key: object) -> Selection:
     given = key if isinstance(key, tuple) else (key,)
-    items, spare_axes = _checked_key(x, given)
+    items, ellipsis_axes = _checked_key(x, given)
     lengths, steps = x.shape, x._strides
     shape: list[int] = []
     strides: list[int] = []
-    picks: list[_Pick] = []
+    advanced_indices: list[_AdvancedIndex] = []
     axis = shift = 0
-    advanced: list[tuple[int, int]] = []  # The place in the key, and in the view, of each.
-    for place, item in enumerate(items):
-        used = spare_axes if item is Ellipsis else _axes_used(item)
+    advanced: list[tuple[int, int]] = []  # Each one's position in the key and the view.
+    for at, item in enumerate(items):
+        used = ellipsis_axes if item is Ellipsis else _axes_used(item)
         if isinstance(item, int):
             _check_bounds(item, axis, lengths[axis])
-            advanced.append((place, len(shape)))
+            advanced.append((at, len(shape)))
             shift += item % lengths[axis] * steps[axis]
         elif isinstance(item, slice):
             positions = _sliced(item, lengths[axis])
@@ -52,30 +52,31 @@ def select(x: Array, key: object) -> Selection:
         else:
             covered = lengths[axis : axis + used]
             if isinstance(item, Array):
-                _check_pick(item, given[place], axis, covered)
-                advanced.append((place, len(shape)))
-                picks.append(_Pick(item, range(len(shape), len(shape) + max(used, 1))))
+                _check_advanced_index(item, given[at], axis, covered)
+                advanced.append((at, len(shape)))
+                axes = range(len(shape), len(shape) + max(used, 1))
+                advanced_indices.append(_AdvancedIndex(item, axes))
             adds_axis = item is not Ellipsis and used == 0
             shape += (1,) if adds_axis else covered
             strides += (0,) if adds_axis else steps[axis : axis + used]
         axis += used
 
-    # NumPy's rule: the picked axes stay in place if their indices are adjacent, or else go first.
+    # NumPy's rule: indexed axes stay in place if their indices are adjacent, or else go first.
     adjacent = advanced and advanced[-1][0] - advanced[0][0] == len(advanced) - 1
     view = _core.as_strided(x, tuple(shape), tuple(strides), shift)
-    return Selection(view, picks, advanced[0][1] if adjacent else 0)
+    return Selection(view, advanced_indices, advanced[0][1] if adjacent else 0)
 
 
 def _checked_key(x: Array, given: tuple[object, ...]) -> tuple[list[Any], int]:
     """Return the items, of which one is an ellipsis, and how many axes that stands for."""
     items = [_checked_item(x, item) for item in given]
-    spare_axes = x.ndim - sum(map(_axes_used, items))
-    if spare_axes < 0:
+    ellipsis_axes = x.ndim - sum(map(_axes_used, items))
+    if ellipsis_axes < 0:
         raise IndexingError(f"too many indices for an array of shape {x.shape}")
     ellipses = sum([item is Ellipsis for item in items])
     if ellipses > 1:
         raise IndexingError("an index can have only one ellipsis (...)")
-    return items if ellipses else [*items, Ellipsis], spare_axes
+    return items if ellipses else [*items, Ellipsis], ellipsis_axes
 
 
 def _checked_item(x: Array, item: Any) -> Any:
@@ -104,13 +105,13 @@ def _checked_item(x: Array, item: Any) -> Any:
         ) from None
 
 
-def _check_pick(index: Array, given: Any, axis: int, covered: Shape) -> None:
+def _check_advanced_index(index: Array, given: Any, axis: int, covered: Shape) -> None:
     if index.dtype is bool_:
         # The standard lets any axis of a mask be empty. One with no axes fits anywhere.
         if any(n not in (0, length) for n, length in zip(index.shape, covered, strict=True)):
             raise IndexingError(f"a mask of shape {index.shape} cannot index {covered}")
     elif index.size and not isinstance(given, Array):
-        # Found here, a bad index cannot ruin the array as failed device work would.
+        # Check on the host, since a failed kernel would poison the array that it writes.
         for extreme in (np.min(given), np.max(given)):
             _check_bounds(int(extreme), axis, covered[0])
 

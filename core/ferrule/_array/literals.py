@@ -1,4 +1,4 @@
-"""Python numbers in nested lists and tuples."""
+"""A fast path of `asarray` for nested lists and tuples of Python numbers, without NumPy."""
 
 import array
 from itertools import chain
@@ -20,7 +20,7 @@ def first_leaf(obj: object) -> object:
 
 
 def pack_numbers(obj: object, dtype: DType | None, target: Device) -> Array | None:
-    """The usual literals, a block of floats alone or of ints alone, as a CPU array. Else None."""
+    """A CPU array, if obj is rectangular and holds only floats or only ints. Otherwise None."""
     kind = type(first_leaf(obj))
     dtype = dtype or (target._default_float if kind is float else int64)
     if (kind, dtype) not in _TYPE_CODES:

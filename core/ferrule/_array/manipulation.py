@@ -1,4 +1,4 @@
-"""Changing an array's shape or joining arrays. A result is a view wherever strides allow."""
+"""Reshapes, transposes, broadcasts and concatenation. A result is a view if strides allow."""
 
 import itertools
 import math
@@ -213,11 +213,11 @@ def pad(x: Array, widths: Sequence[tuple[int, int]], value: Number = 0) -> Array
     return result
 
 
-def _checked_arrays(where: str, arrays: Sequence[Array]) -> Sequence[Array]:
+def _checked_arrays(caller: str, arrays: Sequence[Array]) -> Sequence[Array]:
     if not isinstance(arrays, Sequence):
-        raise DTypeError(f"{where}: takes a list or tuple of arrays, not {type(arrays).__name__}")
+        raise DTypeError(f"{caller}: takes a list or tuple of arrays, not {type(arrays).__name__}")
     if not arrays:
-        raise ArgumentError(f"{where}: needs at least one array")
+        raise ArgumentError(f"{caller}: needs at least one array")
     for x in arrays:
-        check_same_device(where, arrays[0], x)
+        check_same_device(caller, arrays[0], x)
     return arrays

@@ -29,10 +29,12 @@ def conv2d(
     """
     name = "conv2d"
     lengths, window = _image_size(name, "x", x), _image_size(name, "w", w)
-    steps, gaps = _pair(name, "stride", stride), _pair(name, "dilation", dilation)
-    before, after = _padding(name, padding, lambda: same_padding(lengths, window, steps, gaps))
-    settings = {"stride": steps, "dilation": gaps, "pad_before": before, "pad_after": after}
-    return _run(name, ops.conv, x, w, bias, groups=groups, **settings)
+    strides, dilations = _pair(name, "stride", stride), _pair(name, "dilation", dilation)
+    before, after = _padding(
+        name, padding, lambda: same_padding(lengths, window, strides, dilations)
+    )
+    attrs = {"stride": strides, "dilation": dilations, "pad_before": before, "pad_after": after}
+    return _run(name, ops.conv, x, w, bias, groups=groups, **attrs)
 
 
 def conv2d_transpose(
@@ -53,20 +55,22 @@ def conv2d_transpose(
     """
     name = "conv2d_transpose"
     lengths, window = _image_size(name, "x", x), _image_size(name, "w", w)
-    steps, gaps = _pair(name, "stride", stride), _pair(name, "dilation", dilation)
+    strides, dilations = _pair(name, "stride", stride), _pair(name, "dilation", dilation)
     extras = _pair(name, "output_padding", output_padding)
-    if any(not 0 <= extras[axis] < max(steps[axis], gaps[axis], 1) for axis in (0, 1)):
+    if any(not 0 <= extras[axis] < max(strides[axis], dilations[axis], 1) for axis in (0, 1)):
         raise ArgumentError(
-            f"{name}: output_padding {extras} must be at least 0, and less than the stride {steps} "
-            f"or the dilation {gaps}"
+            f"{name}: output_padding {extras} must be at least 0, and less than the stride "
+            f"{strides} or the dilation {dilations}"
         )
-    enlarged = [lengths[axis] * steps[axis] for axis in (0, 1)]
+    enlarged = [lengths[axis] * strides[axis] for axis in (0, 1)]
     before, after = _padding(
-        name, padding, lambda: transposed_padding(lengths, window, steps, gaps, extras, enlarged)
+        name,
+        padding,
+        lambda: transposed_padding(lengths, window, strides, dilations, extras, enlarged),
     )
     after = [after[axis] - extras[axis] for axis in (0, 1)]
-    settings = {"stride": steps, "dilation": gaps, "pad_before": before, "pad_after": after}
-    return _run(name, ops.conv_transpose, x, w, bias, groups=groups, **settings)
+    attrs = {"stride": strides, "dilation": dilations, "pad_before": before, "pad_after": after}
+    return _run(name, ops.conv_transpose, x, w, bias, groups=groups, **attrs)
 
 
 def max_pool2d(
@@ -79,8 +83,8 @@ def max_pool2d(
     ceil_mode: bool = False,
 ) -> Array:
     """The largest element of each window. The stride is `kernel_size` unless it is given."""
-    settings = _pool_settings("max_pool2d", x, kernel_size, stride, padding, dilation)
-    return _run("max_pool2d", ops.max_pool, x, ceil_mode=int(bool(ceil_mode)), **settings)
+    attrs = _pool_attrs("max_pool2d", x, kernel_size, stride, padding, dilation)
+    return _run("max_pool2d", ops.max_pool, x, ceil_mode=int(bool(ceil_mode)), **attrs)
 
 
 def avg_pool2d(
@@ -93,9 +97,9 @@ def avg_pool2d(
     count_include_pad: bool = True,
 ) -> Array:
     """The mean of each window. The stride is `kernel_size` unless it is given."""
-    settings = _pool_settings("avg_pool2d", x, kernel_size, stride, padding, 1)
+    attrs = _pool_attrs("avg_pool2d", x, kernel_size, stride, padding, 1)
     flags = {"ceil_mode": int(bool(ceil_mode)), "count_padding": int(bool(count_include_pad))}
-    return _run("avg_pool2d", ops.avg_pool, x, **flags, **settings)
+    return _run("avg_pool2d", ops.avg_pool, x, **flags, **attrs)
 
 
 def batch_norm(
@@ -160,27 +164,27 @@ def silu(x: Array) -> Array:
 
 
 def _run(name: str, op: Op, *inputs: Array | None, **attrs: object) -> Array:
-    """Run an op that serves any number of spatial axes, with our name for it in its errors."""
+    """Run an op that serves any number of spatial axes, and put `name` in its errors."""
     try:
         return op(*inputs, **attrs)
     except (ArgumentError, DTypeError) as error:
         raise type(error)(str(error).replace(op.name, name, 1)) from None
 
 
-def _image_size(where: str, name: str, array: Array) -> tuple[int, ...]:
-    if checked_array(where, array).ndim != 4:
-        raise ArgumentError(f"{where}: {name} must have 4 axes, but has shape {array.shape}")
+def _image_size(caller: str, name: str, array: Array) -> tuple[int, ...]:
+    if checked_array(caller, array).ndim != 4:
+        raise ArgumentError(f"{caller}: {name} must have 4 axes, but has shape {array.shape}")
     return array.shape[2:]
 
 
-def _pair(where: str, name: str, value: _Pair) -> tuple[int, ...]:
-    values = checked_ints(where, name, value)
+def _pair(caller: str, name: str, value: _Pair) -> tuple[int, ...]:
+    values = checked_ints(caller, name, value)
     if len(values) not in (1, 2):
-        raise ArgumentError(f"{where}: {name} must be one integer or two, not {value}")
+        raise ArgumentError(f"{caller}: {name} must be one integer or two, not {value}")
     return values * (2 // len(values))
 
 
-def _padding(where: str, padding: _PaddingLike, same: Callable[[], Padding]) -> Padding:
+def _padding(caller: str, padding: _PaddingLike, same: Callable[[], Padding]) -> Padding:
     if type(padding) is int and 0 <= padding < 1 << 63:
         return [padding, padding], [padding, padding]
     if isinstance(padding, str) and padding.lower() in ("same", "valid"):
@@ -188,31 +192,33 @@ def _padding(where: str, padding: _PaddingLike, same: Callable[[], Padding]) -> 
     per_axis = padding if isinstance(padding, Sequence) else (padding, padding)
     if isinstance(padding, str) or len(per_axis) != 2:
         raise ArgumentError(
-            f"{where}: padding must be an integer, (rows, columns), "
+            f"{caller}: padding must be an integer, (rows, columns), "
             f"((top, bottom), (left, right)), 'same' or 'valid', not {padding!r}"
         )
-    (top, bottom), (left, right) = (_pair(where, "padding", ends) for ends in per_axis)  # type: ignore[arg-type]
+    (top, bottom), (left, right) = (_pair(caller, "padding", ends) for ends in per_axis)  # type: ignore[arg-type]
     if min(top, bottom, left, right) < 0:
-        raise ArgumentError(f"{where}: padding cannot be negative, but is {padding}")
+        raise ArgumentError(f"{caller}: padding cannot be negative, but is {padding}")
     return [top, left], [bottom, right]
 
 
-def _pool_settings(
-    where: str,
+def _pool_attrs(
+    caller: str,
     x: Array,
     kernel_size: _Pair,
     stride: _Pair | None,
     padding: _PaddingLike,
     dilation: _Pair,
 ) -> dict[str, Sequence[int]]:
-    lengths, window = _image_size(where, "x", x), _pair(where, "kernel_size", kernel_size)
-    steps = window if stride is None else _pair(where, "stride", stride)
-    gaps = _pair(where, "dilation", dilation)
-    before, after = _padding(where, padding, lambda: same_padding(lengths, window, steps, gaps))
+    lengths, window = _image_size(caller, "x", x), _pair(caller, "kernel_size", kernel_size)
+    strides = window if stride is None else _pair(caller, "stride", stride)
+    dilations = _pair(caller, "dilation", dilation)
+    before, after = _padding(
+        caller, padding, lambda: same_padding(lengths, window, strides, dilations)
+    )
     return {
         "window": window,
-        "stride": steps,
-        "dilation": gaps,
+        "stride": strides,
+        "dilation": dilations,
         "pad_before": before,
         "pad_after": after,
     }

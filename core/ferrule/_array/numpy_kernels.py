@@ -1,4 +1,4 @@
-"""The ops that the CPU has no kernel for, because NumPy does them."""
+"""The FFT ops on the host. The CPU plugin has no kernels for them, so NumPy computes them."""
 
 import math
 from collections.abc import Callable
@@ -19,7 +19,7 @@ _TRANSFORMS: dict[str, tuple[Callable[..., NDArray[Any]], str]] = {
 
 
 def run(op: str, inputs: list[Array | None], attrs: dict[str, Any], out: Array) -> bool:
-    """Compute the op into `out`, if it is a host step. All arrays are on the CPU."""
+    """Compute the op into `out`, if it is one of these. All arrays are on the CPU."""
     if op not in _TRANSFORMS:
         return False
     transform, norm = _TRANSFORMS[op]
@@ -27,13 +27,13 @@ def run(op: str, inputs: list[Array | None], attrs: dict[str, Any], out: Array) 
     lengths = (*x.shape[axes.start : -1], attrs["length"])
     scale = attrs["scale"]
     if norm == "forward" and scale == math.prod(lengths) ** -1.0:
-        norm, scale = "backward", 1.0  # The usual inverse, which then has NumPy's very roundings.
+        norm, scale = "backward", 1.0  # The usual inverse, which then rounds exactly as NumPy's.
     with np.errstate(all="ignore"):
         result = transform(x, lengths, axes, norm)
         if attrs["scale"] < 1 and not np.isfinite(result).all():
             # Single precision may have overflowed on a sum that the scale brings back in range.
             result = transform(x.astype(np.result_type(x, np.float64)), lengths, axes, norm)
-        # Each part on its own, since a complex product would turn an infinity into NaN.
+        # Scale the real and imaginary parts separately: a complex product turns inf into NaN.
         np.multiply(_parts(result), scale, out=_parts(out.numpy()))
     return True
 

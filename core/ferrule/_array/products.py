@@ -31,7 +31,7 @@ def matmul(x1: Array, x2: Array, /) -> Array:
     if len(left) == 1:
         return squeeze(matmul(expand_dims(a, 0), b), -2)
     if len(left) > 2 and len(right) == 2 and a.size > 0:
-        # One tall product instead of many short ones that each read all of b.
+        # Fold the batch into the rows, so that b is read once and not for each matrix.
         rows = _core.reshape_view(a, (a.size // a.shape[-1], a.shape[-1]))
         if rows is not None:
             return reshape(ops.matmul(rows, b), (*a.shape[:-1], b.shape[1]))
@@ -66,29 +66,29 @@ def vecdot(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
     return squeeze(ops.matmul(rows, columns), (-2, -1))
 
 
-def promoted_pair(where: str, x1: Array, x2: Array) -> tuple[Array, Array]:
+def promoted_pair(caller: str, x1: Array, x2: Array) -> tuple[Array, Array]:
     """Return two numeric arrays, which must be on one device, in their common dtype."""
-    check_same_device(where, x1, x2)
+    check_same_device(caller, x1, x2)
     dtype = _core.promote(x1.dtype, x2.dtype)
     if dtype is bool_:
-        raise DTypeError(f"{where}: takes numeric arrays, not bool")
+        raise DTypeError(f"{caller}: takes numeric arrays, not bool")
     return _core.cast(x1, dtype), _core.cast(x2, dtype)
 
 
-def paired_vectors(where: str, x1: Array, x2: Array, axis: int) -> tuple[Array, Array, int]:
+def paired_vectors(caller: str, x1: Array, x2: Array, axis: int) -> tuple[Array, Array, int]:
     """As `promoted_pair`, for vectors along an axis, which is returned counted from the end."""
-    a, b = promoted_pair(where, x1, x2)
+    a, b = promoted_pair(caller, x1, x2)
     ndim = min(a.ndim, b.ndim)
-    from_end = checked_axis(where, axis, ndim) - ndim
+    from_end = checked_axis(caller, axis, ndim) - ndim
     shapes = f"shapes {a.shape} and {b.shape}"
     if axis >= 0 and a.ndim != b.ndim:
-        raise ArgumentError(f"{where}: axis {axis} is ambiguous for {shapes}; use a negative one")
+        raise ArgumentError(f"{caller}: axis {axis} is ambiguous for {shapes}; use a negative one")
     if a.shape[from_end] != b.shape[from_end]:
-        raise ArgumentError(f"{where}: {shapes} differ in length along axis {axis}")
+        raise ArgumentError(f"{caller}: {shapes} differ in length along axis {axis}")
     try:
         broadcast_shapes(a.shape, b.shape)
     except ArgumentError:
-        raise ArgumentError(f"{where}: {shapes} do not broadcast") from None
+        raise ArgumentError(f"{caller}: {shapes} do not broadcast") from None
     return a, b, from_end
 
 

@@ -31,16 +31,16 @@ def uniform(
     dtype: DType | None = None,
     device: DeviceLike | None = None,
 ) -> Array:
-    """Floats that are evenly spread from `low` up to, but not including, `high`."""
-    dtype, place = _float_target("uniform", dtype, device)
+    """Uniformly distributed floats from `low` up to, but not including, `high`."""
+    dtype, target = _float_target("uniform", dtype, device)
     low, high = checked_real("uniform", "low", low), checked_real("uniform", "high", high)
     least, most = (asarray(bound, dtype=dtype, device="cpu") for bound in (low, high))
     if not (least < most and -finfo(dtype).max <= low and high <= finfo(dtype).max):
         raise ArgumentError(f"uniform: {low} to {high} is not a rising, finite range in {dtype}")
-    share = _draw("uniform", shape, float64, seed, np.random.Generator.random)
-    values = _core.cast(low * (1 - share) + high * share, dtype)
+    fraction = _sample("uniform", shape, float64, seed, np.random.Generator.random)
+    values = _core.cast(low * (1 - fraction) + high * fraction, dtype)
     # Rounding can land on `high`, which is out of the range.
-    return clip(values, least, nextafter(most, least)).to_device(place)
+    return clip(values, least, nextafter(most, least)).to_device(target)
 
 
 def normal(
@@ -53,12 +53,12 @@ def normal(
     device: DeviceLike | None = None,
 ) -> Array:
     """Floats from a normal distribution."""
-    dtype, place = _float_target("normal", dtype, device)
+    dtype, target = _float_target("normal", dtype, device)
     checked_real("normal", "mean", mean)
     if not 0 <= checked_real("normal", "std", std) < math.inf:
         raise ArgumentError(f"normal: std must be finite and not negative, but is {std}")
-    values = _draw("normal", shape, float64, seed, np.random.Generator.standard_normal)
-    return asarray(values * std + mean, dtype=dtype, device=place)
+    values = _sample("normal", shape, float64, seed, np.random.Generator.standard_normal)
+    return asarray(values * std + mean, dtype=dtype, device=target)
 
 
 def integers(
@@ -70,7 +70,7 @@ def integers(
     dtype: DType | None = None,
     device: DeviceLike | None = None,
 ) -> Array:
-    """Integers that are evenly spread from `low` up to, but not including, `high`."""
+    """Uniformly distributed integers from `low` up to, but not including, `high`."""
     dtype = int64 if dtype is None else checked_dtype(dtype)
     if not is_integer(dtype):
         raise DTypeError(f"integers: makes integers, not {dtype}")
@@ -83,35 +83,37 @@ def integers(
     def distribution(generator: np.random.Generator, out: NDArray[Any]) -> None:
         out[...] = generator.integers(low, high, out.shape, out.dtype)
 
-    values = _draw("integers", shape, limits.dtype, seed, distribution)
+    values = _sample("integers", shape, limits.dtype, seed, distribution)
     return values.to_device(devices.resolve(device))
 
 
 def _float_target(
-    where: str, dtype: DType | None, device: DeviceLike | None
+    caller: str, dtype: DType | None, device: DeviceLike | None
 ) -> tuple[DType, Device]:
-    place = devices.resolve(device)
-    dtype = place._default_float if dtype is None else checked_dtype(dtype)
+    target = devices.resolve(device)
+    dtype = target._default_float if dtype is None else checked_dtype(dtype)
     if dtype.kind != "real floating":
-        raise DTypeError(f"{where}: makes real floats, not {dtype}")
-    return dtype, place
+        raise DTypeError(f"{caller}: makes real floats, not {dtype}")
+    return dtype, target
 
 
-def _generator(where: str, seed: _Seed) -> np.random.Generator:
+def _generator(caller: str, seed: _Seed) -> np.random.Generator:
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError):
-        raise ArgumentError(f"{where}: {seed!r} is not a seed; give an integer from 0 up") from None
+        raise ArgumentError(
+            f"{caller}: {seed!r} is not a seed; give an integer from 0 up"
+        ) from None
 
 
-def _draw(
-    where: str, shape: ShapeLike, dtype: DType, seed: _Seed, distribution: Callable[..., object]
+def _sample(
+    caller: str, shape: ShapeLike, dtype: DType, seed: _Seed, distribution: Callable[..., object]
 ) -> Array:
-    """A host step, so that a compiled function draws again at each call."""
-    values = _core.empty(checked_shape(where, shape), dtype, devices.host())
+    """A host step, so that a compiled function samples again at each call."""
+    values = _core.empty(checked_shape(caller, shape), dtype, devices.host())
 
     def fill(out: Array) -> None:
-        distribution(_generator(where, seed), out=out.numpy())
+        distribution(_generator(caller, seed), out=out.numpy())
 
-    host_step(f"random_{where}", fill, outputs=[values])
+    host_step(f"random_{caller}", fill, outputs=[values])
     return values

@@ -1,4 +1,4 @@
-"""New arrays whose elements are those of another, repeated, shifted or masked."""
+"""repeat, tile, roll, tril, triu and meshgrid, all of which copy."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -38,9 +38,9 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
     if not isinstance(repeats, Array):
         if checked_int("repeat", "repeats", repeats) < 0:
             raise ArgumentError(f"repeat: cannot repeat {repeats} times")
-        spread = expand_dims(x, axis + 1)
-        spread = broadcast_to(spread, with_length(spread.shape, axis + 1, repeats))
-        return reshape(spread, with_length(x.shape, axis, length * int(repeats)), copy=True)
+        expanded = expand_dims(x, axis + 1)
+        expanded = broadcast_to(expanded, with_length(expanded.shape, axis + 1, repeats))
+        return reshape(expanded, with_length(x.shape, axis, length * int(repeats)), copy=True)
 
     if repeats.shape not in ((), (1,), (length,)):
         raise ArgumentError(f"repeat: counts of shape {repeats.shape} for {length} elements")
@@ -48,8 +48,8 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
     ends = ops.cumulative_sum(counts, axis=0)
     if length and ops.max((counts < 0) | (ends < 0), axes=1):
         raise ArgumentError("repeat: a count is negative, or their sum is too large")
-    places = arange(int(ends[-1]) if length else 0, device=x.device)
-    return take(x, ops.searchsorted(ends, places, after_equals=1), axis=axis)
+    positions = arange(int(ends[-1]) if length else 0, device=x.device)
+    return take(x, ops.searchsorted(ends, positions, after_equals=1), axis=axis)
 
 
 def tile(x: Array, repetitions: Sequence[int], /) -> Array:
@@ -68,8 +68,8 @@ def tile(x: Array, repetitions: Sequence[int], /) -> Array:
         for axis in ((count, 0), (length, stride))
         if axis[0] != 1
     ]
-    spread = _core.as_strided(x, tuple([n for n, _ in axes]), tuple([s for _, s in axes]), 0)
-    return reshape(spread, tiled, copy=True)
+    expanded = _core.as_strided(x, tuple([n for n, _ in axes]), tuple([s for _, s in axes]), 0)
+    return reshape(expanded, tiled, copy=True)
 
 
 def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
@@ -93,12 +93,12 @@ def roll(x: Array, /, shift: Axes, *, axis: Axes | None = None) -> Array:
 
 def tril(x: Array, /, *, k: int = 0) -> Array:
     """Keep what is on or below the k-th diagonal of each matrix, and zero the rest."""
-    return where(_diagonal_numbers("tril", x) <= checked_int("tril", "k", k), x, False)
+    return where(_diagonal_offsets("tril", x) <= checked_int("tril", "k", k), x, False)
 
 
 def triu(x: Array, /, *, k: int = 0) -> Array:
     """Keep what is on or above the k-th diagonal of each matrix, and zero the rest."""
-    return where(_diagonal_numbers("triu", x) >= checked_int("triu", "k", k), x, False)
+    return where(_diagonal_offsets("triu", x) >= checked_int("triu", "k", k), x, False)
 
 
 def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Array, ...]:
@@ -116,8 +116,8 @@ def meshgrid(*arrays: Array, indexing: Literal["xy", "ij"] = "xy") -> tuple[Arra
     return tuple(map(_core.contiguous_copy, grids))
 
 
-def _diagonal_numbers(name: str, x: Array) -> Array:
-    """Column minus row for each position of x's matrices, as a view of just one vector."""
+def _diagonal_offsets(name: str, x: Array) -> Array:
+    """Column minus row at each position of x's matrices, as a strided view of one vector."""
     checked_matrices(name, x)
     if x.size == 0:
         return _core.empty(x.shape, int64, x.device)

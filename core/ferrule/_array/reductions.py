@@ -1,4 +1,4 @@
-"""Functions that combine the elements along some axes, or along all if `axis` is None."""
+"""Reductions along some axes, or along all if `axis` is None."""
 
 import builtins
 import math
@@ -23,14 +23,14 @@ def sum(
     x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Array:
     """Add up the elements. Without a `dtype`, integers and bools are added in 64 bits."""
-    return _reduce("sum", ops.sum, for_accumulating("sum", x, dtype), axis, keepdims)
+    return _reduce("sum", ops.sum, as_accumulator_dtype("sum", x, dtype), axis, keepdims)
 
 
 def prod(
     x: Array, /, *, axis: Axes | None = None, dtype: DType | None = None, keepdims: bool = False
 ) -> Array:
     """Multiply the elements, in the dtype that `sum` would use."""
-    return _reduce("prod", ops.prod, for_accumulating("prod", x, dtype), axis, keepdims)
+    return _reduce("prod", ops.prod, as_accumulator_dtype("prod", x, dtype), axis, keepdims)
 
 
 def max(x: Array, /, *, axis: Axes | None = None, keepdims: bool = False) -> Array:
@@ -88,12 +88,12 @@ def std(
 
 def argmax(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The position of the first largest element, in the flattened array if `axis` is None."""
-    return _position(ops.argmax, x, axis, keepdims)
+    return _arg_reduce(ops.argmax, x, axis, keepdims)
 
 
 def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> Array:
     """The position of the first smallest element, in the flattened array if `axis` is None."""
-    return _position(ops.argmin, x, axis, keepdims)
+    return _arg_reduce(ops.argmin, x, axis, keepdims)
 
 
 def reduce_as(x: Array, target: Array) -> Array:
@@ -104,22 +104,22 @@ def reduce_as(x: Array, target: Array) -> Array:
 
 
 def axes_mask(axes: tuple[int, ...] | range) -> int:
-    """The form in which reduction ops take their axes."""
+    """The axes as a bit mask, which is how reduction ops take them."""
     return builtins.sum([1 << axis for axis in axes])
 
 
-def _reduce(where: str, op: Op, x: Array, axis: Axes | None, keepdims: bool) -> Array:
+def _reduce(caller: str, op: Op, x: Array, axis: Axes | None, keepdims: bool) -> Array:
     if axis is None:
         mask = (1 << x.ndim) - 1
     elif type(axis) is int:
-        mask = 1 << checked_axis(where, axis, x.ndim)
+        mask = 1 << checked_axis(caller, axis, x.ndim)
     else:
-        mask = axes_mask(checked_axes(where, axis, x.ndim))
+        mask = axes_mask(checked_axes(caller, axis, x.ndim))
     result = op(x, axes=mask)
     return result if keepdims else _core.drop_axes(result, mask)
 
 
-def _position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
+def _arg_reduce(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
     checked_array(op.name, x)
     if axis is None:
         return reshape(op(reshape(x, x.size), axis=0), (1,) * x.ndim if keepdims else ())
@@ -127,32 +127,32 @@ def _position(op: Op, x: Array, axis: int | None, keepdims: bool) -> Array:
     return _core.drop_axes(op(x, axis=axis), 0 if keepdims else 1 << axis)
 
 
-def for_accumulating(where: str, x: Array, dtype: DType | None) -> Array:
-    checked_array(where, x)
+def as_accumulator_dtype(caller: str, x: Array, dtype: DType | None) -> Array:
+    checked_array(caller, x)
     if dtype is not None:
         return _core.cast(x, checked_dtype(dtype))
     return x if is_floating(x.dtype) else _core.cast(x, uint64 if is_unsigned(x.dtype) else int64)
 
 
-def _for_statistics(where: str, x: Array) -> tuple[Array, DType]:
+def _for_statistics(caller: str, x: Array) -> tuple[Array, DType]:
     """Return x in a dtype whose sums will not overflow, and the dtype of the result."""
-    checked_array(where, x)
+    checked_array(caller, x)
     dtype = x.dtype if is_floating(x.dtype) else x.device._default_float
     return _core.cast(x, working_dtype(dtype)), dtype
 
 
-def _narrow(spread: Array, dtype: DType) -> Array:
-    return spread if is_complex(dtype) else _core.cast(spread, dtype)
+def _narrow(result: Array, dtype: DType) -> Array:
+    return result if is_complex(dtype) else _core.cast(result, dtype)
 
 
-def _count(where: str, x: Array, axis: Axes | None) -> int:
-    return math.prod([x.shape[reduced] for reduced in checked_axes(where, axis, x.ndim)])
+def _count(caller: str, x: Array, axis: Axes | None) -> int:
+    return math.prod([x.shape[reduced] for reduced in checked_axes(caller, axis, x.ndim)])
 
 
-def _variance(where: str, x: Array, axis: Axes | None, correction: float, keepdims: bool) -> Array:
-    count, correction = _count(where, x, axis), checked_real(where, "correction", correction)
-    deviation = x - _reduce(where, ops.sum, x, axis, True) / count
+def _variance(caller: str, x: Array, axis: Axes | None, correction: float, keepdims: bool) -> Array:
+    count, correction = _count(caller, x, axis), checked_real(caller, "correction", correction)
+    deviation = x - _reduce(caller, ops.sum, x, axis, True) / count
     if is_complex(x.dtype):
         deviation = ops.abs(deviation)
-    squares = _reduce(where, ops.sum, deviation * deviation, axis, keepdims)
+    squares = _reduce(caller, ops.sum, deviation * deviation, axis, keepdims)
     return squares / (count - correction if count > correction else math.nan)

@@ -1,4 +1,4 @@
-"""Combining updates into the rows that they name, where a row may be named many times."""
+"""Scatter with a reduction, where an index may repeat."""
 
 from typing import Literal
 
@@ -28,7 +28,7 @@ def scatter_rows(rows: Array, positions: Array, updates: Array, reduction: Reduc
     if reduction == "mean":
         return _scatter_mean(rows, index, updates)
     combine = (_COMBINE_BOOLS if rows.dtype is bool_ else _COMBINE)[reduction]
-    totals = combine(take(rows, positions, axis=0), _group_totals(combine, positions, updates))
+    totals = combine(take(rows, positions, axis=0), _segment_totals(combine, positions, updates))
     return ops.scatter(rows, index, totals, axis=0)
 
 
@@ -41,13 +41,13 @@ def _scatter_mean(rows: Array, index: Array, updates: Array) -> Array:
     return _core.cast(sums / counts if is_floating(dtype) else sums // counts, rows.dtype)
 
 
-def _group_totals(combine: Op, positions: Array, updates: Array) -> Array:
-    """Give each update the total of all that share its position, by a scan over them in order."""
+def _segment_totals(combine: Op, positions: Array, updates: Array) -> Array:
+    """Give each update the total of all with its index, by a sort and a segmented scan."""
     order = ops.argsort(positions, axis=0)
     ordered, totals = take(positions, order), take(updates, order, axis=0)
     for bit in range(max(positions.size - 1, 0).bit_length()):
-        reach = 1 << bit
-        is_same = (ordered[reach:] == ordered[:-reach])[:, None]
-        later = where(is_same, combine(totals[:-reach], totals[reach:]), totals[reach:])
-        totals = concat([totals[:reach], later])
+        distance = 1 << bit
+        is_same = (ordered[distance:] == ordered[:-distance])[:, None]
+        later = where(is_same, combine(totals[:-distance], totals[distance:]), totals[distance:])
+        totals = concat([totals[:distance], later])
     return take(totals, ops.searchsorted(ordered, positions, after_equals=1) - 1, axis=0)

@@ -1,4 +1,4 @@
-"""The windows that slide over the spatial axes of (N, C, spatial...), as overlapping views."""
+"""Sliding windows over the spatial axes of (N, C, spatial...), as views: im2col with no copy."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -20,8 +20,8 @@ def covered_lengths(
 ) -> list[int]:
     """How many positions `count` windows cover, on each spatial axis."""
     return [
-        (n - 1) * step + (size - 1) * gap + 1
-        for n, size, step, gap in zip(count, window, stride, dilation, strict=False)
+        (n - 1) * step + (size - 1) * spacing + 1
+        for n, size, step, spacing in zip(count, window, stride, dilation, strict=False)
     ]
 
 
@@ -45,29 +45,29 @@ def padded_windows(
     pad_before: PerAxis,
     outside: float,
 ) -> Array:
-    """The window behind each position of the result `shape`, with `outside` beyond the edges."""
-    reach = covered_lengths(shape[2:], window, stride, dilation)
+    """The input window for each position of the output `shape`, with x padded by `outside`."""
+    covered = covered_lengths(shape[2:], window, stride, dilation)
     widths = [
         (before, max(0, needed - before - length))
-        for before, needed, length in zip(pad_before, reach, x.shape[2:], strict=False)
+        for before, needed, length in zip(pad_before, covered, x.shape[2:], strict=False)
     ]
     return window_view(pad(x, widths, outside), shape[2:], window, stride, dilation)
 
 
 def pool_windows(
-    x: Array, shape: Shape, window: PerAxis, settings: Mapping[str, PerAxis], outside: float
+    x: Array, shape: Shape, window: PerAxis, attrs: Mapping[str, PerAxis], outside: float
 ) -> Array:
     """As `padded_windows`, given the attributes of a pool."""
-    stride, dilation, pad_before = settings["stride"], settings["dilation"], settings["pad_before"]
+    stride, dilation, pad_before = attrs["stride"], attrs["dilation"], attrs["pad_before"]
     return padded_windows(x, shape, window, stride, dilation, pad_before, outside)
 
 
 def max_pool_indices(
-    pooled: Array, x: Array, window: PerAxis, settings: Mapping[str, PerAxis]
+    pooled: Array, x: Array, window: PerAxis, attrs: Mapping[str, PerAxis]
 ) -> Array:
-    """Where in the flattened x each window's largest element first occurs."""
-    values = pool_windows(x, pooled.shape, window, settings, -math.inf)
-    places = reshape(arange(x.size, device=x.device), x.shape)
-    positions = pool_windows(places, pooled.shape, window, settings, x.size)
+    """The index in the flattened x of each window's first maximum."""
+    values = pool_windows(x, pooled.shape, window, attrs, -math.inf)
+    flat_indices = reshape(arange(x.size, device=x.device), x.shape)
+    positions = pool_windows(flat_indices, pooled.shape, window, attrs, x.size)
     is_largest = (values == reshape(pooled, pooled.shape + (1,) * len(window))) | isnan(values)
     return reductions.min(where(is_largest, positions, x.size), axis=range(x.ndim, values.ndim))

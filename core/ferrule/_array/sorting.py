@@ -49,7 +49,7 @@ def searchsorted(
     side: Literal["left", "right"] = "left",
     sorter: Array | None = None,
 ) -> Array:
-    """Where each of x2 belongs in x1, which is in rising order, or is so in that of `sorter`."""
+    """Where each of x2 belongs in x1, which is in ascending order, or is so in that of `sorter`."""
     if side not in ("left", "right"):
         raise ArgumentError(f"searchsorted: side must be 'left' or 'right', not {side!r}")
     checked_array("searchsorted", x1)
@@ -66,7 +66,7 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:
     if members.size == 0:
         return full(values.shape, bool(invert), device=values.device)
     if is_complex(values.dtype) or is_complex(members.dtype):
-        # Complex numbers have no order to search by, but the numbers of their runs do.
+        # Complex numbers have no order to search by, so search by their index among the unique.
         runs = _Runs("isin", concat([values, members], axis=None)).inverse_indices()
         values, members = reshape(runs[: values.size], values.shape), runs[values.size :]
     members = sort(reshape(members, members.size))
@@ -75,25 +75,25 @@ def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:
 
 
 def unique_all(x: Array, /) -> UniqueAll:
-    """The distinct values in rising order, with where and how often they occur."""
+    """The distinct values in ascending order, with where and how often they occur."""
     runs = _Runs("unique_all", x)
     return UniqueAll(runs.values(), runs.indices, runs.inverse_indices(), runs.counts())
 
 
 def unique_counts(x: Array, /) -> UniqueCounts:
-    """The distinct values in rising order, and how often each occurs."""
+    """The distinct values in ascending order, and how often each occurs."""
     runs = _Runs("unique_counts", x)
     return UniqueCounts(runs.values(), runs.counts())
 
 
 def unique_inverse(x: Array, /) -> UniqueInverse:
-    """The distinct values in rising order, and for each element which of them it is."""
+    """The distinct values in ascending order, and for each element which of them it is."""
     runs = _Runs("unique_inverse", x)
     return UniqueInverse(runs.values(), runs.inverse_indices())
 
 
 def unique_values(x: Array, /) -> Array:
-    """The distinct values in rising order."""
+    """The distinct values in ascending order."""
     return _Runs("unique_values", x).values()
 
 
@@ -105,8 +105,8 @@ def _along(op: Op, x: Array, axis: int, descending: bool) -> Array:
 class _Runs:
     """The runs of equal elements in a flattened and sorted array."""
 
-    def __init__(self, where: str, x: Array) -> None:
-        self._shape = checked_array(where, x).shape
+    def __init__(self, caller: str, x: Array) -> None:
+        self._shape = checked_array(caller, x).shape
         self._flat = flat = reshape(x, x.size)
         if is_complex(x.dtype):
             by_imag = argsort(imag(flat))

@@ -1,1 +1,1 @@
-"""What every other layer uses: errors, dtypes, name parsing and the tracing state."""
+"""What every other layer uses: errors, dtypes, name parsing, tracing state, cache registry."""

@@ -63,7 +63,7 @@ def checked_dtype(dtype: object) -> DType:
 @cache
 def to_numpy_dtype(dtype: DType) -> np.dtype[Any]:
     if dtype is bfloat16:
-        import ml_dtypes  # noqa: F401  It teaches NumPy the name.
+        import ml_dtypes  # noqa: F401  It registers bfloat16 with NumPy.
     return np.dtype(dtype.name)
 
 

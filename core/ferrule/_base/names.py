@@ -1,4 +1,4 @@
-"""Reading the names of devices, ops and files, as users type them."""
+"""Parses the device names, op names, paths and environment variables that users type."""
 
 import os
 import re

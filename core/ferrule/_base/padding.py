@@ -15,8 +15,8 @@ def same_padding(
 ) -> Padding:
     """The padding with which a convolution or a pool gives ceil(length / stride) positions."""
     totals = [
-        max(0, (size - 1) * gap - (length - 1) % max(step, 1))
-        for length, size, step, gap in zip(lengths, window, stride, dilation, strict=True)
+        max(0, (size - 1) * spacing - (length - 1) % max(step, 1))
+        for length, size, step, spacing in zip(lengths, window, stride, dilation, strict=True)
     ]
     return _split(totals, extra_first)
 
@@ -33,8 +33,8 @@ def transposed_padding(
 ) -> Padding:
     """The padding with which a transposed convolution gives the `wanted` lengths."""
     totals = [
-        (length - 1) * step + (size - 1) * gap + 1 + extra - target
-        for length, size, step, gap, extra, target in zip(
+        (length - 1) * step + (size - 1) * spacing + 1 + extra - target
+        for length, size, step, spacing, extra, target in zip(
             lengths, window, stride, dilation, output_padding, wanted, strict=True
         )
     ]

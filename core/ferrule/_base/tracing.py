@@ -1,4 +1,4 @@
-"""What array functions need to know of tracing. It imports none of the compiler."""
+"""The thread's tracing state, for the layers below the compiler, which it does not import."""
 
 import sys
 import threading
@@ -13,7 +13,7 @@ from ferrule._core import Array
 
 
 class Trace(Protocol):
-    """The compiler's, as the layers below it see it."""
+    """The interface of `_graph.trace.Trace` that lower layers use."""
 
     def is_known(self, x: Array) -> bool: ...
 
@@ -50,13 +50,13 @@ def tracing(trace: Trace | None) -> Iterator[None]:
 
 
 def untraced() -> AbstractContextManager[None]:
-    """Run ops at once, even inside a compiled function."""
+    """Run ops eagerly, even inside a compiled function."""
     return tracing(None)
 
 
 @contextmanager
 def labelled(label: str) -> Iterator[None]:
-    """Name the source of the nodes that are traced meanwhile, in place of a file and line."""
+    """Use this label as the source location of traced nodes, in place of a file and line."""
     outer, state.label = state.label, label
     try:
         yield
@@ -89,7 +89,7 @@ def host_step(
 
 
 def is_ours(frame: FrameType) -> bool:
-    """Whether it runs Ferrule's code, or a decorator that is wrapped round some."""
+    """Whether the frame is Ferrule's, or that of a standard decorator around Ferrule's code."""
     package = frame.f_globals.get("__name__", "").partition(".")[0]
     return package in ("ferrule", "contextlib", "functools")
 

@@ -11,7 +11,7 @@ import click
 from ferrule._base.errors import UnknownDeviceError
 from ferrule._base.names import parse_device, unknown_type_message
 from ferrule._core import ABI
-from ferrule._device.discovery import find_claims
+from ferrule._device.discovery import find_providers
 
 if TYPE_CHECKING:
     from ferrule._kit.doctor import Diagnosis
@@ -34,7 +34,7 @@ def doctor(devices: tuple[str, ...], timeout: int, as_json: bool) -> None:
     """Try each plugin, or those of DEVICES, in a process of its own, and say why any fails."""
     from ferrule._kit.doctor import diagnose
 
-    claims = find_claims()
+    claims = find_providers()
     chosen = dict.fromkeys(parse_device(name)[0] for name in devices) or sorted(claims)
     if unknown := [device_type for device_type in chosen if device_type not in claims]:
         raise UnknownDeviceError(unknown_type_message(unknown[0], list(claims)))

@@ -55,8 +55,8 @@ def checking(
 
 
 def start(folder: str | os.PathLike[str] | None, epsilons: float = DEFAULT_EPSILONS) -> Check:
-    place = None if folder is None else user_path(folder).absolute()
+    path = None if folder is None else user_path(folder).absolute()
     with _lock:
-        _active.append(check := Check(place, epsilons))
+        _active.append(check := Check(path, epsilons))
         _core.set_checking(True)
     return check

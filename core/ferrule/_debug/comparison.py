@@ -1,4 +1,4 @@
-"""Judges, for checking mode, whether a device's results are the CPU's."""
+"""Compares a device's results with the CPU's, for checking mode."""
 
 import json
 import tempfile
@@ -37,7 +37,7 @@ _UNIQUE_OUTPUTS = {"lu": 1, "qr": 1, "eig": 1, "svd": 2, "eigh": 2}
 
 
 class Call(NamedTuple):
-    """An op, or an engine's program, as the CPU has repeated it."""
+    """An op or an engine's executable, with the outputs that the CPU computed for it."""
 
     op: str
     inputs: list[Any]  # Arrays, or None.
@@ -46,18 +46,18 @@ class Call(NamedTuple):
 
 
 def compare(device: Device, actual: list[Array], call: Call, *nodes: Call) -> None:
-    """`nodes` are those of an engine's program."""
+    """Raise MismatchError if `actual` differs. `nodes` are those of an engine's executable."""
     if (check := checking.current()) is None:
         return
     check.calls += 1
-    for index, (ours, theirs) in enumerate(_comparable(actual, call, is_op=not nodes)):
-        if ours.shape != theirs.shape:
-            difference = f"has shape {ours.shape}, not {theirs.shape}"
-        elif (wrong := _wrong_elements(ours, theirs, call, nodes, check._epsilons)).any():
+    for index, (on_device, on_cpu) in enumerate(_comparable(actual, call, is_op=not nodes)):
+        if on_device.shape != on_cpu.shape:
+            difference = f"has shape {on_device.shape}, not {on_cpu.shape}"
+        elif (wrong := _wrong_elements(on_device, on_cpu, call, nodes, check._epsilons)).any():
             at = tuple(np.argwhere(wrong)[0].tolist())
             difference = (
                 f"differs in {np.count_nonzero(wrong)} of {wrong.size} elements; the first, at "
-                f"{at}, is {peek(ours)[at]!s} but should be {peek(theirs)[at]!s}"
+                f"{at}, is {peek(on_device)[at]!s} but should be {peek(on_cpu)[at]!s}"
             )
         else:
             continue
@@ -68,54 +68,55 @@ def _comparable(actual: list[Array], call: Call, *, is_op: bool) -> list[tuple[A
     pairs = list(zip(actual, call.outputs, strict=True))
     if not is_op or len(pairs) == 1:
         return pairs
-    # The first is `info`. Which failure it tells of may differ, and after one the rest is unset.
+    # The first is `info`. Its code may differ, and after a failure the others are unspecified.
     failures = actual[0] != 0, call.outputs[0] != 0
     return [failures, *([] if peek(failures[1]).any() else pairs[1 : _UNIQUE_OUTPUTS.get(call.op)])]
 
 
 def _wrong_elements(
-    ours: Array, theirs: Array, call: Call, nodes: Sequence[Call], epsilons: float
+    on_device: Array, on_cpu: Array, call: Call, nodes: Sequence[Call], epsilons: float
 ) -> NDArray[np.bool_]:
-    wrong = np.asarray(peek(ours) != peek(theirs))
-    if is_floating(theirs.dtype):
+    wrong = np.asarray(peek(on_device) != peek(on_cpu))
+    if is_floating(on_cpu.dtype):
         with np.errstate(all="ignore"):
-            actual, expected, limits = _wide(ours), _wide(theirs), finfo(theirs.dtype)
-            sizes = _finite(np.abs(expected))
-            scale = _program_scale(nodes, sizes) if nodes else _scale(call, sizes)
+            actual, expected = _as_double(on_device), _as_double(on_cpu)
+            limits = finfo(on_cpu.dtype)
+            magnitudes = _finite(np.abs(expected))
+            scale = _subgraph_scale(nodes, magnitudes) if nodes else _scale(call, magnitudes)
             tolerance = epsilons * limits.eps * scale + limits.smallest_normal
             is_close = np.isfinite(expected) & (np.abs(actual - expected) <= tolerance)
-            may_overflow = scale > limits.max  # In one order of adding, and not in another.
+            may_overflow = scale > limits.max  # It depends on the order of summation.
             wrong &= ~(is_close | may_overflow | (np.isnan(actual) & np.isnan(expected)))
     return np.asarray(wrong & (bool(nodes) or _is_specified(call)))
 
 
-def _wide(x: Array) -> NDArray[Any]:
+def _as_double(x: Array) -> NDArray[Any]:
     return peek(x).astype(np.complex128 if is_complex(x.dtype) else np.float64)
 
 
-def _finite(sizes: NDArray[Any]) -> NDArray[Any]:
-    return np.where(np.isfinite(sizes), sizes, 0)
+def _finite(magnitudes: NDArray[Any]) -> NDArray[Any]:
+    return np.where(np.isfinite(magnitudes), magnitudes, 0)
 
 
-def _scale(call: Call, sizes: NDArray[Any]) -> Any:
-    """What an element's rounding error is in proportion to."""
+def _scale(call: Call, magnitudes: NDArray[Any]) -> Any:
+    """The magnitude to which each element's tolerance is relative."""
     if call.op in _SUMS:
-        return np.maximum(sizes, _terms(call))
-    return sizes.max(initial=0) if call.op in _NORMWISE else sizes
+        return np.maximum(magnitudes, _sum_of_magnitudes(call))
+    return magnitudes.max(initial=0) if call.op in _NORMWISE else magnitudes
 
 
-def _program_scale(nodes: Sequence[Call], sizes: NDArray[Any]) -> float:
-    """The largest element, or the most that has cancelled on the way to any."""
-    scales = [sizes]
+def _subgraph_scale(nodes: Sequence[Call], magnitudes: NDArray[Any]) -> float:
+    """The largest output, or the largest magnitude that may have cancelled in any node."""
+    scales = [magnitudes]
     for node in (node for node in nodes if is_floating(node.outputs[0].dtype)):
         if node.op in _SUMS:
-            scales.append(_terms(node))
+            scales.append(_sum_of_magnitudes(node))
         elif node.op in ("add", "subtract"):
-            scales.append(_finite(np.minimum(*[np.abs(_wide(x)) for x in node.inputs])))
+            scales.append(_finite(np.minimum(*[np.abs(_as_double(x)) for x in node.inputs])))
     return max(float(scale.max(initial=0)) for scale in scales)
 
 
-def _terms(call: Call) -> NDArray[Any]:
+def _sum_of_magnitudes(call: Call) -> NDArray[Any]:
     """For each element of a sum, the sum of the magnitudes of its terms."""
     terms = [
         _core.cast(ops.abs(x), float64) if x is not None and is_floating(x.dtype) else x
@@ -140,7 +141,7 @@ def _is_specified(call: Call) -> Any:
         and is_integer(call.outputs[0].dtype)
     ):
         limits = np.iinfo(to_numpy_dtype(call.outputs[0].dtype))
-        values = np.trunc(_wide(call.inputs[0]))
+        values = np.trunc(_as_double(call.inputs[0]))
         return (values >= limits.min) & (values < limits.max + 1.0)
     return True
 

@@ -45,7 +45,7 @@ def resolve(device: DeviceLike | None) -> Device:
 
 
 def resolve_required(device: DeviceLike) -> Device:
-    """For a call whose whole point is the device, so that None cannot stand for the default."""
+    """As `resolve`, for an argument where None does not mean the default device."""
     if device is None:
         raise DTypeError("this needs a device, such as 'cpu' or x.device, not None")
     return resolve(device)
@@ -65,12 +65,12 @@ def plugin_named(device_type: str) -> discovery.LoadedPlugin:
     """Load the type's plugin once. A failure is remembered, since a library starts only once."""
     with _lock:
         if device_type not in _plugins:
-            claims = discovery.find_claims()
-            if device_type not in claims:
-                raise UnknownDeviceError(unknown_type_message(device_type, list(claims)))
-            disabled = kernels_disabled_by_environment(device_type, list(claims))
+            providers = discovery.find_providers()
+            if device_type not in providers:
+                raise UnknownDeviceError(unknown_type_message(device_type, list(providers)))
+            disabled = kernels_disabled_by_environment(device_type, list(providers))
             try:
-                _plugins[device_type] = loaded = discovery.load(claims[device_type])
+                _plugins[device_type] = loaded = discovery.load(providers[device_type])
             except DeviceError as error:
                 _plugins[device_type] = error
             else:
@@ -97,7 +97,9 @@ def _open(device_type: str, index: int) -> Device:
             try:
                 _devices[device_type, index] = loaded.plugin.open(index, name)
             except DeviceError as error:
-                raise DeviceError(f"{name}, from {loaded.claim}, failed to open: {error}") from None
+                raise DeviceError(
+                    f"{name}, from {loaded.provider}, failed to open: {error}"
+                ) from None
         return _devices[device_type, index]
 
 
@@ -115,7 +117,7 @@ class PluginStatus:
 def survey() -> list[PluginStatus]:
     """Try to open every device of every installed plugin."""
     rows = []
-    for device_type, claims in discovery.find_claims().items():
+    for device_type, providers in discovery.find_providers().items():
         opened, description, reason = [], "", None
         try:
             loaded = plugin_named(device_type)
@@ -128,7 +130,7 @@ def survey() -> list[PluginStatus]:
                     opened.append(_open(device_type, index))
                 except DeviceError as error:
                     reason = str(error)
-        distribution = ", ".join(map(str, claims))
+        distribution = ", ".join(map(str, providers))
         rows.append(
             PluginStatus(display_name(device_type), distribution, description, opened, reason)
         )

@@ -16,8 +16,8 @@ from ferrule._base.names import LIBRARY_VARIABLE, libraries_in_environment
 ENTRY_POINT_GROUP = "ferrule.plugins"
 MAX_DEVICES = 4096  # Of one plugin. Listing the devices opens each.
 
-# A simulator yields its name to any vendor, so that nobody lands on it believing it is hardware.
-_YIELDS_ITS_NAME = {("ferrule", "npu")}
+# A vendor's plugin overrides the simulator, so that nobody mistakes the simulator for hardware.
+_OVERRIDABLE = {("ferrule", "npu")}
 
 Library = str | os.PathLike[str]
 
@@ -29,7 +29,7 @@ class _Hooks:
 
 
 @dataclass(frozen=True)
-class WheelClaim:
+class WheelProvider:
     """One distribution's entry point for a device type."""
 
     distribution: metadata.Distribution
@@ -45,14 +45,14 @@ class WheelClaim:
         return self.entry_point.name
 
     def locate(self) -> tuple[Library, Mapping[str, object]]:
-        return _ask_hook(self.entry_point)
+        return _call_hook(self.entry_point)
 
     def __str__(self) -> str:
         return f"{self.project} {self.distribution.version}"
 
 
 @dataclass(frozen=True)
-class PathClaim:
+class PathProvider:
     """A library that the environment names. It takes the place of any wheel for its device type."""
 
     device_type: str
@@ -65,69 +65,69 @@ class PathClaim:
         return LIBRARY_VARIABLE
 
 
-Claim = WheelClaim | PathClaim
+Provider = WheelProvider | PathProvider
 
 
 @dataclass(frozen=True)
 class LoadedPlugin:
     plugin: _core.Plugin
-    claim: Claim
+    provider: Provider
     device_count: int
 
 
-def find_claims() -> dict[str, list[Claim]]:
-    """Map each device type to those who claim it. This imports none of them."""
-    wheels: dict[str, list[WheelClaim]] = {}
+def find_providers() -> dict[str, list[Provider]]:
+    """Map each device type to the plugins that provide it. This imports none of them."""
+    wheels: dict[str, list[WheelProvider]] = {}
     for distribution in metadata.distributions():
         try:
             entry_points = distribution.entry_points.select(group=ENTRY_POINT_GROUP)
         except (TypeError, ValueError):
             continue  # One package's damaged metadata must not hide every device.
         for entry_point in entry_points:
-            wheels.setdefault(entry_point.name, []).append(WheelClaim(distribution, entry_point))
-    claims: dict[str, list[Claim]] = {
-        name: [*_contenders(name, rivals)] for name, rivals in wheels.items()
+            wheels.setdefault(entry_point.name, []).append(WheelProvider(distribution, entry_point))
+    providers: dict[str, list[Provider]] = {
+        name: [*_deduplicated(name, candidates)] for name, candidates in wheels.items()
     }
     for name, library in libraries_in_environment().items():
-        claims[name] = [PathClaim(name, library)]
-    return claims
+        providers[name] = [PathProvider(name, library)]
+    return providers
 
 
-def _contenders(name: str, claims: list[WheelClaim]) -> list[WheelClaim]:
-    if len(claims) == 1:
-        return claims
+def _deduplicated(name: str, providers: list[WheelProvider]) -> list[WheelProvider]:
+    if len(providers) == 1:
+        return providers
     # A project that is on the path twice counts once, where Python would import it from.
-    first_of_each = {claim.project: claim for claim in reversed(claims)}
+    first_of_each = {provider.project: provider for provider in reversed(providers)}
     distinct = list(reversed(first_of_each.values()))
     return [
-        claim for claim in distinct if (claim.project, name) not in _YIELDS_ITS_NAME
+        provider for provider in distinct if (provider.project, name) not in _OVERRIDABLE
     ] or distinct
 
 
-def load(claims: list[Claim]) -> LoadedPlugin:
-    """Start the one plugin that claims a name. Any failure is a DeviceError with the cause."""
-    claim = sole_claim(claims)
+def load(providers: list[Provider]) -> LoadedPlugin:
+    """Start the one plugin that provides a name. Any failure is a DeviceError with the cause."""
+    provider = sole_provider(providers)
     try:
-        plugin = start(*claim.locate(), claim.device_type)
+        plugin = start(*provider.locate(), provider.device_type)
         device_count = plugin.count_devices()
     except (Exception, SystemExit) as error:
         cause = error if isinstance(error, DeviceError) else f"{type(error).__name__}: {error}"
-        raise DeviceError(f"its plugin, from {claim}, failed to start: {cause}") from error
+        raise DeviceError(f"its plugin, from {provider}, failed to start: {cause}") from error
     if device_count > MAX_DEVICES:
         raise DeviceError(
-            f"its plugin, from {claim}, is refused: it counts {device_count} devices, "
+            f"its plugin, from {provider}, is refused: it counts {device_count} devices, "
             f"and the limit is {MAX_DEVICES}"
         )
     if device_count == 0:
-        raise DeviceError(f"its plugin, from {claim}, is installed but finds no hardware")
-    return LoadedPlugin(plugin, claim, device_count)
+        raise DeviceError(f"its plugin, from {provider}, is installed but finds no hardware")
+    return LoadedPlugin(plugin, provider, device_count)
 
 
-def sole_claim(claims: list[Claim]) -> Claim:
-    if len(claims) > 1:
-        rivals = " and ".join(sorted(map(str, claims)))
-        raise DeviceError(f"both {rivals} claim the name; uninstall one")
-    return claims[0]
+def sole_provider(providers: list[Provider]) -> Provider:
+    if len(providers) > 1:
+        candidates = " and ".join(sorted(map(str, providers)))
+        raise DeviceError(f"both {candidates} claim the name; uninstall one")
+    return providers[0]
 
 
 def start(library: Library, options: Mapping[str, object], device_type: str) -> _core.Plugin:
@@ -148,7 +148,7 @@ def set_options(plugin: _core.Plugin, options: Mapping[str, object]) -> None:
         plugin.set_option(name, text)
 
 
-def _ask_hook(entry_point: metadata.EntryPoint) -> tuple[Library, Mapping[str, object]]:
+def _call_hook(entry_point: metadata.EntryPoint) -> tuple[Library, Mapping[str, object]]:
     # Each plugin has a manager of its own, so one that fails halfway leaves nothing behind.
     manager = pluggy.PluginManager("ferrule")
     manager.add_hookspecs(_Hooks)

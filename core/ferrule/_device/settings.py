@@ -1,4 +1,4 @@
-"""Controlling a device: its queue, its memory, its options and its kernels."""
+"""Per-device controls: synchronization, memory, plugin options and disabled kernels."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ from ferrule._device.devices import DeviceLike, plugin_named, resolve
 
 
 def synchronize(device: DeviceLike | None = None) -> None:
-    """Wait for the device's queued work, and raise a failure of it that no wait has raised yet."""
+    """Wait for the device's queued work, and raise any error from it not yet raised."""
     resolve(device)._synchronize()
 
 
@@ -59,8 +59,8 @@ def disable_kernels(device: DeviceLike, /, *ops: str) -> Iterator[None]:
 class MemoryStats(NamedTuple):
     """Bytes on one device."""
 
-    live: int  # In arrays.
-    cached: int  # Kept for reuse.
+    live: int  # In arrays and in plans' constants.
+    cached: int  # Free, but kept by the caching allocator.
     peak: int  # The most that were ever live.
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 from ferrule._base.names import display_name
-from ferrule._device.discovery import Claim, WheelClaim
+from ferrule._device.discovery import Provider, WheelProvider
 from ferrule._kit.child import run_in_child
 
 
@@ -22,8 +22,8 @@ class Diagnosis:
     output: str = ""  # The end of what it printed.
 
 
-def diagnose(device_type: str, claims: list[Claim], timeout: float) -> Diagnosis:
-    folders = (str(c.distribution.locate_file("")) for c in claims if isinstance(c, WheelClaim))
+def diagnose(device_type: str, claims: list[Provider], timeout: float) -> Diagnosis:
+    folders = (str(c.distribution.locate_file("")) for c in claims if isinstance(c, WheelProvider))
     location = ", ".join(dict.fromkeys(folders)) or None
     found = Diagnosis(display_name(device_type), ", ".join(map(str, claims)), location)
 

@@ -30,7 +30,7 @@ def examine(device_type: str) -> Iterator[Update]:
 
 def _stages(device_type: str) -> Iterator[Update]:
     yield {"stage": "import"}
-    claim = discovery.sole_claim(discovery.find_claims()[device_type])
+    claim = discovery.sole_provider(discovery.find_providers()[device_type])
     library, options = claim.locate()
     yield {"stage": "load", "library": os.fspath(Path(library).absolute())}
     plugin = discovery.start(library, options, device_type)

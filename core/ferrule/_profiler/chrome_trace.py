@@ -40,7 +40,7 @@ def trace_events(ops: Iterable[OpWithCopies]) -> list[dict[str, object]]:
 
 
 def _spans(record: OpRecord, its_copies: list[CopyRecord]) -> Iterator[_Span]:
-    """The op where its work was done, and its copies on the stream that made them."""
+    """A span for the op, on the track that ran it, and one for each of its copies."""
     compute = copies = record.device
     if devices.resolve(record.device)._plugin.has_streams:
         compute, copies = f"{record.device} compute stream", f"{record.device} copy stream"

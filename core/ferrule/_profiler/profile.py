@@ -1,4 +1,4 @@
-"""Where each op ran, and how long it took."""
+"""`profile`: which device and route ran each op, and how long it took."""
 
 import os
 from collections.abc import Iterator
@@ -97,7 +97,7 @@ class Profile:
 
 @contextmanager
 def profile() -> Iterator[Profile]:
-    """Record the ops of all threads. Each op is waited for, so that its time is its own."""
+    """Record the ops of all threads. It synchronizes after each op, to time that op alone."""
     collector = _core.Profile()
     try:
         yield Profile(collector)

@@ -1,4 +1,4 @@
-"""What a profile holds."""
+"""The records that a profile collects."""
 
 from typing import Literal, NamedTuple
 

@@ -75,19 +75,19 @@ def qr(x: Array, /, *, mode: Literal["reduced", "complete"] = "reduced") -> QRRe
 
 
 def svd(x: Array, /, *, full_matrices: bool = True) -> SVDResult:
-    """x = U diag(S) Vh, with S in falling order. U and Vh are square if `full_matrices`."""
+    """x = U diag(S) Vh, with S in descending order. U and Vh are square if `full_matrices`."""
     x = factorable("svd", x)
     s, u, vh = run_checked("svd", ops.svd, x, vectors=True, complete=full_matrices)
     return SVDResult(u, s, vh) if x.size else SVDResult(_any_basis(u), s, _any_basis(vh))
 
 
 def svdvals(x: Array, /) -> Array:
-    """The singular values, in falling order."""
+    """The singular values, in descending order."""
     return singular_values("svdvals", x)
 
 
 def eigh(x: Array, /) -> EighResult:
-    """The rising eigenvalues, and eigenvectors as columns, of a Hermitian x's lower triangle."""
+    """Ascending eigenvalues, and eigenvectors as columns, of a Hermitian x's lower triangle."""
     return EighResult(*run_checked("eigh", ops.eigh, _square("eigh", x), vectors=True))
 
 
@@ -97,12 +97,12 @@ def eigvalsh(x: Array, /) -> Array:
 
 
 def eig(x: Array, /) -> EigResult:
-    """The eigenvalues in no set order, and unit eigenvectors as columns. Both are complex."""
+    """The eigenvalues in unspecified order, and unit eigenvectors as columns. Both are complex."""
     return EigResult(*run_checked("eig", ops.eig, _square("eig", x), vectors=True))
 
 
 def eigvals(x: Array, /) -> Array:
-    """The eigenvalues, as complex numbers in no set order."""
+    """The eigenvalues, as complex numbers in unspecified order."""
     return run_checked("eigvals", ops.eig, _square("eigvals", x))[0]
 
 
@@ -117,27 +117,27 @@ def slogdet(x: Array, /) -> SlogdetResult:
     return _sign_and_logarithm(*_pivots("slogdet", x))
 
 
-def singular_values(where: str, x: Array) -> Array:
-    return run_checked(where, ops.svd, factorable(where, x))[0]
+def singular_values(caller: str, x: Array) -> Array:
+    return run_checked(caller, ops.svd, factorable(caller, x))[0]
 
 
-def _square(where: str, x: Array) -> Array:
-    return factorable(where, checked_square(where, x))
+def _square(caller: str, x: Array) -> Array:
+    return factorable(caller, checked_square(caller, x))
 
 
 def _any_basis(like: Array) -> Array:
     return _core.contiguous_copy(identities(like, like.shape))
 
 
-def _packed_lu(where: str, x: Array) -> list[Array]:
+def _packed_lu(caller: str, x: Array) -> list[Array]:
     if x.size:
-        return run_checked(where, ops.lu, x)
+        return run_checked(caller, ops.lu, x)
     rows = broadcast_to(arange(x.shape[-2], device=x.device), x.shape[:-1])
     return [x, rows, ones(x.shape[:-2], dtype=x.dtype, device=x.device)]
 
 
-def _pivots(where: str, x: Array) -> tuple[Array, Array]:
-    factors, _, parity = _packed_lu(where, _square(where, x))
+def _pivots(caller: str, x: Array) -> tuple[Array, Array]:
+    factors, _, parity = _packed_lu(caller, _square(caller, x))
     return diagonal(factors), parity
 
 

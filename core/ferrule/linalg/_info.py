@@ -1,4 +1,4 @@
-"""Running the ops that report on each matrix, and turning their reports into errors."""
+"""Runs the ops that return a LAPACK-style `info` for each matrix, and raises LinAlgError."""
 
 from functools import partial
 from typing import cast
@@ -28,15 +28,15 @@ class LinAlgError(FerruleError, np.linalg.LinAlgError):
     """A matrix that is singular, is not positive definite, or cannot be factored. A ValueError."""
 
 
-def run_checked(where: str, op: Op, *inputs: Array, **attrs: bool) -> list[Array]:
+def run_checked(caller: str, op: Op, *inputs: Array, **attrs: bool) -> list[Array]:
     """Return the op's outputs after `info`, or raise for the first matrix that failed."""
     integers = {name: int(bool(flag)) for name, flag in attrs.items()}
     info, *results = cast(tuple[Array, ...], op(*inputs, **integers))
-    host_step(f"check_{op.name}", partial(_check, where, op, inputs[0].shape), [info])
+    host_step(f"check_{op.name}", partial(_check, caller, op, inputs[0].shape), [info])
     return results
 
 
-def _check(where: str, op: Op, shape: Shape, info: Array) -> None:
+def _check(caller: str, op: Op, shape: Shape, info: Array) -> None:
     codes = peek(info)
     if not codes.any():
         return
@@ -46,4 +46,4 @@ def _check(where: str, op: Op, shape: Shape, info: Array) -> None:
     cause = "holds Inf or NaN" if codes[index] == _NOT_FINITE else _FAILURES.get(op.name, "failed")
     place = f" at index {index[0] if len(index) == 1 else index} of the batch" if index else ""
     count = f"; {len(failed)} of {codes.size} matrices failed" if len(failed) > 1 else ""
-    raise LinAlgError(f"{where}: the matrix{place} {cause} (shape {shape}{count})")
+    raise LinAlgError(f"{caller}: the matrix{place} {cause} (shape {shape}{count})")

@@ -42,52 +42,53 @@ def matrix_norm(
     "fro" is the Frobenius norm, and "nuc" the sum of the singular values. 1, 2 and inf give the
     largest column sum, singular value and row sum, and their negatives the smallest.
     """
-    where = "matrix_norm"
-    x = as_floats(checked_matrices(where, x))
+    caller = "matrix_norm"
+    x = as_floats(checked_matrices(caller, x))
     both = (x.ndim - 2, x.ndim - 1)
     if ord in ("fro", None):
         parts, order = ops.abs(x), 2.0
     elif ord == "nuc":
-        parts, order = singular_values(where, x)[..., None], 1.0
+        parts, order = singular_values(caller, x)[..., None], 1.0
     elif ord in (2, -2):
-        parts, order = singular_values(where, x)[..., None], math.copysign(math.inf, ord)
+        parts, order = singular_values(caller, x)[..., None], math.copysign(math.inf, ord)
     elif ord in (1, -1, math.inf, -math.inf):
         parts = reductions.sum(ops.abs(x), axis=-2 if ord in (1, -1) else -1, keepdims=True)
         order = math.copysign(math.inf, ord)
     else:
         raise ArgumentError(
-            f"{where}: ord must be 'fro', 'nuc', 1, 2, inf, -1, -2 or -inf, not {ord!r}"
+            f"{caller}: ord must be 'fro', 'nuc', 1, 2, inf, -1, -2 or -inf, not {ord!r}"
         )
     norm = _norm(parts, both, order)
     return norm if keepdims else squeeze(norm, both)
 
 
-def _norm(sizes: Array, axes: tuple[int, ...], order: float) -> Array:
+def _norm(magnitudes: Array, axes: tuple[int, ...], order: float) -> Array:
     """The vector norm of magnitudes, with the axes kept."""
-    if sizes.dtype in HALF_FLOATS:
-        return _core.cast(_norm(_core.cast(sizes, float32), axes, order), sizes.dtype)
+    if magnitudes.dtype in HALF_FLOATS:
+        return _core.cast(_norm(_core.cast(magnitudes, float32), axes, order), magnitudes.dtype)
 
     def total(terms: Array) -> Array:
         return reductions.sum(terms, axis=axes, keepdims=True)
 
     if order == 0:
-        return total(_core.cast(sizes != 0, sizes.dtype))
+        return total(_core.cast(magnitudes != 0, magnitudes.dtype))
     if order == 1:
-        return total(sizes)
-    if sizes.size == 0:
+        return total(magnitudes)
+    if magnitudes.size == 0:
         # The largest of no magnitudes is 0, and the smallest is infinite.
-        return total(sizes) + (0 if order > 0 else math.inf)
+        return total(magnitudes) + (0 if order > 0 else math.inf)
 
-    dominant = (reductions.max if order > 0 else reductions.min)(sizes, axis=axes, keepdims=True)
+    extreme = reductions.max if order > 0 else reductions.min
+    dominant = extreme(magnitudes, axis=axes, keepdims=True)
     if math.isinf(order):
         return dominant
-    if abs(order) < 1:  # These powers stay in range, and it is the scaled root that would not.
-        return total(sizes**order) ** (1 / order)
+    if abs(order) < 1:  # These powers cannot overflow, whereas the root of a scaled sum could.
+        return total(magnitudes**order) ** (1 / order)
     rescale = (dominant > 0) & (dominant < math.inf)
     if order == 2:  # Scaling rounds, so leave it out where it is not needed.
         rescale &= (dominant < 1 / _SAFE_TO_SQUARE) | (dominant > _SAFE_TO_SQUARE)
     scale = elementwise.where(rescale, dominant, 1)
-    scaled = sizes / scale
+    scaled = magnitudes / scale
     if order == 2:
         return scale * ops.sqrt(total(scaled * scaled))
     return scale * total(scaled**order) ** (1 / order)

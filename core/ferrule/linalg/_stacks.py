@@ -1,4 +1,4 @@
-"""Checks and views of stacks of matrices. `where` names the function in errors."""
+"""Checks and views of stacks of matrices. `caller` is the function that errors name."""
 
 from ferrule import _core
 from ferrule._array.arguments import Shape, checked_int, checked_matrices
@@ -24,9 +24,9 @@ def identities(like: Array, shape: Shape) -> Array:
     return broadcast_to(eye(*shape[-2:], dtype=like.dtype, device=like.device), shape)
 
 
-def checked_square(where: str, x: Array) -> Array:
-    if checked_matrices(where, x).shape[-1] != x.shape[-2]:
-        raise ArgumentError(f"{where}: takes square matrices, not shape {x.shape}")
+def checked_square(caller: str, x: Array) -> Array:
+    if checked_matrices(caller, x).shape[-1] != x.shape[-2]:
+        raise ArgumentError(f"{caller}: takes square matrices, not shape {x.shape}")
     return x
 
 
@@ -34,9 +34,9 @@ def as_floats(x: Array) -> Array:
     return x if is_floating(x.dtype) else _core.cast(x, x.device._default_float)
 
 
-def factorable(where: str, x: Array) -> Array:
+def factorable(caller: str, x: Array) -> Array:
     """Return the matrices in a dtype that the factorizations take."""
-    x = as_floats(checked_matrices(where, x))
+    x = as_floats(checked_matrices(caller, x))
     if x.dtype in HALF_FLOATS:
-        raise DTypeError(f"{where}: does not take {x.dtype}; convert it to float32")
+        raise DTypeError(f"{caller}: does not take {x.dtype}; convert it to float32")
     return x
