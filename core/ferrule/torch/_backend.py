@@ -1,7 +1,6 @@
 """The back end for torch.compile: torch's forward and backward graphs, each through `compile`."""
 
 import functools
-import operator
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,7 +20,7 @@ from ferrule.torch._routes import decompositions, foreach_loops
 from ferrule.torch._scalars import split_off_scalars
 from ferrule.torch._strided import AddressedInputs
 from ferrule.torch._tensors import Layout, borrow, copy_with_strides, download, has_strides
-from ferrule.torch._weights import kept_copy
+from ferrule.torch._weights import CachedWeight, kept_copy
 
 SETTLING_CALLS = 16  # Weights that have changed are folded into plans again after so many calls.
 
@@ -91,10 +90,12 @@ def _static_and_mutated_inputs() -> tuple[list[int], list[int]]:
 
 @dataclass
 class _Folding:
-    arrays: list[Array]
-    watches: list[weakref.ref[Tensor]]
+    weights: list[weakref.ref[CachedWeight]]
     calls_to_wait: int
     function: Callable[..., Any] | None = None
+
+    def is_for(self, weights: Sequence[CachedWeight]) -> bool:
+        return [reference() for reference in self.weights] == weights
 
 
 class _Graph:
@@ -114,6 +115,7 @@ class _Graph:
         self._places = [_place_of(x) for x in outputs]  # type: ignore[union-attr]
         self._unfolded = compile(functools.partial(self._trace, {}))
         self._folding: _Folding | None = None
+        self._has_folded = False
 
     def __call__(self, inputs: list[Any]) -> list[Any]:
         self._addressed.check(inputs)
@@ -122,29 +124,29 @@ class _Graph:
         weights = [i for i in self._weights if _can_keep(inputs[i])]
         kept = {i: kept_copy(inputs[i], self._device) for i in weights}
         arrays = [None if i in kept else self._array_of(x) for i, x in enumerate(inputs)]
-        owners = [inputs[i] for i in weights]
         inputs.clear()
-        if kept and (folded := self._folded_for(kept, owners)) is not None:
+        if kept and (folded := self._folded_for(kept)) is not None:
             results = folded(*arrays)
         else:
-            results = self._unfolded(*[kept.get(i, x) for i, x in enumerate(arrays)])
+            results = self._unfolded(*[kept[i].array if i in kept else x for i, x in enumerate(arrays)])
         return [
             self._tensor_of(x, layout, place) if isinstance(x, Array) else x
             for (x, layout), place in zip(results, self._places, strict=True)
         ]
 
-    def _folded_for(self, kept: dict[int, Array], owners: list[Tensor]) -> Any:
+    def _folded_for(self, kept: dict[int, CachedWeight]) -> Any:
         """The function that has these weights as constants, if it is time for one."""
-        arrays, current = list(kept.values()), self._folding
-        if current is None or not _are_same(current.arrays, arrays):
-            # A module that is deleted takes its weights on the device along.
-            watches = [weakref.ref(x, lambda _: setattr(self, "_folding", None)) for x in owners]
-            wait = 0 if current is None else SETTLING_CALLS
-            current = self._folding = _Folding(arrays, watches, wait)
+        weights, current = list(kept.values()), self._folding
+        if current is None or not current.is_for(weights):
+            # The plans hold the weights' arrays, so they go when one of those leaves the cache.
+            watches = [weakref.ref(x, lambda _: setattr(self, "_folding", None)) for x in weights]
+            current = self._folding = _Folding(watches, SETTLING_CALLS if self._has_folded else 0)
+            self._has_folded = True
         if current.calls_to_wait > 0:
             current.calls_to_wait -= 1
         elif current.function is None:
-            current.function = compile(functools.partial(self._trace, kept))
+            constants = {i: weight.array for i, weight in kept.items()}
+            current.function = compile(functools.partial(self._trace, constants))
         return current.function
 
     def _trace(self, constants: dict[int, Array], *arguments: Any) -> list[tuple[Any, Any]]:
@@ -175,10 +177,6 @@ class _Graph:
         if x.device is not _storage.bound.device:  # The graph moves a result to the device.
             return download(x, layout.strides).to(place)
         return _storage.bound.tensor_of(x, layout)
-
-
-def _are_same(these: list[Array], those: list[Array]) -> bool:
-    return len(these) == len(those) and all(map(operator.is_, these, those))
 
 
 def _can_keep(x: object) -> bool:

@@ -16,6 +16,7 @@ from ferrule._device.devices import DeviceLike
 from ferrule.torch import _collectives, _storage
 from ferrule.torch._autograd import DeviceGuard, Engine, hidden_from_dynamo, in_callers_context
 from ferrule.torch._kernels import Kernels
+from ferrule.torch._memory import can_swap_data
 from ferrule.torch._patches import patch_torch
 from ferrule.torch._recurrent import CELLS
 from ferrule.torch._storage import Binding
@@ -91,9 +92,10 @@ def _register_kernels(binding: Binding) -> None:
             aten.impl(op, in_callers_context(kernel), "PrivateUse1")
         for op, kernel in _collectives.kernels().items():
             c10d.impl(op, in_callers_context(kernel), "PrivateUse1")
-    for cell, kernel in CELLS.items():
+    above_autograd = CELLS | {"_has_compatible_shallow_copy_type": hidden_from_dynamo(can_swap_data)}
+    for name, kernel in above_autograd.items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
-            aten.impl(cell, kernel, key)
+            aten.impl(name, kernel, key)
     for key in ("Conjugate", "Negative"):  # Or resolving either would call itself without end.
         aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
     # Torch would ask the device for pinned memory, which transfers here have no use for.

@@ -21,6 +21,7 @@ from ferrule.torch._variants import Kernel
 _LAYOUT_ONLY = """view as_strided _reshape_alias unfold view_as_real view_as_complex is_set_to
 set_.source_Tensor"""
 _TO_COPY = cpu_kernel(overload("_to_copy"))  # The same for every device.
+_DENSE_KEYS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.PrivateUse1
 
 
 class Memory:
@@ -131,6 +132,15 @@ class Memory:
             self._binding.grow(storage, needed)
         set_storage(tensor, storage, offset, shape, strides)
         return tensor
+
+
+def can_swap_data(tensor: Tensor, data: Tensor) -> bool:
+    """Whether `tensor.data = data` is allowed. If it is not, `Module.to` replaces its parameters.
+
+    Torch's own rule allows it between dense tensors on any of the devices that it knows.
+    """
+    ours, theirs = torch._C._dispatch_keys(tensor), torch._C._dispatch_keys(data)
+    return ours == theirs or all(any(map(keys.has, _DENSE_KEYS)) for keys in (ours, theirs))
 
 
 def _blocking_copy(tensor: Tensor, **options: Any) -> Any:

@@ -8,6 +8,7 @@ A weight without the mark is compared with its copy.
 import contextlib
 import os
 import threading
+import weakref
 from pathlib import Path
 from typing import Any
 
@@ -27,14 +28,30 @@ _lock = threading.Lock()
 _weights = WeakIdKeyDictionary()  # By tensor.
 
 
+class CachedWeight:
+    """A weight's values on one device. The array must not be written.
+
+    Only the cache holds this object, so a weak reference to it tells when the array is out of date.
+    """
+
+    def __init__(self, array: Array) -> None:
+        self.array = array
+        self.on_host: Array | None = None  # To compare with, while the storage has no mark.
+
+
 class _Weight:
     """A tensor's values at one time, on each device that has asked for them."""
 
     def __init__(self, tensor: Tensor) -> None:
-        self.identity = _identity(tensor)
-        self.copies: dict[Device, Array] = {}
-        self._on_host: Array | None = None  # To compare with, while there is no mark.
+        copies: dict[Device, CachedWeight] = {}
+        self.copies = copies
+        self._identity = _identity(tensor)
+        # A tensor outlives its storage when `.data` is assigned, as `Module.to` does.
+        self._storage = weakref.ref(tensor.untyped_storage(), lambda _: copies.clear())
         self._mark = object()
+
+    def describes(self, tensor: Tensor) -> bool:
+        return self._storage() is tensor.untyped_storage() and self._identity == _identity(tensor)
 
     def is_marked(self, tensor: Tensor) -> bool:
         mark = getattr(tensor.untyped_storage(), "_ferrule_mark", None)
@@ -46,14 +63,17 @@ class _Weight:
         except RuntimeError:  # The memory is not torch's own, but NumPy's or a file's, or shared.
             return
         tensor.untyped_storage()._ferrule_mark = self._mark  # type: ignore[attr-defined]
-        self._on_host = None
+        for copy in list(self.copies.values()):
+            copy.on_host = None
 
     def equals(self, tensor: Tensor) -> bool:
         """Bit for bit, since NaNs differ from themselves and the two zeros do not."""
-        if self._on_host is None:
-            self._on_host = next(iter(self.copies.values())).to_device(devices.host())
+        if (copy := next(iter(self.copies.values()), None)) is None:
+            return False
+        if copy.on_host is None:
+            copy.on_host = copy.array.to_device(devices.host())
         bits = f"u{tensor.itemsize}" if tensor.itemsize <= 8 else f"V{tensor.itemsize}"
-        return np.array_equal(peek(borrow(tensor)).view(bits), peek(self._on_host).view(bits))
+        return np.array_equal(peek(borrow(tensor)).view(bits), peek(copy.on_host).view(bits))
 
 
 def _identity(tensor: Tensor) -> tuple[object, ...]:
@@ -87,24 +107,24 @@ def _read_in_if_mapped(tensor: Tensor) -> None:
         storage._swap_data_ptr_(storage._ferrule_mapping)
 
 
-def kept_copy(tensor: Tensor, device: Device) -> Array:
-    """The same array for as long as a CPU tensor stays the same. It must not be written."""
+def kept_copy(tensor: Tensor, device: Device) -> CachedWeight:
+    """The same object for as long as a CPU tensor stays the same."""
     with _lock:
         weight: _Weight | None = _weights.get(tensor)
-        if weight is not None and weight.identity != _identity(tensor):
+        if weight is not None and not weight.describes(tensor):
             weight = None
         is_marked = weight is not None and weight.is_marked(tensor)
         if weight is not None and is_marked and device in weight.copies:
             return weight.copies[device]
         is_alone = _is_alone(tensor)
-        if weight is None or not (is_marked or (weight.copies and weight.equals(tensor))):
+        if weight is None or not (is_marked or weight.equals(tensor)):
             weight = _weights[tensor] = _Weight(tensor)  # First, so that no device holds both.
             if is_alone:
                 _read_in_if_mapped(tensor)
         if device not in weight.copies:
             x = borrow(tensor)
             copy = _core.contiguous_copy(x) if device is x.device else x.to_device(device)
-            weight.copies[device] = copy
+            weight.copies[device] = CachedWeight(copy)
         if is_alone:
             weight.mark(tensor)  # Last, since `borrow` removes it.
         return weight.copies[device]
