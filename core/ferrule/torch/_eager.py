@@ -1,6 +1,5 @@
 """One call of a table's op on the torch device. It runs for every op, so it is kept lean."""
 
-import functools
 from collections.abc import Hashable
 from typing import Any
 
@@ -11,12 +10,11 @@ from torch._ops import OpOverload
 from ferrule._core import Array
 from ferrule.torch._aten import Entry
 from ferrule.torch._host import with_numbers_wrapped
+from ferrule.torch._layout_cache import layout_cache
 from ferrule.torch._schemas import base_name
 from ferrule.torch._storage import Binding
 from ferrule.torch._tensors import Layout, borrow, copy_with_strides, has_strides, mapped, row_major
 from ferrule.torch._variants import Kernel
-
-MAX_SIGNATURES = 512  # For each op.
 
 _SHAPED_BY_DATA = {"nonzero", "masked_select", "index"}
 _TAKES_CPU_INDICES = {"index", "_unsafe_index", "index_put", "_unsafe_index_put"}
@@ -36,13 +34,14 @@ class TableKernel:
         self._on_host = on_host
         self._is_shaped_by_data = base_name(op) in _SHAPED_BY_DATA
         self._ignores_floats = torch.Tag.pointwise in op.tags  # Such as a changing learning rate.
-        self._layouts_for = functools.lru_cache(MAX_SIGNATURES)(self._infer)
 
     def run(self, *args: Any, **kwargs: Any) -> Any:
         taken: list[int] = []  # The memory that belongs to tensors.
         arguments, signature = self._read(self._entry.arguments(args, kwargs), taken)
         if not self._is_shaped_by_data:
-            layouts = self._layouts_for(signature, torch.get_default_dtype())
+            key = self, signature, torch.get_default_dtype()
+            if (layouts := layout_cache.get(key)) is None:
+                layout_cache.add(key, layouts := self._infer(signature))
             results = self._entry.run(layouts, arguments)
         elif (results := self._entry.converter(None, *arguments)) is not NotImplemented:
             layouts = Layout(results.shape, row_major(results.shape), results.dtype, results.device)
@@ -85,7 +84,7 @@ class TableKernel:
             )
         return borrow(x).to_device(self._binding.device)
 
-    def _infer(self, signature: Any, _default_dtype: torch.dtype) -> Any:
+    def _infer(self, signature: Any) -> Any:
         pairs = list(zip(self._op._schema.arguments, _stand_in(signature), strict=True))
         args = [value for parameter, value in pairs if not parameter.kwarg_only]
         kwargs = {parameter.name: value for parameter, value in pairs if parameter.kwarg_only}

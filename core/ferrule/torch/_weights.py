@@ -6,6 +6,7 @@ A weight without the mark is compared with its copy.
 """
 
 import contextlib
+import operator
 import os
 import threading
 import weakref
@@ -19,6 +20,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from ferrule import _core
 from ferrule._array.conversion import peek
+from ferrule._base import caches
 from ferrule._core import Array, Device
 from ferrule._device import devices
 from ferrule.torch._tensors import borrow
@@ -105,6 +107,15 @@ def _read_in_if_mapped(tensor: Tensor) -> None:
     if not storage.resizable() and _is_in_safetensors(_torch._data_address(tensor)):
         storage._ferrule_mapping = storage.clone()  # Kept, since another thread may be reading it.
         storage._swap_data_ptr_(storage._ferrule_mapping)
+
+
+def _evict(device: Device) -> None:
+    with _lock:
+        for weight in list(_weights.values()):
+            weight.copies.pop(device, None)
+
+
+caches.register(_evict, operator.call)  # `_weights` itself is not hashable.
 
 
 def kept_copy(tensor: Tensor, device: Device) -> CachedWeight:

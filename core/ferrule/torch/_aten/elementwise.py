@@ -11,6 +11,7 @@ from ferrule import _core
 from ferrule._array import elementwise
 from ferrule._array.creation import full
 from ferrule._array.elementwise import clip, where
+from ferrule._base import caches
 from ferrule._base.dtypes import bool_, is_floating, is_integer, working_dtype
 from ferrule._base.errors import RangeError
 from ferrule._core import Array, DType, ops
@@ -212,7 +213,7 @@ def _masked_fill(out: Layout, x: Array, mask: Array, value: Any) -> Array:
     return _where(out, mask, value, x)
 
 
-@functools.lru_cache(1024)
+@caches.lru_cache(1024)
 def _promoted(*kinds: Any) -> DType:
     """Torch's rule ranks tensors with axes over those without, and those over numbers."""
     a, b = (
