@@ -98,6 +98,8 @@ def test_lazy_modules(moved, npu):
         options = {} if moved else {"device": place}
         network = nn.Sequential(nn.LazyLinear(3, **options), nn.LazyBatchNorm1d(**options))
         weight = network[0].weight
+        if moved:
+            network.to(place).half().float().cpu()
         y = network.to(place)(torch.randn(4, 2).to(place))
         assert network[0].weight is weight
         return y, network.state_dict()

@@ -69,10 +69,10 @@ class Binding:
 
     def array_of(self, tensor: torch.Tensor) -> Array:
         """A view of a tensor's memory, without any conjugation or negation that is pending."""
-        return self._view(tensor, tensor.shape, tensor.stride(), dtype_of(tensor.dtype))
+        return self._view(tensor, tensor.size(), tensor.stride(), dtype_of(tensor.dtype))
 
     def values_of(self, tensor: torch.Tensor) -> Array:
-        return self.read(tensor, tensor.shape, tensor.stride(), tensor.dtype)
+        return self.read(tensor, tensor.size(), tensor.stride(), tensor.dtype)
 
     def read(self, tensor: torch.Tensor, shape: Shape, strides: Shape, dtype: torch.dtype) -> Array:
         """As `values_of`, for a caller that has the tensor's layout at hand."""

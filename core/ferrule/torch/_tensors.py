@@ -66,8 +66,8 @@ def copy_with_strides(x: Array, strides: Shape) -> Array:
 def borrow(tensor: torch.Tensor) -> Array:
     """An array over a CPU tensor's memory."""
     dtype = dtype_of(tensor.dtype)
-    if tensor.numel() == 0:
-        return _core.empty(tuple(tensor.shape), dtype, devices.host())
+    if tensor.numel() == 0:  # A lazy module's parameter has a `size()`, but refuses `shape`.
+        return _core.empty(tuple(tensor.size()), dtype, devices.host())
     return from_dlpack(tensor.detach().resolve_conj().resolve_neg())
 
 
