@@ -1,7 +1,13 @@
+import logging
+
 import pytest
 import torch
 
 import ferrule as fr
+
+# pytest gives a handler to each logger that does not propagate. Torch would then print every graph
+# for this one, which makes compiling far slower.
+logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture
