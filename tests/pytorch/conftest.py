@@ -7,7 +7,9 @@ import ferrule as fr
 
 # pytest gives a handler to each logger that does not propagate. Torch would then print every graph
 # for this one, which makes compiling far slower.
-logging.getLogger("torch.__trace").propagate = True
+TRACE_LOG = logging.getLogger("torch.__trace")
+TRACE_LOG.propagate = True
+TRACE_LOG.handlers.clear()
 
 
 @pytest.fixture

@@ -128,7 +128,9 @@ class _Graph:
         if kept and (folded := self._folded_for(kept)) is not None:
             results = folded(*arrays)
         else:
-            results = self._unfolded(*[kept[i].array if i in kept else x for i, x in enumerate(arrays)])
+            results = self._unfolded(
+                *[kept[i].array if i in kept else x for i, x in enumerate(arrays)]
+            )
         return [
             self._tensor_of(x, layout, place) if isinstance(x, Array) else x
             for (x, layout), place in zip(results, self._places, strict=True)

@@ -92,7 +92,9 @@ def _register_kernels(binding: Binding) -> None:
             aten.impl(op, in_callers_context(kernel), "PrivateUse1")
         for op, kernel in _collectives.kernels().items():
             c10d.impl(op, in_callers_context(kernel), "PrivateUse1")
-    above_autograd = CELLS | {"_has_compatible_shallow_copy_type": hidden_from_dynamo(can_swap_data)}
+    above_autograd = CELLS | {
+        "_has_compatible_shallow_copy_type": hidden_from_dynamo(can_swap_data)
+    }
     for name, kernel in above_autograd.items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
             aten.impl(name, kernel, key)

@@ -5,8 +5,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import _decomp
+from torch import Tensor, _decomp
 from torch._ops import OpOverload
+from torch._prims_common import get_computation_dtype
 
 from ferrule.torch._aten import TABLE, overload
 from ferrule.torch._schemas import op_names
@@ -19,10 +20,33 @@ upsample_bilinear2d.vec grid_sampler_2d native_batch_norm_backward _euclidean_di
 std.correction std_mean.correction frac xlogy.Tensor nan_to_num"""
 
 
+def _sum_over_other_dims(x: Tensor, dim: int) -> Tensor:
+    others = [axis for axis in range(x.ndim) if axis != dim]
+    return x.sum(others, keepdim=True) if others else x
+
+
+def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
+    """Also the norms, in float32 for half floats. Torch's own rounds them to float16."""
+    wide = v.to(get_computation_dtype(v.dtype))
+    norms = _sum_over_other_dims(wide * wide, dim).sqrt()
+    return (wide * (g.reshape(norms.shape) / norms)).to(v.dtype), norms
+
+
+def _weight_norm_backward(
+    grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
+) -> tuple[Tensor, Tensor]:
+    direction = v / norms
+    of_g = _sum_over_other_dims(grad * direction, dim)
+    of_v = g.reshape(norms.shape) / norms * (grad - direction * of_g)
+    return of_v.to(v.dtype), of_g.reshape(g.shape).to(g.dtype)
+
+
 @functools.cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     known: dict[Any, Callable[..., Any]] = _decomp._core_aten_decompositions_post_autograd()
     known |= _decomp.get_decompositions([overload(name) for name in _FURTHER.split()])
+    known[overload("_weight_norm_interface")] = _weight_norm
+    known[overload("_weight_norm_interface_backward")] = _weight_norm_backward
     return {op: function for op, function in known.items() if op not in TABLE}
 
 

@@ -22,10 +22,18 @@ def _product(_: Layout, a: Array, b: Array) -> Any:
 
 @converter("addmm", "addmv", "baddbmm")
 def _add_product(_: Layout, x: Array, a: Array, b: Array, beta: Any, alpha: Any) -> Any:
+    """Half floats are computed in float32, since the product alone may overflow.
+
+    A plain linear layer is the exception. It keeps the device's half-precision matmul, and needs no
+    float32 copy of its weights, so its product is rounded before its bias is added.
+    """
     if not x.dtype is a.dtype is b.dtype:
         return NotImplemented
     if not is_floating(x.dtype):
         beta, alpha = int(beta), int(alpha)
+    is_linear = alpha == 1 and (beta == 0 or (beta == 1 and x.ndim < b.ndim == 2))
+    if not is_linear:
+        x, a, b = widened(x), widened(a), widened(b)
     product = matmul(a, b) if alpha == 1 else matmul(a, b) * alpha
     if beta == 0:  # Then even NaN in x is ignored.
         return product
