@@ -53,7 +53,9 @@ def report(root, *arguments):
     result = run(root, *arguments, "--format", "json")
     assert result.err == ""
     document = json.loads(result.out)
-    findings = [value for key, value in document.items() if key not in ("rules", "baselined")]
+    others = ("rules", "baselined", "warnings")
+    findings = [value for key, value in document.items() if key not in others]
+    findings += [warning for warning in document["warnings"] if warning["severity"] == "error"]
     assert result.code == (1 if any(findings) else 0)
     return document
 

@@ -1,5 +1,6 @@
 """Finding files: globs, search order, links, and chains through many headers."""
 
+import cProfile
 import json
 import os
 import random
@@ -139,8 +140,8 @@ def test_only_folders_that_a_glob_can_match_are_listed(tmp_path, monkeypatch):
     scandir = os.scandir
     with monkeypatch.context() as patch:
         patch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
-        report(tmp_path, "--public", "api/**/*.h", *FLAGS[2:])
-    assert listed == [str(tmp_path / "api"), str(tmp_path / "api/s")]
+        report(tmp_path, "--public", "api/**/*.h", "--internal", "api/funcs")
+    assert sorted(map(Path, listed)) == [tmp_path / x for x in ("", "api", "api/funcs", "api/s")]
 
 
 def test_folders_linked_in_a_loop_are_read_once(tmp_path):
@@ -243,3 +244,22 @@ def test_a_compilation_database_from_another_machine_is_refused(tmp_path):
     command = {"directory": "/elsewhere/build", "command": "cc -I../include -c a.c"}
     write(tmp_path, {"api/a.h": "#include <cfg.h>\n", "db.json": json.dumps([command])})
     assert "another machine" in refusal(tmp_path, *FLAGS, "--compile-commands", "db.json")
+
+
+def calls_made(root, size):
+    """Function calls, those into the file system included, with an -I for each 4 headers."""
+    files = {"funcs/x.h": ""}
+    for index in range(size):
+        names = [f"lib/{index}.h", f"absent/{index}.h", f"../shared/{index}.h", "vector"]
+        files[f"api/{index}.h"] = "".join(f"#include <{name}>\n" for name in names)
+        files[f"modules/{index // 4}/lib/{index}.h"] = LEAK
+        files[f"modules/shared/{index}.h"] = ""
+    search = [f"-Imodules/{number}" for number in range(size // 4)]
+    write(root, files)
+    with cProfile.Profile() as profile:
+        assert len(leaks(root, *FLAGS, *search)) == size
+    return sum(entry.callcount for entry in profile.getstats())
+
+
+def test_the_work_is_linear_in_headers_and_include_folders(tmp_path):
+    assert calls_made(tmp_path / "large", 160) < 4.2 * calls_made(tmp_path / "small", 40)

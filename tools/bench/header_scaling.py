@@ -66,6 +66,13 @@ def macro_chain(size: int) -> Files:
     yield f"api/{size - 1}", '#define CONFIG "funcs/secret.h"\n'
 
 
+def include_folders(size: int) -> Files:
+    """One -I folder for each 10 headers. A public one includes one by -I, and an absent one."""
+    for index in range(size // 2):
+        yield f"api/{index}", f"#include <lib/{index}.h>\n#include <vendor/{index}.h>\n"
+        yield f"modules/{index // 5}/lib/{index}", LEAK if index % 100 == 0 else ""
+
+
 SHAPES: list[Callable[[int], Files]] = [
     library,
     public_chain,
@@ -73,6 +80,7 @@ SHAPES: list[Callable[[int], Files]] = [
     leaky_cycle,
     umbrella,
     macro_chain,
+    include_folders,
 ]
 
 # A child's peak memory starts from its parent's, so the report is parsed in another process.
@@ -87,6 +95,7 @@ class Cost(NamedTuple):
 
 def run_checker(root: Path, report: Path) -> Cost:
     flags = ["--public", "api/**", "--internal", "funcs/**", "--format", "json"]
+    flags += [f"-I{folder}" for folder in sorted(root.glob("modules/*"))]
     with report.open("w") as output:
         start = time.perf_counter()
         process = subprocess.Popen([sys.executable, CHECKER, "--root", root, *flags], stdout=output)
@@ -104,7 +113,7 @@ def measure(files: Files, repeats: int) -> tuple[Cost, int]:
         root = Path(folder)
         for name, text in files:
             path = root / f"{name}.h"
-            path.parent.mkdir(exist_ok=True)
+            path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(f"#pragma once\n{text}")
         report = root / "report.json"
         costs = [run_checker(root, report) for _ in range(repeats)]
@@ -118,11 +127,11 @@ def main() -> None:
     parser.add_argument("--sizes", type=int, nargs="+", default=[2_000, 20_000])
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    print(f"{'shape':<14}{'headers':>8}{'leaking':>9}{'wall s':>8}{'CPU s':>8}{'peak MiB':>10}")
+    print(f"{'shape':<16}{'headers':>8}{'leaking':>9}{'wall s':>8}{'CPU s':>8}{'peak MiB':>10}")
     for shape in SHAPES:
         for size in arguments.sizes:
             (wall, cpu, peak), leaks = measure(shape(size), arguments.repeats)
-            print(f"{shape.__name__:<14}{size:>8}{leaks:>9}{wall:>8.2f}{cpu:>8.2f}{peak:>10.0f}")
+            print(f"{shape.__name__:<16}{size:>8}{leaks:>9}{wall:>8.2f}{cpu:>8.2f}{peak:>10.0f}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from .baseline import Baseline, Entry
+from .blind_spots import find_blind_spots
 from .compile_alone import compile_failures
 from .compile_commands import add_compile_commands
 from .errors import InputError
@@ -13,12 +14,14 @@ from .policy import Policy
 from .resolver import Resolver, SearchPath
 from .rules import Rule
 from .search import ChainFinder
+from .tree import Tree
 
 
-def check(rule: Rule, root: str, baseline: Baseline) -> Outcome:
+def check(rule: Rule, tree: Tree, baseline: Baseline) -> Outcome:
+    root = tree.root
     search_path = _search_path(rule, root)
-    resolver = Resolver(root, search_path)
-    policy = Policy(rule, root, resolver)
+    resolver = Resolver(tree, search_path)
+    policy = Policy(rule, tree, resolver)
     graph = Explorer(resolver, policy).explore(search_path.macros)
     graph.offences.sort(key=lambda pair: (pair[1].step.file, pair[1].step.line, pair[1].target))
     new_offences = [
@@ -30,6 +33,7 @@ def check(rule: Rule, root: str, baseline: Baseline) -> Outcome:
     outcome = Outcome(rule.name, len(graph.public), len(graph.headers), policy.covers_sources)
     outcome.leaks = _new_leaks(rule, graph, new_offences, baseline)
     outcome.offences = ChainFinder(graph).to_each_offence(new_offences)
+    outcome.warnings = find_blind_spots(rule, tree, policy, graph)
     if rule.compiler is None:
         baseline.leave_unchecked(rule.name, Kind.COMPILE)
     else:

@@ -13,8 +13,11 @@ from .check import check
 from .errors import InputError
 from .reports import FORMATS, Report, printable
 from .rules import Config, Rule, load_config
+from .tree import Tree
 
 EXIT_PASSED, EXIT_FINDINGS, EXIT_USAGE = 0, 1, 2
+
+_DEFAULT_CONFIG = "pyproject.toml"
 
 
 def main(argv: list[str] | None = None, prog: str | None = None) -> int:
@@ -46,6 +49,7 @@ def _parser(prog: str | None) -> argparse.ArgumentParser:
     add("--root", default=".", metavar="DIR", help="the project's folder (default: this one)")
     add("--config", metavar="FILE", help="read the rules from this TOML file")
     add("--format", choices=FORMATS, default="text", help="how to report (default: text)")
+    add("--strict", action="store_true", help="fail on warnings, such as a glob with no match")
     add("--baseline", metavar="FILE", help="excuse the findings that this file lists")
     add(
         "--update-baseline",
@@ -59,6 +63,7 @@ def _parser(prog: str | None) -> argparse.ArgumentParser:
     for flag, meaning in (
         ("--public", "headers that users include"),
         ("--internal", "files that no public header may reach"),
+        ("--forbid", "includes that no public header may reach, as written; need not exist"),
         ("--allow", "the only includes from outside the project; @std is the standard libraries"),
         ("--shipped", "files that users get besides the public headers"),
     ):
@@ -87,10 +92,20 @@ def _run(arguments: argparse.Namespace) -> Report:
     else:
         baseline = Baseline.load(baseline_path)
 
-    outcomes = [check(_with_flags(rule, arguments), root, baseline) for rule in config.rules]
+    tree = Tree(root)
+    outcomes = [check(_with_flags(rule, arguments), tree, baseline) for rule in config.rules]
     if arguments.update_baseline:
         baseline.save_without_stale(baseline_path)
-    return Report(root, outcomes, baseline_name, len(baseline.used), baseline.stale())
+    return Report(
+        root=root,
+        rules_file=None if arguments.public else arguments.config or _DEFAULT_CONFIG,
+        outcomes=outcomes,
+        config_warnings=config.warnings,
+        strict=arguments.strict or config.strict,
+        baseline=baseline_name,
+        baselined=len(baseline.used),
+        stale=baseline.stale(),
+    )
 
 
 def _config(arguments: argparse.Namespace, root: str) -> Config:
@@ -101,13 +116,14 @@ def _config(arguments: argparse.Namespace, root: str) -> Config:
             name="command line",
             public=arguments.public,
             internal=arguments.internal or [],
+            forbid=arguments.forbid or [],
             allow=arguments.allow,
             shipped=arguments.shipped,
         )
         return Config([rule])
-    if arguments.internal or arguments.allow or arguments.shipped:
-        raise InputError("--internal, --allow and --shipped need --public")
-    path = Path(root, arguments.config or "pyproject.toml")
+    if arguments.internal or arguments.forbid or arguments.allow or arguments.shipped:
+        raise InputError("--internal, --forbid, --allow and --shipped need --public")
+    path = Path(root, arguments.config or _DEFAULT_CONFIG)
     if not arguments.config and not path.exists():
         raise InputError(f"there are no rules: {path} does not exist; pass --public or --config")
     return load_config(path)

@@ -1,5 +1,6 @@
 """Build a rule's include graph from its public headers, noting each include that breaks it."""
 
+import posixpath
 from functools import partial
 
 from . import macros
@@ -100,19 +101,28 @@ class Explorer:
         if found:
             internal = self._policy.internal_name(found)
         else:
-            folders = self._resolver.folders_searched(include, header.location)
-            internal = self._policy.absent_internal_name(include, folders)
-        if internal:
+            internal = self._policy.absent_internal_name(include, header.location)
+        if internal := internal or self._policy.forbidden_name(include):
             self._note(Kind.INTERNAL, header, include, internal, _FIX_INTERNAL.format(self._remedy))
             return
+        if found and (fix := self._policy.layers.fix_for(header.location, found)):
+            self._note(Kind.INTERNAL, header, include, found.name, fix)
+            return
         # What other people's headers include is their business, unless it is internal.
-        if self._policy.ships(header.location) and not self._policy.is_available(include, found):
-            target, fix = (found.name, _FIX_UNSHIPPED) if found else (include.name, _FIX_MISSING)
-            self._note(Kind.UNSHIPPED, header, include, target, fix.format(self._remedy))
+        if self._policy.ships(header.location):
+            self._check_available(header, include, found)
         if found:
             edge = Edge(header, self._header_at(found), _step(header, include))
             header.includes.append(edge)
             edge.included.included_by.append(edge)
+
+    def _check_available(self, header: Header, include: Include, found: Location | None) -> None:
+        if not self._policy.is_available(include, found):
+            target, fix = (found.name, _FIX_UNSHIPPED) if found else (include.name, _FIX_MISSING)
+            self._note(Kind.UNSHIPPED, header, include, target, fix.format(self._remedy))
+        elif self._policy.is_assumed_external(include, found):
+            name = posixpath.normpath(include.name)
+            self._graph.external.setdefault(name, _step(header, include))
 
     def _note(self, kind: Kind, header: Header, include: Include, target: str, fix: str) -> None:
         self._graph.offences.append((header, Offence(kind, _step(header, include), target, fix)))

@@ -17,6 +17,29 @@ class Kind(StrEnum):
     COMPILE = "compile-failure"
 
 
+class WarningKind(StrEnum):
+    """The values are part of the JSON report."""
+
+    UNMATCHED_GLOB = "unmatched-glob"
+    SHALLOW_GLOB = "shallow-glob"
+    LINK_TO_INTERNAL = "link-to-internal"
+    OFF_SEARCH_PATH = "off-search-path"
+    IGNORED_TABLE = "ignored-table"
+
+
+@dataclass(frozen=True)
+class BlindSpot:
+    """A reason to doubt a pass. It is reported as a warning, or with `strict` as an error."""
+
+    kind: WarningKind
+    message: str
+    fix: str
+    glob: str | None = None
+    suggestions: list[str] = field(default_factory=list)  # the globs that were probably meant
+    file: str | None = None  # None if the cause is in the rules
+    line: int | None = None
+
+
 class Step(NamedTuple):
     """One include directive."""
 
@@ -62,6 +85,7 @@ class Outcome:
     leaks: list[Chain] = field(default_factory=list)  # one for each leaking public header
     offences: list[Chain] = field(default_factory=list)  # one for each offending include
     compile_failures: list[CompileFailure] = field(default_factory=list)
+    warnings: list[BlindSpot] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:

@@ -1,16 +1,11 @@
-"""Globs in which `*` stops at `/` and `**` does not."""
+"""Glob matching, in which `*` stops at `/` and `**` does not. Nothing here reads the disk."""
 
-# Paths are strings here: this runs for every file, and pathlib is several times slower.
-# ruff: noqa: PTH112, PTH117, PTH118
-
-import os
 import posixpath
 import re
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from functools import cache
 
 from .errors import InputError
-from .files import cause_of
 
 _TOKEN = re.compile(r"(?<![^/])(?:\*\*+/)+|\*+|\[[!^]?[^\]/]+\]|.", re.DOTALL)
 _WILDCARD = re.compile(r"[*?\[]")
@@ -20,13 +15,14 @@ class GlobSet:
     """Matches paths relative to the root. One that ends in a folder's name covers its contents."""
 
     def __init__(self, globs: Iterable[str]) -> None:
-        self._patterns = [(glob.startswith("../"), _compile(glob)) for glob in globs]
+        self.globs = list(dict.fromkeys(globs))
+        self._patterns = [(is_outside(glob), to_regex(glob)) for glob in self.globs]
 
     def matches(self, path: str) -> bool:
         # `**/detail/**` is about this project, not about a library that is installed beside it.
-        is_outside = path.startswith("../")
+        outside = is_outside(path)
         return any(
-            looks_outside == is_outside and pattern.fullmatch(path)
+            looks_outside == outside and pattern.fullmatch(path)
             for looks_outside, pattern in self._patterns
         )
 
@@ -34,84 +30,56 @@ class GlobSet:
         """Whether files of any name, at any depth below `folder`, match."""
         return self.matches(f"{folder}/\0") and self.matches(f"{folder}/\0/\0")
 
-
-def normalize(glob: str, root: str) -> str:
-    """Spell `glob` as the paths are that it will meet: relative to the root, with no `./`."""
-    if not glob or re.search(r"[\\{}\0]|^!", glob):
-        raise InputError(
-            f"'{glob}' is not a glob: separate folders with / and use only *, **, ? and [...]"
+    def state_in(self, folder: str) -> frozenset[str]:
+        """Two folders with equal states have the same relative paths matching below them."""
+        outside = is_outside(f"{folder}/")
+        return frozenset(
+            rest
+            for glob in self.globs
+            if is_outside(glob) == outside
+            for rest in remainders(glob, folder)
         )
-    folder_contents = "/**" if glob.endswith("/") else ""
-    if os.path.isabs(glob):
-        glob = os.path.relpath(glob, root)
-    return posixpath.normpath(glob + folder_contents)
 
 
-def expand(glob: str, root: str, excluded: GlobSet) -> list[str]:
-    """The files that match, found without entering a folder that cannot hold one."""
-    segments = glob.split("/")
-    paths = [""]
-    for index, segment in enumerate(segments):
-        if "**" in segment:
-            pattern = _compile(glob, with_contents=False)
-            wants_hidden = any(rest.startswith(".") for rest in segments[index:])
-            below = _walk(root, paths, excluded, wants_hidden)
-            return sorted(path for path in below if pattern.fullmatch(path))
-        if _WILDCARD.search(segment):
-            pattern = _compile(segment)
-            paths = [
-                posixpath.join(folder, entry.name)
-                for folder in paths
-                for entry in _entries(root, folder, wants_hidden=segment.startswith("."))
-                if pattern.fullmatch(entry.name)
-            ]
-        else:
-            paths = [posixpath.join(folder, segment) for folder in paths]
-    located = ((path, os.path.join(root, path)) for path in paths)
-    return sorted(
-        path for path, full in located if os.path.lexists(full) and not os.path.isdir(full)
-    )
+def is_outside(path: str) -> bool:
+    return path.startswith("../")
 
 
-def _walk(root: str, starts: list[str], excluded: GlobSet, wants_hidden: bool) -> Iterator[str]:
-    """Yield the files below `starts`. Each folder is entered once, by its own name if possible."""
-    pending = deque(starts)
-    entered = set()
-    while pending:
-        folder = pending.popleft()
-        real_folder = os.path.realpath(os.path.join(root, folder))
-        if real_folder in entered or excluded.covers_folder(folder):
-            continue
-        entered.add(real_folder)
-        for entry in _entries(root, folder, wants_hidden):
-            path = posixpath.join(folder, entry.name)
-            if entry.is_dir(follow_symlinks=False):
-                pending.appendleft(path)
-            elif not (entry.is_symlink() and os.path.isdir(entry)):
-                yield path
-            elif not _is_within(real_folder, os.path.realpath(entry)):  # else the link is a loop
-                pending.append(path)
+def has_wildcard(glob: str) -> bool:
+    return _WILDCARD.search(glob) is not None
 
 
-def _is_within(path: str, folder: str) -> bool:
-    return os.path.join(path, "").startswith(os.path.join(folder, ""))
+def is_supported(glob: str) -> bool:
+    """False for the syntax of other tools: backslashes, braces and a leading `!`."""
+    return bool(glob) and not re.search(r"[\\{}\0]|^!", glob)
 
 
-def _entries(root: str, folder: str, wants_hidden: bool) -> list[os.DirEntry[str]]:
-    path = os.path.join(root, folder)
-    try:
-        with os.scandir(path) as entries:
-            wanted = (entry for entry in entries if wants_hidden or not entry.name.startswith("."))
-            return sorted(wanted, key=lambda entry: entry.name)
-    except (FileNotFoundError, NotADirectoryError):
-        return []
-    except OSError as error:
-        raise InputError(f"cannot list {path}: {cause_of(error)}") from error
+def escape(path: str) -> str:
+    return _WILDCARD.sub(r"[\g<0>]", path)
 
 
-def _compile(glob: str, with_contents: bool = True) -> re.Pattern[str]:
+def remainders(glob: str, folder: str) -> frozenset[str]:
+    """What is left of `glob` once it has matched `folder`, as globs relative to that folder."""
+    if not folder:
+        return frozenset([glob])
+    return frozenset(rest for start, rest in _splits(glob) if start.fullmatch(folder))
+
+
+@cache
+def _splits(glob: str) -> list[tuple[re.Pattern[str], str]]:
+    """Each place where a folder's path can end: at a `/`, or inside a `**`, which then goes on."""
+    splits = [] if has_wildcard(posixpath.basename(glob)) else [(to_regex(glob), "**")]
+    for cut in re.finditer(r"/|\*\*+", glob):
+        before, after = glob[: cut.start()], glob[cut.end() :]
+        kept = "" if cut[0] == "/" else "**"
+        splits.append((to_regex(before + kept, with_contents=False), kept + after))
+    return splits
+
+
+@cache
+def to_regex(glob: str, with_contents: bool = True) -> re.Pattern[str]:
     pattern = _without_backtracking(_TOKEN.findall(glob))
-    if with_contents and not _WILDCARD.search(posixpath.basename(glob)):
+    if with_contents and not has_wildcard(posixpath.basename(glob)):
         pattern += "(?:/.*)?"
     try:
         return re.compile(pattern, re.DOTALL)

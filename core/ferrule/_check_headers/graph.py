@@ -30,6 +30,8 @@ class Graph:
     public: list[Header] = field(default_factory=list)
     headers: list[Header] = field(default_factory=list)
     offences: list[tuple[Header, Offence]] = field(default_factory=list)
+    # The first include of each name that is assumed to be a third party's.
+    external: dict[str, Step] = field(default_factory=dict)
 
 
 def with_includers(headers: Iterable[Header]) -> set[Header]:

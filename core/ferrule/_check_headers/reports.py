@@ -5,12 +5,12 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from .baseline import Entry
-from .findings import Chain, Kind, Offence, Outcome, Step
+from .findings import BlindSpot, Chain, Kind, Offence, Outcome, Step
 
 MAX_CHAINS_SHOWN = 20
 MAX_COMPILER_LINES = 20
@@ -33,24 +33,40 @@ _RUNNER_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#(?:vso)?\[)")
 @dataclass(frozen=True)
 class Report:
     root: str
+    rules_file: str | None  # None for a rule on the command line
     outcomes: list[Outcome]
+    config_warnings: list[BlindSpot]  # those that belong to no rule
+    strict: bool  # whether warnings are errors
     baseline: str | None  # relative to the root
     baselined: int
     stale: list[Entry]
 
     @property
     def passed(self) -> bool:
-        return not self.stale and all(outcome.passed for outcome in self.outcomes)
+        if self.stale or (self.strict and self.warnings):
+            return False
+        return all(outcome.passed for outcome in self.outcomes)
+
+    @property
+    def warnings(self) -> list[tuple[str | None, BlindSpot]]:
+        """Each with its rule's name."""
+        of_rules = [(each.rule, warning) for each in self.outcomes for warning in each.warnings]
+        return [*((None, warning) for warning in self.config_warnings), *of_rules]
+
+    @property
+    def warning_severity(self) -> str:
+        return "error" if self.strict else "warning"
 
 
 class _Message(NamedTuple):
     """A finding in words."""
 
-    rule: str
-    file: str
+    rule: str | None
+    file: str | None
     line: int | None
     headline: str
     details: list[str]
+    severity: str = "error"
 
 
 def printable(line: str) -> str:
@@ -65,7 +81,8 @@ def printable(line: str) -> str:
 def as_text(report: Report) -> Iterator[str]:
     for message in _messages(report):
         place = f"{message.file}:{message.line}" if message.line else message.file
-        yield printable(f"{place}: error: {message.headline} [{message.rule}]")
+        line = ": ".join(filter(None, (place, message.severity, message.headline)))
+        yield printable(f"{line} [{message.rule}]" if message.rule else line)
         yield from (printable(f"  {detail}") for detail in message.details)
         yield ""
     yield from map(printable, _summary(report))
@@ -74,13 +91,13 @@ def as_text(report: Report) -> Iterator[str]:
 def as_github(report: Report) -> Iterator[str]:
     for message in _messages(report):
         # GitHub looks for the file from the top of the checkout, which is where steps run.
-        file = os.path.relpath(Path(report.root, message.file))
+        file = message.file and os.path.relpath(Path(report.root, message.file))
         properties = {"file": file, "line": message.line, "title": message.rule}
         listed = ",".join(
             f"{key}={_escape(str(value), '%:,')}" for key, value in properties.items() if value
         )
         body = "%0A".join(_escape(line, "%") for line in [message.headline, *message.details])
-        yield f"::error {listed}::{body}"
+        yield f"::{message.severity} {listed}::{body}"
     yield from map(printable, _summary(report))
 
 
@@ -104,6 +121,10 @@ def as_json(report: Report) -> Iterator[str]:
             }
         )
     sections["stale_baseline"] = [entry.as_json() for entry in report.stale]
+    sections["warnings"] = [
+        {"rule": rule, "severity": report.warning_severity, **asdict(warning)}
+        for rule, warning in report.warnings
+    ]
     yield json.dumps({**sections, "baselined": report.baselined}, indent=2)
 
 
@@ -151,6 +172,9 @@ def _messages(report: Report) -> Iterator[_Message]:
         headline = f"stale baseline entry: {kind} {file}" + (f" -> {target}" if target else "")
         fix = "fix: this is no longer found, so remove the entry, or run with --update-baseline"
         yield _Message(rule, str(report.baseline), None, headline, [fix])
+    for name, warning in report.warnings:
+        place, details = warning.file or report.rules_file, [f"fix: {warning.fix}"]
+        yield _Message(name, place, warning.line, warning.message, details, report.warning_severity)
 
 
 def _noun(outcome: Outcome) -> str:
@@ -185,8 +209,12 @@ def _summary(report: Report) -> Iterator[str]:
         ]
         parts = [f"{len(outcome.leaks)} of {headers} leaking"]
         parts += (_count(number, noun) for number, noun in counts if number)
-        verdict = f"ok, {headers}" if outcome.passed else f"FAILED, {', '.join(parts)}"
-        yield f"{outcome.rule}: {verdict}"
+        passed = outcome.passed and not (report.strict and outcome.warnings)
+        verdict = ["ok", headers] if passed else ["FAILED", *parts]
+        verdict += [_count(len(outcome.warnings), "warning")] if outcome.warnings else []
+        yield f"{outcome.rule}: {', '.join(verdict)}"
+    if report.strict and report.warnings:
+        yield f"strict: FAILED, {_count(len(report.warnings), 'warning')}"
     if report.baseline is not None:
         excused = _count(report.baselined, "finding")
         yield f"{report.baseline}: {excused} excused, {len(report.stale)} stale"

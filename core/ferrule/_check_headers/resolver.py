@@ -6,14 +6,17 @@
 import os
 import posixpath
 import stat
-from collections.abc import Iterator
+from collections import defaultdict
 from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple
 
 from .errors import InputError
 from .files import cause_of
+from .folder_index import FolderIndex, Places
+from .globs import is_outside
 from .scanner import Include
+from .tree import Tree
 
 
 @dataclass
@@ -44,9 +47,9 @@ class Location(NamedTuple):
 
 
 class Resolver:
-    def __init__(self, root: str, search_path: SearchPath) -> None:
-        """`root` has no symbolic link. It is searched after the -I folders."""
-        self._root = root
+    def __init__(self, tree: Tree, search_path: SearchPath) -> None:
+        """The tree's root is searched after the -I folders."""
+        self._root = root = tree.root
         self._real_folder = cache(self._resolve_folder)
         self._look_in = cache(self._look_in_uncached)
         self._search = cache(self._search_uncached)
@@ -56,38 +59,47 @@ class Resolver:
         )
         self._folders = quote + angle
         self._first_angle_folder = len(quote)
+        self._position = {folder.path: index for index, folder in enumerate(self._folders)}
+        places: Places = defaultdict(list)
+        for index, folder in enumerate(self._folders):
+            places[self._relative(folder.path)].append(index)
+        self._index = FolderIndex(tree, places)
+
+    def find(self, name: str) -> Location | None:
+        """The file at this path from the root, if there is one."""
+        return self._look_in(Folder("", self._root), name)
 
     def locate(self, name: str) -> Location:
         """The location of a public header, as if a user had included it by the search path."""
-        location = self._look_in(Folder("", self._root), name)
+        location = self.find(name)
         if location is None:
             raise InputError(f"cannot read {name}: it is a symbolic link to nothing")
-        holders = [
-            (len(folder.path), index + 1)
-            for index, folder in enumerate(self._folders)
-            if folder.path != self._root and location.path.startswith(folder.path + os.sep)
-        ]
-        return location._replace(next_folder=max(holders)[1]) if holders else location
+        path = location.path
+        while path != (path := os.path.dirname(path)):
+            if path in self._position and path != self._root:
+                return location._replace(next_folder=self._position[path] + 1)
+        return location
 
     def resolve(self, include: Include, includer: Location) -> Location | None:
-        beside_includer, start = self._plan(include, includer)
+        beside_includer, start = self.search_order(include, includer)
         nearby = self._look_in(includer.folder, include.name) if beside_includer else None
         return nearby or self._search(include.name, start)
 
-    def folders_searched(self, include: Include, includer: Location) -> Iterator[str]:
-        beside_includer, start = self._plan(include, includer)
-        if beside_includer:
-            yield includer.folder.name
-        yield from (folder.name for folder in self._folders[start:])
+    def folder_names(self, start: int) -> list[str]:
+        return [folder.name for folder in self._folders[start:]]
 
-    def _plan(self, include: Include, includer: Location) -> tuple[bool, int]:
+    def search_order(self, include: Include, includer: Location) -> tuple[bool, int]:
         """Whether to look beside the includer, and the first folder to search after that."""
         if include.is_next:
             return False, includer.next_folder
         return (True, 0) if include.is_quoted else (False, self._first_angle_folder)
 
     def _search_uncached(self, name: str, start: int) -> Location | None:
-        for index in range(start, len(self._folders)):
+        if os.path.isabs(name):
+            candidates = list(range(start, len(self._folders))[:1])
+        else:
+            candidates = self._index.candidates(name, start)
+        for index in candidates:
             if location := self._look_in_uncached(self._folders[index], name):
                 return location._replace(next_folder=index + 1)
         return None
@@ -110,6 +122,8 @@ class Resolver:
         unlinked = posixpath.join(real_parent.name, base)
         if os.path.isabs(name) or (".." in name and not self._lies_in(spelled, real_parent)):
             spelled = unlinked  # `link/..` is the parent of the link's target.
+        elif is_outside(spelled) and not is_outside(unlinked):
+            spelled = unlinked  # The path leaves the root and comes back in.
         real_name = self._relative(os.path.realpath(path)) if is_link else unlinked
         return Location(spelled, real_name, os.path.join(real_parent.path, base), next_folder=0)
 

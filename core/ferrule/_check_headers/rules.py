@@ -1,21 +1,26 @@
 """Named rules, and the TOML table that holds them."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from .errors import InputError
 from .files import read_text
+from .findings import BlindSpot, WarningKind
 
 _TABLE = "tool.check-headers"
 _STRING, _STRINGS, _TABLES = "a string", "a list of strings", "a list of tables"
-_CONFIG_KEYS = {"rules": _TABLES, "baseline": _STRING}
+_BOOLEAN = "true or false"
+_CONFIG_KEYS = {"rules": _TABLES, "baseline": _STRING, "strict": _BOOLEAN}
 _RULE_KEYS = {
     "name": _STRING,
     "public": _STRINGS,
     "internal": _STRINGS,
+    "forbid": _STRINGS,
+    "layers": _STRINGS,
     "include-dirs": _STRINGS,
     "allow": _STRINGS,
     "shipped": _STRINGS,
@@ -31,6 +36,8 @@ class Rule:
     name: str
     public: list[str]
     internal: list[str] = field(default_factory=list)
+    forbid: list[str] = field(default_factory=list)
+    layers: list[str] = field(default_factory=list)
     include_dirs: list[str] = field(default_factory=list)
     allow: list[str] | None = None
     shipped: list[str] | None = None
@@ -42,13 +49,16 @@ class Rule:
 class Config:
     rules: list[Rule]
     baseline: str | None = None
+    strict: bool = False
+    warnings: list[BlindSpot] = field(default_factory=list)
 
 
 def load_config(path: Path) -> Config:
     try:
-        tools = tomllib.loads(read_text(path)).get("tool")
+        document = tomllib.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from error
+    tools = document.get("tool")
     table = tools.get("check-headers") if isinstance(tools, dict) else None
     if isinstance(table, dict):
         _check_keys(table, _CONFIG_KEYS, f"{path}: [{_TABLE}]")
@@ -60,7 +70,20 @@ def load_config(path: Path) -> Config:
         rule = _parse_rule(entry, f"{path}: rule {number}")
         if rules.setdefault(rule.name, rule) is not rule:
             raise InputError(f"{path}: two rules are named '{rule.name}'")
-    return Config(list(rules.values()), table.get("baseline"))
+    ignored = list(_misspelled_tables(document))
+    return Config(list(rules.values()), table.get("baseline"), table.get("strict", False), ignored)
+
+
+def _misspelled_tables(document: Mapping[str, object]) -> Iterator[BlindSpot]:
+    """The rules under a name such as `tool.check_headers` would be lost without a word."""
+    names = [*document]
+    for outer, table in document.items():
+        names += [f"{outer}.{inner}" for inner in table] if isinstance(table, dict) else []
+    for name in names:
+        leaf = name.rpartition(".")[2].lower()
+        if name != _TABLE and get_close_matches(leaf, ["check-headers"], cutoff=0.85):
+            message = f"the table [{name}] is not read"
+            yield BlindSpot(WarningKind.IGNORED_TABLE, message, f"did you mean [{_TABLE}]?")
 
 
 def _parse_rule(entry: Mapping[str, Any], where: str) -> Rule:
@@ -80,6 +103,8 @@ def _check_keys(table: Mapping[str, object], expected: Mapping[str, str], where:
 
 
 def _has_type(value: object, description: str) -> bool:
+    if description == _BOOLEAN:
+        return isinstance(value, bool)
     if description == _STRING:
         return _is_text(value)
     return isinstance(value, list) and all(
