@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 import numpy as np
@@ -23,8 +23,9 @@ if TYPE_CHECKING:
     from ferrule.onnx._ir import TensorInfo
 
 Results = dict[str, NDArray[Any]]
+T = TypeVar("T")
 
-# Of the largest output: how far a device's result may be from the CPU's.
+# How far a device's result may be from the CPU's, relative to the largest output.
 TOLERANCE = 1e-4
 
 
@@ -95,7 +96,9 @@ def run(
     if model is None:
         _compare_with_cpu(results)
     if output is not None:
-        _save(output, partial(save_arrays, arrays=results))
+        for name, key in _save(output, partial(save_arrays, arrays=results)).items():
+            if key != name:
+                click.echo(f"Output {name!r} has the key {key!r}: a file cannot have its name")
 
 
 def _check_passes(names: tuple[str, ...]) -> None:
@@ -184,9 +187,10 @@ def _sample(info: "TensorInfo", device: fr.Device) -> fr.Array:
     return fr.asarray(values, dtype=info.dtype, device=device)
 
 
-def _save(path: Path, write: Callable[[Path], None]) -> None:
+def _save(path: Path, write: Callable[[Path], T]) -> T:
     try:
-        write(path)
+        result = write(path)
     except OSError as error:
         raise click.ClickException(f"cannot write {path}: {error.strerror}") from None
     click.echo(f"Saved to {click.format_filename(path)}")
+    return result
