@@ -21,8 +21,20 @@ if(NOT Python_FOUND)
 endif()
 
 find_package(nanobind CONFIG REQUIRED)
+# DLPack's header comes in this wheel. Importing the package would load its libraries.
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c [[
+from importlib.metadata import distribution
+print(distribution("apache-tvm-ffi").locate_file("tvm_ffi/3rdparty/dlpack/include").as_posix())
+]]
+  OUTPUT_VARIABLE dlpack_include OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+if(NOT EXISTS "${dlpack_include}/dlpack/dlpack.h")
+  message(FATAL_ERROR "dlpack/dlpack.h was not found. Install build-system.requires from pyproject.toml.")
+endif()
+
 _ferrule_glob(binding_sources bindings/*.cpp)
 nanobind_add_module(_core ${binding_sources}
   BACKEND_MODULE nanobind_backend BACKEND_PYPI nanobind_backend STABLE_ABI_VERSION 3.11 NOMINSIZE NB_SUPPRESS_WARNINGS)
+target_include_directories(_core SYSTEM PRIVATE "${dlpack_include}")
 target_link_libraries(_core PRIVATE ferrule_runtime)
 install(TARGETS _core LIBRARY DESTINATION ferrule)

@@ -122,8 +122,9 @@ def test_the_table_of_onnx_ops_is_current():
 
 def test_the_list_of_what_falls_back_is_complete():
     npu = fr.empty(0, device="npu").device._plugin
-    ops = [op for op in vars(fr._core.ops).values() if isinstance(op, fr._core.Op)]
-    lacking = {op.name for op in ops if not npu.kernel_dtypes(op)} - DECOMPOSITIONS.keys()
+    lacking = {
+        op.name for op in fr._core.all_ops if not npu.kernel_dtypes(op)
+    } - DECOMPOSITIONS.keys()
     # conj is for complex numbers alone. The other three decompose only some of the time.
     expected = lacking - {"conj"} | {"floor_divide", "remainder", "sort"}
     assert first_column(USERS, "What falls back at level 1") == expected

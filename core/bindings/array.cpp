@@ -118,12 +118,12 @@ void bind_array(nb::module_& module) {
   module.def("cast", cast);
   module.def("as_arrays", as_arrays, nb::arg(), nb::arg().none(), nb::arg().none());
   module.def("may_overlap", may_overlap);
-  module.def("as_strided", as_strided);
-  module.def("broadcast_to", broadcast_to);
+  module.def("as_strided", as_strided<Tensor>);
+  module.def("broadcast_to", broadcast_to<Tensor>);
   module.def("reshape_view", checked_reshape_view);
-  module.def("drop_axes", drop_axes);
-  module.def("matrix_transpose", matrix_transpose);
-  module.def("complex_part", complex_part);
+  module.def("drop_axes", drop_axes<Tensor>);
+  module.def("matrix_transpose", matrix_transpose<Tensor>);
+  module.def("complex_part", complex_part<Tensor>);
 }
 
 }  // namespace ferrule::python

@@ -1,5 +1,5 @@
-// DLPack capsules, made and consumed. What to share and what to copy is Python's part.
-#include <nanobind/ndarray.h>
+// Exports and imports DLPack capsules. Python decides what to share and what to copy.
+#include <dlpack/dlpack.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
@@ -14,34 +14,34 @@
 namespace ferrule::python {
 namespace {
 
-namespace dl = nb::dlpack;
+static_assert(DLPACK_MAJOR_VERSION == 1, "another major version has other structs");
 
-constexpr uint64_t kReadOnlyFlag = 1;
-constexpr uint64_t kIsCopiedFlag = 2;
+// Our capsules use nothing that a later minor version added.
+constexpr DLPackVersion kExportedVersion{1, 0};
 
-// DLPack's DLManagedTensor.
-struct Legacy {
-  static constexpr const char* kName = "dltensor";
-  static constexpr const char* kUsedName = "used_dltensor";
+// A capsule's name says which struct it holds, and whether a consumer has taken that.
+template <class Managed>
+struct CapsuleNames;
 
-  dl::dltensor tensor;
-  void* context = nullptr;
-  void (*deleter)(Legacy*) = nullptr;
+template <>
+struct CapsuleNames<DLManagedTensor> {
+  static constexpr const char* kUnused = "dltensor";
+  static constexpr const char* kUsed = "used_dltensor";
 };
 
-// DLPack's DLManagedTensorVersioned. In another major version, only the fields up to `deleter`
-// hold.
-struct Versioned {
-  static constexpr const char* kName = "dltensor_versioned";
-  static constexpr const char* kUsedName = "used_dltensor_versioned";
-
-  uint32_t major_version = 1;
-  uint32_t minor_version = 0;
-  void* context = nullptr;
-  void (*deleter)(Versioned*) = nullptr;
-  uint64_t flags = 0;
-  dl::dltensor tensor;
+template <>
+struct CapsuleNames<DLManagedTensorVersioned> {
+  static constexpr const char* kUnused = "dltensor_versioned";
+  static constexpr const char* kUsed = "used_dltensor_versioned";
 };
+
+// Null unless the object is a capsule that holds a `Managed`, which no consumer has taken.
+template <class Managed>
+Managed* unused_contents(PyObject* capsule) {
+  const char* name = CapsuleNames<Managed>::kUnused;
+  if (PyCapsule_IsValid(capsule, name) == 0) return nullptr;
+  return static_cast<Managed*>(PyCapsule_GetPointer(capsule, name));
+}
 
 // ---- Export ------------------------------------------------------------------------------------
 
@@ -51,7 +51,7 @@ struct Export {
   // Any thread may call this, without the GIL. Once the interpreter is exiting it does nothing,
   // since the memory may belong to a Python object.
   static void deleter(Managed* self) {
-    if (Py_IsInitialized() != 0) delete static_cast<Export*>(self->context);
+    if (Py_IsInitialized() != 0) delete static_cast<Export*>(self->manager_ctx);
   }
 
   Managed managed;
@@ -61,44 +61,46 @@ struct Export {
 // A consumer renames the capsule, and calls the deleter itself.
 template <class Managed>
 void delete_unless_consumed(PyObject* capsule) {
-  if (PyCapsule_IsValid(capsule, Managed::kName) == 0) return;
-  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kName));
-  managed->deleter(managed);
+  if (Managed* managed = unused_contents<Managed>(capsule)) managed->deleter(managed);
 }
 
 // The offset goes into the pointer, since not every consumer reads `byte_offset`.
-dl::dltensor describe(Tensor& x, DLPackDevice location) {
+DLTensor to_dltensor(Tensor& x, DLPackDevice location) {
   const FrDType dtype = info(x.dtype).abi;
   return {.data = native_pointer(x),
-          .device = {location.first, location.second},
+          .device = {static_cast<DLDeviceType>(location.first), location.second},
           .ndim = static_cast<int32_t>(x.rank()),
           .dtype = {static_cast<uint8_t>(dtype >> 8), static_cast<uint8_t>(dtype), 1},
           .shape = x.shape.data(),
-          .strides = x.strides.data()};
+          .strides = x.strides.data(),
+          .byte_offset = 0};
 }
 
 template <class Managed>
 nb::object make_capsule(Managed header, const Tensor& x, DLPackDevice location) {
   auto exported = std::make_unique<Export<Managed>>(header, x);
-  // An axis that is never stepped along may have any stride, but consumers refuse negative ones.
+  // Any stride suits an axis of length 1 or an empty array, but consumers refuse negative ones.
   for (size_t axis = 0; axis < x.rank(); ++axis) {
     if (x.shape[axis] == 1 || x.numel() == 0) {
       exported->tensor.strides[axis] = contiguous_strides(x.shape)[axis];
     }
   }
   Managed& managed = exported->managed;
-  managed.tensor = describe(exported->tensor, location);
+  managed.dl_tensor = to_dltensor(exported->tensor, location);
   managed.deleter = Export<Managed>::deleter;
-  PyObject* capsule = PyCapsule_New(&managed, Managed::kName, delete_unless_consumed<Managed>);
+  PyObject* capsule =
+      PyCapsule_New(&managed, CapsuleNames<Managed>::kUnused, delete_unless_consumed<Managed>);
   if (capsule == nullptr) nb::raise_python_error();
-  managed.context = exported.release();
+  managed.manager_ctx = exported.release();
   return nb::steal(capsule);
 }
 
 nb::object to_capsule(const Tensor& x, DLPackDevice location, bool versioned, bool copied) {
-  if (!versioned) return make_capsule(Legacy{}, x, location);
-  Versioned header;
-  header.flags = (x.storage->read_only ? kReadOnlyFlag : 0) | (copied ? kIsCopiedFlag : 0);
+  if (!versioned) return make_capsule(DLManagedTensor{}, x, location);
+  DLManagedTensorVersioned header{};
+  header.version = kExportedVersion;
+  header.flags = (x.storage->read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
+                 (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);
   return make_capsule(header, x, location);
 }
 
@@ -106,12 +108,12 @@ nb::object to_capsule(const Tensor& x, DLPackDevice location, bool versioned, bo
 
 using Owner = std::shared_ptr<const void>;
 
-// A producer's deleter may run any Python code, which must not happen under a queue's lock. Owners
-// that are dropped there wait here, for the interpreter's next pause or the next import.
-class DroppedOwners {
+// A producer's deleter may run any Python code, which must not happen under a scheduler's lock.
+// Owners that are dropped there wait here, until Python's next pending call or the next import.
+class DeferredOwners {
  public:
-  static DroppedOwners& instance() {
-    static auto& owners = *new DroppedOwners;
+  static DeferredOwners& instance() {
+    static auto& owners = *new DeferredOwners;
     return owners;
   }
 
@@ -145,11 +147,13 @@ class DroppedOwners {
   bool scheduled_ = false;
 };
 
-// Takes over the duty to call the deleter. Once the interpreter is exiting, it is not called.
+// Takes ownership of the capsule's `Managed`, if it has one. The deleter is not called once the
+// interpreter is exiting.
 template <class Managed>
 std::shared_ptr<Managed> consume(nb::handle capsule) {
-  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), Managed::kName));
-  PyCapsule_SetName(capsule.ptr(), Managed::kUsedName);
+  Managed* managed = unused_contents<Managed>(capsule.ptr());
+  if (managed == nullptr) return nullptr;
+  PyCapsule_SetName(capsule.ptr(), CapsuleNames<Managed>::kUsed);
   return {managed, [](Managed* done) {
             if (done->deleter == nullptr || Py_IsInitialized() == 0) return;
             if (const nb::gil_scoped_acquire gil; gil) {
@@ -159,7 +163,7 @@ std::shared_ptr<Managed> consume(nb::handle capsule) {
           }};
 }
 
-Tensor layout_of(const dl::dltensor& source) {
+Tensor layout_of(const DLTensor& source) {
   const auto [code, bits, lanes] = source.dtype;
   const std::optional<DType> dtype = dtype_from_abi(FrDType{code} << 8 | bits);
   FR_CHECK(dtype && lanes == 1, kArgument, "Ferrule has no dtype for DLPack's type code ", +code,
@@ -177,40 +181,41 @@ Tensor layout_of(const dl::dltensor& source) {
 
 // CUDA's and ROCm's pinned memory is host memory too.
 bool is_host_memory(int64_t type) {
-  return type == nb::device::cpu::value || type == nb::device::cuda_host::value ||
-         type == nb::device::rocm_host::value;
+  return type == kDLCPU || type == kDLCUDAHost || type == kDLROCMHost;
 }
 
-std::pair<Tensor, bool> borrow(const dl::dltensor& source, uint64_t flags, Owner owner,
-                               Device& device, DLPackDevice location) {
-  const auto [type, id] = source.device;
+std::pair<Tensor, bool> import_tensor(const DLTensor& source, uint64_t flags, Owner owner,
+                                      Device& device, DLPackDevice location) {
+  const int32_t type = source.device.device_type;
+  const int32_t id = source.device.device_id;
   const DLPackDevice found = is_host_memory(type) ? kDLPackHost : DLPackDevice{type, id};
   FR_CHECK(found == location, kArgument, "the capsule's memory is on DLPack device (", type, ", ",
            id, "), not on ", device.name());
   const Tensor layout = layout_of(source);
   FR_CHECK(source.data || layout.numel() == 0, kArgument, "the capsule has elements but no data");
 
-  if (device.scheduler() != nullptr) owner = DroppedOwners::defer(std::move(owner));
+  if (device.scheduler() != nullptr) owner = DeferredOwners::defer(std::move(owner));
   const uintptr_t address = reinterpret_cast<uintptr_t>(source.data) + source.byte_offset;
-  Tensor x =
-      borrow_memory(layout, device, {address, (flags & kReadOnlyFlag) != 0, std::move(owner)});
+  Tensor x = borrow_memory(
+      layout, device, {address, (flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0, std::move(owner)});
   const bool realigned = x.numel() > 0 && x.storage->origin != Storage::Origin::kExternal;
-  return {std::move(x), realigned || (flags & kIsCopiedFlag) != 0};
+  return {std::move(x), realigned || (flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0};
 }
 
 // The array in a capsule, and whether it is a copy. `location` is DLPack's name for `device`.
 std::pair<Tensor, bool> from_capsule(nb::handle capsule, Device& device, DLPackDevice location) {
-  DroppedOwners::instance().release();
-  if (PyCapsule_IsValid(capsule.ptr(), Legacy::kName) != 0) {
-    const auto managed = consume<Legacy>(capsule);
-    return borrow(managed->tensor, 0, managed, device, location);
+  DeferredOwners::instance().release();
+  if (const auto managed = consume<DLManagedTensor>(capsule)) {
+    return import_tensor(managed->dl_tensor, 0, managed, device, location);
   }
-  FR_CHECK(PyCapsule_IsValid(capsule.ptr(), Versioned::kName), kArgument,
-           "expected a DLPack capsule that is not yet used, not ", nb::repr(capsule).c_str());
-  const auto managed = consume<Versioned>(capsule);
-  FR_CHECK(managed->major_version == 1, kArgument, "the capsule is of DLPack ",
-           managed->major_version, '.', managed->minor_version, ", and Ferrule reads 1.x");
-  return borrow(managed->tensor, managed->flags, managed, device, location);
+  const auto managed = consume<DLManagedTensorVersioned>(capsule);
+  FR_CHECK(managed, kArgument, "expected a DLPack capsule that is not yet used, not ",
+           nb::repr(capsule).c_str());
+  // In another major version, only the fields up to `deleter` are valid.
+  const DLPackVersion version = managed->version;
+  FR_CHECK(version.major == DLPACK_MAJOR_VERSION, kArgument, "the capsule is of DLPack ",
+           version.major, '.', version.minor, ", and Ferrule reads 1.x");
+  return import_tensor(managed->dl_tensor, managed->flags, managed, device, location);
 }
 
 }  // namespace

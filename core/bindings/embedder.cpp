@@ -49,11 +49,17 @@ class PythonEmbedder : public Embedder {
   }
 
   std::optional<Tensors> decompose(const OpCall& call, const Tensors& outputs) override {
-    const nb::object result = callbacks.attr("decompose")(
-        call.op.name, arrays_to_python(call.inputs), attrs_to_python(call.op, call.attrs),
-        outputs[0].shape, outputs[0].dtype);
-    if (result.is_none()) return std::nullopt;
-    return Tensors{nb::cast<Tensor>(result)};
+    nb::list output_types;
+    for (const Tensor& output : outputs) {
+      output_types.append(nb::make_tuple(output.shape, output.dtype));
+    }
+    const nb::object arrays =
+        callbacks.attr("decompose")(call.op.name, arrays_to_python(call.inputs),
+                                    attrs_to_python(call.op, call.attrs), output_types);
+    if (arrays.is_none()) return std::nullopt;
+    Tensors results;
+    for (const nb::handle array : arrays) results.push_back(nb::cast<const Tensor&>(array));
+    return results;
   }
 
   void trace(const OpCall& call, const Tensors& outputs) override {

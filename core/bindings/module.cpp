@@ -1,11 +1,11 @@
 #include "bindings/python.h"
-#include "ops/catalog.h"
+#include "ops/op_table.h"
 
 NB_MODULE(_core, module) {  // NOLINT: the macro's own style.
   using namespace ferrule;
   // Devices, dtypes and ops live as long as the process, by design.
   nb::set_leak_warnings(false);
-  install_ops(ops::catalog());
+  install_ops(ops::op_table());
   python::bind_dtypes(module);
   python::bind_devices(module);
   python::bind_array(module);

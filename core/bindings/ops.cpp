@@ -1,5 +1,5 @@
-// The op layer: `ops.NAME(*inputs, out=None, **attributes)` for each op in the catalog.
-// An op with several outputs returns a tuple.
+// The op layer: `ops.NAME(*inputs, out=None, **attributes)` for each op in the op table.
+// An op with several outputs returns a tuple. tools/op_stubs.py writes the types of all this.
 #include <nanobind/stl/string_view.h>
 
 #include <cstring>
@@ -45,12 +45,15 @@ Attrs default_attrs(const Op& op) {
   return attrs;
 }
 
-// The part of a custom op's description that its callers need.
-nb::tuple describe_custom(const Op& op) {
-  FR_CHECK(op.custom, kArgument, op.name, " is no custom op");
-  const FrCustomOp& table = op.custom->table;
-  return nb::make_tuple(lenient_str(table.doc != nullptr ? table.doc : ""), table.input_count,
-                        attrs_to_python(op, op.custom->defaults));
+// Only a custom op has any.
+nb::str doc_of(const Op& op) {
+  const char* doc = op.custom != nullptr ? op.custom->table.doc : nullptr;
+  return lenient_str(doc != nullptr ? doc : "");
+}
+
+template <auto kTrait>
+auto trait_of(const Op& op) {
+  return op.traits.*kTrait;
 }
 
 void read_keywords(const nb::dict& keywords, OpCall& call, Attrs& attrs) {
@@ -121,12 +124,36 @@ Attrs attrs_from_python(const Op& op, const nb::dict& values) {
 
 void bind_ops(nb::module_& module) {
   const PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}};
-  nb::class_<Op>(module, "Op", nb::is_final(), nb::type_slots(slots))
+  nb::class_<Op>(module, "Op", nb::is_final(), nb::is_generic(), nb::type_slots(slots))
       .def_ro("name", &Op::name)
+      .def_prop_ro("doc", doc_of)
+      .def_ro("signature", &Op::signature)
+      .def_ro("input_count", &Op::input_count)
+      .def_ro("output_count", &Op::output_count)
+      .def_ro("min_output_count", &Op::min_output_count)
+      .def_prop_ro("in_place_inputs", &Op::in_place_inputs)
+      .def_prop_ro("defaults", [](const Op& op) { return attrs_to_python(op, default_attrs(op)); })
+      .def_ro("is_primitive", &Op::is_primitive)
+      .def_prop_ro("is_elementwise", trait_of<&Traits::is_elementwise>)
+      .def_prop_ro("is_commutative", trait_of<&Traits::is_commutative>)
+      .def_prop_ro("updates_input", trait_of<&Traits::updates_input>)
+      .def_prop_ro("needs_out", trait_of<&Traits::needs_out>)
+      .def_prop_ro("has_data_dependent_shape", trait_of<&Traits::has_data_dependent_shape>)
+      .def_prop_ro("is_never_widened", trait_of<&Traits::is_never_widened>)
+      .def_prop_ro("returns_info", trait_of<&Traits::returns_info>)
+      .def_prop_ro("sums_terms", trait_of<&Traits::sums_terms>)
+      .def_prop_ro("has_normwise_error", trait_of<&Traits::has_normwise_error>)
+      .def_prop_ro("non_unique_outputs", trait_of<&Traits::non_unique_outputs>)
+      .def_prop_ro("activation", trait_of<&Traits::activation>);
 
-      .def("describe", describe_custom);
   const nb::module_ ops = module.def_submodule("ops");
-  for (const Op& op : all_ops()) ops.attr(op.name) = nb::cast(op, nb::rv_policy::reference);
+  nb::list table;
+  for (const Op& op : all_ops()) {
+    const nb::object callable = nb::cast(op, nb::rv_policy::reference);
+    ops.attr(op.name) = callable;
+    table.append(callable);
+  }
+  module.attr("all_ops") = nb::tuple(table);
   module.def(
       "true_divide", [](nb::handle a, nb::handle b) { return true_divide(a, b, nullptr); },
       nb::arg().none(), nb::arg().none());

@@ -2,15 +2,19 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
 from types import ModuleType
-from typing import Any, ClassVar, Literal, TypeAlias, final
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, final
 
 from numpy.typing import DTypeLike, NDArray
+from typing_extensions import TypeVar
 
 _Shape: TypeAlias = tuple[int, ...]
 _Operand: TypeAlias = Array | bool | int | float | complex
 _Location: TypeAlias = tuple[int, int]
 _Copy: TypeAlias = tuple[str, int, int, int]
 _Route: TypeAlias = Literal["kernel", "decomposition", "fallback", "transfer", "engine"]
+
+# `Op` alone means an op with one output, and `Op[Any]` means any op.
+_Result_co = TypeVar("_Result_co", covariant=True, default=Array)
 
 ABI: str
 
@@ -22,16 +26,6 @@ class DType:
     def kind(self) -> str: ...
     @property
     def itemsize(self) -> int: ...
-
-@final
-class Op:
-    @property
-    def name(self) -> str: ...
-    def describe(self) -> tuple[str, int, dict[str, Any]]: ...
-    def __call__(self, *inputs: _Operand | None, **out_and_attrs: object) -> Array: ...
-
-class _Ops:
-    def __getattr__(self, name: str) -> Op: ...
 
 @final
 class Plugin:
@@ -54,13 +48,13 @@ class Plugin:
     @property
     def has_capture(self) -> bool: ...
     @property
-    def custom_ops(self) -> dict[str, Op]: ...
+    def custom_ops(self) -> dict[str, Op[Any]]: ...
     def count_devices(self) -> int: ...
     def set_option(self, name: str, value: str, /) -> None: ...
     def device(self, index: int, name: str, /) -> Device: ...
     def open(self, index: int, name: str, /) -> Device: ...
-    def kernel_dtypes(self, op: Op, /) -> tuple[DType, ...]: ...
-    def set_kernel_disabled(self, op: Op, disabled: bool, /) -> bool: ...
+    def kernel_dtypes(self, op: Op[Any], /) -> tuple[DType, ...]: ...
+    def set_kernel_disabled(self, op: Op[Any], disabled: bool, /) -> bool: ...
 
 @final
 class Device:
@@ -212,7 +206,7 @@ class Subgraph:
         values: Sequence[tuple[Array, bool, Constant | None]],
         input_count: int,
         output_count: int,
-        nodes: Sequence[tuple[Op, dict[str, Any], Sequence[Array | None], Sequence[Array]]],
+        nodes: Sequence[tuple[Op[Any], dict[str, Any], Sequence[Array | None], Sequence[Array]]],
         /,
     ) -> None: ...
     def is_claimed(self) -> bool: ...
@@ -238,6 +232,7 @@ class Plan:
 MAX_RANK: int
 dtypes: dict[str, DType]
 ops: _Ops
+all_ops: tuple[Op[Any], ...]
 
 def connect(callbacks: ModuleType, /) -> None: ...
 def is_in_environment(name: str, /) -> bool: ...
@@ -262,10 +257,10 @@ def drop_axes(x: Array, axes: int, /) -> Array: ...
 def matrix_transpose(x: Array, /) -> Array: ...
 def complex_part(x: Array, imaginary: bool, /) -> Array: ...
 def launch_into(
-    op: Op, inputs: Sequence[Array | None], outputs: Sequence[Array], attrs: dict[str, Any], /
+    op: Op[Any], inputs: Sequence[Array | None], outputs: Sequence[Array], attrs: dict[str, Any], /
 ) -> bool: ...
 def declarations(
-    plugin: Plugin, op: Op, by_engine: bool, /
+    plugin: Plugin, op: Op[Any], by_engine: bool, /
 ) -> list[tuple[tuple[DType, ...], bool, bool, bool]]: ...
 def dlpack_device(plugin: Plugin, index: int, /) -> _Location: ...
 def has_interop(plugin: Plugin, /) -> bool: ...
@@ -291,9 +286,363 @@ def find_overlap(arrays: Sequence[Array], chosen: Sequence[int], /) -> tuple[int
 def transfer(source: Array, target: Array, /) -> None: ...
 def has_strided_copy(device: Device, dtype: DType, /) -> bool: ...
 def route(
-    op: Op, inputs: Sequence[Array | None], out: Array | None, attrs: dict[str, Any], /
+    op: Op[Any], inputs: Sequence[Array | None], out: Array | None, attrs: dict[str, Any], /
 ) -> tuple[_Route, tuple[DType, ...]]: ...
 def any_stale(constants: Sequence[Constant], /) -> bool: ...
 def record_host_step(
     index: int, inputs: Sequence[Array | None], outputs: Sequence[Array], /
 ) -> None: ...
+
+# Begin: tools/op_stubs.py writes this.
+class Op(Generic[_Result_co]):
+    @property
+    def name(self) -> str: ...
+    @property
+    def doc(self) -> str: ...
+    @property
+    def signature(self) -> str: ...
+    @property
+    def input_count(self) -> int: ...
+    @property
+    def output_count(self) -> int: ...
+    @property
+    def min_output_count(self) -> int: ...
+    @property
+    def in_place_inputs(self) -> int: ...
+    @property
+    def defaults(self) -> dict[str, Any]: ...
+    @property
+    def is_primitive(self) -> bool: ...
+    @property
+    def is_elementwise(self) -> bool: ...
+    @property
+    def is_commutative(self) -> bool: ...
+    @property
+    def updates_input(self) -> bool: ...
+    @property
+    def needs_out(self) -> bool: ...
+    @property
+    def has_data_dependent_shape(self) -> bool: ...
+    @property
+    def is_never_widened(self) -> bool: ...
+    @property
+    def returns_info(self) -> bool: ...
+    @property
+    def sums_terms(self) -> bool: ...
+    @property
+    def has_normwise_error(self) -> bool: ...
+    @property
+    def non_unique_outputs(self) -> int: ...
+    @property
+    def activation(self) -> int: ...
+    def __call__(self, *inputs: Any, **out_and_attrs: Any) -> _Result_co: ...
+
+class _LikeCopy(Op[Array]):
+    def __call__(self, x: Array, /, *, out: Array) -> Array: ...
+
+class _LikeFill(Op[Array]):
+    def __call__(
+        self, /, *, integer: int = ..., real: float = ..., imag: float = ..., out: Array
+    ) -> Array: ...
+
+class _LikeArange(Op[Array]):
+    def __call__(self, /, *, start: int = ..., step: int = ..., out: Array) -> Array: ...
+
+class _LikeAdd(Op[Array]):
+    def __call__(self, a: _Operand, b: _Operand, /, *, out: Array | None = None) -> Array: ...
+
+class _LikeNegative(Op[Array]):
+    def __call__(self, x: Array, /, *, out: Array | None = None) -> Array: ...
+
+class _LikeAtan2(Op[Array]):
+    def __call__(self, y: _Operand, x: _Operand, /, *, out: Array | None = None) -> Array: ...
+
+class _LikeWhere(Op[Array]):
+    def __call__(
+        self, condition: Array, a: Array, b: Array, /, *, out: Array | None = None
+    ) -> Array: ...
+
+class _LikeSum(Op[Array]):
+    def __call__(self, x: Array, /, *, axes: int = ..., out: Array | None = None) -> Array: ...
+
+class _LikeArgmax(Op[Array]):
+    def __call__(self, x: Array, /, *, axis: int = ..., out: Array | None = None) -> Array: ...
+
+class _LikeGather(Op[Array]):
+    def __call__(
+        self, x: Array, index: Array, /, *, axis: int = ..., out: Array | None = None
+    ) -> Array: ...
+
+class _LikeScatter(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        index: Array,
+        updates: Array,
+        /,
+        *,
+        axis: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeNonzero(Op[Array]):
+    def __call__(self, mask: Array, /, *, out: Array | None = None) -> Array: ...
+
+class _LikeSort(Op[Array]):
+    def __call__(
+        self, x: Array, /, *, axis: int = ..., descending: int = ..., out: Array | None = None
+    ) -> Array: ...
+
+class _LikeSearchsorted(Op[Array]):
+    def __call__(
+        self, sorted: Array, values: Array, /, *, after_equals: int = ..., out: Array | None = None
+    ) -> Array: ...
+
+class _LikeMatmul(Op[Array]):
+    def __call__(self, a: Array, b: Array, /, *, out: Array | None = None) -> Array: ...
+
+class _LikeFusedMatmul(Op[Array]):
+    def __call__(
+        self,
+        a: Array,
+        b: Array,
+        bias: Array | None,
+        residual: Array | None,
+        /,
+        *,
+        activation: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeAttention(Op[Array]):
+    def __call__(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        bias: Array | None,
+        keep: Array | None,
+        /,
+        *,
+        scale: float = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeSolve(Op[tuple[Array, Array]]):
+    def __call__(self, a: Array, b: Array, /) -> tuple[Array, Array]: ...
+
+class _LikeSolveTriangular(Op[tuple[Array, Array]]):
+    def __call__(
+        self, a: Array, b: Array, /, *, upper: int = ..., unit_diagonal: int = ...
+    ) -> tuple[Array, Array]: ...
+
+class _LikeLu(Op[tuple[Array, Array, Array, Array]]):
+    def __call__(self, a: Array, /) -> tuple[Array, Array, Array, Array]: ...
+
+class _LikeCholesky(Op[tuple[Array, Array]]):
+    def __call__(self, a: Array, /) -> tuple[Array, Array]: ...
+
+class _LikeQr(Op[tuple[Array, Array, Array]]):
+    def __call__(self, a: Array, /, *, complete: int = ...) -> tuple[Array, Array, Array]: ...
+
+class _LikeSvd(Op[tuple[Array, ...]]):
+    def __call__(
+        self, a: Array, /, *, vectors: int = ..., complete: int = ...
+    ) -> tuple[Array, ...]: ...
+
+class _LikeEigh(Op[tuple[Array, ...]]):
+    def __call__(self, a: Array, /, *, vectors: int = ...) -> tuple[Array, ...]: ...
+
+class _LikeFft(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        /,
+        *,
+        rank: int = ...,
+        scale: float = ...,
+        length: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeLayerNorm(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        weight: Array | None,
+        bias: Array | None,
+        /,
+        *,
+        eps: float = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeBatchNorm(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        mean: Array,
+        variance: Array,
+        weight: Array | None,
+        bias: Array | None,
+        /,
+        *,
+        eps: float = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeConv(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        w: Array,
+        bias: Array | None,
+        /,
+        *,
+        stride: Sequence[int] = ...,
+        dilation: Sequence[int] = ...,
+        pad_before: Sequence[int] = ...,
+        pad_after: Sequence[int] = ...,
+        groups: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeFusedConv(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        w: Array,
+        bias: Array | None,
+        residual: Array | None,
+        /,
+        *,
+        stride: Sequence[int] = ...,
+        dilation: Sequence[int] = ...,
+        pad_before: Sequence[int] = ...,
+        pad_after: Sequence[int] = ...,
+        groups: int = ...,
+        activation: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeMaxPool(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        /,
+        *,
+        window: Sequence[int] = ...,
+        stride: Sequence[int] = ...,
+        dilation: Sequence[int] = ...,
+        pad_before: Sequence[int] = ...,
+        pad_after: Sequence[int] = ...,
+        ceil_mode: int = ...,
+        count_padding: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _Ops:
+    copy: _LikeCopy
+    cast: _LikeCopy
+    fill: _LikeFill
+    arange: _LikeArange
+    add: _LikeAdd
+    subtract: _LikeAdd
+    multiply: _LikeAdd
+    divide: _LikeAdd
+    pow: _LikeAdd
+    maximum: _LikeAdd
+    minimum: _LikeAdd
+    floor_divide: _LikeAdd
+    remainder: _LikeAdd
+    negative: _LikeNegative
+    abs: _LikeNegative
+    sign: _LikeNegative
+    signbit: _LikeNegative
+    copysign: _LikeAdd
+    conj: _LikeNegative
+    floor: _LikeNegative
+    ceil: _LikeNegative
+    trunc: _LikeNegative
+    round: _LikeNegative
+    nextafter: _LikeAdd
+    exp: _LikeNegative
+    expm1: _LikeNegative
+    log: _LikeNegative
+    log1p: _LikeNegative
+    log2: _LikeNegative
+    log10: _LikeNegative
+    sqrt: _LikeNegative
+    erf: _LikeNegative
+    hypot: _LikeAdd
+    logaddexp: _LikeAdd
+    sin: _LikeNegative
+    cos: _LikeNegative
+    tan: _LikeNegative
+    asin: _LikeNegative
+    acos: _LikeNegative
+    atan: _LikeNegative
+    sinh: _LikeNegative
+    cosh: _LikeNegative
+    tanh: _LikeNegative
+    asinh: _LikeNegative
+    acosh: _LikeNegative
+    atanh: _LikeNegative
+    atan2: _LikeAtan2
+    equal: _LikeAdd
+    not_equal: _LikeAdd
+    less: _LikeAdd
+    less_equal: _LikeAdd
+    bitwise_and: _LikeAdd
+    bitwise_or: _LikeAdd
+    bitwise_xor: _LikeAdd
+    bitwise_invert: _LikeNegative
+    bitwise_left_shift: _LikeAdd
+    bitwise_right_shift: _LikeAdd
+    relu: _LikeNegative
+    sigmoid: _LikeNegative
+    gelu: _LikeNegative
+    where: _LikeWhere
+    sum: _LikeSum
+    prod: _LikeSum
+    max: _LikeSum
+    min: _LikeSum
+    argmax: _LikeArgmax
+    argmin: _LikeArgmax
+    reduce_as: _LikeCopy
+    cumulative_sum: _LikeArgmax
+    cumulative_prod: _LikeArgmax
+    gather: _LikeGather
+    scatter: _LikeScatter
+    scatter_add: _LikeScatter
+    nonzero: _LikeNonzero
+    sort: _LikeSort
+    argsort: _LikeSort
+    searchsorted: _LikeSearchsorted
+    matmul: _LikeMatmul
+    fused_matmul: _LikeFusedMatmul
+    attention: _LikeAttention
+    solve: _LikeSolve
+    solve_triangular: _LikeSolveTriangular
+    lu: _LikeLu
+    cholesky: _LikeCholesky
+    qr: _LikeQr
+    svd: _LikeSvd
+    eigh: _LikeEigh
+    eig: _LikeEigh
+    fft: _LikeFft
+    ifft: _LikeFft
+    rfft: _LikeFft
+    irfft: _LikeFft
+    softmax: _LikeArgmax
+    log_softmax: _LikeArgmax
+    layer_norm: _LikeLayerNorm
+    batch_norm: _LikeBatchNorm
+    conv: _LikeConv
+    conv_transpose: _LikeConv
+    fused_conv: _LikeFusedConv
+    fused_conv_transpose: _LikeFusedConv
+    max_pool: _LikeMaxPool
+    avg_pool: _LikeMaxPool
+
+# End.

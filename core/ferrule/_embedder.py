@@ -31,12 +31,11 @@ def decompose(
     op: str,
     inputs: list[Array | None],
     attrs: dict[str, object],
-    shape: tuple[int, ...],
-    dtype: DType,
-) -> Array | None:
+    outputs: list[tuple[tuple[int, ...], DType]],
+) -> list[Array] | None:
     from ferrule import _decompositions  # A program on the CPU may never need them.
 
-    return _decompositions.decompose(op, inputs, attrs, shape, dtype)
+    return _decompositions.decompose(op, inputs, attrs, outputs)
 
 
 def trace(

@@ -18,8 +18,7 @@ def declared(macro):
 
 def ops_with_kernels(device):
     plugin = fr.empty(0, device=device).device._plugin
-    ops = [op for op in vars(fr._core.ops).values() if isinstance(op, fr._core.Op)]
-    return {op.name: set(plugin.kernel_dtypes(op)) for op in ops}
+    return {op.name: set(plugin.kernel_dtypes(op)) for op in fr._core.all_ops}
 
 
 @pytest.mark.parametrize("compiler", [("cc", "-xc", "-std=c99"), ("c++", "-xc++", "-std=c++11")])

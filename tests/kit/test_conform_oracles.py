@@ -20,7 +20,7 @@ from ferrule._conform.trial import Trial
 from ferrule._conform.variants import Variant
 from support import ROOT
 
-CATALOG = {name: op for name, op in vars(fr._core.ops).items() if isinstance(op, fr._core.Op)}
+CATALOG = {op.name: op for op in fr._core.all_ops}
 DTYPES = list(fr._core.dtypes.values())
 
 

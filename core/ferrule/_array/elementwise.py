@@ -25,27 +25,25 @@ def _with_name_and_doc(function: _Function, name: str, doc: str) -> _Function:
 
 
 def _unary(name: str, doc: str) -> Unary:
-    op = getattr(ops, name)
+    op: _core.Op = getattr(ops, name)
 
     def function(x: Array, /) -> Array:
-        result: Array = op(x)
-        return result
+        return op(x)
 
     return _with_name_and_doc(function, name, doc)
 
 
 def _binary(name: str, doc: str) -> Binary:
-    op = getattr(ops, name)
+    op: _core.Op = getattr(ops, name)
 
     def function(x1: Operand, x2: Operand, /) -> Array:
-        result: Array = op(x1, x2)
-        return result
+        return op(x1, x2)
 
     return _with_name_and_doc(function, name, doc)
 
 
 def _rounding(name: str, doc: str) -> Unary:
-    op = getattr(ops, name)
+    op: _core.Op = getattr(ops, name)
 
     def function(x: Array, /) -> Array:
         if not is_floating(checked_array(name, x).dtype):

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from ferrule import _core
 from ferrule._base.errors import ArgumentError, DTypeError, UnknownDeviceError
@@ -55,15 +56,15 @@ def user_path(text: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(text))  # noqa: PTH111 (Path's raises for "~x")
 
 
-def op_named(name: str) -> _core.Op:
+def op_named(name: str) -> _core.Op[Any]:
     op = getattr(_core.ops, name, None) if isinstance(name, str) else None
     if not isinstance(op, _core.Op):
-        known = ", ".join(key for key in vars(_core.ops) if not key.startswith("_"))
+        known = ", ".join(op.name for op in _core.all_ops)
         raise ArgumentError(f"there is no op named {name!r}. The ops are: {known}")
     return op
 
 
-def kernels_disabled_by_environment(device_type: str, installed: list[str]) -> list[_core.Op]:
+def kernels_disabled_by_environment(device_type: str, installed: list[str]) -> list[_core.Op[Any]]:
     """Read FERRULE_DISABLE_KERNELS, which looks like "npu:matmul,cpu:softmax"."""
     ops = []
     for entry in os.environ.get("FERRULE_DISABLE_KERNELS", "").replace(",", " ").split():

@@ -27,6 +27,16 @@ class Signature(NamedTuple):
     spec: Spec
     flags: frozenset[str] = ANY_LAYOUT
 
+    @property
+    def in_place_inputs(self) -> int:
+        """How many of the first inputs may be the output."""
+        return op_named(self.op).in_place_inputs
+
+    @property
+    def has_data_dependent_shape(self) -> bool:
+        """Whether the kernel allocates its output."""
+        return op_named(self.op).has_data_dependent_shape
+
 
 def signatures(op: str, dtypes: Iterable[DType]) -> Iterator[Signature]:
     """Yield those of the dtypes that the op takes."""

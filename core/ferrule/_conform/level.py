@@ -1,23 +1,19 @@
 """The level that a plugin has reached."""
 
-import re
 from collections.abc import Mapping
 
 from ferrule._base.dtypes import bool_, float32, int64
 from ferrule._conform.case import Result
 from ferrule._conform.declarations import signatures
 from ferrule._conform.inventory import Inventory
-from ferrule._kit.locations import INCLUDE_DIR
-
-_HEADERS = INCLUDE_DIR / "ferrule/kernels"
+from ferrule._core import all_ops
 
 
 def primitives() -> list[str]:
-    """Return what level 1 asks for, such as add/float32, as the installed headers declare it."""
-    text = "".join(header.read_text("utf-8") for header in sorted(_HEADERS.glob("*.h")))
+    """Return what level 1 asks for, such as add/float32."""
     return [
         f"{op}/{signature.label}"
-        for op in sorted(re.findall(r"^FR_PRIMITIVE\((\w+),", text, re.MULTILINE))
+        for op in sorted(op.name for op in all_ops if op.is_primitive)
         for signature in signatures(op, [float32, int64, bool_])
     ]
 

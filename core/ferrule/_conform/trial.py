@@ -139,7 +139,7 @@ class Trial:
         if wrong.tobytes() == unwritten(wrong.shape, wrong.dtype).tobytes():
             return ConformanceError("unwritten output", mismatch.detail)
         given = [x for x in self.call.inputs if x is not None and x.shape == actual.shape]
-        if given and len(given) == len(self.signature.spec.in_place):
+        if given and len(given) == self.signature.in_place_inputs:
             values = ", ".join(str(x[mismatch.position]) for x in given)
             return ConformanceError(mismatch.fault, f"{mismatch.detail}, for {values}")
         return mismatch
@@ -148,7 +148,7 @@ class Trial:
         if variant.overwrites is not None:
             return list(filter(None, [self.inputs[variant.overwrites]]))
         spec = self.signature.spec
-        if spec.sizes_output:
+        if self.signature.has_data_dependent_shape:
             return []
         # A sample with a bad index has the shapes of this one.
         verdict = self.verdict or spec.consult(spec.samples["odd"](draw))

@@ -69,7 +69,7 @@ def variants(signature: Signature) -> dict[str, Variant]:
             found |= layouts
     if arity < 2:
         found.pop("zero-inner-strides", None)
-    if len(spec.in_place) > 1:
+    if signature.in_place_inputs > 1:
         found["same-input-twice"] = Variant(twice=True)
     if IN_PLACE in flags:
         found |= _in_place_variants(signature)
@@ -94,11 +94,12 @@ def _in_place_variants(signature: Signature) -> dict[str, Variant]:
 def _overwritable(signature: Signature) -> list[int]:
     """Return the inputs that may be the output and have its dtype."""
     _, _, dtype, spec, _ = signature
-    if not spec.in_place:
+    if not signature.in_place_inputs:
         return []
     call = spec.samples["odd"](Draw(dtype, ""))
     (due,) = spec.consult(call).layouts(dtype)
-    return [i for i in spec.in_place if (x := call.inputs[i]) is not None and x.dtype == due[1]]
+    inputs = call.inputs[: signature.in_place_inputs]
+    return [i for i, x in enumerate(inputs) if x is not None and x.dtype == due[1]]
 
 
 # These samples have too few elements or axes to show a layout, or end in an error.

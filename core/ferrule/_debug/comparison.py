@@ -15,25 +15,10 @@ from ferrule._array.creation import ones_like, zeros_like
 from ferrule._array.inspection import finfo
 from ferrule._base.dtypes import float64, int64, is_complex, is_floating, is_integer, to_numpy_dtype
 from ferrule._base.errors import MismatchError
+from ferrule._base.names import op_named
 from ferrule._base.npz import save_arrays
-from ferrule._core import Array, Device, ops
+from ferrule._core import Array, Device, Op, ops
 from ferrule._debug import checking
-
-# The error of a sum goes with the size of its terms, however much they cancel.
-_SUMS = {
-    *("sum", "reduce_as", "cumulative_sum", "scatter_add", "avg_pool", "matmul", "fused_matmul"),
-    *("conv", "conv_transpose", "fused_conv", "fused_conv_transpose"),
-}
-
-# Each element of these is as accurate as the largest one is, and no more.
-_NORMWISE = {
-    *("gelu", "logaddexp", "layer_norm", "batch_norm", "softmax", "log_softmax", "attention"),
-    *("fft", "ifft", "rfft", "irfft", "solve", "solve_triangular", "cholesky", "svd", "eigh"),
-    *("prod", "cumulative_prod"),
-}
-
-# How many of the first outputs have only one right answer.
-_UNIQUE_OUTPUTS = {"lu": 1, "qr": 1, "eig": 1, "svd": 2, "eigh": 2}
 
 
 class Call(NamedTuple):
@@ -43,6 +28,11 @@ class Call(NamedTuple):
     inputs: list[Any]  # Arrays, or None.
     attrs: dict[str, Any]
     outputs: list[Array]
+
+    @property
+    def callee(self) -> Op[Any]:
+        """Only for an op."""
+        return op_named(self.op)
 
 
 def compare(device: Device, actual: list[Array], call: Call, *nodes: Call) -> None:
@@ -66,11 +56,12 @@ def compare(device: Device, actual: list[Array], call: Call, *nodes: Call) -> No
 
 def _comparable(actual: list[Array], call: Call, *, is_op: bool) -> list[tuple[Array, Array]]:
     pairs = list(zip(actual, call.outputs, strict=True))
-    if not is_op or len(pairs) == 1:
+    if not is_op or not call.callee.returns_info:
         return pairs
     # The first is `info`. Its code may differ, and after a failure the others are unspecified.
     failures = actual[0] != 0, call.outputs[0] != 0
-    return [failures, *([] if peek(failures[1]).any() else pairs[1 : _UNIQUE_OUTPUTS.get(call.op)])]
+    unique = call.callee.output_count - call.callee.non_unique_outputs
+    return [failures, *([] if peek(failures[1]).any() else pairs[1:unique])]
 
 
 def _wrong_elements(
@@ -100,16 +91,16 @@ def _finite(magnitudes: NDArray[Any]) -> NDArray[Any]:
 
 def _scale(call: Call, magnitudes: NDArray[Any]) -> Any:
     """The magnitude to which each element's tolerance is relative."""
-    if call.op in _SUMS:
+    if call.callee.sums_terms:
         return np.maximum(magnitudes, _sum_of_magnitudes(call))
-    return magnitudes.max(initial=0) if call.op in _NORMWISE else magnitudes
+    return magnitudes.max(initial=0) if call.callee.has_normwise_error else magnitudes
 
 
 def _subgraph_scale(nodes: Sequence[Call], magnitudes: NDArray[Any]) -> float:
     """The largest output, or the largest magnitude that may have cancelled in any node."""
     scales = [magnitudes]
     for node in (node for node in nodes if is_floating(node.outputs[0].dtype)):
-        if node.op in _SUMS:
+        if node.callee.sums_terms:
             scales.append(_sum_of_magnitudes(node))
         elif node.op in ("add", "subtract"):
             scales.append(_finite(np.minimum(*[np.abs(_as_double(x)) for x in node.inputs])))
@@ -124,7 +115,7 @@ def _sum_of_magnitudes(call: Call) -> NDArray[Any]:
     ]
     out = _core.empty(call.outputs[0].shape, float64, terms[0].device)
     linear = {**call.attrs, "activation": 0} if "activation" in call.attrs else call.attrs
-    return _finite(peek(getattr(ops, call.op)(*terms, out=out, **linear)))
+    return _finite(peek(call.callee(*terms, out=out, **linear)))
 
 
 def _is_specified(call: Call) -> Any:

@@ -1,43 +1,72 @@
-"""Each op that is not a primitive, written in simpler ops.
+"""Decompositions: the ops that are not primitives, written in simpler ops.
 
 The runtime traces a decomposition once per signature, on placeholders, and uses it only if every
 op in it stays on the device. One that would be less accurate than a kernel returns None.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._base.dtypes import HALF_FLOATS, is_complex, working_dtype
-from ferrule._core import Array, DType, ops
+from ferrule._core import Array, DType, Op, ops
 from ferrule._decompositions import (  # noqa: F401 (each registers its own)
     cumulative,
     elementwise,
     fused,
     normalization,
     reductions,
+    sliding_windows,
     sorting,
-    windows,
 )
 from ferrule._decompositions.registry import DECOMPOSITIONS
 
-# These make, move or step through the values of a dtype, which another dtype cannot do for them.
-_NEVER_WIDENED = {"arange", "cast", "copy", "fill", "nextafter"}
-
-# The formulas of the others hold for real numbers only.
-_FOR_COMPLEX_TOO = {"not_equal", "reduce_as"}
+OutputTypes = Sequence[tuple[Shape, DType]]
 
 
 def decompose(
-    op: str, inputs: list[Array | None], attrs: dict[str, Any], shape: Shape, dtype: DType
-) -> Array | None:
-    """Compute the op, whose result has this shape and dtype, from other ops if that is possible."""
-    present = [x for x in inputs if x is not None]
-    if any(x.dtype in HALF_FLOATS for x in present) and op not in _NEVER_WIDENED:
-        wide = [x if x is None else _core.cast(x, working_dtype(x.dtype)) for x in inputs]
-        result = _core.empty(shape, working_dtype(dtype), present[0].device)
-        return _core.cast(getattr(ops, op)(*wide, out=result, **attrs), dtype)
-
-    if op not in DECOMPOSITIONS or (is_complex(present[0].dtype) and op not in _FOR_COMPLEX_TOO):
+    name: str, inputs: list[Array | None], attrs: dict[str, Any], outputs: OutputTypes
+) -> list[Array] | None:
+    """Compute an op's outputs, which have these shapes and dtypes, from other ops if possible."""
+    op: Op[Any] | None = getattr(ops, name, None)
+    if op is None:  # A plugin's custom op.
         return None
-    return DECOMPOSITIONS[op](shape, inputs, attrs)
+    dtypes = {x.dtype for x in inputs if x is not None}
+    if not dtypes.isdisjoint(HALF_FLOATS) and not op.is_never_widened:
+        return _in_float32(op, inputs, attrs, outputs)
+
+    found = DECOMPOSITIONS.get(name)
+    if found is None or (any(map(is_complex, dtypes)) and not found.takes_complex):
+        return None
+    shape = {"shape": outputs[0][0]} if found.takes_shape else {}
+    results = found.formula(*inputs, **shape, **attrs)
+    return None if results is None else _unaliased(_as_list(results))
+
+
+def _in_float32(
+    op: Op[Any], inputs: list[Array | None], attrs: dict[str, Any], outputs: OutputTypes
+) -> list[Array]:
+    """Widen float16 and bfloat16 inputs, run the op itself, and round its results back."""
+    wide = [x if x is None else _core.cast(x, working_dtype(x.dtype)) for x in inputs]
+    out = None
+    if op.needs_out:
+        ((shape, dtype),) = outputs
+        out = _core.empty(
+            shape, working_dtype(dtype), next(x for x in wide if x is not None).device
+        )
+    results = _as_list(op(*wide, out=out, **attrs))
+    return [_core.cast(x, dtype) for x, (_, dtype) in zip(results, outputs, strict=True)]
+
+
+def _as_list(results: Array | tuple[Array, ...]) -> list[Array]:
+    return [results] if isinstance(results, Array) else list(results)
+
+
+def _unaliased(results: list[Array]) -> list[Array]:
+    """Copy each result that shares storage with an earlier one, since a user may write to it."""
+    storages = [x._storage for x in results]
+    return [
+        _core.contiguous_copy(x) if x._storage in storages[:index] else x
+        for index, x in enumerate(results)
+    ]

@@ -1,7 +1,8 @@
-"""Products and running totals, in as many passes as the length has bits.
+"""Cumulative sums and products, and `prod`, in log2(length) passes over the array.
 
-Combining out of order would make floats go wrong where a plain loop would not: a partial product
-can overflow, and a running sum of positive terms can step down. So each float travels as a pair.
+Reassociating floats would go wrong where a sequential loop does not: a partial product can
+overflow, and a cumulative sum of positive terms can decrease. So each float is held as a pair: a
+sum with its rounding error, or a mantissa with its exponent.
 """
 
 import math
@@ -21,7 +22,7 @@ Parts = tuple[Array, ...]
 
 
 class _Arithmetic(NamedTuple):
-    """How to take a value apart, combine two that are apart, and put the result together."""
+    """How to split a value into parts, combine two split values, and join the parts again."""
 
     split: Callable[[Array], Parts]
     combine: Callable[[Parts, Parts], Parts]
@@ -43,50 +44,50 @@ def _add_error_back(total: Array, error: Array) -> Array:
     return where(isfinite(error) & (error != 0), total + error, total)
 
 
-def _largest_shift(x: Array) -> int:
+def _max_exponent(x: Array) -> int:
     """Both 2 ** this and its reciprocal are normal numbers."""
     return -int(math.log2(finfo(x).smallest_normal))
 
 
-def _split_off_exponent(x: Array) -> Parts:
-    limit = _largest_shift(x)
+def _frexp(x: Array) -> Parts:
+    limit = _max_exponent(x)
     estimate = ops.floor(ops.log(ops.abs(x)) / math.log(2))
     exponent = where(isfinite(estimate), clip(estimate, -limit, limit), 0)
     return x / 2**exponent, _core.cast(exponent, int64)
 
 
-def _multiply_apart(a: Parts, b: Parts) -> Parts:
-    scaled, exponent = _split_off_exponent(a[0] * b[0])
-    return scaled, exponent + a[1] + b[1]
+def _multiply_split(a: Parts, b: Parts) -> Parts:
+    mantissa, exponent = _frexp(a[0] * b[0])
+    return mantissa, exponent + a[1] + b[1]
 
 
-def _apply_exponent(scaled: Array, exponent: Array) -> Array:
-    """Two shifts reach past either end of the dtype's range."""
-    limit = _largest_shift(scaled)
+def _ldexp(mantissa: Array, exponent: Array) -> Array:
+    """It scales in two steps, which together can pass either end of the dtype's range."""
+    limit = _max_exponent(mantissa)
     last = clip(exponent, -limit, limit)
     first = clip(exponent - last, -limit, limit)
-    return scaled * 2 ** _core.cast(first, scaled.dtype) * 2 ** _core.cast(last, scaled.dtype)
+    return mantissa * 2 ** _core.cast(first, mantissa.dtype) * 2 ** _core.cast(last, mantissa.dtype)
 
 
 _FLOAT_SUM = _Arithmetic(lambda x: (x, zeros_like(x)), _add_with_error, _add_error_back)
-_FLOAT_PRODUCT = _Arithmetic(_split_off_exponent, _multiply_apart, _apply_exponent)
+_FLOAT_PRODUCT = _Arithmetic(_frexp, _multiply_split, _ldexp)
 
 
 def _sliced(parts: Parts, axis: int, start: int | None, stop: int | None) -> Parts:
     return tuple(slice_axis(part, axis, slice(start, stop)) for part in parts)
 
 
-def _joined(first: Parts, second: Parts, axis: int) -> Parts:
+def _concatenated(first: Parts, second: Parts, axis: int) -> Parts:
     return tuple(concat(pair, axis=axis) for pair in zip(first, second, strict=True))
 
 
 def _scan(arithmetic: _Arithmetic, x: Array, axis: int) -> Array:
-    """Each pass doubles the number of elements that every total covers."""
+    """A Hillis-Steele scan: each pass doubles the number of elements that every total covers."""
     parts = arithmetic.split(x)
     for bit in range((x.shape[axis] - 1).bit_length()):
         covered = 1 << bit
         earlier, later = _sliced(parts, axis, None, -covered), _sliced(parts, axis, covered, None)
-        parts = _joined(
+        parts = _concatenated(
             _sliced(parts, axis, None, covered), arithmetic.combine(earlier, later), axis
         )
     return arithmetic.join(*parts)
@@ -104,11 +105,13 @@ def cumulative_prod(x: Array, *, axis: int) -> Array:
 
 @decomposition
 def prod(x: Array, *, axes: int) -> Array:
-    """Each pass multiplies one half of an axis into the other."""
+    """A tree reduction: each pass multiplies one half of an axis into the other."""
     arithmetic = _FLOAT_PRODUCT if is_floating(x.dtype) else _plain(ops.multiply)
     parts = arithmetic.split(x)
     for axis in range(x.ndim):
         while axes >> axis & 1 and (half := parts[0].shape[axis] // 2):
             halves = _sliced(parts, axis, 0, half), _sliced(parts, axis, half, 2 * half)
-            parts = _joined(arithmetic.combine(*halves), _sliced(parts, axis, 2 * half, None), axis)
+            parts = _concatenated(
+                arithmetic.combine(*halves), _sliced(parts, axis, 2 * half, None), axis
+            )
     return arithmetic.join(*parts)

@@ -1,7 +1,7 @@
 """Elementwise ops from primitives, with infinities, NaN and signed zeros kept right.
 
-No primitive shows the sign of a NaN or the bits of a float, so signbit, copysign and nextafter have
-no decomposition, and neither have floor_divide and remainder of floats, which need an exact fmod.
+No primitive exposes the sign of a NaN or the bits of a float, so signbit, copysign and nextafter
+have no decomposition. Nor have floor_divide and remainder of floats, which need an exact fmod.
 """
 
 import math
@@ -18,13 +18,13 @@ _EXP_DOMINATES = 20.0
 _SQUARE_DOMINATES = 1e9
 
 
-def _odd(x: Array, of_magnitude: Callable[[Array], Array]) -> Array:
+def _odd_extension(x: Array, of_magnitude: Callable[[Array], Array]) -> Array:
     """Extend a function of positive numbers so that f(-x) = -f(x)."""
     result = of_magnitude(ops.abs(x))
     return where(x < 0, -result, where(x == 0, x, result))
 
 
-@decomposition
+@decomposition(takes_complex=True)
 def not_equal(a: Array, b: Array) -> Array:
     return ~(a == b)
 
@@ -99,7 +99,7 @@ def ceil(x: Array) -> Array:
 
 @decomposition
 def trunc(x: Array) -> Array:
-    return _odd(x, ops.floor)
+    return _odd_extension(x, ops.floor)
 
 
 @decomposition
@@ -110,10 +110,11 @@ def round(x: Array) -> Array:
         is_odd = ops.floor(whole * 0.5) * 2 < whole
         return where((fraction > 0.5) | ((fraction == 0.5) & is_odd), whole + 1, whole)
 
-    return _odd(x, round_magnitude)
+    return _odd_extension(x, round_magnitude)
 
 
 def _logarithm(x: Array, base: int, least_exact_exponent: float) -> Array:
+    """The logarithm in a base, exact where x is a power of that base."""
     estimate = ops.log(x) / math.log(base)
     nearest = ops.floor(estimate + 0.5)
     is_power = (base**nearest == x) & (nearest > least_exact_exponent - 1)
@@ -174,38 +175,38 @@ def _half_exp(x: Array) -> Array:
 @decomposition
 def sinh(x: Array) -> Array:
     def of_magnitude(a: Array) -> Array:
-        grown = ops.expm1(a)
-        return where(a > _EXP_DOMINATES, _half_exp(a), (grown + grown / (grown + 1)) * 0.5)
+        expm1 = ops.expm1(a)
+        return where(a > _EXP_DOMINATES, _half_exp(a), (expm1 + expm1 / (expm1 + 1)) * 0.5)
 
-    return _odd(x, of_magnitude)
+    return _odd_extension(x, of_magnitude)
 
 
 @decomposition
 def cosh(x: Array) -> Array:
     a = ops.abs(x)
-    grown = ops.exp(a)
-    return where(a > _EXP_DOMINATES, _half_exp(a), (grown + 1 / grown) * 0.5)
+    exp = ops.exp(a)
+    return where(a > _EXP_DOMINATES, _half_exp(a), (exp + 1 / exp) * 0.5)
 
 
 @decomposition
 def asinh(x: Array) -> Array:
     def of_magnitude(a: Array) -> Array:
-        moderate = ops.log1p(a + a * a / (1 + ops.sqrt(1 + a * a)))
-        return where(a > _SQUARE_DOMINATES, ops.log(a) + math.log(2), moderate)
+        direct = ops.log1p(a + a * a / (1 + ops.sqrt(1 + a * a)))
+        return where(a > _SQUARE_DOMINATES, ops.log(a) + math.log(2), direct)
 
-    return _odd(x, of_magnitude)
+    return _odd_extension(x, of_magnitude)
 
 
 @decomposition
 def acosh(x: Array) -> Array:
     excess = x - 1
-    moderate = ops.log1p(excess + ops.sqrt(excess) * ops.sqrt(x + 1))
-    return where(x > _SQUARE_DOMINATES, ops.log(x) + math.log(2), moderate)
+    direct = ops.log1p(excess + ops.sqrt(excess) * ops.sqrt(x + 1))
+    return where(x > _SQUARE_DOMINATES, ops.log(x) + math.log(2), direct)
 
 
 @decomposition
 def atanh(x: Array) -> Array:
-    return _odd(x, lambda a: ops.log1p(2 * a / (1 - a)) * 0.5)
+    return _odd_extension(x, lambda a: ops.log1p(2 * a / (1 - a)) * 0.5)
 
 
 @decomposition
@@ -215,8 +216,8 @@ def relu(x: Array) -> Array:
 
 @decomposition
 def sigmoid(x: Array) -> Array:
-    decayed = ops.exp(-ops.abs(x))
-    return where(x < 0, decayed, 1) / (1 + decayed)
+    exp = ops.exp(-ops.abs(x))
+    return where(x < 0, exp, 1) / (1 + exp)
 
 
 @decomposition

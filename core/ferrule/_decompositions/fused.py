@@ -1,16 +1,17 @@
-"""The fused ops, taken apart again."""
+"""The fused ops, as the separate ops that they stand for."""
 
 import math
+from typing import Any
 
 from ferrule._array.elementwise import where
-from ferrule._core import Array, ops
+from ferrule._core import Array, all_ops, ops
 from ferrule._decompositions.registry import decomposition
 
-# By the values of FR_ACTIVATION_*.
-ACTIVATIONS = {1: "relu", 2: "gelu", 3: "sigmoid", 4: "tanh"}
+# The name of the op that each FR_ACTIVATION_* value stands for.
+ACTIVATIONS = {op.activation: op.name for op in all_ops if op.activation}
 
 
-def _finished(y: Array, residual: Array | None, activation: int) -> Array:
+def _epilogue(y: Array, residual: Array | None, activation: int) -> Array:
     y = y if residual is None else y + residual
     return getattr(ops, ACTIVATIONS[activation])(y) if activation else y
 
@@ -23,9 +24,9 @@ def fused_conv(
     residual: Array | None,
     *,
     activation: int,
-    **settings: object,
+    **attrs: Any,
 ) -> Array:
-    return _finished(ops.conv(x, w, bias, **settings), residual, activation)
+    return _epilogue(ops.conv(x, w, bias, **attrs), residual, activation)
 
 
 @decomposition
@@ -36,9 +37,9 @@ def fused_conv_transpose(
     residual: Array | None,
     *,
     activation: int,
-    **settings: object,
+    **attrs: Any,
 ) -> Array:
-    return _finished(ops.conv_transpose(x, w, bias, **settings), residual, activation)
+    return _epilogue(ops.conv_transpose(x, w, bias, **attrs), residual, activation)
 
 
 @decomposition
@@ -46,7 +47,7 @@ def fused_matmul(
     a: Array, b: Array, bias: Array | None, residual: Array | None, *, activation: int
 ) -> Array:
     y = ops.matmul(a, b)
-    return _finished(y if bias is None else y + bias, residual, activation)
+    return _epilogue(y if bias is None else y + bias, residual, activation)
 
 
 @decomposition

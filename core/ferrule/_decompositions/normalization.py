@@ -16,7 +16,7 @@ def softmax(x: Array, *, axis: int) -> Array:
 
 @decomposition
 def log_softmax(x: Array, *, axis: int) -> Array:
-    # The largest weight is exactly 1. Summing the rest apart from it keeps them from rounding away.
+    # The largest term is exactly 1. The others are summed without it, or they would round away.
     shifted = x - ops.max(x, axes=1 << axis)
     is_largest = shifted == 0
     smaller = ops.sum(where(is_largest, 0, ops.exp(shifted)), axes=1 << axis)
@@ -24,7 +24,7 @@ def log_softmax(x: Array, *, axis: int) -> Array:
     return shifted - ops.log1p(smaller + ties)
 
 
-def _scaled(x: Array, weight: Array | None, bias: Array | None) -> Array:
+def _affine(x: Array, weight: Array | None, bias: Array | None) -> Array:
     x = x if weight is None else x * weight
     return x if bias is None else x + bias
 
@@ -33,7 +33,7 @@ def _scaled(x: Array, weight: Array | None, bias: Array | None) -> Array:
 def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float) -> Array:
     centered = x - mean_of(x, axis=-1, keepdims=True)
     variance = mean_of(centered * centered, axis=-1, keepdims=True)
-    return _scaled(centered / ops.sqrt(variance + eps), weight, bias)
+    return _affine(centered / ops.sqrt(variance + eps), weight, bias)
 
 
 @decomposition
@@ -43,6 +43,6 @@ def batch_norm(
     def per_channel(vector: Array) -> Array:
         return reshape(vector, (-1,) + (1,) * (x.ndim - 2))
 
-    scale = _scaled(1 / ops.sqrt(variance + eps), weight, None)
+    scale = _affine(1 / ops.sqrt(variance + eps), weight, None)
     shift = None if bias is None else per_channel(bias)
-    return _scaled(x - per_channel(mean), per_channel(scale), shift)
+    return _affine(x - per_channel(mean), per_channel(scale), shift)

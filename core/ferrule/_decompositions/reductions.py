@@ -8,17 +8,17 @@ from ferrule._array.manipulation import reshape
 from ferrule._array.reductions import axes_mask
 from ferrule._base.dtypes import is_floating
 from ferrule._core import Array, ops
-from ferrule._decompositions.registry import decomposition, decomposition_with_shape
+from ferrule._decompositions.registry import decomposition
 
 
-def _in_reverse_order(x: Array) -> Array:
-    """Its own inverse. Unlike -x, ~x has no integer that it cannot turn round."""
+def _reverse_order(x: Array) -> Array:
+    """Map the smallest value to the largest, and back. -x would overflow for integers."""
     return -x if is_floating(x.dtype) else ~x
 
 
 @decomposition
 def min(x: Array, *, axes: int) -> Array:
-    return _in_reverse_order(ops.max(_in_reverse_order(x), axes=axes))
+    return _reverse_order(ops.max(_reverse_order(x), axes=axes))
 
 
 @decomposition
@@ -30,10 +30,10 @@ def argmax(x: Array, *, axis: int) -> Array:
 
 @decomposition
 def argmin(x: Array, *, axis: int) -> Array:
-    return ops.argmax(_in_reverse_order(x), axis=axis)
+    return ops.argmax(_reverse_order(x), axis=axis)
 
 
-@decomposition_with_shape
+@decomposition(takes_shape=True, takes_complex=True)
 def reduce_as(x: Array, *, shape: Shape) -> Array:
     aligned = (1,) * (x.ndim - len(shape)) + shape
     axes = tuple(axis for axis in range(x.ndim) if aligned[axis] != x.shape[axis])

@@ -1,27 +1,36 @@
-"""The decorators that make a function the decomposition of the op with its name.
-
-It takes the op's inputs, already promoted and broadcast, and then its attributes by keyword.
-"""
+"""The decorator that registers a function as the decomposition of the op with its name."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import NamedTuple, TypeVar, overload
 
-from ferrule._array.arguments import Shape
+from ferrule._base.names import op_named
 from ferrule._core import Array
 
-_Function = TypeVar("_Function", bound=Callable[..., Array | None])
+# It takes the op's inputs, already promoted and broadcast, and then its attributes by keyword. It
+# returns what the op returns: an array, or a tuple of several. It returns None to decline the call.
+Formula = Callable[..., Array | tuple[Array, ...] | None]
 
-DECOMPOSITIONS: dict[str, Callable[[Shape, list[Array | None], dict[str, Any]], Array | None]] = {}
-
-
-def decomposition(function: _Function) -> _Function:
-    DECOMPOSITIONS[function.__name__] = lambda _, inputs, attrs: function(*inputs, **attrs)
-    return function
+_F = TypeVar("_F", bound=Formula)
 
 
-def decomposition_with_shape(function: _Function) -> _Function:
-    """The function also takes the result's `shape`, by keyword."""
-    DECOMPOSITIONS[function.__name__] = lambda shape, inputs, attrs: function(
-        *inputs, shape=shape, **attrs
-    )
-    return function
+class Decomposition(NamedTuple):
+    formula: Formula
+    takes_shape: bool = False  # It also gets the first output's `shape`, by keyword.
+    takes_complex: bool = False  # It also holds for complex inputs.
+
+
+DECOMPOSITIONS: dict[str, Decomposition] = {}
+
+
+@overload
+def decomposition(formula: _F, /) -> _F: ...
+@overload
+def decomposition(*, takes_shape: bool = ..., takes_complex: bool = ...) -> Callable[[_F], _F]: ...
+def decomposition(formula: _F | None = None, /, **options: bool) -> _F | Callable[[_F], _F]:
+    """Use it bare, or with the options of `Decomposition`."""
+
+    def register(formula: _F) -> _F:
+        DECOMPOSITIONS[op_named(formula.__name__).name] = Decomposition(formula, **options)
+        return formula
+
+    return register if formula is None else register(formula)

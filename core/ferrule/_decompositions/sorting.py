@@ -17,17 +17,17 @@ def sort(x: Array, *, axis: int, descending: int) -> Array:
 
 
 @decomposition
-def searchsorted(ordered: Array, values: Array, *, after_equals: int) -> Array:
-    """Each pass settles one bit of every result, from the highest down."""
-    is_last = isnan(values)
+def searchsorted(sorted_keys: Array, values: Array, *, after_equals: int) -> Array:
+    """A binary search: each pass finds one bit of every result, from the highest down."""
+    is_nan = isnan(values)
     count = zeros(values.shape, dtype=int64, device=values.device)
-    for bit in reversed(range(ordered.size.bit_length())):
-        trial = ops.minimum(count + (1 << bit), ordered.size)
-        probe = take(ordered, trial - 1)
+    for bit in reversed(range(sorted_keys.size.bit_length())):
+        candidate = ops.minimum(count + (1 << bit), sorted_keys.size)
+        probe = take(sorted_keys, candidate - 1)
         before = (
-            (probe <= values) | is_last
+            (probe <= values) | is_nan
             if after_equals
-            else (probe < values) | (is_last & ~isnan(probe))
+            else (probe < values) | (is_nan & ~isnan(probe))
         )
-        count = where(before, trial, count)
+        count = where(before, candidate, count)
     return count

@@ -8,10 +8,11 @@ from ferrule._device.devices import DeviceLike, resolve
 class CustomOp:
     """Call it with its input arrays, and with its attributes by keyword."""
 
-    def __init__(self, op: Op) -> None:
+    def __init__(self, op: Op[Array | tuple[Array, ...]]) -> None:
         self._op = op
         self.name = op.name
-        self.__doc__, self._input_count, self.defaults = op.describe()
+        self.__doc__ = op.doc
+        self.defaults = op.defaults
 
     def __call__(self, *inputs: Array, **attributes: object) -> Array | tuple[Array, ...]:
         if unknown := attributes.keys() - self.defaults.keys():
@@ -20,7 +21,7 @@ class CustomOp:
         return self._op(*inputs, **attributes)
 
     def __repr__(self) -> str:
-        inputs = [f"x{index}" for index in range(self._input_count)]
+        inputs = [f"x{index}" for index in range(self._op.input_count)]
         attributes = [f"{name}={value}" for name, value in self.defaults.items()]
         return f"<custom op {self.name}({', '.join([*inputs, *attributes])})>"
 

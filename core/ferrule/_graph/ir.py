@@ -138,9 +138,15 @@ class Node:
         return (self.outputs or self.reads)[0].buffer.device
 
     @property
-    def callee(self) -> _core.Op:
+    def callee(self) -> _core.Op[Any]:
         """The op of the op layer, or of the device's plugin, that it calls."""
         return getattr(_core.ops, self.op, None) or self.device._plugin.custom_ops[self.op]
+
+    @property
+    def updates_input(self) -> bool:
+        """Whether its result is its first input with some elements changed."""
+        op: _core.Op[Any] | None = getattr(_core.ops, self.op, None)
+        return self.op == "update" if op is None else op.updates_input
 
     @property
     def has_effect(self) -> bool:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 from ferrule._graph.clusters import Clusters
 from ferrule._graph.ir import Node, Value, producers
-from ferrule._graph.replay import CHANGE_FIRST_INPUT
 
 
 @dataclass(eq=False)
@@ -63,7 +62,7 @@ def _dependencies(nodes: Sequence[Node]) -> list[list[int]]:
     last_effect: list[Node] = []
     for node in nodes:
         sources = list(producers(node.reads))
-        if node.op in CHANGE_FIRST_INPUT:
+        if node.updates_input:
             sources += readers.pop(node.operand(0).value, [])
         if node.has_effect:
             sources += nodes[:-1] if node.op == "return" else last_effect

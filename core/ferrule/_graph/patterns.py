@@ -16,8 +16,6 @@ from ferrule._graph.ir import Node, View
 # What each name, and each Op that has matched, stands for.
 Bindings = dict["str | Op", View | Node | float]
 
-_COMMUTATIVE = ("add", "multiply")
-
 
 class Pattern(ABC):
     @abstractmethod
@@ -79,7 +77,7 @@ class Op(Pattern):
                 yield bound
             return
         bound = {**bound, self: node, self._name: node}
-        is_commutative = node.op in _COMMUTATIVE and self._inputs
+        is_commutative = self._inputs and node.callee.is_commutative
         for views in itertools.permutations(node.inputs) if is_commutative else [node.inputs]:
             yield from _all_match(self._inputs, views, bound)
 

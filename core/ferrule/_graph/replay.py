@@ -1,14 +1,11 @@
 """Turns nodes back into calls of the op layer, which runs them or records them into a plan."""
 
 from collections.abc import Collection, Sequence
-from typing import Protocol, cast
+from typing import Protocol
 
 from ferrule import _core
 from ferrule._core import Array, ops
 from ferrule._graph.ir import Node, Value, View
-
-# Their result is their first input with some elements changed.
-CHANGE_FIRST_INPUT = ("update", "scatter", "scatter_add")
 
 
 class Step(Protocol):
@@ -79,7 +76,7 @@ class Replay:
         elif len(step.outputs) == 1:
             step.callee(*inputs, out=self._target(step), **step.attrs)
         else:
-            results = cast(tuple[Array, ...], step.callee(*inputs, **step.attrs))
+            results = step.callee(*inputs, **step.attrs)
             for value, buffer in zip(step.outputs, results, strict=True):
                 self.bind(value, buffer, writable=True)
 
@@ -95,7 +92,7 @@ class Replay:
         ):
             self._at += 1
             return self._window(following)
-        if node.op in CHANGE_FIRST_INPUT and (x := node.operand(0)).is_whole and self._is_spent(x):
+        if node.updates_input and (x := node.operand(0)).is_whole and self._is_spent(x):
             return self.bind(result, x.on(self.buffer_of(x.value)), writable=True)
         return self.allocate(result)
 

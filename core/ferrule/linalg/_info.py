@@ -1,7 +1,6 @@
 """Runs the ops that return a LAPACK-style `info` for each matrix, and raises LinAlgError."""
 
 from functools import partial
-from typing import cast
 
 import numpy as np
 
@@ -28,15 +27,17 @@ class LinAlgError(FerruleError, np.linalg.LinAlgError):
     """A matrix that is singular, is not positive definite, or cannot be factored. A ValueError."""
 
 
-def run_checked(caller: str, op: Op, *inputs: Array, **attrs: bool) -> list[Array]:
+def run_checked(
+    caller: str, op: Op[tuple[Array, ...]], *inputs: Array, **attrs: bool
+) -> list[Array]:
     """Return the op's outputs after `info`, or raise for the first matrix that failed."""
     integers = {name: int(bool(flag)) for name, flag in attrs.items()}
-    info, *results = cast(tuple[Array, ...], op(*inputs, **integers))
+    info, *results = op(*inputs, **integers)
     host_step(f"check_{op.name}", partial(_check, caller, op, inputs[0].shape), [info])
     return results
 
 
-def _check(caller: str, op: Op, shape: Shape, info: Array) -> None:
+def _check(caller: str, op: Op[tuple[Array, ...]], shape: Shape, info: Array) -> None:
     codes = peek(info)
     if not codes.any():
         return

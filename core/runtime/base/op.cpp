@@ -6,23 +6,20 @@
 namespace ferrule {
 namespace {
 
-std::vector<Op>& catalog() {
+std::vector<Op>& installed_ops() {
   static auto& ops = *new std::vector<Op>;
   return ops;
 }
 
 }  // namespace
 
-void install_ops(std::vector<Op> ops) {
-  for (size_t id = 0; id < ops.size(); ++id) ops[id].id = id;
-  catalog() = std::move(ops);
-}
+void install_ops(std::vector<Op> ops) { installed_ops() = std::move(ops); }
 
-std::span<const Op> all_ops() { return catalog(); }
+std::span<const Op> all_ops() { return installed_ops(); }
 
 const Op* find_op(std::string_view name) {
-  const auto found = std::ranges::find(catalog(), name, &Op::name);
-  return found == catalog().end() ? nullptr : &*found;
+  const auto found = std::ranges::find(installed_ops(), name, &Op::name);
+  return found == installed_ops().end() ? nullptr : &*found;
 }
 
 }  // namespace ferrule

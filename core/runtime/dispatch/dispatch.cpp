@@ -131,7 +131,7 @@ class Dispatch {
     for (size_t index = 0; index < call_.inputs.size(); ++index) {
       const Tensor* input = call_.inputs[index];
       if (input == nullptr || !may_overlap(*input, out)) continue;
-      const bool in_place = kernel.accepts(FR_IN_PLACE) && index < inferred_.in_place_inputs;
+      const bool in_place = kernel.accepts(FR_IN_PLACE) && index < call_.op.in_place_inputs();
       if (!in_place || !is_same_view(*input, out)) return false;
     }
     return accepts(kernel, FR_STRIDED_OUTPUTS, out);

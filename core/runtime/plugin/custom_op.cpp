@@ -98,7 +98,7 @@ void infer(InferContext& inference) {
     const std::optional<DType> dtype = dtype_from_abi(type.dtype);
     FR_CHECK(dtype && type.rank >= 0 && type.rank <= FR_MAX_RANK, kDevice,
              "its shape rule gave an unknown dtype or an impossible rank");
-    inference.returns(Dims(type.shape, type.shape + type.rank), *dtype);
+    inference.add_output(Dims(type.shape, type.shape + type.rank), *dtype);
   }
 
   // Kernels never see an empty tensor, and only the plugin knows what else would be due.
@@ -114,8 +114,13 @@ void infer(InferContext& inference) {
 
 CustomOp::CustomOp(const FrCustomOp* foreign, size_t id)
     : table(checked_table(foreign)),
-      op{table.name, table.attrs_size, static_cast<size_t>(table.input_count), infer, {}, id,
-         this} {
+      op{.name = table.name,
+         .attrs_size = table.attrs_size,
+         .input_count = static_cast<size_t>(table.input_count),
+         .infer = infer,
+         .output_count = static_cast<size_t>(table.output_count),
+         .id = id,
+         .custom = this} {
   for (const auto* field = table.attributes; field != nullptr && *field != nullptr; ++field) {
     fields.push_back(checked_field(*field, table));
   }

@@ -54,30 +54,6 @@ Storage::~Storage() {
     outlive_queued_work(*this, *scheduler);
 }
 
-Tensor::Tensor(const Dims& lengths, DType type) : shape(lengths), dtype(type) {
-  check_shape(shape, item_size(dtype));
-  strides = contiguous_strides(shape);
-}
-
-bool Tensor::is_contiguous() const {
-  int64_t step = 1;
-  for (size_t axis = rank(); axis-- > 0;) {
-    if (shape[axis] != 1 && strides[axis] != step) return numel() == 0;
-    step *= shape[axis];
-  }
-  return true;
-}
-
-ByteRange Tensor::byte_range() const {
-  if (numel() == 0) return {offset, offset};
-  ByteRange extent{offset, offset + item_size(dtype)};
-  for (size_t axis = 0; axis < rank(); ++axis) {
-    const int64_t reach = (shape[axis] - 1) * strides[axis] * item_size(dtype);
-    (reach < 0 ? extent.begin : extent.end) += reach;
-  }
-  return extent;
-}
-
 std::byte* Tensor::host_address() const {
   check_has_data(*storage);
   return reinterpret_cast<std::byte*>(storage->block.buffer + offset);

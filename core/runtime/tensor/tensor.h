@@ -7,9 +7,8 @@
 #include <span>
 #include <utility>
 
-#include "runtime/base/dtype.h"
-#include "runtime/base/shape.h"
 #include "runtime/device/block.h"
+#include "runtime/tensor/layout.h"
 
 namespace ferrule {
 
@@ -52,43 +51,18 @@ struct Storage {
   uintptr_t native_address = 0;  // Known once the memory has been exported or borrowed.
 };
 
-// A range of bytes in a storage.
-struct ByteRange {
-  int64_t begin;
-  int64_t end;
-  int64_t size() const { return end - begin; }
-};
-
-struct Tensor {
-  Tensor() = default;
-  // A row-major layout, with no storage yet.
-  Tensor(const Dims& lengths, DType type);
+struct Tensor : BasicLayout<int64_t> {
+  using BasicLayout::BasicLayout;  // These leave it without storage.
 
   Device& device() const { return storage->device; }
-  size_t rank() const { return shape.size(); }
-  int64_t numel() const { return element_count(shape); }
-  int64_t bytes() const { return numel() * item_size(dtype); }
-
-  // Row-major and without gaps.
-  bool is_contiguous() const;
-
-  // From the first byte of its lowest element to the last byte of its highest.
-  ByteRange byte_range() const;
 
   // Where element (0, 0, ...) is. Only for a device whose memory is host-addressable.
   std::byte* host_address() const;
 
   std::shared_ptr<Storage> storage;
-  int64_t offset = 0;  // In bytes.
-  Dims shape;
-  Dims strides;  // In elements.
-  DType dtype = DType::kBool;
 };
 
 using Tensors = SmallVector<Tensor, 1>;
-
-// The first length of an output whose shape only running the kernel will tell.
-inline constexpr int64_t kDataDependent = -1;
 
 inline bool is_data_dependent(const Tensor& output) {
   return output.rank() > 0 && output.shape[0] == kDataDependent;

@@ -1,31 +1,140 @@
-// New views of a tensor's storage. None of these touches the device.
+// Views: tensors that share another's storage. None of these touches the device.
+// `T` is Tensor, or another tensor type as layout.h describes.
 #pragma once
 
 #include <optional>
+#include <utility>
 
-#include "runtime/tensor/tensor.h"
+#include "runtime/tensor/layout.h"
 
 namespace ferrule {
 
+// Whether `steps` strides of `stride` elements stay within `limit` bytes, without overflowing.
+template <class Dim>
+bool spans_at_most(const Dim& steps, const Dim& stride, DType dtype, const Dim& limit) {
+  const Dim longest = limit / item_size(dtype) / steps;
+  return -longest <= stride && stride <= longest;
+}
+
 // Any view that stays inside the storage. `shift` is in elements, from the first one of `base`.
-Tensor as_strided(const Tensor& base, const Dims& shape, const Dims& strides, int64_t shift);
+template <class T>
+T as_strided(const T& base, const typename T::Dims& shape, const typename T::Dims& strides,
+             const typename T::Dim& shift) {
+  using Dim = typename T::Dim;
+  FR_CHECK(strides.size() == shape.size(), kArgument, "shape ", shape, " and strides ", strides,
+           " differ in length");
+  T view(shape, base.dtype);
+  view.storage = base.storage;
+  if (view.numel() == 0) return view;
 
-Tensor broadcast_to(const Tensor& base, const Dims& shape);
+  const Dim size = base.storage->size;
+  bool inside = spans_at_most<Dim>(1, shift, base.dtype, size);
+  BasicByteRange<Dim> range{0, item_size(base.dtype)};
+  for (size_t axis = 0; inside && axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    view.strides[axis] = strides[axis];
+    inside = spans_at_most<Dim>(shape[axis] - 1, strides[axis], base.dtype, size - range.size());
+    if (inside) {
+      const Dim span = (shape[axis] - 1) * strides[axis] * item_size(base.dtype);
+      (span < 0 ? range.begin : range.end) += span;
+    }
+  }
+  if (inside) view.offset = base.offset + shift * item_size(base.dtype);
+  FR_CHECK(inside && view.offset + range.begin >= 0 && view.offset + range.end <= size, kArgument,
+           "a view with shape ", shape, " and strides ", strides, " leaves its array's memory");
+  return view;
+}
 
-// The same elements in row-major order, if strides can express that. `shape` has their count.
-std::optional<Tensor> reshape_view(const Tensor& base, const Dims& shape);
+template <class T>
+T broadcast_to(const T& base, const typename T::Dims& shape) {
+  check_shape(shape, item_size(base.dtype));
+  FR_CHECK(broadcast_shapes(base.shape, shape) == shape, kArgument, "shape ", base.shape,
+           " does not broadcast to ", shape);
+  T view = base;
+  view.shape = shape;
+  view.strides = typename T::Dims(shape.size(), 0);
+  const size_t added = shape.size() - base.rank();
+  for (size_t axis = 0; axis < base.rank(); ++axis) {
+    if (base.shape[axis] == shape[added + axis]) view.strides[added + axis] = base.strides[axis];
+  }
+  return view;
+}
 
-// Removes the axes whose bits are set, each of which has length 1.
-Tensor drop_axes(const Tensor& base, uint64_t axes);
+// A reshape without a copy, if strides can express it. `shape` has as many elements as `base`.
+template <class T>
+std::optional<T> reshape_view(const T& base, const typename T::Dims& shape) {
+  using Dim = typename T::Dim;
+  T view(shape, base.dtype);
+  view.storage = base.storage;
+  view.offset = base.offset;
+  if (base.is_contiguous()) return view;
 
-// Exchanges the last two axes.
-Tensor matrix_transpose(const Tensor& base);
+  // From the innermost axis out, old axes merge into runs of evenly spaced elements. A new axis can
+  // take its length from one run, but cannot straddle two.
+  size_t old_axis = base.rank();
+  Dim run_length = 1;
+  Dim run_stride = 1;
+  for (size_t axis = shape.size(); axis-- > 0;) {
+    while (run_length % shape[axis] != 0) {
+      const Dim& length = base.shape[--old_axis];
+      if (length == 1) continue;
+      if (run_length == 1) run_stride = base.strides[old_axis];
+      if (base.strides[old_axis] != run_stride * run_length) return std::nullopt;
+      run_length *= length;
+    }
+    view.strides[axis] = run_stride;
+    run_stride *= shape[axis];
+    run_length /= shape[axis];
+  }
+  return view;
+}
 
-// A tensor without gaps over all of the extent of `base`, from a multiple of `alignment` bytes on.
-// It is `base` itself if that is such a one, and otherwise a vector.
-Tensor storage_span(const Tensor& base, int64_t alignment);
+// Squeezes the axes whose bits are set, each of which has length 1.
+template <class T>
+T drop_axes(const T& base, uint64_t axes) {
+  typename T::Dims shape;
+  for (size_t axis = 0; axis < base.rank(); ++axis) {
+    if ((axes >> axis & 1) == 0 || base.shape[axis] != 1) shape.push_back(base.shape[axis]);
+  }
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): only axes of length 1 go.
+  return *reshape_view(base, shape);
+}
+
+// Swaps the last two axes.
+template <class T>
+T matrix_transpose(const T& base) {
+  FR_CHECK(base.rank() >= 2, kArgument, "takes matrices, not shape ", base.shape);
+  typename T::Dims shape = base.shape;
+  typename T::Dims strides = base.strides;
+  std::swap(shape[base.rank() - 2], shape.back());
+  std::swap(strides[base.rank() - 2], strides.back());
+  return as_strided(base, shape, strides, 0);
+}
+
+// A contiguous view of the whole byte range of `base`, starting at a multiple of `alignment` bytes.
+// It is `base` itself if that is contiguous and aligned, and otherwise a vector.
+template <class T>
+T storage_span(const T& base, int64_t alignment) {
+  using Dim = typename T::Dim;
+  const BasicByteRange<Dim> range = base.byte_range();
+  const Dim misalignment = base.numel() > 0 ? range.begin % alignment : Dim(0);
+  if (misalignment == 0 && base.is_contiguous()) return base;
+  T vector({(misalignment + range.size()) / item_size(base.dtype)}, base.dtype);
+  vector.storage = base.storage;
+  vector.offset = range.end - vector.bytes();
+  return vector;
+}
 
 // The real or the imaginary parts of a complex tensor.
-Tensor complex_part(const Tensor& base, bool imaginary);
+template <class T>
+T complex_part(const T& base, bool imaginary) {
+  FR_CHECK(kind_of(base.dtype) == Kind::kComplex, kDType, "expected a complex array, not ",
+           base.dtype);
+  T view = base;
+  view.dtype = real_dtype(base.dtype);
+  if (imaginary) view.offset += item_size(view.dtype);
+  for (auto& stride : view.strides) stride *= 2;
+  return view;
+}
 
 }  // namespace ferrule

@@ -134,7 +134,7 @@ def cases(declared: list[Signature], device: Device) -> Iterator[Case]:
     queued = one_for_each_op(declared) if device._plugin.has_streams else []
     for signature in declared:
         path = f"engine/{signature.op}/{signature.label}"
-        if not signature.spec.sizes_output:
+        if not signature.has_data_dependent_shape:
             for name, variant in _variants(signature).items():
                 yield Case(f"{path}/{name}", partial(_check, signature, variant))
             if signature in queued:
@@ -142,5 +142,5 @@ def cases(declared: list[Signature], device: Device) -> Iterator[Case]:
 
 
 def leak_cases(declared: list[Signature]) -> Iterator[Case]:
-    for signature in one_for_each_op(s for s in declared if not s.spec.sizes_output):
+    for signature in one_for_each_op(s for s in declared if not s.has_data_dependent_shape):
         yield Case(f"leaks/{signature.op}/engine", partial(_check_for_leak, signature))

@@ -70,7 +70,7 @@ def _row(
         return Expected(result, allowed, signed_zeros=signed_zeros)
 
     samples = _samples(arity, low, high)
-    return Spec(takes, oracle, samples, tuple(range(arity)), as_stored=as_stored)
+    return Spec(takes, oracle, samples, as_stored=as_stored)
 
 
 unary, binary = partial(_row, 1), partial(_row, 2)
@@ -146,6 +146,5 @@ SPECS = {
                 draw.mask((len(draw.edges()),) * 2), *np.meshgrid(draw.edges(), draw.edges())
             )
         },
-        in_place=(0, 1, 2),
     ),
 }

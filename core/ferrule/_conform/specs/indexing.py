@@ -122,8 +122,8 @@ SPECS = {
         lambda x, index, axis: Expected(x[_targets(index, axis)], signed_zeros=True),
         _indexing_samples(with_updates=False),
     ),
-    "scatter": Spec(ANY, AnyUpdate, _indexing_samples(with_updates=True), in_place=(0,)),
-    "scatter_add": Spec(NUMBER, _scatter_add, _indexing_samples(with_updates=True), in_place=(0,)),
+    "scatter": Spec(ANY, AnyUpdate, _indexing_samples(with_updates=True)),
+    "scatter_add": Spec(NUMBER, _scatter_add, _indexing_samples(with_updates=True)),
     "nonzero": Spec(
         "b",
         lambda mask: Expected(np.flatnonzero(mask).astype(np.int64)),
@@ -135,7 +135,6 @@ SPECS = {
             "large": partial(_masking, 70_001, 0.3),
             "empty": partial(_masking, 0, 1),
         },
-        sizes_output=True,
     ),
     "sort": Spec(ORDERED, _sort, _SORTS),
     "argsort": Spec(ORDERED, lambda x, **attrs: Expected(_order(x, **attrs)), _SORTS),

@@ -108,7 +108,6 @@ SPECS = {
         ANY,
         SameBits,
         {name: partial(_copying, shape) for name, shape in SHAPES.items()} | {"special": _any_bits},
-        in_place=(0,),
         as_stored=True,
     ),
     # It stands for all the targets, each of which has a Spec of its own.

@@ -44,10 +44,8 @@ class Spec:
     takes: str
     oracle: Callable[..., Verdict]
     samples: Mapping[str, Sample]
-    in_place: tuple[int, ...] = ()  # The inputs that may be the output.
     takes_half: bool = True
     as_stored: bool = False  # The oracle gets the inputs in their own dtype.
-    sizes_output: bool = False  # The kernel allocates its output.
 
     def consult(self, call: Call) -> Verdict:
         inputs = [x if x is None or self.as_stored else widened(x) for x in call.inputs]

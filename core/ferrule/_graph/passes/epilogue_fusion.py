@@ -36,8 +36,10 @@ class Layer(NamedTuple):
     def compute(self) -> Array:
         op, settings, activation, *inputs = self
         if op == "matmul" or activation or self.residual is not None:
-            return getattr(ops, f"fused_{op}")(*inputs, activation=activation, **settings)  # type: ignore[no-any-return]
-        return getattr(ops, op)(*inputs[:3], **settings)  # type: ignore[no-any-return]
+            fused: _core.Op = getattr(ops, f"fused_{op}")
+            return fused(*inputs, activation=activation, **settings)
+        unfused: _core.Op = getattr(ops, op)
+        return unfused(*inputs[:3], **settings)
 
 
 def _is_linear(m: Match) -> bool:

@@ -20,10 +20,10 @@ def _expanded(node: Node) -> list[Node] | None:
         return None
     if routes.is_claimed(node) or routes.dispatch(node).route != "decomposition":
         return None
-    parts, result = _traced_parts(node)
+    parts, results = _traced_parts(node)
     is_wanted = any(not part.is_constant and routes.is_claimed(part) for part in parts)
     if is_wanted:
-        replace(node, [result])
+        replace(node, results)
     for part in parts:
         part.place, part.part_of = node.place, node.part_of or node.op
         if not part.is_removed and is_dead(part):
@@ -31,12 +31,13 @@ def _expanded(node: Node) -> list[Node] | None:
     return [piece for part in parts for piece in _expanded(part) or (part,)] if is_wanted else None
 
 
-def _traced_parts(node: Node) -> tuple[list[Node], Value]:
-    trace, made = Trace(), node.outputs[0].buffer
+def _traced_parts(node: Node) -> tuple[list[Node], list[Value]]:
+    trace = Trace()
+    output_types = [(value.buffer.shape, value.buffer.dtype) for value in node.outputs]
     with tracing(trace):
         inputs = [view and trace.adopt(view) for view in node.inputs]
-        result = decompose(node.op, inputs, node.attrs, made.shape, made.dtype)
-        assert result is not None
-        if not trace.view_of(result).is_whole:
-            result = contiguous_copy(result)
-    return trace.nodes, trace.value_of(result)
+        results = decompose(node.op, inputs, node.attrs, output_types)
+        assert results is not None
+        results = [x if trace.view_of(x).is_whole else contiguous_copy(x) for x in results]
+    values = [trace.value_of(x) for x in results]
+    return trace.nodes, values

@@ -1,0 +1,104 @@
+// Matrix products and attention.
+#pragma once
+
+#include <ferrule/kernels/fused_kernel.h>
+#include <ferrule/kernels/matmul_kernel.h>
+
+#include <algorithm>
+#include <initializer_list>
+
+#include "ops/infer.h"
+#include "ops/row.h"
+
+namespace ferrule::ops {
+
+// A shape, seen as (batch..., rows, columns).
+template <class Dim>
+struct MatrixShape {
+  explicit MatrixShape(const BasicDims<Dim>& shape) {
+    FR_CHECK(shape.size() >= 2, kArgument, "takes matrices, not shape ", shape);
+    batch = BasicDims<Dim>(shape.begin(), shape.end() - 2);
+    rows = shape[shape.size() - 2];
+    columns = shape.back();
+  }
+
+  // The batch axes, followed by these.
+  BasicDims<Dim> batched(std::initializer_list<Dim> lengths) const {
+    BasicDims<Dim> shape = batch;
+    for (const Dim& length : lengths) shape.push_back(length);
+    return shape;
+  }
+
+  Dim shorter_side() const { return std::min(rows, columns); }
+
+  BasicDims<Dim> batch;
+  Dim rows;
+  Dim columns;
+};
+
+// Promotes the two inputs, broadcasts their batch axes, and returns the shape of their product.
+auto broadcast_matmul_inputs(auto& ctx, const DTypeConstraint& constraint) {
+  const auto& a = ctx.input(0).shape;
+  const auto& b = ctx.input(1).shape;
+  FR_CHECK(a.size() >= 2 && b.size() >= 2, kArgument, "takes matrices, not shapes ", a, " and ", b);
+  MatrixShape left(a);
+  const MatrixShape right(b);
+  FR_CHECK(left.columns == right.rows, kArgument, "a has ", left.columns, " columns but b has ",
+           right.rows, " rows (a is ", a, ", b is ", b, ')');
+  const auto batch = broadcast_shapes(left.batch, right.batch);
+  FR_CHECK(batch, kArgument, "the leading axes of ", a, " and ", b, " do not broadcast");
+  left.batch = *batch;
+
+  set_promoted_dtype(ctx, constraint);
+  ctx.convert_input(0, ctx.dtype, left.batched({left.rows, left.columns}));
+  ctx.convert_input(1, ctx.dtype, left.batched({right.rows, right.columns}));
+  return left.batched({left.rows, right.columns});
+}
+
+void infer_matmul(auto& ctx) {
+  const auto shape = broadcast_matmul_inputs(ctx, kNumber);
+  ctx.value_if_empty = 0;
+  ctx.add_output(shape, ctx.dtype);
+}
+
+void infer_fused_matmul(auto& ctx) {
+  const auto& a = ctx.input(0);
+  const auto& b = ctx.input(1);
+  FR_CHECK(a.rank() == 2 && b.rank() == 2 && a.shape[1] == b.shape[0] && b.shape[0] > 0, kArgument,
+           "takes (M, K) and (K, N), where K is not 0, not shapes ", a.shape, " and ", b.shape);
+  check_vector(ctx.optional_input(2), "bias", b.shape[1], "columns");
+  promote_inputs(ctx, kRealFloat);
+  ctx.add_output({a.shape[0], b.shape[1]}, ctx.dtype);
+  check_epilogue(ctx, attrs_of<FrFusedMatmulAttrs>(ctx).activation);
+}
+
+void infer_attention(auto& ctx) {
+  const MatrixShape q(ctx.input(0).shape);
+  const MatrixShape v(ctx.input(2).shape);
+  FR_CHECK(q.columns > 0 && v.rows > 0, kArgument, "takes no empty keys");
+  check_shape_of(&ctx.input(1), "k", q.batched({v.rows, q.columns}));
+  check_shape_of(&ctx.input(2), "v", q.batched({v.rows, v.columns}));
+  check_shape_of(ctx.optional_input(3), "bias", q.batched({q.rows, v.rows}));
+  check_shape_of(ctx.optional_input(4), "keep", q.batched({q.rows, v.rows}));
+  set_dtype(ctx, ctx.input(0).dtype, kRealFloat);
+  for (size_t index = 1; index < ctx.input_count(); ++index) {
+    const auto* input = ctx.optional_input(index);
+    const DType expected = index == 4 ? DType::kBool : ctx.dtype;
+    FR_CHECK(input == nullptr || input->dtype == expected, kDType, "argument ", index + 1,
+             " must be ", expected, ", not ", input->dtype);
+  }
+  ctx.add_output(q.batched({q.rows, v.columns}), ctx.dtype);
+}
+
+inline constexpr std::array kFusedMatmulFields{FIELD(FrFusedMatmulAttrs, activation)};
+inline constexpr std::array kAttentionFields{FIELD(FrAttentionAttrs, scale)};
+
+template <class T>
+constexpr auto kMatmulOps = std::to_array<Row<T>>({
+    {PRIMITIVE(matmul), "a, b -> out", infer_matmul, kSumsTerms},
+    {OP(fused_matmul), "a, b, bias?, residual? -> out", infer_fused_matmul, kSumsTerms,
+     kFusedMatmulFields},
+    {OP(attention), "q, k, v, bias?, keep? -> out", infer_attention, kNormwise, kAttentionFields},
+});
+
+}  // namespace ferrule::ops

@@ -1,0 +1,163 @@
+"""Each row of the op table agrees with the public headers, the type stub and the op's behaviour.
+
+generic_dims.cpp checks the rows against their inference functions.
+"""
+
+import ast
+import re
+import runpy
+
+import numpy as np
+import pytest
+
+import ferrule as fr
+from ferrule._conform.draw import Draw
+from ferrule._conform.specs import SPECS
+from ferrule._core import all_ops, ops
+from support import ROOT
+from support.plugins import INCLUDE
+
+HEADERS = {path.name: path.read_text() for path in (INCLUDE / "ferrule/kernels").glob("*.h")}
+TEXT = "".join(HEADERS.values())
+
+
+def each(candidates):
+    return pytest.mark.parametrize("op", list(candidates), ids=lambda op: op.name)
+
+
+def names_in(arguments):
+    """From a header's "x: T, bias: T optional" or a row's "x, bias?", to ["x", "bias?"]."""
+    parts = [part.strip() for part in arguments.split(",") if part.strip()]
+    return [part.split(":")[0] + "?" * part.endswith(" optional") for part in parts]
+
+
+def sample_call(op):
+    """The inputs and attributes of the conformance suite's ordinary case."""
+    spec = SPECS[op.name]
+    dtype = {"f": "float32", "i": "int64", "c": "complex64", "b": "bool"}
+    kind = next(kind for kind in dtype if kind in spec.takes)
+    call = spec.samples["odd"](Draw(np.dtype(dtype[kind]), op.name))
+    return [x if x is None else fr.asarray(x, device="cpu") for x in call.inputs], call.attrs
+
+
+def test_the_table_has_the_ops_and_the_primitives_of_the_headers():
+    declared = re.findall(r"^FR_(OP|PRIMITIVE)\((\w+),", TEXT, re.MULTILINE)
+    assert sorted((op.name, op.is_primitive) for op in all_ops) == sorted(
+        (name, macro == "PRIMITIVE") for macro, name in declared
+    )
+    assert all(getattr(ops, op.name) is op for op in all_ops)
+
+
+@each(all_ops)
+def test_a_signature_is_one_that_the_ops_header_gives(op):
+    (header,) = (text for text in HEADERS.values() if f"({op.name}, FR_" in text)
+    documented = [
+        (names_in(inputs), names_in(outputs))
+        for inputs, outputs in re.findall(r"\(([^()]*)\) -> \(([^()]*)\)", header)
+    ]
+    inputs, outputs = map(names_in, op.signature.split("->"))
+    assert (inputs, [name.rstrip("?") for name in outputs]) in documented
+    assert (op.input_count, op.output_count) == (len(inputs), len(outputs))
+
+
+@each(all_ops)
+def test_the_attributes_are_the_fields_of_the_headers_struct(op):
+    size = re.search(rf"\({op.name}, (FR_\w+)\)", TEXT)[1]
+    expected = {}
+    if size != "FR_NO_ATTRS":
+        struct = re.search(rf"#define {size} FR_SIZE_THROUGH\((\w+),", TEXT)[1]
+        body = re.search(rf"typedef struct {struct} {{(.*?)}}", TEXT, re.DOTALL)[1]
+        for kind, name, length in re.findall(r"^  (\w+) (\w+)(?:\[(\d)\])?;", body, re.M)[1:]:
+            zero = 0.0 if kind == "double" else 0
+            expected[name] = (zero,) * int(length) if length else zero
+    assert repr(op.defaults) == repr(expected)
+
+
+def test_the_activations_have_the_headers_codes():
+    codes = re.findall(r"#define FR_ACTIVATION_(\w+) ([1-9]\d*)", TEXT)
+    assert {op.name: op.activation for op in all_ops if op.activation} == {
+        name.lower(): int(code) for name, code in codes
+    }
+
+
+def test_the_type_stub_is_current():
+    tool = runpy.run_path(str(ROOT / "tools/op_stubs.py"))
+    stub = tool["STUB"].read_text()
+    is_current = ast.dump(ast.parse(stub)) == ast.dump(ast.parse(tool["updated"](stub)))
+    assert is_current, "run python tools/op_stubs.py"
+
+
+@each(op for op in all_ops if op.is_elementwise and op.input_count == 2)
+def test_an_op_commutes_exactly_if_its_row_says_so(op):
+    draw = Draw(np.dtype("float32" if "f" in SPECS[op.name].takes else "int64"), "")
+    a, b = (fr.asarray(x, device="cpu") for x in np.meshgrid(draw.edges(), draw.edges()))
+    commutes = np.array_equal(op(a, b).numpy(), op(b, a).numpy(), equal_nan=True)
+    assert commutes == op.is_commutative
+
+
+def test_only_binary_elementwise_ops_are_commutative():
+    assert {(op.is_elementwise, op.input_count) for op in all_ops if op.is_commutative} == {
+        (True, 2)
+    }
+
+
+@each(op for op in all_ops if op.input_count)
+def test_an_op_commutes_with_a_shuffle_exactly_if_it_is_elementwise(op):
+    inputs, attrs = sample_call(op)
+    present = [x for x in inputs if x is not None]
+    shape = present[0].shape
+    order = np.random.default_rng(0).permutation(present[0].size)
+
+    def shuffled(x):
+        return x if x is None else fr.asarray(x.numpy().ravel()[order].reshape(shape), device="cpu")
+
+    def run(inputs):
+        dtype = fr.bool if op is ops.cast else present[0].dtype
+        out = fr.empty(shape[1:] if op is ops.reduce_as else shape, dtype=dtype, device="cpu")
+        return op(*inputs, **attrs, out=out if op.needs_out else None)
+
+    result = run(inputs)
+    is_elementwise = (
+        op.output_count == 1
+        and all(x.shape == shape for x in (*present, result))
+        and np.allclose(
+            run(map(shuffled, inputs)).numpy(), shuffled(result).numpy(), equal_nan=True
+        )
+    )
+    assert is_elementwise == op.is_elementwise
+
+
+@each(op for op in all_ops if op.updates_input)
+def test_an_op_that_updates_its_input_gives_the_same_in_place(op):
+    (x, *others), attrs = sample_call(op)
+    expected = op(x, *others, **attrs).tolist()
+    assert expected != x.tolist()
+    op(x, *others, **attrs, out=x)
+    assert x.tolist() == expected
+
+
+@each(op for op in all_ops if op.sums_terms and not op.needs_out)
+def test_an_op_that_sums_terms_is_bounded_by_the_op_on_their_magnitudes(op):
+    inputs, attrs = sample_call(op)
+    linear = attrs | ({"activation": 0} if "activation" in attrs else {})
+    magnitudes = [abs(x) if x is not None and x.dtype is fr.float32 else x for x in inputs]
+    result, bound = np.abs(op(*inputs, **linear).numpy()), op(*magnitudes, **linear).numpy()
+    assert (result <= bound * (1 + 1e-5)).all()
+    assert (result < bound * 0.9).any()
+
+
+def test_float32_cannot_stand_in_for_the_nextafter_of_float16():
+    x = fr.asarray(np.ones(2, np.float16), device="npu")
+    with fr.fallback("allow"):
+        assert fr.nextafter(x, x + 1).tolist() == [1 + 2**-10] * 2
+    with (
+        fr.disable_kernels("cpu", "nextafter"),
+        pytest.raises(fr.UnsupportedError, match="float16"),
+    ):
+        fr.nextafter(x.to_device("cpu"), 2)
+
+
+def test_a_custom_op_has_its_counts_and_no_traits():
+    op = fr.custom_ops("npu")["ferrule.npu.decimate"]._op
+    assert (op.input_count, op.output_count, op.min_output_count) == (1, 1, 1)
+    assert (op.is_primitive, op.is_elementwise, op.in_place_inputs) == (False, False, 0)
