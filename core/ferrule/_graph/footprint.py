@@ -13,16 +13,16 @@ _VALUE_BYTES = 2 << 10  # With its share of the nodes and the views.
 class Footprint(NamedTuple):
     """Memory that plans may share is given as sizes by address, so that it can be counted once."""
 
-    graph_bytes: int
+    own_bytes: int  # The graph, the steps and the executables.
     weights: dict[int, int]  # Captured arrays that existed before the trace.
     weight_copies: dict[int, int]  # Constants that were folded from weights of about their size.
     others: dict[int, int]  # Any other constants, and large arguments and results of other types.
 
 
-def footprint_of(call: TracedCall, values: set[Value]) -> Footprint:
+def footprint_of(call: TracedCall, values: set[Value], native_bytes: int) -> Footprint:
     """`values` are those of the optimized graph."""
     graph_bytes = _PLAN_BYTES + _VALUE_BYTES * len(values.union(call.captured))
-    result = Footprint(graph_bytes, {}, {}, dict(call.static_sizes))
+    result = Footprint(graph_bytes + native_bytes, {}, {}, dict(call.static_sizes))
     for value in call.captured:
         _add(value, result.weights if value.weight_sources else result.others)
     for value in values.difference(call.captured):

@@ -32,13 +32,9 @@ class Plan:
         values = {value for node in call.graph.nodes for value in (*node.reads, *node.outputs)}
         values.update(call.graph.arguments, [result.view.value for result in call.results])
         self.devices = {value.buffer.device for value in (*values, *call.captured)}
-        self.footprint = footprint_of(call, values)
+        # Before any run, so without the buffers of a graph capture, which have their own bound.
+        self.footprint = footprint_of(call, values, self.steps.held_bytes)
         self.last_used = 0
-
-    @property
-    def own_bytes(self) -> int:
-        """An estimate of the memory that it shares with no other plan."""
-        return self.footprint.graph_bytes
 
     def guards_hold(self) -> bool:
         """False once a captured array is written, or a kernel is switched off or on."""

@@ -102,7 +102,7 @@ def _charge_for(plans: list[Plan]) -> int:
         free.update(plan.footprint.weight_copies, plan.footprint.others)
     copied = sum(weight_copies[address] for address in weight_copies.keys() - free)
     return (
-        sum(plan.own_bytes for plan in plans[MIN_PLANS:])
+        sum(plan.footprint.own_bytes for plan in plans[MIN_PLANS:])
         + sum(others[address] for address in others.keys() - weight_copies.keys() - free)
         + max(0, copied - _FREE_WEIGHT_COPIES * sum(weights.values()))
     )

@@ -27,6 +27,7 @@ class Trace:
         self._unset: dict[int, Array] = {}  # From `empty`, and not yet read or written.
         self._storages: list[Array] = []  # Kept, so that no later storage has the same address.
         self._on_the_way: list[Constant] = []
+        self._first_storage_serial = _core.next_storage_serial()
 
     def adopt(self, view: View) -> Array:
         """Return a placeholder for a view of a value that was made elsewhere."""
@@ -49,7 +50,8 @@ class Trace:
             return View.like(x, self.value_of(x))
         name, data = constants.captured_part(x)
         if name not in self.captured:
-            self.captured[name] = constants.capture(name, data, is_weight=True)
+            is_weight = x._storage_serial < self._first_storage_serial
+            self.captured[name] = constants.capture(name, data, is_weight=is_weight)
         return View.like(x, self.captured[name], _core.storage_span(x)._offset)
 
     def is_known(self, x: Array) -> bool:

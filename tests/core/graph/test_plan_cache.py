@@ -57,10 +57,8 @@ def ones(length, device="cpu"):
     return fr.ones(length, dtype=fr.float32, device=device)
 
 
-@pytest.mark.parametrize(
-    ("function", "device"),
-    [(with_folded_table, "cpu"), (with_folded_table, "npu"), (with_captured_table, "cpu")],
-)
+@pytest.mark.parametrize("device", ["cpu", "npu"])
+@pytest.mark.parametrize("function", [with_folded_table, with_captured_table])
 def test_constants_that_each_shape_makes_stay_within_the_budget(function, device):
     start, f = live(device), fr.compile(function)
     for length in range(1, 30):
