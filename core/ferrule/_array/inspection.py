@@ -95,7 +95,7 @@ def result_type(*arrays_and_dtypes: Array | DType | Number) -> DType:
     for item in arrays_and_dtypes:
         if not isinstance(item, Array | DType):
             device = next((x.device for x in typed if isinstance(x, Array)), None)
-            dtype = _core.dtype_beside(item, dtype, devices.resolve(device))
+            dtype = _core.dtype_beside(item, dtype, devices.lookup(device))
     return dtype
 
 
@@ -116,11 +116,11 @@ class NamespaceInfo:
 
     def default_device(self) -> Device:
         """Where new arrays go, in this thread or task."""
-        return devices.resolve(None)
+        return devices.lookup(None)
 
     def default_dtypes(self, *, device: DeviceLike | None = None) -> dict[str, DType]:
         """The dtypes that Python numbers and indices take on a device."""
-        real = devices.resolve(device)._default_float
+        real = devices.lookup(device)._default_float
         return {
             "real floating": real,
             "complex floating": _core.complex_dtype(real),
@@ -129,14 +129,14 @@ class NamespaceInfo:
         }
 
     def devices(self) -> tuple[Device, ...]:
-        """Every usable device."""
+        """The same devices as `ferrule.devices`."""
         return tuple(devices.devices())
 
     def dtypes(
         self, *, device: DeviceLike | None = None, kind: str | tuple[str, ...] | None = None
     ) -> dict[str, DType]:
         """The standard's dtypes, which every device can store. The 16-bit floats are not in it."""
-        devices.resolve(device)
+        devices.lookup(device)
         return {
             name: dtype
             for name, dtype in _core.dtypes.items()

@@ -51,11 +51,12 @@ def restore(version: int, *fields: object) -> Array | DType | Device:
         )
     match fields:
         case "array", str(device), str(dtype), tuple(shape), bytes(data):
-            return _restore_array(_restore_device(device), _restore_dtype(dtype), shape, data)
+            target = _restore_device(device, devices.resolve)
+            return _restore_array(target, _restore_dtype(dtype), shape, data)
         case "dtype", str(dtype):
             return _restore_dtype(dtype)
         case "device", str(device):
-            return _restore_device(device)
+            return _restore_device(device, devices.lookup)
     raise PickleError("this pickle is damaged: it holds no array, dtype or device")
 
 
@@ -70,9 +71,9 @@ def _restore_dtype(name: str) -> DType:
     return _core.dtypes[name]
 
 
-def _restore_device(name: str) -> Device:
+def _restore_device(name: str, find: Callable[[str], Device]) -> Device:
     try:
-        return devices.resolve(name)
+        return find(name)
     except (UnknownDeviceError, DeviceError) as error:
         raise type(error)(f"this pickle needs the device {name}: {error}") from error
 

@@ -2,7 +2,7 @@
 
 from ferrule._base.errors import DTypeError
 from ferrule._core import Array, Op
-from ferrule._device.devices import DeviceLike, resolve
+from ferrule._device.devices import DeviceLike, lookup
 
 
 class CustomOp:
@@ -28,4 +28,4 @@ class CustomOp:
 
 def custom_ops(device: DeviceLike | None = None) -> dict[str, CustomOp]:
     """Return the plugin's own ops, by names such as "com.acme.blur"."""
-    return {name: CustomOp(op) for name, op in resolve(device)._plugin.custom_ops.items()}
+    return {name: CustomOp(op) for name, op in lookup(device)._plugin.custom_ops.items()}

@@ -1,9 +1,13 @@
-"""Opening devices by name, and the default device."""
+"""Devices by name, and the default device.
+
+A device is opened at its first use, and not when it is listed or named, since most devices stop
+working in a child that is forked after they were opened.
+"""
 
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 
@@ -21,7 +25,8 @@ DeviceLike = Device | str
 
 _lock = threading.RLock()
 _plugins: dict[str, discovery.LoadedPlugin | DeviceError] = {}
-_devices: dict[tuple[str, int], Device] = {}
+_devices: dict[tuple[str, int], Device] = {}  # Open or not.
+_failed_to_open: set[Device] = set()
 _default: ContextVar[Device | None] = ContextVar("ferrule.default_device", default=None)
 
 
@@ -34,21 +39,31 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_renew_lock)
 
 
-def resolve(device: DeviceLike | None) -> Device:
-    """Return the open device that a `device=` argument means."""
+def lookup(device: DeviceLike | None) -> Device:
+    """Return the device that a `device=` argument means. This does not open it."""
     if device is None:
         device = default_choice()
     if isinstance(device, Device):
         return device
     key = parse_device(device)
-    return _devices.get(key) or _open(*key)
+    return _devices.get(key) or _device_at(*key)
+
+
+def resolve(device: DeviceLike | None) -> Device:
+    """As `lookup`, but the device is open. Pass `_core` no other."""
+    found = device if type(device) is Device else lookup(device)
+    return found if found._is_open else _open(found)
 
 
 def resolve_required(device: DeviceLike) -> Device:
     """As `resolve`, for an argument where None does not mean the default device."""
+    return resolve(_required(device))
+
+
+def _required(device: DeviceLike) -> DeviceLike:
     if device is None:
         raise DTypeError("this needs a device, such as 'cpu' or x.device, not None")
-    return resolve(device)
+    return device
 
 
 def default_choice() -> DeviceLike:
@@ -82,7 +97,7 @@ def plugin_named(device_type: str) -> discovery.LoadedPlugin:
     return outcome
 
 
-def _open(device_type: str, index: int) -> Device:
+def _device_at(device_type: str, index: int) -> Device:
     loaded = plugin_named(device_type)
     name = display_name(device_type)
     if index >= loaded.device_count:
@@ -94,13 +109,19 @@ def _open(device_type: str, index: int) -> Device:
         name = f"{name}:{index}"
     with _lock:
         if (device_type, index) not in _devices:
-            try:
-                _devices[device_type, index] = loaded.plugin.open(index, name)
-            except DeviceError as error:
-                raise DeviceError(
-                    f"{name}, from {loaded.provider}, failed to open: {error}"
-                ) from None
+            _devices[device_type, index] = loaded.plugin.device(index, name)
         return _devices[device_type, index]
+
+
+def _open(device: Device) -> Device:
+    with _lock:
+        try:
+            device._open()
+        except DeviceError as error:
+            _failed_to_open.add(device)
+            provider = plugin_named(parse_device(str(device))[0]).provider
+            raise DeviceError(f"{device}, from {provider}, failed to open: {error}") from None
+    return device
 
 
 @dataclass(frozen=True)
@@ -127,7 +148,7 @@ def survey() -> list[PluginStatus]:
             description = loaded.plugin.description
             for index in range(loaded.device_count):
                 try:
-                    opened.append(_open(device_type, index))
+                    opened.append(_open(_device_at(device_type, index)))
                 except DeviceError as error:
                     reason = str(error)
         distribution = ", ".join(map(str, providers))
@@ -138,14 +159,23 @@ def survey() -> list[PluginStatus]:
 
 
 def devices() -> list[Device]:
-    """Open and return every usable device. `ferrule devices` says why any other is not usable."""
-    return [device for row in survey() for device in row.devices]
+    """Return the devices of every plugin that starts, but for any that has failed to open.
+
+    This opens none, so a worker that is forked afterwards can use them. `ferrule devices` opens
+    each, and says why any is not usable.
+    """
+    found: list[Device] = []
+    for device_type in sorted(discovery.find_providers(), key=display_name):
+        with suppress(DeviceError):
+            count = plugin_named(device_type).device_count
+            found += [_device_at(device_type, index) for index in range(count)]
+    return [device for device in found if device._is_open or device not in _failed_to_open]
 
 
 @contextmanager
 def default_device(device: DeviceLike) -> Iterator[Device]:
     """Make new arrays on this device, in this thread or task. FERRULE_DEVICE sets it for all."""
-    chosen = resolve_required(device)
+    chosen = lookup(_required(device))
     token = _default.set(chosen)
     try:
         yield chosen

@@ -14,7 +14,7 @@ from ferrule._base.errors import ArgumentError, DeviceError
 from ferrule._base.names import LIBRARY_VARIABLE, libraries_in_environment
 
 ENTRY_POINT_GROUP = "ferrule.plugins"
-MAX_DEVICES = 4096  # Of one plugin. Listing the devices opens each.
+MAX_DEVICES = 4096  # Of one plugin. `ferrule devices` opens each.
 
 # A vendor's plugin overrides the simulator, so that nobody mistakes the simulator for hardware.
 _OVERRIDABLE = {("ferrule", "npu")}

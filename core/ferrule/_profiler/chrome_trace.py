@@ -42,7 +42,7 @@ def trace_events(ops: Iterable[OpWithCopies]) -> list[dict[str, object]]:
 def _spans(record: OpRecord, its_copies: list[CopyRecord]) -> Iterator[_Span]:
     """A span for the op, on the track that ran it, and one for each of its copies."""
     compute = copies = record.device
-    if devices.resolve(record.device)._plugin.has_streams:
+    if devices.lookup(record.device)._plugin.has_streams:
         compute, copies = f"{record.device} compute stream", f"{record.device} copy stream"
     track = {"fallback": f"cpu, for {record.device}", "transfer": copies}.get(record.route, compute)
     details = {"dtype": record.dtype.name, "bytes moved": record.bytes_moved}
