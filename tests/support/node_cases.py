@@ -40,10 +40,10 @@ def outcome(case):
         return "refused"
     for inputs, outputs in case.data_sets:
         try:
-            results = model.run([_as_numpy(x) for x in inputs])
+            results = model.run([as_numpy(x) for x in inputs])
         except fr.FallbackError:
             return "falls back"
-        for actual, expected in zip(results, map(_as_numpy, outputs), strict=True):
+        for actual, expected in zip(results, map(as_numpy, outputs), strict=True):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
             if case.name not in NOT_BY_VALUE:
                 _assert_close(actual, expected, case)
@@ -61,5 +61,5 @@ def _assert_close(actual, expected, case):
         np.testing.assert_allclose(actual, expected, case.rtol, case.atol)
 
 
-def _as_numpy(value):
+def as_numpy(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)

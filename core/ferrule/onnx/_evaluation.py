@@ -1,6 +1,7 @@
 """Calls the converter of one step, while a plan is traced or outside any."""
 
-from collections.abc import Mapping
+import reprlib
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from ferrule._base.errors import FerruleError, ModelError, OutOfMemoryError, Uns
 from ferrule._core import Array, Device, DType
 from ferrule._device import devices
 from ferrule._graph import untraced
+from ferrule.onnx._host_inputs import host_value
 from ferrule.onnx._ir import Step, Value
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._placement import Placement
@@ -27,6 +29,10 @@ class Known(NamedTuple):
     @classmethod
     def of(cls, x: Array) -> "Known":
         return cls(x.dtype, x.shape, peek(x).tobytes())
+
+    def __sizeof__(self) -> int:
+        """What the plan cache charges for it."""
+        return tuple.__sizeof__(self) + len(self.data)
 
     def on(self, device: Device) -> Array:
         values = np.frombuffer(self.data, to_numpy_dtype(self.dtype))
@@ -55,6 +61,7 @@ def evaluate(
     step: Step, values: Values, placement: Placement, bodies: Mapping[str, object] | None = None
 ) -> None:
     device = placement.device_of(step)
+    inputs: list[Any] = []
     try:
         with devices.default_device(device):
             inputs = [_input(step, at, values, placement) for at in range(len(step.inputs))]
@@ -75,7 +82,17 @@ def evaluate(
     except MemoryError as error:  # From NumPy, which makes the tables of some ops.
         raise OutOfMemoryError(f"{step.label}: {error}") from None
     except _MALFORMED as error:
-        raise ModelError(f"{step.label} is malformed: {error}") from error
+        raise ModelError(f"{step.label} is malformed: {_misfit(step, inputs)}") from error
+
+
+def _misfit(step: Step, inputs: Sequence[object]) -> str:
+    """Describe the node in the model's terms, since Python's own message speaks of our code."""
+    described = [
+        f"{x.dtype} of shape {x.shape}" if isinstance(x, Array) else reprlib.repr(x) for x in inputs
+    ]
+    attributes = [f"{name}={reprlib.repr(value)}" for name, value in step.attributes.items()]
+    text = f"the op does not take the inputs ({', '.join(described)})"
+    return f"{text} with {', '.join(attributes)}" if attributes else text
 
 
 def _input(step: Step, position: int, values: Values, placement: Placement) -> Any:
@@ -83,8 +100,7 @@ def _input(step: Step, position: int, values: Values, placement: Placement) -> A
         return None
     if position in (settings := step.converter.setting_positions):
         with untraced():
-            x = fetch(value, values, placement, devices.host())
-            return x if settings[position] else x.tolist()
+            return host_value(fetch(value, values, placement, devices.host()), settings[position])
     if step.converter.reads_shape_only:  # Which it can do wherever the value is.
         return placement.constants.arrays[value] if value in placement.fixed else values[value]
     return fetch(value, values, placement, placement.device_of(step))

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from ferrule._base.errors import ModelError
 from ferrule._core import Array
 from ferrule._graph import Compiled, Explanation, labelled, untraced
 from ferrule.onnx._evaluation import Known, Values, evaluate, fetch
@@ -136,7 +137,7 @@ class Program:
     def run(self, outer: Mapping[Value, Any], *inputs: Data) -> list[Any]:
         """`outer` has the values of the graphs around this one. The results are on the device."""
         if len(inputs) != len(self.graph.inputs):
-            raise ValueError(f"its body takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
+            raise ModelError(f"its body takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
         told = account.get()
         if self._shortcut and told is None:
             return self._shortcut(inputs)

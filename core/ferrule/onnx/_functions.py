@@ -1,9 +1,17 @@
 """Ops that ONNX, or the model, defines in terms of other ops."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, TypeProto
+from onnx import (
+    AttributeProto,
+    FunctionProto,
+    GraphProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    helper,
+)
 from onnx.defs import OpSchema
 
 from ferrule.onnx._limits import check_depth, check_node_count
@@ -11,6 +19,16 @@ from ferrule.onnx._limits import check_depth, check_node_count
 # Marks the names in a graph that is passed to a function. They are the caller's, whatever names the
 # function itself uses.
 CALLERS = "_of_the_caller_"
+
+
+# Their bodies round half floats on the way, and they have no large weights to cast.
+RUN_IN_FLOAT32 = (
+    "AffineGrid",
+    "Attention",
+    "FlexAttention",
+    "RMSNormalization",
+    "SoftmaxCrossEntropyLoss",
+)
 
 
 def domain_of(name: str) -> str:
@@ -80,6 +98,32 @@ def standard_body(
     defaults = [attribute.default_value for attribute in schema.attributes.values()]
     function.attribute_proto.extend(default for default in defaults if default.type)
     return function if function.node else None
+
+
+def in_float32(
+    node: NodeProto,
+    inputs: Sequence[TypeProto],
+    outputs: Sequence[TypeProto],
+    halves: Container[int],
+) -> FunctionProto:
+    """A function that runs the node with its tensors of these dtypes cast to float32."""
+    function, inner = FunctionProto(), NodeProto()
+    inner.CopyFrom(node)
+    before, after = [], []
+    for position, kind in enumerate(inputs):
+        function.input.append(name := f"input{position}")
+        if kind.tensor_type.elem_type in halves:
+            before.append(helper.make_node("Cast", [name], [f"{name}_f32"], to=TensorProto.FLOAT))
+            name += "_f32"
+        inner.input[position] = node.input[position] and name
+    for position, kind in enumerate(outputs):
+        function.output.append(name := f"output{position}")
+        if node.output[position] and (code := kind.tensor_type.elem_type) in halves:
+            after.append(helper.make_node("Cast", [f"{name}_f32"], [name], to=code))
+            name += "_f32"
+        inner.output[position] = node.output[position] and name
+    function.node.extend([*before, inner, *after])
+    return function
 
 
 def as_call(node: NodeProto) -> NodeProto:

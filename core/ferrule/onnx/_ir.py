@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from ferrule._core import Array, DType
 from ferrule.onnx._registry import Converter, Lengths
+from ferrule.onnx._sequence import TensorSequence
 
 # What a value holds in a run: a tensor, a sequence, or an optional with nothing in it.
-Data = Array | list[Array] | None
+Data = Array | TensorSequence | None
 
 
 class TensorInfo(NamedTuple):
@@ -30,6 +31,7 @@ class Value:
 
 @dataclass(eq=False)
 class Step:
+    op_type: str
     label: str
     converter: Converter
     inputs: list[Value | None]  # None where an optional one is left out.

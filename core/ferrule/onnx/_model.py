@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from ferrule import _core
 from ferrule._array.conversion import asarray
 from ferrule._array.pickling import PickleError, Reduction
+from ferrule._base import caches
 from ferrule._base.dtypes import bool_, is_floating, to_numpy_dtype
 from ferrule._base.errors import (
     ArgumentError,
@@ -27,10 +28,12 @@ from ferrule._device import devices
 from ferrule._device.devices import DeviceLike
 from ferrule._graph import Explanation
 from ferrule._graph.passes import checked_passes
+from ferrule.onnx._capabilities import can_upcast, can_upcast_matmul
 from ferrule.onnx._executor import Program, account
 from ferrule.onnx._file import LeftOut, read_model
 from ferrule.onnx._ir import TensorInfo, Value
 from ferrule.onnx._limits import LimitError
+from ferrule.onnx._mixed_precision import upcast_intermediates
 from ferrule.onnx._placement import Constants, Placement, belongs_on_host
 from ferrule.onnx._reader import INVALID, Reader
 from ferrule.onnx._registry import Lengths
@@ -96,10 +99,14 @@ class Model:
     ) -> None:
         disabled = sorted(checked_passes(disable_passes))
         with reading(path):
-            reader = Reader(proto, path, converters_for(device))
+            reader = Reader(
+                proto, path, converters_for(device), functools.partial(can_upcast_matmul, device)
+            )
             constants = Constants(dict(_stored_arrays(reader, path, left_out or {}, device)))
             self._outline = Outline(proto, path, reader.stored, constants.arrays)
         graph = reader.graph
+        if upcast := [dtype for dtype in reader.dtypes if can_upcast(device, dtype)]:
+            graph = upcast_intermediates(graph, device, upcast, reader.stored)
 
         @functools.lru_cache(_MAX_PROGRAMS)
         def program_for(overridden: frozenset[Value]) -> Program:
@@ -227,7 +234,7 @@ def _dtype_for(value: object, wanted: DType) -> DType | None:
     return None if found.size and is_floating(found.dtype) else wanted
 
 
-@functools.lru_cache(1024)
+@caches.lru_cache(1024)
 def _fits(shape: tuple[int, ...], wanted: Lengths) -> bool:
     return len(shape) == len(wanted) and all(
         n == m or not isinstance(m, int) for n, m in zip(shape, wanted, strict=True)
@@ -244,7 +251,7 @@ def restore(version: int, *fields: object) -> Model:
     match fields:
         case Device() as device, tuple(disabled), bytes(graph), tuple(weights):
             try:
-                return Model(joined(graph, weights), None, device, disabled)
+                return Model(joined(graph, weights), None, devices.resolve(device), disabled)
             except (DecodeError, ModelError) as error:
                 raise PickleError(f"this pickle is damaged: {error}") from None
     raise PickleError("this pickle is damaged: it holds no model")

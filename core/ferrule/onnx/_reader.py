@@ -16,13 +16,14 @@ from onnx.defs import OpSchema
 from onnx.shape_inference import InferenceError
 
 from ferrule._base.errors import UnsupportedError
+from ferrule._core import DType
 from ferrule.onnx import _functions, _ops, _types  # noqa: F401 (_ops fills the table)
 from ferrule.onnx._attributes import attributes_of, constant_of
 from ferrule.onnx._functions import CALLERS, LocalFunctions, domain_of, op_name
 from ferrule.onnx._ir import Graph, Step, Value
 from ferrule.onnx._limits import LimitError, check_depth, check_node_count
 from ferrule.onnx._registry import NEWEST_OPSET, OLDEST_OPSET, Converter, find_converter
-from ferrule.onnx._tensors import DTYPES, dtype_name, read_tensor
+from ferrule.onnx._tensors import CODES, DTYPES, dtype_name, read_tensor
 from ferrule.onnx._toposort import in_order
 
 INVALID = (checker.ValidationError, InferenceError, ValueError, TypeError)
@@ -61,7 +62,8 @@ class Reader:
     """`graph` is the model, and `stored` has its constants, whose data is yet to be read.
 
     `find` gives the converter for an op's name and opset. An op in a vendor's domain needs no
-    schema: the types of its results are then those that the model declares, if any.
+    schema: the types of its results are then those that the model declares, if any. `can_upcast`
+    says whether the body of a standard function may run in float32 in place of a half float.
     """
 
     def __init__(
@@ -69,13 +71,16 @@ class Reader:
         model: onnx.ModelProto,
         path: Path | None,
         find: Callable[[str, int], Converter | None] = find_converter,
+        can_upcast: Callable[[DType], bool] = lambda _: False,
     ) -> None:
         if not model.graph.output or not model.opset_import:
             lack = "opset" if model.graph.output else "outputs"
             raise ValueError(f"it has no {lack}, so it may be empty or truncated")
         self.stored: dict[Value, TensorProto] = {}
+        self.dtypes: set[DType] = set()  # All that the model uses.
         self._path = path
         self._find = find
+        self._can_upcast = can_upcast
         self._types: dict[Value, TypeProto] = {}
         self._settings: dict[Value, TensorProto] = {}
         self._gaps: set[str] = set()
@@ -196,15 +201,22 @@ class Reader:
             self._define(name, kind or TypeProto(), scope) if name else None
             for name, kind in zip_longest(node.output, types[: len(node.output)])
         ]
-        scope.steps.append(Step(label, converter, inputs, outputs, attributes, bodies))
+        scope.steps.append(
+            Step(node.op_type, label, converter, inputs, outputs, attributes, bodies)
+        )
 
     def _standard_call(
         self, schema: OpSchema, opset: int, node: NodeProto, label: str, scope: _Scope
     ) -> None:
         types = self._types_of([scope.find(name) if name else None for name in node.input])
-        if not any(_functions.graphs_of(node)):
-            self._inferred(schema, node, scope)
+        results = [] if any(_functions.graphs_of(node)) else self._inferred(schema, node, scope)
         call = _functions.as_call(node)
+        if node.op_type in _functions.RUN_IN_FLOAT32 and results:
+            dtypes = {DTYPES.get(kind.tensor_type.elem_type) for kind in types}
+            halves = {CODES[dtype] for dtype in dtypes if dtype and self._can_upcast(dtype)}
+            if halves:
+                self._call(_functions.in_float32(node, types, results, halves), call, label, scope)
+                return
         is_typed = all(
             _types.is_known(t) for t, name in zip(types, node.input, strict=True) if name
         )
@@ -265,6 +277,8 @@ class Reader:
         scope.names[name] = value
 
     def _check_dtype(self, code: int) -> bool:
-        if code not in DTYPES:
+        if code in DTYPES:
+            self.dtypes.add(DTYPES[code])
+        else:
             self._gaps.add(f"the dtype {dtype_name(code)}")
         return code in DTYPES

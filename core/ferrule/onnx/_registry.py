@@ -12,12 +12,16 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-from ferrule._core import Array
-
 OLDEST_OPSET = 7  # An op of an older one is read only if it still had the same meaning here.
 NEWEST_OPSET = 29  # A later one may give an op another meaning.
 
 Lengths = tuple[int | str | None, ...]  # One that is free is a name or None.
+
+# What a node does with float16 and bfloat16 inputs (see `_mixed_precision`):
+#   "declared"  reads them rounded to the dtype that the model declares
+#   "float32"   computes in float32 if a neighbouring node does
+#   "follow"    only moves or selects elements, so it keeps float32 ones in float32
+Precision = Literal["declared", "float32", "follow"]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -26,9 +30,10 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 class Converter:
     function: Callable[..., Any]
     since: int = 1
-    # The inputs that the host reads. They arrive as Python numbers or lists or, for a parameter
-    # annotated `Array`, as arrays on the host.
+    # The inputs that the host reads. Each is checked against its parameter's annotation, and
+    # arrives as a Python number or list or, if that is `Array`, as an array on the host.
     settings: Sequence[str] = ()
+    precision: Precision = "declared"
     untraceable: str = ""  # Why the op can never be part of a plan.
     is_random: bool = False
     needs_device: bool = False  # The host cannot compute it.
@@ -43,10 +48,10 @@ class Converter:
         return inspect.signature(self.attributes_of or self.function).parameters
 
     @cached_property
-    def setting_positions(self) -> dict[int, bool]:
-        """The position of each setting among the inputs, and whether it stays an array."""
+    def setting_positions(self) -> dict[int, inspect.Parameter]:
+        """The parameter of each setting, by its position among the inputs."""
         return {
-            position: parameter.annotation is Array
+            position: parameter
             for position, parameter in enumerate(self.parameters.values())
             if parameter.name in self.settings
         }

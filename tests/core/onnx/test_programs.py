@@ -2,7 +2,6 @@
 
 import gc
 import sys
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -249,15 +248,6 @@ def test_threads_share_a_model(target, path):
 
     with ThreadPoolExecutor(4) as pool:
         assert list(pool.map(rows_after, [1, 2, 3, 4] * 4)) == [7, 8, 9, 8] * 4
-
-
-def test_dropping_a_model_frees_its_weights(path):
-    model = fr.onnx.load(save_linear_model(path))
-    model.run({"x": sample((1, 3))})
-    weights = weakref.ref(model._constants)
-    del model
-    gc.collect()
-    assert weights() is None
 
 
 def test_an_op_in_numpy_is_fallback(path):

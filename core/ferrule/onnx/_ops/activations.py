@@ -17,29 +17,29 @@ from ferrule.onnx._ops.common import along, rounded_once, widened
 from ferrule.onnx._registry import converter
 
 
-@converter("LeakyRelu")
+@converter("LeakyRelu", precision="float32")
 @rounded_once
 def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
     return where(x < 0, x * alpha, x)
 
 
-@converter("PRelu")
+@converter("PRelu", precision="float32")
 def parametric_relu(x: Array, slope: Array) -> Array:
     return where(x < 0, x * broadcast_to(slope, x.shape), x)
 
 
-@converter("ThresholdedRelu")
+@converter("ThresholdedRelu", precision="float32")
 def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
     return where(x > alpha, x, 0)
 
 
-@converter("Elu")
+@converter("Elu", precision="float32")
 @rounded_once
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     return where(x < 0, ops.expm1(x) * alpha, x)
 
 
-@converter("Selu")
+@converter("Selu", precision="float32")
 @rounded_once
 def selu(
     x: Array, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
@@ -47,13 +47,13 @@ def selu(
     return elu(x, alpha=alpha) * gamma
 
 
-@converter("Celu")
+@converter("Celu", precision="float32")
 @rounded_once
 def celu(x: Array, *, alpha: float = 1.0) -> Array:
     return where(x < 0, ops.expm1(x / alpha) * alpha, x)
 
 
-@converter("Gelu")
+@converter("Gelu", precision="float32")
 def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
     return ops.gelu(x) if approximate == "none" else _gelu_by_tanh(x)
 
@@ -64,42 +64,42 @@ def _gelu_by_tanh(x: Array) -> Array:
     return x * ops.sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
 
 
-@converter("HardSigmoid")
+@converter("HardSigmoid", precision="float32")
 @rounded_once
 def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     return clip(x * alpha + beta, 0, 1)
 
 
-@converter("HardSwish")
+@converter("HardSwish", precision="float32")
 @rounded_once
 def hard_swish(x: Array) -> Array:
     return x * hard_sigmoid(x, alpha=1 / 6)
 
 
-@converter("Swish")
+@converter("Swish", precision="float32")
 @rounded_once
 def swish(x: Array, *, alpha: float = 1.0) -> Array:
     return x * ops.sigmoid(x if alpha == 1 else x * alpha)
 
 
-@converter("Softplus")
+@converter("Softplus", precision="float32")
 def softplus(x: Array) -> Array:
     return ops.logaddexp(x, 0)
 
 
-@converter("Softsign")
+@converter("Softsign", precision="float32")
 @rounded_once
 def softsign(x: Array) -> Array:
     return x / (ops.abs(x) + 1)
 
 
-@converter("Mish")
+@converter("Mish", precision="float32")
 @rounded_once
 def mish(x: Array) -> Array:
     return x * ops.tanh(softplus(x))
 
 
-@converter("Shrink")
+@converter("Shrink", precision="float32")
 @rounded_once
 def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
     return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))
@@ -137,5 +137,5 @@ def _over_trailing_axes(op: Callable[[Array, int], Array], x: Array, *, axis: in
 _SOFTMAXES = {"Softmax": _softmax, "LogSoftmax": nn.log_softmax, "Hardmax": _hardmax}
 
 for _name, _op in _SOFTMAXES.items():
-    converter(_name)(partial(_over_trailing_axes, _op))
-    converter(_name, since=13)(partial(_over_one_axis, _op))
+    converter(_name, precision="float32")(partial(_over_trailing_axes, _op))
+    converter(_name, since=13, precision="float32")(partial(_over_one_axis, _op))

@@ -12,6 +12,7 @@ from ferrule._array.manipulation import broadcast_shapes, concat, reshape
 from ferrule._base.dtypes import working_dtype
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, DType, ops
+from ferrule.onnx._capabilities import can_upcast
 from ferrule.onnx._limits import checked_size
 
 Ints = Sequence[int]
@@ -20,18 +21,21 @@ Floats = Sequence[float]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def scalar(setting: Any) -> Any:
-    """Models give a single number with no axis or with one, whichever the op's definition says."""
-    while isinstance(setting, list):
-        if len(setting) != 1:
-            raise ArgumentError(f"expected a single value, not {len(setting)}")
-        setting = setting[0]
-    return setting
-
-
 def listed(setting: Any) -> Any:
-    """The reverse slip: a single number where a list of one is meant."""
+    """Some exporters give a scalar where the op's definition asks for a list of one."""
     return [setting] if isinstance(setting, int | float) else setting
+
+
+def as_scalar(name: str, x: Array) -> Array:
+    if x.size != 1:
+        raise ArgumentError(f"expected a single value for {name}, not a tensor of shape {x.shape}")
+    return reshape(x, ())
+
+
+def check_rank(name: str, x: Array, rank: int, *, or_more: bool = False) -> None:
+    if x.ndim < rank or (x.ndim > rank and not or_more):
+        expected = f"{rank} or more" if or_more else rank
+        raise ArgumentError(f"{name} must have rank {expected}, but has shape {x.shape}")
 
 
 def along(vector: Array, axis: int, ndim: int) -> Array:
@@ -56,6 +60,11 @@ def saturated(x: Array, dtype: DType) -> Array:
 
 def widened(x: Any) -> Any:
     return _core.cast(x, working_dtype(x.dtype)) if isinstance(x, Array) else x
+
+
+def upcast_if_supported(x: Array) -> Array:
+    """As `widened`, but a device that would fall back in float32 keeps the half float."""
+    return widened(x) if can_upcast(x.device, x.dtype) else x
 
 
 def rounded_once(function: _Function) -> _Function:

@@ -11,7 +11,7 @@ from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._ir import Data, Value
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, scalar
+from ferrule.onnx._ops.common import Ints
 from ferrule.onnx._registry import converter
 
 _CONTROL_FLOW = "it is control flow"
@@ -66,7 +66,7 @@ def _compact(x: Array) -> Array:
 
 @converter("If", settings=["condition"], untraceable=_CONTROL_FLOW)
 def branch(condition: bool, *, then_branch: Body, else_branch: Body) -> tuple[Data, ...]:
-    return tuple((then_branch if scalar(condition) else else_branch).run())
+    return tuple((then_branch if condition else else_branch).run())
 
 
 @converter("Loop", settings=["limit"], untraceable=_CONTROL_FLOW)
@@ -76,7 +76,9 @@ def loop(
     """As in onnxruntime and ONNX's reference, the body can end even a loop with no condition."""
     goes_on = full((), True) if condition is None else condition
     carried, collected = list(initial), _Collected(body, 1 + len(initial))
-    for count in itertools.count() if limit is None else range(scalar(limit)):
+    for count in itertools.count() if limit is None else range(limit):
+        if goes_on.size != 1:
+            raise ArgumentError(f"the condition must be a single value, not shape {goes_on.shape}")
         if not goes_on.item():
             break
         goes_on, *results = body.run(full((), count), goes_on, *carried)

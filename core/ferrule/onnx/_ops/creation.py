@@ -15,19 +15,20 @@ from ferrule._base.dtypes import float32, from_numpy_dtype, int64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, along, listed, scalar
+from ferrule.onnx._ops.common import Ints, along, as_scalar, check_rank, listed
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import DTYPES, owned
 
 
 @converter("ConstantOfShape", settings=["shape"])
-def constant_of_shape(shape: Ints, *, value: NDArray[Any] | None = None) -> Array:
+def constant_of_shape(shape: Ints | int, *, value: NDArray[Any] | None = None) -> Array:
     dtype, number = (float32, 0) if value is None else (from_numpy_dtype(value.dtype), value.item())
     return full(checked_size(listed(shape), dtype), number, dtype=dtype)
 
 
 @converter("EyeLike")
 def eye_like(x: Array, *, dtype: int = 0, k: int = 0) -> Array:
+    check_rank("the input", x, 2)
     rows, columns = x.shape
     return eye(rows, columns, k=k, dtype=DTYPES[dtype] if dtype else x.dtype)
 
@@ -35,7 +36,7 @@ def eye_like(x: Array, *, dtype: int = 0, k: int = 0) -> Array:
 @converter("Range", settings=["start", "limit", "delta"])
 def range_of(start: Array, limit: float, delta: float, *, stash_type: int = 1) -> Array:
     """Floats are rounded once, from float64, whatever `stash_type` asks for."""
-    first, limit, delta = start.item(), scalar(limit), scalar(delta)
+    first = as_scalar("start", start).item()
     if delta == 0 or not math.isfinite((limit - first) / delta):
         raise ArgumentError(f"{first} to {limit} by {delta} has no finite length")
     if not is_floating(start.dtype):
@@ -47,7 +48,7 @@ def range_of(start: Array, limit: float, delta: float, *, stash_type: int = 1) -
 
 @converter("OneHot", settings=["depth"])
 def one_hot(indices: Array, depth: float, values: Array, *, axis: int = -1) -> Array:
-    axis, depth = checked_axis("OneHot", axis, indices.ndim + 1), int(scalar(depth))
+    axis, depth = checked_axis("OneHot", axis, indices.ndim + 1), int(depth)
     classes = expand_dims(_core.cast(indices, int64), axis)
     checked_size(with_length(classes.shape, axis, depth), values.dtype)
     classes = where(classes < 0, classes + depth, classes)

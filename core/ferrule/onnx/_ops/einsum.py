@@ -34,7 +34,7 @@ class _Operand(NamedTuple):
         return _Operand(x, [label for label in self.labels if label in kept])
 
 
-@converter("Einsum")
+@converter("Einsum", precision="float32")
 @rounded_once
 def einsum(*arrays: Array, equation: str) -> Array:
     """Contract the operands from left to right, each pair as one matrix product."""

@@ -8,10 +8,9 @@ from typing import Literal
 from ferrule import _core
 from ferrule._array import elementwise
 from ferrule._array.creation import zeros_like
-from ferrule._array.manipulation import reshape
 from ferrule._base.dtypes import bool_, float64, int64, is_floating, working_dtype
 from ferrule._core import Array, ops
-from ferrule.onnx._ops.common import check_broadcast, rounded_once
+from ferrule.onnx._ops.common import as_scalar, check_broadcast, rounded_once, upcast_if_supported
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import DTYPES
 
@@ -48,7 +47,7 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "Tanh": ops.tanh,
 }
 
-# Max, Min and Sum take any number of inputs, and the others two.
+# Max and Min take any number of inputs, and the others two.
 _FOLDS: dict[str, Callable[[Array, Array], Array]] = {
     "Add": ops.add,
     "And": ops.bitwise_and,
@@ -66,7 +65,6 @@ _FOLDS: dict[str, Callable[[Array, Array], Array]] = {
     "Mul": ops.multiply,
     "Or": ops.bitwise_or,
     "Sub": ops.subtract,
-    "Sum": ops.add,
     "Xor": ops.bitwise_xor,
 }
 
@@ -80,19 +78,28 @@ def _fold(op: Callable[[Array, Array], Array], /, *arrays: Array) -> Array:
     return functools.reduce(op, arrays)
 
 
+# The others compute in float32. IsNaN is like IsInf, which must see a value overflow its dtype.
+_PRECISIONS = dict.fromkeys(["Abs", "Max", "Min", "Neg", "Relu"], "follow") | {"IsNaN": "declared"}
+
 for _name, _unary in _UNARY.items():
-    converter(_name)(functools.partial(_apply, _unary))
+    converter(_name, precision=_PRECISIONS.get(_name, "float32"))(functools.partial(_apply, _unary))
 for _name, _binary in _FOLDS.items():
-    converter(_name)(functools.partial(_fold, _binary))
+    converter(_name, precision=_PRECISIONS.get(_name, "float32"))(functools.partial(_fold, _binary))
 
 
-@converter("Mean")
+@converter("Sum", precision="float32")
+def sum_of(*arrays: Array) -> Array:
+    terms = [upcast_if_supported(x) for x in arrays] if len(arrays) > 2 else arrays
+    return _core.cast(_fold(ops.add, *terms), arrays[0].dtype)
+
+
+@converter("Mean", precision="float32")
 @rounded_once
 def mean(*arrays: Array) -> Array:
     return _fold(ops.add, *arrays) / len(arrays)
 
 
-@converter("Pow")
+@converter("Pow", precision="float32")
 def power(base: Array, exponent: Array) -> Array:
     """The two dtypes may differ, and the result has that of the base."""
     if base.dtype is exponent.dtype:
@@ -105,7 +112,7 @@ def power(base: Array, exponent: Array) -> Array:
     return _core.cast(result, base.dtype)
 
 
-@converter("Mod")
+@converter("Mod", precision="float32")
 def modulo(a: Array, b: Array, *, fmod: Literal[0, 1] = 0) -> Array:
     if not fmod:
         return _fold(ops.remainder, a, b)
@@ -121,7 +128,7 @@ def bit_shift(x: Array, count: Array, *, direction: Literal["LEFT", "RIGHT"]) ->
     )
 
 
-@converter("Where")
+@converter("Where", precision="follow")
 def where(condition: Array, a: Array, b: Array) -> Array:
     check_broadcast(condition, a, b)
     return ops.where(condition, a, b)
@@ -136,15 +143,15 @@ def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1)
     return zeros_like(x, dtype=bool_)
 
 
-@converter("Clip")
+@converter("Clip", precision="follow")
 def clip(x: Array, min: Array | float | None = None, max: Array | float | None = None) -> Array:
     for bound, limit in ((min, ops.maximum), (max, ops.minimum)):
         if bound is not None:
-            x = limit(x, reshape(bound, ()) if isinstance(bound, Array) else bound)
+            x = limit(x, as_scalar("a bound", bound) if isinstance(bound, Array) else bound)
     return x
 
 
-@converter("Cast")
+@converter("Cast", precision="float32")
 def cast(x: Array, *, to: int, saturate: int = 1, round_mode: str = "up") -> Array:
     """`saturate` and `round_mode` concern only 8-bit floats, which are refused at load."""
     return _core.cast(x, DTYPES[to])
@@ -155,6 +162,6 @@ def cast_like(x: Array, like: Array, *, saturate: int = 1, round_mode: str = "up
     return _core.cast(x, like.dtype)
 
 
-@converter("ai.onnx.ml.Binarizer")
+@converter("ai.onnx.ml.Binarizer", precision="float32")
 def binarizer(x: Array, *, threshold: float = 0.0) -> Array:
     return _core.cast(x > threshold, x.dtype)

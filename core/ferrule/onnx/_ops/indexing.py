@@ -11,20 +11,20 @@ from ferrule._base.dtypes import int64
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import along
+from ferrule.onnx._ops.common import along, check_rank
 from ferrule.onnx._registry import converter
 
 _DATA_DEPENDENT = "the shape of its result depends on the data"
 
 
-@converter("Gather")
+@converter("Gather", precision="follow")
 def gather(x: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = checked_axis("Gather", axis, x.ndim)
     checked_size((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]), x.dtype)
     return take(x, indices, axis=axis)
 
 
-@converter("GatherElements")
+@converter("GatherElements", precision="follow")
 def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
     axis = checked_axis("GatherElements", axis, x.ndim)
     return ops.gather(cropped_to(indices, x, axis), as_indices("indices", indices), axis=axis)
@@ -40,7 +40,7 @@ def cropped_to(indices: Array, x: Array, axis: int) -> Array:
     return x
 
 
-@converter("GatherND")
+@converter("GatherND", precision="follow")
 def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     batch = x.shape[:batch_dims]
     if not 0 <= batch_dims < indices.ndim or indices.shape[:batch_dims] != batch:
@@ -73,8 +73,9 @@ def array_feature_extractor(x: Array, indices: Array) -> Array:
     return gather(x[None] if x.ndim == 1 else x, reshape(indices, indices.size), axis=-1)
 
 
-@converter("ReverseSequence")
+@converter("ReverseSequence", precision="follow")
 def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis: int = 0) -> Array:
+    check_rank("the input", x, 2, or_more=True)
     if {batch_axis, time_axis} != {0, 1} or lengths.shape != (x.shape[batch_axis],):
         raise ArgumentError(f"lengths of shape {lengths.shape} do not fit shape {x.shape}")
     times = along(arange(x.shape[time_axis]), time_axis, x.ndim)
@@ -87,7 +88,7 @@ def positions_of_nonzero(x: Array) -> Array:
     return stack(nonzero(x)) if x.ndim else zeros((0, flat_nonzero(x).size), dtype=int64)
 
 
-@converter("Compress", untraceable=_DATA_DEPENDENT)
+@converter("Compress", untraceable=_DATA_DEPENDENT, precision="follow")
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     x = reshape(x, x.size) if axis is None else x
     return take(x, flat_nonzero(condition), axis=axis or 0)

@@ -4,20 +4,27 @@ import math
 from typing import Literal
 
 from ferrule import _core
-from ferrule._array.arguments import checked_axis
+from ferrule._array.arguments import checked_axes, checked_axis
 from ferrule._array.elementwise import isfinite, where
 from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._array.reductions import mean, var
 from ferrule._array.sliding_windows import padded_windows
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule.onnx._ops.common import along, rounded_once, widened
+from ferrule.onnx._ops.common import (
+    Ints,
+    along,
+    check_rank,
+    rounded_once,
+    upcast_if_supported,
+    widened,
+)
 from ferrule.onnx._ops.reductions import extreme, total
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import DTYPES
 
 
-@converter("BatchNormalization", since=14)
+@converter("BatchNormalization", since=14, precision="float32")
 def batch_normalization(
     x: Array,
     scale: Array,
@@ -36,14 +43,14 @@ def batch_normalization(
         statistics = mean(wide, axis=others), var(wide, axis=others)
     y = ops.batch_norm(channels, *statistics, scale, bias, eps=epsilon)
     updated = [
-        _core.cast(old * momentum + new * (1 - momentum), old.dtype)
+        _core.cast(widened(old) * momentum + new * (1 - momentum), old.dtype)
         for old, new in zip(running, statistics, strict=True)
         if training_mode
     ]
     return _core.cast(reshape(y, x.shape), x.dtype), *updated
 
 
-@converter("BatchNormalization")
+@converter("BatchNormalization", precision="float32")
 def early_batch_normalization(
     x: Array,
     *parameters: Array,
@@ -58,7 +65,7 @@ def early_batch_normalization(
     return reshape(batch_normalization(rows, *vectors, epsilon=epsilon)[0], x.shape)
 
 
-@converter("LayerNormalization")
+@converter("LayerNormalization", precision="float32")
 def layer_normalization(
     x: Array,
     scale: Array,
@@ -76,9 +83,9 @@ def layer_normalization(
         vectors = [None if part is None else reshape(part, part.size) for part in (scale, bias)]
         y = reshape(ops.layer_norm(rows, *vectors, eps=epsilon), x.shape)
     else:
-        y = reshape(ops.layer_norm(rows, None, None, eps=epsilon), x.shape)
+        y = reshape(ops.layer_norm(upcast_if_supported(rows), None, None, eps=epsilon), x.shape)
         y = y * broadcast_to(scale, x.shape)
-        y = y if bias is None else y + broadcast_to(bias, x.shape)
+        y = _core.cast(y if bias is None else y + broadcast_to(bias, x.shape), x.dtype)
     if outputs == 1:
         return (y,)
     wide, axes = widened(x), range(axis, x.ndim)
@@ -88,7 +95,7 @@ def layer_normalization(
     ]
 
 
-@converter("GroupNormalization", since=21)
+@converter("GroupNormalization", since=21, precision="float32")
 @rounded_once
 def group_normalization(
     x: Array,
@@ -109,7 +116,7 @@ def group_normalization(
     return y * scale + bias
 
 
-@converter("GroupNormalization")
+@converter("GroupNormalization", precision="float32")
 def group_normalization_with_a_scale_per_group(
     x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5
 ) -> Array:
@@ -117,9 +124,21 @@ def group_normalization_with_a_scale_per_group(
     return reshape(instance_normalization(groups, scale, bias, epsilon=epsilon), x.shape)
 
 
-@converter("InstanceNormalization")
+@converter("InstanceNormalization", precision="float32")
 def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: float = 1e-5) -> Array:
+    check_rank("the input", x, 2, or_more=True)
     return group_normalization(x, scale, bias, num_groups=x.shape[1], epsilon=epsilon)
+
+
+@converter("MeanVarianceNormalization", since=9, precision="float32")
+@rounded_once
+def mean_variance_normalization(
+    x: Array, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
+) -> Array:
+    """Before opset 29, ONNX's function body is valid only in float32."""
+    chosen = checked_axes("MeanVarianceNormalization", axes or None, x.ndim)
+    centered = x - mean(x, axis=chosen, keepdims=True)
+    return centered / (ops.sqrt(mean(centered * centered, axis=chosen, keepdims=True)) + epsilon)
 
 
 def norm(x: Array, axes: tuple[int, ...], p: int) -> tuple[Array, Array]:
@@ -130,20 +149,21 @@ def norm(x: Array, axes: tuple[int, ...], p: int) -> tuple[Array, Array]:
     return scale, total((magnitudes / scale) ** p, axes) ** (1 / p)
 
 
-@converter("LpNormalization")
+@converter("LpNormalization", precision="float32")
 @rounded_once
 def lp_normalization(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Array:
     scale, scaled_norm = norm(x, (checked_axis("LpNormalization", axis, x.ndim),), p)
     return x / scale / where(scaled_norm == 0, 1, scaled_norm)
 
 
-@converter("LRN")
+@converter("LRN", precision="float32")
 @rounded_once
 def local_response_normalization(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:
     if size < 1:
         raise ArgumentError(f"size must be positive, not {size}")
+    check_rank("the input", x, 2, or_more=True)
     batch, channels = x.shape[:2]
     before, after = min((size - 1) // 2, channels), min(size // 2, channels)
     squares = reshape(x * x, (batch, 1, channels, math.prod(x.shape[2:])))

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -24,13 +24,13 @@ _Function = Callable[..., _Values | tuple[_Values, ...]]
 _IN_NUMPY = "it runs in NumPy, on the host"
 
 
-def _in_numpy(name: str) -> Callable[[_Function], _Function]:
+def _in_numpy(name: str, settings: Sequence[str] = ()) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        @converter(name, untraceable=_IN_NUMPY)
+        @converter(name, settings=settings, untraceable=_IN_NUMPY)
         @functools.wraps(function)
-        def run(x: Array, *others: Array | None, **attributes: object) -> tuple[Array, ...]:
+        def run(x: Array, *others: object, **attributes: object) -> tuple[Array, ...]:
             def work() -> tuple[Array, ...]:
-                values = [y if y is None else peek(y) for y in (x, *others)]
+                values = [peek(y) if isinstance(y, Array) else y for y in (x, *others)]
                 results = function(*values, **attributes)
                 return tuple(map(owned, results if isinstance(results, tuple) else [results]))
 
@@ -57,13 +57,13 @@ def unique(x: _Values, *, axis: int | None = None, sorted: int = 1) -> tuple[_Va
     return np.take(x, firsts[order], axis), firsts[order], places, counts[order]
 
 
-@_in_numpy("NonMaxSuppression")
+@_in_numpy("NonMaxSuppression", settings=["most", "iou_threshold", "score_threshold"])
 def non_max_suppression(
     boxes: _Values,
     scores: _Values,
-    most: _Values | None = None,
-    iou_threshold: _Values | None = None,
-    score_threshold: _Values | None = None,
+    most: int | None = None,
+    iou_threshold: float | None = None,
+    score_threshold: float | None = None,
     *,
     center_point_box: Literal[0, 1] = 0,
 ) -> _Values:
@@ -77,16 +77,10 @@ def non_max_suppression(
     for image, kind in np.ndindex(scores.shape[:2]):
         ranked = np.argsort(-scores[image, kind], kind="stable")
         if score_threshold is not None:
-            ranked = ranked[scores[image, kind, ranked] > score_threshold.item()]
-        survivors = _survivors(low[image], high[image], ranked, _or_zero(iou_threshold))
-        chosen += [
-            (image, kind, box) for box in itertools.islice(survivors, max(_or_zero(most), 0))
-        ]
+            ranked = ranked[scores[image, kind, ranked] > score_threshold]
+        survivors = _survivors(low[image], high[image], ranked, iou_threshold or 0)
+        chosen += [(image, kind, box) for box in itertools.islice(survivors, max(most or 0, 0))]
     return np.array(chosen, np.int64).reshape(-1, 3)
-
-
-def _or_zero(setting: _Values | None) -> Any:
-    return 0 if setting is None else setting.item()
 
 
 def _survivors(low: _Values, high: _Values, ranked: _Values, threshold: float) -> Iterator[int]:
@@ -114,6 +108,8 @@ def tf_idf(
     pool_int64s: Ints,
     weights: Floats = (),
 ) -> _Values:
+    if x.ndim > 2:
+        raise ArgumentError(f"the input must have rank 1 or 2, but has shape {x.shape}")
     # The pool holds the 1-grams, then the 2-grams, and so on.
     if not all(0 <= start <= len(pool_int64s) for start in ngram_counts):
         raise ArgumentError(f"ngram_counts {ngram_counts} must lie within the pool")

@@ -16,7 +16,7 @@ from ferrule._base.dtypes import float32, int64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, rounded_once
+from ferrule.onnx._ops.common import Ints, check_rank, rounded_once, upcast_if_supported
 from ferrule.onnx._ops.normalization import norm
 from ferrule.onnx._ops.reductions import extreme
 from ferrule.onnx._ops.windows import AutoPad, window_counts, window_settings
@@ -24,7 +24,7 @@ from ferrule.onnx._registry import Lengths, converter
 from ferrule.onnx._tensors import owned
 
 
-@converter("MaxPool")
+@converter("MaxPool", precision="follow")
 def max_pool(
     x: Array,
     *,
@@ -67,7 +67,7 @@ def _disputed(shape: Lengths | None, settings: Mapping[str, Any]) -> str:
     return ""
 
 
-@converter("AveragePool", refuses=_disputed)
+@converter("AveragePool", refuses=_disputed, precision="float32")
 def average_pool(
     x: Array,
     *,
@@ -84,7 +84,7 @@ def average_pool(
     return ops.avg_pool(x, window=kernel_shape, **flags, **settings)
 
 
-@converter("LpPool")
+@converter("LpPool", precision="float32")
 @rounded_once
 def lp_pool(
     x: Array,
@@ -104,24 +104,24 @@ def lp_pool(
     return reductions.sum(windows, axis=range(x.ndim, windows.ndim)) ** (1 / p)
 
 
-@converter("GlobalAveragePool")
+@converter("GlobalAveragePool", precision="float32")
 def global_average_pool(x: Array) -> Array:
     return reductions.mean(x, axis=range(2, x.ndim), keepdims=True)
 
 
-@converter("GlobalMaxPool")
+@converter("GlobalMaxPool", precision="follow")
 def global_max_pool(x: Array) -> Array:
     return extreme(ops.max, x, tuple(range(2, x.ndim)))
 
 
-@converter("GlobalLpPool")
+@converter("GlobalLpPool", precision="float32")
 @rounded_once
 def global_lp_pool(x: Array, *, p: int = 2) -> Array:
     scale, scaled_norm = norm(x, tuple(range(2, x.ndim)), p)
     return scale * scaled_norm
 
 
-@converter("MaxUnpool", settings=["shape"])
+@converter("MaxUnpool", settings=["shape"], precision="follow")
 def max_unpool(
     x: Array,
     positions: Array,
@@ -142,7 +142,7 @@ def max_unpool(
     return reshape(ops.scatter(canvas, *flat, axis=0), shape)
 
 
-@converter("Col2Im", settings=["image_shape", "window"])
+@converter("Col2Im", settings=["image_shape", "window"], precision="float32")
 def columns_to_image(
     x: Array,
     image_shape: Ints,
@@ -152,6 +152,7 @@ def columns_to_image(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
+    check_rank("the input", x, 3)
     batch, rows, blocks = x.shape
     channels, area = rows // math.prod(window), math.prod(checked_size(image_shape, int64))
     shape = checked_size((batch, channels, *image_shape), x.dtype)
@@ -163,7 +164,7 @@ def columns_to_image(
     # What falls in the padding goes to one more position, which is then dropped.
     targets = pool_windows(image, (1, 1, *counts), window, settings, area)
     targets = reshape(reshape(targets, (blocks, -1)).mT, -1)
-    updates = reshape(x, (batch, channels, targets.size))
-    canvas = zeros((batch, channels, area + 1), dtype=x.dtype)
+    updates = reshape(upcast_if_supported(x), (batch, channels, targets.size))
+    canvas = zeros((batch, channels, area + 1), dtype=updates.dtype)
     sums = ops.scatter_add(canvas, broadcast_to(targets, updates.shape), updates, axis=2)
-    return reshape(sums[..., :area], shape)
+    return _core.cast(reshape(sums[..., :area], shape), x.dtype)

@@ -100,7 +100,9 @@ def quantized_matmul(
     zero: Array,
 ) -> Array:
     sums = matmul(_centered(a, a_zero, -2), _centered(b, b_zero, -1))
-    factor = _spread(a_scale, sums, -2) * _spread(b_scale, sums, -1) / _spread(scale, sums, -2)
+    factor = (
+        _spread(widened(a_scale), sums, -2) * _spread(b_scale, sums, -1) / _spread(scale, sums, -2)
+    )
     return _requantized(sums, _core.cast(factor, float64), _spread(zero, sums, -2))
 
 

@@ -10,7 +10,7 @@ from ferrule._base.dtypes import bool_, float32, int64
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, scalar, widened
+from ferrule.onnx._ops.common import Ints, check_rank, widened
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import CODES, DTYPES
 
@@ -61,6 +61,7 @@ def bernoulli(chances: Array, *, dtype: int = 0, seed: _Seed = None) -> Array:
 def multinomial(
     logits: Array, *, dtype: int = 6, sample_size: int = 1, seed: _Seed = None
 ) -> Array:
+    check_rank("the input", logits, 2)
     batch, classes = logits.shape
     checked_size((batch, sample_size, classes), int64)
     totals = ops.cumulative_sum(ops.softmax(widened(logits), axis=1), axis=1)[:, None]
@@ -70,12 +71,12 @@ def multinomial(
     return _core.cast(count_nonzero(totals[..., :-1] <= draws, axis=2), DTYPES[dtype])
 
 
-@converter("Dropout", since=10, settings=["ratio", "training"], is_random=True)
+@converter("Dropout", since=10, settings=["ratio", "training"], is_random=True, precision="follow")
 def dropout(
     x: Array, ratio: float | None = None, training: bool | None = None, *, seed: _Seed = None
 ) -> tuple[Array, Array]:
-    ratio = 0.5 if ratio is None else scalar(ratio)
-    if not scalar(training) or ratio == 0:
+    ratio = 0.5 if ratio is None else ratio
+    if not training or ratio == 0:
         return x, ones_like(x, dtype=bool_)
     if not 0 < ratio < 1:
         raise ArgumentError(f"the ratio must be at least 0 and less than 1, not {ratio}")
@@ -83,6 +84,6 @@ def dropout(
     return _core.cast(where(is_kept, widened(x) / (1 - ratio), 0), x.dtype), is_kept
 
 
-@converter("Dropout")
+@converter("Dropout", precision="follow")
 def dropout_with_float_mask(x: Array, *, ratio: float = 0.5) -> tuple[Array, Array]:
     return x, ones_like(x)

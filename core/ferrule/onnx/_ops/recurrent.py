@@ -15,7 +15,7 @@ from ferrule._base.tracing import host_step
 from ferrule._core import Array, ops
 from ferrule._graph import Compiled, pytree
 from ferrule.onnx._ops import activations as named
-from ferrule.onnx._ops.common import Floats, rounded_once
+from ferrule.onnx._ops.common import Floats, check_rank, rounded_once
 from ferrule.onnx._ops.shapes import parts_of
 from ferrule.onnx._registry import converter
 
@@ -190,9 +190,13 @@ def _recurrent(
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> _State:
+    check_rank("R", r, 3)
     count, size = 1 + (direction == "bidirectional"), hidden_size or r.shape[-1]
     if r.shape != (count, kind.gates * size, size):
         raise ArgumentError(f"R must have shape {(count, kind.gates * size, size)}, not {r.shape}")
+    for name, given, rank in (("X", x, 3), ("W", w, 3), ("B", bias, 2), ("P", peepholes, 2)):
+        if given is not None:
+            check_rank(name, given, rank)
     x = moveaxis(x, layout, 0)
     states = [
         zeros((count, x.shape[1], size), dtype=x.dtype) if s is None else moveaxis(s, layout, 0)
@@ -218,4 +222,4 @@ def _recurrent(
 
 
 for _name, _kind in _KINDS.items():
-    converter(_name)(rounded_once(partial(_recurrent, _kind)))
+    converter(_name, precision="float32")(rounded_once(partial(_recurrent, _kind)))

@@ -14,7 +14,7 @@ from ferrule._array.manipulation import flip, pad, slice_axis, squeeze
 from ferrule._base.dtypes import bool_, float64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, Op, ops
-from ferrule.onnx._ops.common import Ints, listed, scalar, widened
+from ferrule.onnx._ops.common import Ints, listed, widened
 from ferrule.onnx._registry import converter
 
 _Axes = tuple[int, ...]
@@ -81,7 +81,7 @@ _REDUCTIONS: dict[str, _Reduction] = {
 def _reduce(
     reduction: _Reduction,
     x: Array,
-    axes: Ints | None = None,
+    axes: Ints | int | None = None,
     *,
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
@@ -105,7 +105,7 @@ def _position(
 def _running(
     op: Op, identity: int, x: Array, axis: int, *, exclusive: int = 0, reverse: int = 0
 ) -> Array:
-    axis = checked_axis(op.name, scalar(axis), x.ndim)
+    axis = checked_axis(op.name, axis, x.ndim)
     x = flip(x, axis=axis) if reverse else x
     if exclusive:
         shifted = pad(x, [(1, 0)] + [(0, 0)] * (x.ndim - axis - 1), identity)
@@ -115,19 +115,24 @@ def _running(
 
 
 for _name, _reduction in _REDUCTIONS.items():
-    converter(_name, settings=["axes"])(partial(_reduce, _reduction))
-converter("ArgMax")(partial(_position, ops.argmax))
-converter("ArgMin")(partial(_position, ops.argmin))
-converter("CumSum", settings=["axis"])(partial(_running, ops.cumulative_sum, 0))
-converter("CumProd", settings=["axis"])(partial(_running, ops.cumulative_prod, 1))
+    _precision = "follow" if _name in ("ReduceMax", "ReduceMin") else "float32"
+    converter(_name, settings=["axes"], precision=_precision)(partial(_reduce, _reduction))
+converter("ArgMax", precision="float32")(partial(_position, ops.argmax))
+converter("ArgMin", precision="float32")(partial(_position, ops.argmin))
+converter("CumSum", settings=["axis"], precision="float32")(
+    partial(_running, ops.cumulative_sum, 0)
+)
+converter("CumProd", settings=["axis"], precision="float32")(
+    partial(_running, ops.cumulative_prod, 1)
+)
 
 
-@converter("TopK", settings=["k"])
+@converter("TopK", settings=["k"], precision="float32")
 def top_k(
     x: Array, k: int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
     """The result is always in order, which `sorted=0` allows too."""
-    axis, k = checked_axis("TopK", axis, x.ndim), scalar(k)
+    axis = checked_axis("TopK", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ArgumentError(f"cannot take {k} of the {x.shape[axis]} elements on axis {axis}")
     order = ops.argsort(x, axis=axis, descending=int(largest != 0))

@@ -17,7 +17,7 @@ from ferrule._base.dtypes import bool_, float32, float64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Floats, Ints, along, saturated, widened
+from ferrule.onnx._ops.common import Floats, Ints, along, listed, saturated, widened
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import owned
 
@@ -70,10 +70,10 @@ class _Axis(NamedTuple):
         return centers
 
 
-@converter("Resize", since=11, settings=["roi", "scales", "sizes"])
+@converter("Resize", since=11, settings=["roi", "scales", "sizes"], precision="float32")
 def resize(
     x: Array,
-    roi: Floats | None = None,
+    roi: Floats | float | None = None,
     scales: Floats | None = None,
     sizes: Ints | None = None,
     *,
@@ -90,7 +90,9 @@ def resize(
     ] = "round_prefer_floor",
 ) -> Array:
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    changes = _changes(x, axes, roi if crops else None, scales, sizes, keep_aspect_ratio_policy)
+    changes = _changes(
+        x, axes, listed(roi) if crops else None, scales, sizes, keep_aspect_ratio_policy
+    )
     y = x if mode == "nearest" else widened(x) if is_floating(x.dtype) else _core.cast(x, float32)
     kernel, reach = (_cubic(cubic_coeff_a), 2) if mode == "cubic" else (_linear, 1)
     outside = []
@@ -113,11 +115,13 @@ def resize(
     return saturated(y, x.dtype) if is_rounded else _core.cast(y, x.dtype)
 
 
-@converter("Resize", "Upsample", settings=["scales"])
+@converter("Resize", "Upsample", settings=["scales"], precision="float32")
 def early_resize(
     x: Array, scales: Floats, *, mode: Literal["nearest", "linear"] = "nearest"
 ) -> Array:
     """These opsets do not say which element is nearest, so this follows onnxruntime."""
+    if len(scales) != x.ndim:
+        raise ArgumentError(f"{len(scales)} scales for shape {x.shape}")
     for axis, scale in zip(range(x.ndim), scales, strict=True):
         x = resize(
             x,

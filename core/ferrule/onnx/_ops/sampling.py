@@ -19,7 +19,7 @@ from ferrule._base.dtypes import int64
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Floats, Ints, along, rounded_once
+from ferrule.onnx._ops.common import Floats, Ints, along, check_rank, rounded_once
 from ferrule.onnx._ops.resizing import cubic_far, cubic_near
 from ferrule.onnx._ops.windows import window_counts, window_of, window_settings
 from ferrule.onnx._registry import converter
@@ -76,7 +76,7 @@ def _kept_inside(at: Array, length: int, padding: _Padding, align_corners: int) 
     return clip(at, 0, length - 1)
 
 
-@converter("GridSample")
+@converter("GridSample", precision="float32")
 @rounded_once
 def grid_sample(
     x: Array,
@@ -103,7 +103,7 @@ def grid_sample(
     return reshape(reduce(ops.add, _terms(x, taps)), shape)
 
 
-@converter("DeformConv")
+@converter("DeformConv", precision="float32")
 @rounded_once
 def deformable_conv(
     x: Array,
@@ -119,6 +119,7 @@ def deformable_conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
+    check_rank("the input", x, 3, or_more=True)
     (batch, channels, *lengths), window = x.shape, window_of(w, kernel_shape)
     settings = window_settings(x, window, strides, dilations, "NOTSET", pads)
     counts, rank = window_counts(lengths, window, settings), len(lengths)
@@ -144,7 +145,7 @@ def deformable_conv(
     return y if bias is None else y + along(bias, 1, y.ndim)
 
 
-@converter("RoiAlign", since=16, settings=["boxes", "images"])
+@converter("RoiAlign", since=16, settings=["boxes", "images"], precision="float32")
 @rounded_once
 def roi_align(
     x: Array,
@@ -159,6 +160,9 @@ def roi_align(
     spatial_scale: float = 1.0,
 ) -> Array:
     """The host reads the boxes, since the number of samples in a bin depends on their sizes."""
+    check_rank("the input", x, 4)
+    if len(boxes) != len(images) or any(len(box) != 4 for box in boxes):
+        raise ArgumentError(f"rois must have shape ({len(images)}, 4), to match batch_indices")
     bins = output_height, output_width
     is_centered = coordinate_transformation_mode == "half_pixel"
     shape = checked_size((len(boxes), x.shape[1], *bins), x.dtype)
@@ -188,6 +192,6 @@ def _samples(start: float, extent: float, count: int, length: int) -> NDArray[np
     return np.where((at < -1) | (at > length), -2, at.clip(0, length - 1))
 
 
-converter("RoiAlign", settings=["boxes", "images"])(
+converter("RoiAlign", settings=["boxes", "images"], precision="float32")(
     partial(roi_align, coordinate_transformation_mode="output_half_pixel")
 )

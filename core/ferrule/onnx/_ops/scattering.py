@@ -3,6 +3,7 @@
 import math
 from typing import Literal
 
+from ferrule import _core
 from ferrule._array.arguments import checked_axis
 from ferrule._array.creation import arange
 from ferrule._array.gather import as_indices
@@ -10,12 +11,21 @@ from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._array.scatter import Reduction, scatter_rows
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule.onnx._ops.common import along
+from ferrule.onnx._ops.common import along, check_rank, upcast_if_supported
 from ferrule.onnx._ops.indexing import cropped_to, flat_positions
 from ferrule.onnx._registry import converter
 
 
-@converter("Scatter", "ScatterElements")
+def _scatter_rows(rows: Array, positions: Array, updates: Array, reduction: Reduction) -> Array:
+    if reduction not in ("add", "mul"):
+        return scatter_rows(rows, positions, updates, reduction)
+    totals = scatter_rows(
+        upcast_if_supported(rows), positions, upcast_if_supported(updates), reduction
+    )
+    return _core.cast(totals, rows.dtype)
+
+
+@converter("Scatter", "ScatterElements", precision="follow")
 def scatter_elements(
     x: Array, indices: Array, updates: Array, *, axis: int = 0, reduction: Reduction = "none"
 ) -> Array:
@@ -26,11 +36,11 @@ def scatter_elements(
         return ops.scatter(x, as_indices("indices", indices), updates, axis=axis)
     places = cropped_to(indices, reshape(arange(x.size), x.shape), axis)
     positions = ops.gather(places, as_indices("indices", indices), axis=axis)
-    rows = scatter_rows(reshape(x, (x.size, 1)), positions, updates, reduction)
+    rows = _scatter_rows(reshape(x, (x.size, 1)), positions, updates, reduction)
     return reshape(rows, x.shape)
 
 
-@converter("ScatterND")
+@converter("ScatterND", precision="follow")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: Reduction = "none") -> Array:
     positions = flat_positions(indices, x.shape)
     indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
@@ -39,10 +49,10 @@ def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: Reduction
             f"updates must have shape {positions.shape + rest}, not {updates.shape}"
         )
     rows = reshape(x, (math.prod(indexed), math.prod(rest)))
-    return reshape(scatter_rows(rows, positions, updates, reduction), x.shape)
+    return reshape(_scatter_rows(rows, positions, updates, reduction), x.shape)
 
 
-@converter("TensorScatter")
+@converter("TensorScatter", precision="follow")
 def tensor_scatter(
     cache: Array,
     update: Array,
@@ -52,6 +62,7 @@ def tensor_scatter(
     mode: Literal["linear", "circular"] = "linear",
 ) -> Array:
     axis = checked_axis("TensorScatter", axis, cache.ndim)
+    check_rank("update", update, cache.ndim)
     positions = along(arange(update.shape[axis]), axis, cache.ndim)
     if starts is not None:
         positions = positions + along(starts, 0, cache.ndim)

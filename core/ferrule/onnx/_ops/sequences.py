@@ -1,4 +1,4 @@
-"""Sequences, which are lists of arrays, and optionals, which are None when they hold nothing."""
+"""Sequences, and optionals, which are None when they hold nothing."""
 
 from ferrule._array.arguments import checked_axis
 from ferrule._array.creation import full
@@ -6,61 +6,63 @@ from ferrule._array.manipulation import expand_dims, unstack
 from ferrule._base.errors import ArgumentError, IndexingError
 from ferrule._core import Array
 from ferrule.onnx._ir import Data
-from ferrule.onnx._ops.common import Ints, joined, scalar
+from ferrule.onnx._ops.common import Ints, joined
 from ferrule.onnx._ops.shapes import parts_of
 from ferrule.onnx._registry import converter
+from ferrule.onnx._sequence import TensorSequence
 
 
-def _checked_position(items: list[Array], position: int, *, may_be_end: bool = False) -> int:
-    position = int(scalar(position))
+def _checked_position(items: TensorSequence, position: int, *, may_be_end: bool = False) -> int:
     if not -len(items) <= position < len(items) + may_be_end:
         raise IndexingError(f"position {position} is out of range for a sequence of {len(items)}")
     return position + len(items) if position < 0 else position
 
 
 @converter("SequenceConstruct", "SequenceEmpty")
-def construct(*items: Array, dtype: int = 1) -> list[Array]:
-    return list(items)
+def construct(*items: Array, dtype: int = 1) -> TensorSequence:
+    return TensorSequence.of(items)
 
 
 @converter("SequenceLength")
-def length(items: list[Array]) -> Array:
+def length(items: TensorSequence) -> Array:
     return full((), len(items))
 
 
 @converter("SequenceAt", settings=["position"])
-def item_at(items: list[Array], position: int) -> Array:
+def item_at(items: TensorSequence, position: int) -> Array:
     return items[_checked_position(items, position)]
 
 
 @converter("SequenceInsert", settings=["position"])
-def insert(items: list[Array], item: Array, position: int | None = None) -> list[Array]:
+def insert(items: TensorSequence, item: Array, position: int | None = None) -> TensorSequence:
     at = len(items) if position is None else _checked_position(items, position, may_be_end=True)
-    return [*items[:at], item, *items[at:]]
+    return items.inserted(at, item)
 
 
 @converter("SequenceErase", settings=["position"])
-def erase(items: list[Array], position: int | None = None) -> list[Array]:
+def erase(items: TensorSequence, position: int | None = None) -> TensorSequence:
     at = _checked_position(items, -1 if position is None else position)
-    return items[:at] + items[at + 1 :]
+    return items.erased(at)
 
 
 @converter("SplitToSequence", settings=["split"])
 def split_to_sequence(
     x: Array, split: Ints | int | None = None, *, axis: int = 0, keepdims: int = 1
-) -> list[Array]:
+) -> TensorSequence:
     axis = checked_axis("SplitToSequence", axis, x.ndim)
     if split is None and not keepdims:
-        return list(unstack(x, axis=axis))
+        return TensorSequence.of(unstack(x, axis=axis))
     if split is None or isinstance(split, int):
         size, total = 1 if split is None else split, x.shape[axis]
+        if size < 1:
+            raise ArgumentError(f"split must be positive, not {size}")
         split = [min(size, total - start) for start in range(0, total, size)]
-    return parts_of(x, split, axis)
+    return TensorSequence.of(parts_of(x, split, axis))
 
 
 @converter("ConcatFromSequence")
-def concat_from_sequence(items: list[Array], *, axis: int, new_axis: int = 0) -> Array:
-    return joined([expand_dims(x, axis) for x in items] if new_axis else items, axis)
+def concat_from_sequence(items: TensorSequence, *, axis: int, new_axis: int = 0) -> Array:
+    return joined([expand_dims(x, axis) for x in items] if new_axis else list(items), axis)
 
 
 @converter("Optional")

@@ -13,12 +13,12 @@ from ferrule._base.dtypes import int64
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, joined, listed, scalar
+from ferrule.onnx._ops.common import Floats, Ints, check_rank, joined, listed
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import owned
 
 
-@converter("Identity")
+@converter("Identity", precision="follow")
 def identity(x: Array) -> Array:
     return x
 
@@ -33,45 +33,47 @@ def size_of(x: Array) -> Array:
     return owned(math.prod(x.shape), int64)
 
 
-@converter("Reshape", settings=["shape"])
-def reshape(x: Array, shape: Ints, *, allowzero: int = 0) -> Array:
-    shape = listed(shape)
+@converter("Reshape", settings=["shape"], precision="follow")
+def reshape(x: Array, shape: Ints | int, *, allowzero: int = 0) -> Array:
+    lengths = listed(shape)
     if not allowzero:
-        shape = [x.shape[axis] if length == 0 else length for axis, length in enumerate(shape)]
-    return manipulation.reshape(x, shape)
+        if 0 in lengths[x.ndim :]:
+            raise ArgumentError(f"a 0 in {lengths} copies an axis that shape {x.shape} lacks")
+        lengths = [x.shape[axis] if n == 0 else n for axis, n in enumerate(lengths)]
+    return manipulation.reshape(x, lengths)
 
 
-@converter("Flatten")
+@converter("Flatten", precision="follow")
 def flatten(x: Array, *, axis: int = 1) -> Array:
     if axis != x.ndim:
         axis = checked_axis("Flatten", axis, x.ndim)
     return manipulation.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@converter("Unsqueeze", settings=["axes"])
-def unsqueeze(x: Array, axes: Ints) -> Array:
+@converter("Unsqueeze", settings=["axes"], precision="follow")
+def unsqueeze(x: Array, axes: Ints | int) -> Array:
     return manipulation.expand_dims(x, axes)
 
 
-@converter("Squeeze", settings=["axes"])
-def squeeze(x: Array, axes: Ints | None = None) -> Array:
+@converter("Squeeze", settings=["axes"], precision="follow")
+def squeeze(x: Array, axes: Ints | int | None = None) -> Array:
     if axes is None:
         axes = [axis for axis, length in enumerate(x.shape) if length == 1]
     return manipulation.squeeze(x, axes)
 
 
-@converter("Transpose")
+@converter("Transpose", precision="follow")
 def transpose(x: Array, *, perm: Ints | None = None) -> Array:
     return permute_dims(x, range(x.ndim)[::-1] if perm is None else perm)
 
 
-@converter("Expand", settings=["shape"])
-def expand(x: Array, shape: Ints) -> Array:
-    shape = manipulation.broadcast_shapes(x.shape, tuple(listed(shape)))
-    return manipulation.broadcast_to(x, checked_size(shape, x.dtype))
+@converter("Expand", settings=["shape"], precision="follow")
+def expand(x: Array, shape: Ints | int) -> Array:
+    lengths = manipulation.broadcast_shapes(x.shape, tuple(listed(shape)))
+    return manipulation.broadcast_to(x, checked_size(lengths, x.dtype))
 
 
-@converter("Tile", settings=["repeats"])
+@converter("Tile", settings=["repeats"], precision="follow")
 def tile(x: Array, repeats: Ints) -> Array:
     if len(repeats) != x.ndim:
         raise ArgumentError(f"{len(repeats)} repeats for shape {x.shape}")
@@ -79,12 +81,12 @@ def tile(x: Array, repeats: Ints) -> Array:
     return rearranging.tile(x, repeats)
 
 
-@converter("Concat")
+@converter("Concat", precision="follow")
 def concat(*parts: Array, axis: int) -> Array:
     return joined(parts, axis)
 
 
-@converter("Split", settings=["split"])
+@converter("Split", settings=["split"], precision="follow")
 def split_up(
     x: Array, split: Ints | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0
 ) -> tuple[Array, ...]:
@@ -105,12 +107,16 @@ def parts_of(x: Array, lengths: Ints, axis: int) -> list[Array]:
     return manipulation.split_axis(x, axis, lengths)
 
 
-@converter("Slice", settings=["starts", "ends", "axes", "steps"])
+@converter("Slice", settings=["starts", "ends", "axes", "steps"], precision="follow")
 def slice_of(
     x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
 ) -> Array:
     axes = checked_axes("Slice", range(len(starts)) if axes is None else axes, x.ndim)
-    for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
+    steps = steps or [1] * len(axes)
+    if not len(starts) == len(ends) == len(axes) == len(steps):
+        counts = ", ".join(str(len(part)) for part in (starts, ends, axes, steps))
+        raise ArgumentError(f"starts, ends, axes and steps must have one length, not {counts}")
+    for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         if step == 0:
             raise ArgumentError("Slice: a step cannot be 0")
         # Going backwards from before the first element, ONNX keeps it and Python does not.
@@ -118,11 +124,11 @@ def slice_of(
     return x
 
 
-@converter("Pad", settings=["pads", "value", "axes"])
+@converter("Pad", settings=["pads", "value", "axes"], precision="follow")
 def pad(
     x: Array,
     pads: Ints,
-    value: float | None = None,
+    value: Floats | float | None = None,
     axes: Ints | None = None,
     *,
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
@@ -141,20 +147,24 @@ def pad(
         widths[axis] = (first := min(max(before, 0), added), added - first)
     checked_size([n + sum(width) for n, width in zip(x.shape, widths, strict=True)], x.dtype)
     if mode == "constant":
-        return manipulation.pad(x, widths, scalar(value or False))
+        fill, *others = listed(value) or [False]  # An empty tensor stands for no value.
+        if others:
+            raise ArgumentError(f"expected a single value to pad with, not {1 + len(others)}")
+        return manipulation.pad(x, widths, fill)
     for axis, width in enumerate(widths):
         if any(width):
             x = take(x, owned(np.pad(np.arange(x.shape[axis]), width, mode)), axis=axis)
     return x
 
 
-@converter("Trilu", settings=["k"])
+@converter("Trilu", settings=["k"], precision="follow")
 def triangle(x: Array, k: int | None = None, *, upper: int = 1) -> Array:
-    return (rearranging.triu if upper else rearranging.tril)(x, k=scalar(k) or 0)
+    return (rearranging.triu if upper else rearranging.tril)(x, k=k or 0)
 
 
-@converter("DepthToSpace")
+@converter("DepthToSpace", precision="follow")
 def depth_to_space(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Array:
+    check_rank("the input", x, 4)
     batch, channels, height, width = x.shape
     depth = channels // blocksize**2
     if mode == "DCR":
@@ -165,8 +175,9 @@ def depth_to_space(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "D
     return manipulation.reshape(blocks, (batch, depth, height * blocksize, width * blocksize))
 
 
-@converter("SpaceToDepth")
+@converter("SpaceToDepth", precision="follow")
 def space_to_depth(x: Array, *, blocksize: int, mode: Literal["DCR", "CRD"] = "DCR") -> Array:
+    check_rank("the input", x, 4)
     batch, channels, height, width = x.shape
     rows, columns = height // blocksize, width // blocksize
     blocks = manipulation.reshape(x, (batch, channels, rows, blocksize, columns, blocksize))

@@ -13,12 +13,12 @@ from ferrule._base.dtypes import float64
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import rounded_once, scalar
+from ferrule.onnx._ops.common import check_rank, rounded_once
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import DTYPES, owned
 
 
-@converter("DFT", since=20, settings=["length", "axis"])
+@converter("DFT", since=20, settings=["length", "axis"], precision="float32")
 @rounded_once
 def dft(
     x: Array,
@@ -28,7 +28,7 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Array:
-    axis, length = checked_axis("DFT", -2 if axis is None else scalar(axis), x.ndim), scalar(length)
+    axis = checked_axis("DFT", -2 if axis is None else axis, x.ndim)
     if x.shape[-1] not in (1, 2) or axis == x.ndim - 1:
         raise ArgumentError(f"cannot transform axis {axis} of shape {x.shape}")
     checked_size(with_length(x.shape, axis, length or 0), x.dtype)
@@ -43,10 +43,10 @@ def dft(
     return stack([real(y), imag(y)], axis=-1)
 
 
-converter("DFT", settings=["length"])(partial(dft, axis=1))
+converter("DFT", settings=["length"], precision="float32")(partial(dft, axis=1))
 
 
-@converter("STFT", settings=["step", "length"])
+@converter("STFT", settings=["step", "length"], precision="float32")
 @rounded_once
 def stft(
     x: Array,
@@ -57,8 +57,9 @@ def stft(
     onesided: int = 1,
 ) -> Array:
     x = x[..., None] if x.ndim == 2 else x  # PyTorch leaves out the last axis of a real signal.
+    check_rank("the signal", x, 3)
     batch, total, parts = x.shape
-    step, length = scalar(step), scalar(length) or (total if window is None else window.size)
+    length = length or (total if window is None else window.size)
     if step < 1 or not 0 < length <= total:
         raise ArgumentError(f"cannot cut {total} samples into frames of {length}, {step} apart")
     shape = checked_size((batch, (total - length) // step + 1, length, parts), x.dtype)
@@ -78,14 +79,14 @@ def mel_weight_matrix(
     output_datatype: int = 1,
 ) -> Array:
     """A triangle for each band, with its corners on bins that are evenly spaced in mels."""
-    count, bands = checked_size((scalar(dft_length) // 2 + 1, scalar(bands)), float64)
-    if scalar(sample_rate) <= 0 or not 0 <= scalar(lowest) <= scalar(highest) < math.inf:
+    count, bands = checked_size((dft_length // 2 + 1, bands), float64)
+    if sample_rate <= 0 or not 0 <= lowest <= highest < math.inf:
         raise ArgumentError(
             f"no bands lie from {lowest} to {highest} Hz at a rate of {sample_rate}"
         )
-    low, high = (np.log1p(scalar(hertz) / 700) for hertz in (lowest, highest))
+    low, high = (np.log1p(hertz / 700) for hertz in (lowest, highest))
     corners = 700 * np.expm1(np.linspace(low, high, bands + 2, endpoint=False))
-    corners = corners * (scalar(dft_length) + 1) // scalar(sample_rate)
+    corners = corners * (dft_length + 1) // sample_rate
     left, peak, right = corners[:-2], corners[1:-1], corners[2:]
     bins = np.arange(count)[:, None]
     slopes = np.where(bins < peak, peak - left, right - peak).clip(min=1)
