@@ -54,7 +54,7 @@ def test_weights_are_refreshed(device, compiled):
     layer, x = nn.Linear(128, 128), torch.randn(2, 128)
     fast = compiled(layer, device)
     for name, change in CHANGES.items():
-        for _ in range(20):  # Long enough for them to be folded again.
+        for _ in range(20):  # Long enough for them to be frozen again.
             assert_close(fast(x), layer(x), atol=1e-4, rtol=1e-4, msg=f"before {name}")
         change(layer)
     assert_close(fast(x), layer(x), atol=1e-4, rtol=1e-4)
@@ -113,7 +113,7 @@ def test_weights_are_read_only_after_a_write(is_mapped, compiled, monkeypatch, t
     fast = compiled(layer)
     fast(x)
     with monkeypatch.context() as patch:
-        patch.delattr("ferrule.torch._weights.borrow")
+        patch.delattr("ferrule.torch._compile.weight_cache.view_cpu_tensor")
         assert_close([fast(x), layer(x)], [expected] * 2)
     layer.weight.data[3, 5] += 1
     assert_close(fast(x), layer(x))
@@ -229,7 +229,7 @@ def test_each_call_draws_anew(compiled):
     assert first.mean().item() == pytest.approx(1, abs=0.1)
 
 
-def test_an_op_outside_the_table_is_fallback(compiled):
+def test_an_op_without_a_converter_is_fallback(compiled):
     def program(x):
         return torch.cummax(torch.erfinv(x / 2) * 2, 0)
 

@@ -8,7 +8,7 @@ from torch import nn
 from torch.testing import assert_close
 
 import ferrule as fr
-from ferrule.torch import _layout_cache
+from ferrule.torch._eager import layout_cache
 
 
 def test_cached_layouts_are_bounded_and_emptied(npu, monkeypatch):
@@ -21,7 +21,7 @@ def test_cached_layouts_are_bounded_and_emptied(npu, monkeypatch):
         for length in lengths:
             assert torch.cat([x[:length]] * 30).shape == (30 * length,)
 
-    monkeypatch.setattr(_layout_cache, "MAX_BYTES", limit := 50_000)
+    monkeypatch.setattr(layout_cache, "MAX_BYTES", limit := 50_000)
     x = torch.zeros(100, device=npu)
     concatenate([1])
     fr.empty_cache("custom:npu")

@@ -249,7 +249,7 @@ def test_memory_goes_with_the_last_view(npu):
     assert in_use() < before + (1 << 20)
 
 
-def test_an_op_outside_the_table_is_fallback(npu):
+def test_an_op_without_a_converter_is_fallback(npu):
     x = torch.tensor([0.1, 0.5], device=npu)
     with pytest.raises(fr.FallbackError, match=r"aten\.erfinv"):
         x.erfinv()

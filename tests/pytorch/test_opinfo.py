@@ -2,15 +2,16 @@
 
 import torch
 
-from ferrule.torch._aten import TABLE, overload
+from ferrule.torch._aten import CONVERTERS
+from ferrule.torch._common.schemas import overload
 from support import opinfo
 
 
-def test_the_table_covers_most_of_core_aten():
+def test_converters_cover_most_of_core_aten():
     names = [x for x in torch._C._dispatch_get_all_op_names() if x.startswith("aten::")]
     core = {op for op in map(overload, names) if torch.Tag.core in op.tags}
     assert len(core) == 193
-    assert len(core & TABLE.keys()) >= 150
+    assert len(core & CONVERTERS.keys()) >= 150
 
 
 def test_float32_entries_agree_and_none_crashes():

@@ -14,7 +14,7 @@ import ferrule as fr
 from ferrule._check_headers.cli import _parser
 from ferrule._cli import main
 from ferrule._graph.passes import PASS_NAMES
-from ferrule.torch._backend import _OPTIONS
+from ferrule.torch._compile.backend import _OPTIONS
 from support import ROOT
 from support.models import save_linear_model
 

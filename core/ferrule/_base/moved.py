@@ -24,6 +24,8 @@ MOVED = {
     "ferrule._profile": "ferrule._profiler.profile",
     "ferrule._profile_records": "ferrule._profiler.records",
     "ferrule._settings": "ferrule._device.settings",
+    "ferrule.torch._backend": "ferrule.torch._compile.backend",
+    "ferrule.torch._device": "ferrule.torch._eager.registration",
 }
 
 

@@ -1,17 +1,19 @@
-"""The table of ATen ops, as functions of arrays. Each module adds a family."""
+"""Converters: ATen ops as functions of arrays. Each module registers a family of them."""
 
 from ferrule.torch._aten import (  # noqa: F401
+    attention,
     convolution,
     creation,
     elementwise,
     indexing,
+    matmul,
     normalization,
     pooling,
-    products,
     reductions,
+    sorting,
     upsampling,
     views,
 )
-from ferrule.torch._aten.table import TABLE, Entry, overload
+from ferrule.torch._aten.registry import CONVERTERS, Converter
 
-__all__ = ["TABLE", "Entry", "overload"]
+__all__ = ["CONVERTERS", "Converter"]

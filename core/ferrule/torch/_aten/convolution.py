@@ -10,12 +10,12 @@ from ferrule._array.manipulation import moveaxis, reshape
 from ferrule._array.sliding_windows import padded_windows
 from ferrule._base.errors import DTypeError
 from ferrule._core import Array, ops
-from ferrule.torch._aten.table import Ints, converter, per_axis
-from ferrule.torch._tensors import Layout
+from ferrule.torch._aten.registry import Ints, converter, expand_param
+from ferrule.torch._common.tensors import Layout
 
 
-class Geometry(NamedTuple):
-    """How the positions of a convolution's input, the wide side, map to those of its result."""
+class ConvParams(NamedTuple):
+    """What a convolution shares with its transpose and its gradients."""
 
     stride: Ints
     padding: Ints
@@ -23,35 +23,35 @@ class Geometry(NamedTuple):
     groups: int
 
     @classmethod
-    def of(cls, w: Array, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> "Geometry":
-        stride, padding, dilation = (per_axis(x, w.ndim - 2) for x in (stride, padding, dilation))
+    def of(cls, w: Array, stride: Ints, padding: Ints, dilation: Ints, groups: int) -> "ConvParams":
+        stride, padding, dilation = (
+            expand_param(x, w.ndim - 2) for x in (stride, padding, dilation)
+        )
         return cls(stride, padding, dilation, groups)
 
-    def narrow(self, wide: Array, w: Array, bias: Array | None, shape: Shape) -> Array:
-        """Convolve. Output padding may have left room for more windows than `shape` has."""
-        y = ops.conv(wide, w, bias, pad_after=self.padding, **self._settings())
+    def conv(self, x: Array, w: Array, bias: Array | None, shape: Shape) -> Array:
+        """Crop to `shape`: a transpose's output padding may have left room for more windows."""
+        y = ops.conv(x, w, bias, pad_after=self.padding, **self._attrs())
         return y if y.shape == shape else y[tuple(map(slice, shape))]
 
-    def widen(self, narrow: Array, w: Array, bias: Array | None, shape: Shape) -> Array:
-        axes = zip(narrow.shape[2:], w.shape[2:], shape[2:], *self[:3], strict=True)
+    def conv_transpose(self, x: Array, w: Array, bias: Array | None, shape: Shape) -> Array:
+        axes = zip(x.shape[2:], w.shape[2:], shape[2:], *self[:3], strict=True)
         after = [
-            (count - 1) * step + (size - 1) * gap + 1 - before - length
-            for count, size, length, step, before, gap in axes
+            (count - 1) * stride + (size - 1) * dilation + 1 - before - length
+            for count, size, length, stride, before, dilation in axes
         ]
-        return ops.conv_transpose(narrow, w, bias, pad_after=after, **self._settings())
+        return ops.conv_transpose(x, w, bias, pad_after=after, **self._attrs())
 
-    def correlate(self, wide: Array, narrow: Array, window: Shape) -> Array:
-        """The weights' gradient: each tap's products, summed over the batch and the positions."""
-        patches = padded_windows(
-            wide, narrow.shape, window, self.stride, self.dilation, self.padding, 0
-        )
-        summed = [0, *range(2, wide.ndim)]
-        count = math.prod([narrow.shape[axis] for axis in summed])
-        columns = moveaxis(patches, summed, range(-len(summed), 0))
-        rows = reshape(moveaxis(narrow, 1, 0), (self.groups, -1, count))
+    def weight_grad(self, x: Array, grad: Array, window: Shape) -> Array:
+        """The gradient of `conv`'s weights: that of its result, times the im2col of its input."""
+        patches = padded_windows(x, grad.shape, window, self.stride, self.dilation, self.padding, 0)
+        reduced_axes = [0, *range(2, x.ndim)]
+        count = math.prod([grad.shape[axis] for axis in reduced_axes])
+        columns = moveaxis(patches, reduced_axes, range(-len(reduced_axes), 0))
+        rows = reshape(moveaxis(grad, 1, 0), (self.groups, -1, count))
         return ops.matmul(rows, reshape(columns, (self.groups, -1, count)).mT)
 
-    def _settings(self) -> dict[str, object]:
+    def _attrs(self) -> dict[str, object]:
         return {
             "stride": self.stride,
             "dilation": self.dilation,
@@ -67,20 +67,22 @@ def _convolution(out: Layout, x: Array, w: Array, bias: Array | None, *settings:
         return x
     if any(part is not None and part.dtype is not x.dtype for part in (w, bias)):
         raise DTypeError("convolution: the input, the weights and the bias differ in dtype")
-    geometry = Geometry.of(w, stride, padding, dilation, groups)
-    return (geometry.widen if transposed else geometry.narrow)(x, w, bias, out.shape)
+    params = ConvParams.of(w, stride, padding, dilation, groups)
+    return (params.conv_transpose if transposed else params.conv)(x, w, bias, out.shape)
 
 
 @converter("convolution_backward")
-def _backward(_: Layout, grad: Array, x: Array, w: Array, __: Ints, *settings: Any) -> Any:
-    stride, padding, dilation, transposed, _output_padding, groups, wanted = settings
+def _convolution_backward(
+    _: Layout, grad: Array, x: Array, w: Array, __: Ints, *settings: Any
+) -> Any:
+    stride, padding, dilation, transposed, _output_padding, groups, output_mask = settings
     if x.size == 0:
         return [zeros_like(x), zeros_like(w), reductions.sum(grad, axis=[0, *range(2, x.ndim)])]
-    geometry = Geometry.of(w, stride, padding, dilation, groups)
-    wide, narrow = (grad, x) if transposed else (x, grad)
-    spread = geometry.narrow if transposed else geometry.widen
+    params = ConvParams.of(w, stride, padding, dilation, groups)
+    conv_input, conv_output = (grad, x) if transposed else (x, grad)
+    input_grad = params.conv if transposed else params.conv_transpose
     return (
-        spread(grad, w, None, x.shape) if wanted[0] else None,
-        geometry.correlate(wide, narrow, w.shape[2:]) if wanted[1] else None,
-        reductions.sum(grad, axis=[0, *range(2, x.ndim)]) if wanted[2] else None,
+        input_grad(grad, w, None, x.shape) if output_mask[0] else None,
+        params.weight_grad(conv_input, conv_output, w.shape[2:]) if output_mask[1] else None,
+        reductions.sum(grad, axis=[0, *range(2, x.ndim)]) if output_mask[2] else None,
     )

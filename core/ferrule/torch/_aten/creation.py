@@ -1,4 +1,4 @@
-"""Ops that make a tensor from numbers."""
+"""Factory ops, and dropout."""
 
 from typing import Any
 
@@ -12,8 +12,8 @@ from ferrule._base.tracing import host_step
 from ferrule._core import Array
 from ferrule._device import devices
 from ferrule.torch._aten.elementwise import as_array
-from ferrule.torch._aten.table import converter, widened
-from ferrule.torch._tensors import Layout, borrow
+from ferrule.torch._aten.registry import converter, to_opmath
+from ferrule.torch._common.tensors import Layout, view_cpu_tensor
 
 
 @converter("empty.memory_format", "empty_strided", "empty_permuted", "empty_like")
@@ -49,15 +49,15 @@ def _eye(out: Layout, *_: object) -> Array:
 
 @converter("native_dropout")
 def _dropout(out: Layout, x: Array, rate: float, training: bool | None) -> tuple[Array, Array]:
-    """The mask comes from torch's CPU generator, so a seed gives the one that the CPU draws."""
+    """The mask comes from torch's CPU generator, so a seed gives the same mask as on the CPU."""
     if training is False:
         return x, _full(out._replace(dtype=bool_), None, True)
 
-    def draw(mask: Array) -> None:
-        drawn = torch.empty_strided(out.shape, out.strides, dtype=torch.bool, device="cpu")
-        _core.transfer(borrow(drawn.bernoulli_(1 - rate)), mask)
+    def fill_mask(mask: Array) -> None:
+        on_host = torch.empty_strided(out.shape, out.strides, dtype=torch.bool, device="cpu")
+        _core.transfer(view_cpu_tensor(on_host.bernoulli_(1 - rate)), mask)
 
     keep = _core.empty(out.shape, bool_, out.device)
-    host_step("dropout_mask", draw, outputs=[keep])
-    x = widened(x)
+    host_step("dropout_mask", fill_mask, outputs=[keep])
+    x = to_opmath(x)
     return x * _core.cast(keep, x.dtype) * (1 / (1 - rate) if rate < 1 else 0.0), keep

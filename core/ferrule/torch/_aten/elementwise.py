@@ -15,8 +15,8 @@ from ferrule._base import caches
 from ferrule._base.dtypes import bool_, is_floating, is_integer, working_dtype
 from ferrule._base.errors import RangeError
 from ferrule._core import Array, DType, ops
-from ferrule.torch._aten.table import converter
-from ferrule.torch._tensors import TORCH_DTYPES, Layout, dtype_of
+from ferrule.torch._aten.registry import converter
+from ferrule.torch._common.tensors import TORCH_DTYPES, Layout, dtype_of
 
 _Function = Callable[..., Any]
 
@@ -33,7 +33,7 @@ def as_array(x: Any, dtype: DType, out: Layout) -> Array:
 
 
 def _operands(out: Layout, dtype: DType, first: Any, *others: Any) -> list[Any]:
-    """Beside floats a number stays one, since the op layer keeps those on the device."""
+    """Cast to `dtype`. A float op's later scalars stay scalars: the op layer caches those."""
     keeps_numbers = is_floating(dtype)
     return [
         as_array(first, dtype, out),
@@ -70,7 +70,7 @@ def _scaled(x: Any, factor: Any) -> Any:
     return x if factor == 1 else x * factor
 
 
-def _leaky(x: Array, slope: float) -> Array:
+def _leaky_relu(x: Array, slope: float) -> Array:
     return where(x > 0, x, x * slope)
 
 
@@ -86,7 +86,7 @@ _UNARY: dict[str, _Function] = {name: getattr(ops, name) for name in _SAME_NAME.
     "ceil": elementwise.ceil,
     "exp2": lambda x: ops.pow(2.0, x),
     "floor": elementwise.floor,
-    "leaky_relu": _leaky,
+    "leaky_relu": _leaky_relu,
     "neg": ops.negative,
     "reciprocal": lambda x: 1 / x,
     "round": elementwise.round,
@@ -133,8 +133,8 @@ _LOGICAL: dict[str, _Function] = {
     "logical_xor": ops.bitwise_xor,
     "logical_not": ops.bitwise_invert,
 }
-# The dtype of their results is not that of their operand.
-_INSPECTIONS: dict[str, _Function] = {
+# Their operand must not be cast to the result's dtype, which may differ.
+_OWN_RESULT_DTYPE: dict[str, _Function] = {
     "abs": elementwise.abs,
     "isinf": elementwise.isinf,
     "isnan": elementwise.isnan,
@@ -173,11 +173,11 @@ def _clamp(x: Array, low: Any, high: Any) -> Array:
 
 @_pointwise("lerp.Scalar", "lerp.Tensor", operands=3)
 def _lerp(start: Array, end: Any, weight: Any) -> Array:
-    """From the nearer end, so that both ends are exact."""
-    gap, is_early = end - start, abs(weight) < 0.5
-    if isinstance(is_early, bool):
-        return start + gap * weight if is_early else end - gap * (1 - weight)  # type: ignore[no-any-return]
-    return where(is_early, start + gap * weight, end - gap * (1 - weight))
+    """Interpolate from the nearer end, so that weights 0 and 1 are exact."""
+    difference, is_near_start = end - start, abs(weight) < 0.5
+    if isinstance(is_near_start, bool):
+        return start + difference * weight if is_near_start else end - difference * (1 - weight)  # type: ignore[no-any-return]
+    return where(is_near_start, start + difference * weight, end - difference * (1 - weight))
 
 
 @_pointwise("addcmul", operands=3)
@@ -214,8 +214,8 @@ def _masked_fill(out: Layout, x: Array, mask: Array, value: Any) -> Array:
 
 
 @caches.lru_cache(1024)
-def _promoted(*kinds: Any) -> DType:
-    """Torch's rule ranks tensors with axes over those without, and those over numbers."""
+def _cached_result_type(*kinds: Any) -> DType:
+    """Torch's type promotion ranks tensors with axes over 0-d ones, and those over scalars."""
     a, b = (
         kind()
         if isinstance(kind, type)
@@ -225,16 +225,16 @@ def _promoted(*kinds: Any) -> DType:
     return dtype_of(torch.result_type(a, b))
 
 
-def common_dtype(a: Any, b: Any) -> DType:
+def result_type(a: Any, b: Any) -> DType:
     kinds: list[Any] = [(x.dtype, x.ndim > 0) if type(x) is Array else type(x) for x in (a, b)]
-    return _promoted(*kinds)
+    return _cached_result_type(*kinds)
 
 
 def _compare(function: _Function, out: Layout, a: Any, b: Any) -> Any:
-    return function(*_operands(out, common_dtype(a, b), a, b))
+    return function(*_operands(out, result_type(a, b), a, b))
 
 
-def _combine_truths(function: _Function, out: Layout, *operands: Any) -> Any:
+def _logical(function: _Function, out: Layout, *operands: Any) -> Any:
     return function(*_operands(out, bool_, *operands))
 
 
@@ -245,6 +245,6 @@ for _names, _function in _BINARY.items():
 for _name, _function in _COMPARISONS.items():
     converter(*_overloads(_name))(functools.partial(_compare, _function))
 for _name, _function in _LOGICAL.items():
-    converter(_name)(functools.partial(_combine_truths, _function))
-for _name, _function in _INSPECTIONS.items():
+    converter(_name)(functools.partial(_logical, _function))
+for _name, _function in _OWN_RESULT_DTYPE.items():
     converter(_name)(lambda _, x, function=_function: function(x))

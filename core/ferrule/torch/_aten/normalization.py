@@ -8,22 +8,22 @@ from ferrule._array import reductions
 from ferrule._array.elementwise import where
 from ferrule._array.manipulation import reshape
 from ferrule._core import Array, ops
-from ferrule.torch._aten.table import Ints, converter, widened, with_axis
-from ferrule.torch._tensors import Layout
+from ferrule.torch._aten.registry import Ints, converter, to_opmath, wrap_dim
+from ferrule.torch._common.tensors import Layout
 
 _Optional = Array | None
 
 
 @converter("_softmax")
 def _softmax(out: Layout, x: Array, dim: int, _: object) -> Array:
-    x, axis = with_axis(_core.cast(x, out.dtype), dim)
+    x, axis = wrap_dim(_core.cast(x, out.dtype), dim)
     return ops.softmax(x, axis=axis)
 
 
 @converter("_safe_softmax")
 def _safe_softmax(out: Layout, x: Array, dim: int, _: object) -> Array:
-    """A row that is all masked gives zeros."""
-    x, axis = with_axis(x, dim)
+    """A fully masked row gives zeros."""
+    x, axis = wrap_dim(x, dim)
     if x.size == 0:
         return x
     is_masked = reductions.max(x, axis=axis, keepdims=True) == -math.inf
@@ -32,7 +32,7 @@ def _safe_softmax(out: Layout, x: Array, dim: int, _: object) -> Array:
 
 @converter("_log_softmax")
 def _log_softmax(out: Layout, x: Array, dim: int, _: bool) -> Array:
-    x, axis = with_axis(_core.cast(x, out.dtype), dim)
+    x, axis = wrap_dim(_core.cast(x, out.dtype), dim)
     return ops.log_softmax(x, axis=axis)
 
 
@@ -44,12 +44,12 @@ def _moments(x: Array, axes: Ints) -> tuple[Array, Array]:
 
 @converter("native_layer_norm")
 def _layer_norm(
-    _: Layout, x: Array, features: Ints, weight: _Optional, bias: _Optional, eps: float
+    _: Layout, x: Array, normalized_shape: Ints, weight: _Optional, bias: _Optional, eps: float
 ) -> Any:
     if x.size == 0 or eps < 0:
         return NotImplemented
-    rows = reshape(widened(x), (*x.shape[: -len(features)], -1))
-    vectors = [part if part is None else reshape(widened(part), -1) for part in (weight, bias)]
+    rows = reshape(to_opmath(x), (*x.shape[: -len(normalized_shape)], -1))
+    vectors = [part if part is None else reshape(to_opmath(part), -1) for part in (weight, bias)]
     mean, variance = _moments(rows, [-1])
     return ops.layer_norm(rows, *vectors, eps=eps), mean, 1 / ops.sqrt(variance + eps)
 
@@ -62,10 +62,10 @@ def _group_norm(
     if x.size == 0 or eps < 0:
         return NotImplemented
     rows = reshape(x, (batch, groups, -1))
-    y, mean, inverse_spread = _layer_norm(out, rows, rows.shape[2:], None, None, eps)
+    y, mean, rstd = _layer_norm(out, rows, rows.shape[2:], None, None, eps)
     y = reshape(y, (batch, channels, area))
-    y = y if weight is None else y * widened(weight)[:, None]
-    return y if bias is None else y + widened(bias)[:, None], mean, inverse_spread
+    y = y if weight is None else y * to_opmath(weight)[:, None]
+    return y if bias is None else y + to_opmath(bias)[:, None], mean, rstd
 
 
 @converter("_native_batch_norm_legit_functional")
@@ -80,8 +80,8 @@ def _batch_norm(
     momentum: float,
     eps: float,
 ) -> tuple[Array, ...]:
-    """Also the statistics that it used, and the running ones as they are to become."""
-    x, mean, variance = widened(x), widened(running_mean), widened(running_variance)
+    """Return the output, the mean and rstd that it used, and the updated running statistics."""
+    x, mean, variance = to_opmath(x), to_opmath(running_mean), to_opmath(running_variance)
     running = mean, variance
     if training:
         mean, variance = (reshape(part, x.shape[1]) for part in _moments(x, [0, *range(2, x.ndim)]))
@@ -92,7 +92,7 @@ def _batch_norm(
                 (1 - momentum) * old + momentum * new
                 for old, new in zip(running, (mean, unbiased), strict=True)
             )
-    y = ops.batch_norm(x, mean, variance, widened(weight), widened(bias), eps=eps)
+    y = ops.batch_norm(x, mean, variance, to_opmath(weight), to_opmath(bias), eps=eps)
     return y, mean, 1 / ops.sqrt(variance + eps), *running
 
 
@@ -107,11 +107,11 @@ def _batch_norm_in_place(out: Layout, *arguments: Any) -> tuple[Array, ...]:
 
 
 @converter("_native_batch_norm_legit.no_stats")
-def _batch_norm_alone(out: Layout, x: Array, weight: Any, bias: Any, *settings: Any) -> Any:
+def _batch_norm_no_stats(out: Layout, x: Array, weight: Any, bias: Any, *settings: Any) -> Any:
     return _batch_norm(out, x, weight, bias, None, None, *settings)[:3]
 
 
 @converter("_native_batch_norm_legit_no_training")
-def _batch_norm_fixed(out: Layout, *arguments: Any) -> tuple[Array, ...]:
+def _batch_norm_no_training(out: Layout, *arguments: Any) -> tuple[Array, ...]:
     x, weight, bias, mean, variance, momentum, eps = arguments
     return _batch_norm(out, x, weight, bias, mean, variance, False, momentum, eps)[:3]

@@ -15,25 +15,25 @@ from ferrule._array.manipulation import moveaxis, reshape
 from ferrule._array.products import matmul
 from ferrule._array.sliding_windows import max_pool_indices
 from ferrule._core import Array, ops
-from ferrule.torch._aten.convolution import Geometry
-from ferrule.torch._aten.table import Ints, converter, per_axis, widened
-from ferrule.torch._tensors import Layout
+from ferrule.torch._aten.convolution import ConvParams
+from ferrule.torch._aten.registry import Ints, converter, expand_param, to_opmath
+from ferrule.torch._common.tensors import Layout
 
 
-def _as_images(x: Array, rank: int) -> Array:
+def _with_batch_axis(x: Array, rank: int) -> Array:
     return x if x.ndim == rank + 2 else x[None]
 
 
-def _settings(rank: int, window: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Any:
+def _attrs(rank: int, window: Ints, stride: Ints, padding: Ints, dilation: Ints) -> Any:
     given = {"window": window, "stride": stride or window, "dilation": dilation}
     given |= {"pad_before": padding, "pad_after": padding}
-    return {name: per_axis(values, rank) for name, values in given.items()}
+    return {name: expand_param(values, rank) for name, values in given.items()}
 
 
 def _max_pool(rank: int, _: Layout, x: Array, *arguments: Any) -> tuple[Array, Array]:
-    """Also where in its own plane each largest element is."""
+    """Return the maxima, and the flat index of each within its own channel."""
     *geometry, ceil_mode = arguments
-    x, settings = _as_images(x, rank), _settings(rank, *geometry)
+    x, settings = _with_batch_axis(x, rank), _attrs(rank, *geometry)
     pooled = ops.max_pool(x, ceil_mode=int(ceil_mode), **settings)
     if x.size == 0:
         return pooled, pooled
@@ -46,46 +46,48 @@ def _max_pool_backward(rank: int, _: Layout, grad: Array, x: Array, *arguments: 
     def flat(y: Array) -> Array:
         return reshape(y, (*y.shape[:-rank], math.prod(y.shape[-rank:])))
 
-    grad = flat(widened(grad))
+    grad = flat(to_opmath(grad))
     sums = zeros(flat(x).shape, dtype=grad.dtype, device=x.device)
     return ops.scatter_add(sums, flat(arguments[-1]), grad, axis=grad.ndim - 1)
 
 
 def _divisors(rank: int, x: Array, pooled: Shape, *arguments: Any) -> Any:
     """How many elements each window averages."""
-    window, stride, padding, _, counts_padding, override = arguments
-    if override:
-        return override
-    settings = _settings(rank, window, stride, padding, [1])
+    window, stride, padding, _, count_include_pad, divisor_override = arguments
+    if divisor_override:
+        return divisor_override
+    settings = _attrs(rank, window, stride, padding, [1])
     counts: Any = 1
     names = "window", "stride", "pad_before"
     axes = zip(x.shape[-rank:], pooled[-rank:], *[settings[name] for name in names], strict=True)
     for axis, (length, count, size, step, pad) in enumerate(axes):
         starts = arange(-pad, count * step - pad, step, device=x.device)
-        slack = pad if counts_padding else 0
-        covered = ops.minimum(starts + size, length + slack) - ops.maximum(starts, -slack)
+        counted_pad = pad if count_include_pad else 0
+        ends = ops.minimum(starts + size, length + counted_pad)
+        covered = ends - ops.maximum(starts, -counted_pad)
         counts = reshape(covered, (count,) + (1,) * (rank - 1 - axis)) * counts
-    return _core.cast(counts, widened(x).dtype)
+    return _core.cast(counts, to_opmath(x).dtype)
 
 
 def _average_pool(rank: int, out: Layout, x: Array, *arguments: Any) -> Array:
-    window, stride, padding, ceil_mode, counts_padding, override = arguments
-    flags = {"ceil_mode": int(ceil_mode), "count_padding": int(counts_padding)}
-    settings = _settings(rank, window, stride, padding, [1])
-    pooled = ops.avg_pool(_as_images(x, rank), **flags, **settings)
-    if override:
-        return widened(pooled) * _divisors(rank, x, out.shape, *arguments[:-1], None) / override  # type: ignore[no-any-return]
+    window, stride, padding, ceil_mode, count_include_pad, divisor_override = arguments
+    flags = {"ceil_mode": int(ceil_mode), "count_padding": int(count_include_pad)}
+    settings = _attrs(rank, window, stride, padding, [1])
+    pooled = ops.avg_pool(_with_batch_axis(x, rank), **flags, **settings)
+    if divisor_override:
+        counts = _divisors(rank, x, out.shape, *arguments[:-1], None)
+        pooled = to_opmath(pooled) * counts / divisor_override
     return pooled
 
 
 def _average_pool_backward(rank: int, _: Layout, grad: Array, x: Array, *arguments: Any) -> Array:
     window, stride, padding = arguments[:3]
-    shares = widened(grad) / _divisors(rank, x, grad.shape, *arguments)
+    scaled_grad = to_opmath(grad) / _divisors(rank, x, grad.shape, *arguments)
     planes = math.prod(x.shape[:-rank])
-    taps = ones((1, 1, *per_axis(window, rank)), dtype=shares.dtype, device=x.device)
-    return Geometry.of(taps, stride or window, padding, [1], 1).widen(
-        reshape(shares, (planes, 1, *grad.shape[-rank:])), taps, None, (planes, 1, *x.shape[-rank:])
-    )
+    scaled_grad = reshape(scaled_grad, (planes, 1, *grad.shape[-rank:]))
+    w = ones((1, 1, *expand_param(window, rank)), dtype=scaled_grad.dtype, device=x.device)
+    params = ConvParams.of(w, stride or window, padding, [1], 1)
+    return params.conv_transpose(scaled_grad, w, None, (planes, 1, *x.shape[-rank:]))
 
 
 def _adaptive_windows(length: int, count: int, like: Array) -> tuple[Array, Array]:
@@ -95,8 +97,8 @@ def _adaptive_windows(length: int, count: int, like: Array) -> tuple[Array, Arra
 
 
 def _adaptive_pool(rank: int, out: Layout, x: Array, _: Ints) -> Array:
-    """One axis at a time, by a window that is as long as the longest, and masked."""
-    x = widened(x)
+    """One axis at a time. Windows of unequal lengths are padded to the longest, and masked."""
+    x = to_opmath(x)
     for axis in range(x.ndim - rank, x.ndim) if 0 not in out.shape else ():
         length, count = x.shape[axis], out.shape[axis]
         if length % count == 0:
@@ -104,21 +106,21 @@ def _adaptive_pool(rank: int, out: Layout, x: Array, _: Ints) -> Array:
             x = reductions.mean(reshape(x, split), axis=axis + 1)
             continue
         starts, ends = _adaptive_windows(length, count, x)
-        places = starts[:, None] + arange(length // count + 2, device=x.device)
-        values = take(moveaxis(x, axis, -1), ops.minimum(places, length - 1), axis=-1)
-        sums = reductions.sum(where(places < ends[:, None], values, 0), axis=-1)
+        indices = starts[:, None] + arange(length // count + 2, device=x.device)
+        values = take(moveaxis(x, axis, -1), ops.minimum(indices, length - 1), axis=-1)
+        sums = reductions.sum(where(indices < ends[:, None], values, 0), axis=-1)
         x = moveaxis(sums / _core.cast(ends - starts, x.dtype), -1, axis)
     return x
 
 
 def _adaptive_pool_backward(rank: int, _: Layout, grad: Array, x: Array) -> Array:
-    grad = widened(grad)
+    grad = to_opmath(grad)
     for axis in range(x.ndim - rank, x.ndim):
         starts, ends = _adaptive_windows(x.shape[axis], grad.shape[axis], x)
-        places = arange(x.shape[axis], device=x.device)
-        is_inside = (starts[:, None] <= places) & (places < ends[:, None])
-        shares = moveaxis(grad, axis, -1) / _core.cast(ends - starts, grad.dtype)
-        grad = moveaxis(matmul(shares, _core.cast(is_inside, grad.dtype)), -1, axis)
+        indices = arange(x.shape[axis], device=x.device)
+        is_inside = (starts[:, None] <= indices) & (indices < ends[:, None])
+        scaled_grad = moveaxis(grad, axis, -1) / _core.cast(ends - starts, grad.dtype)
+        grad = moveaxis(matmul(scaled_grad, _core.cast(is_inside, grad.dtype)), -1, axis)
     return grad
 
 

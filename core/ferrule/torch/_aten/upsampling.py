@@ -6,43 +6,43 @@ from ferrule._array.creation import arange, zeros
 from ferrule._array.gather import broadcast_along
 from ferrule._base.dtypes import float32, int64
 from ferrule._core import Array, ops
-from ferrule.torch._aten.table import Ints, converter, widened
-from ferrule.torch._tensors import Layout
+from ferrule.torch._aten.registry import Ints, converter, to_opmath
+from ferrule.torch._common.tensors import Layout
 
 
-def _summed_into(grad: Array, axis: int, length: int, sources: Array) -> Array:
-    """Add each slice along the axis to the one, of `length`, that it was read from."""
+def _index_add(grad: Array, axis: int, length: int, sources: Array) -> Array:
+    """Add each slice of `grad` along the axis to its source, among the input's `length`."""
     sums = zeros(with_length(grad.shape, axis, length), dtype=grad.dtype, device=grad.device)
     positions = ops.minimum(_core.cast(sources, int64), length - 1)
     return ops.scatter_add(sums, broadcast_along(positions, grad.shape, axis), grad, axis=axis)
 
 
 @converter("upsample_nearest1d_backward", "upsample_nearest2d_backward")
-def _nearest(out: Layout, grad: Array, _: Ints, __: Ints, *scales: float | None) -> Array:
-    grad = widened(grad)
+def _nearest_backward(out: Layout, grad: Array, _: Ints, __: Ints, *scales: float | None) -> Array:
+    grad = to_opmath(grad)
     for axis, scale in enumerate(scales, start=2):
         length, count = out.shape[axis], grad.shape[axis]
         step = 1 / scale if scale and count not in (length, 2 * length) else length / count
         sources = arange(count, dtype=float32, device=grad.device) * step
-        grad = _summed_into(grad, axis, length, sources)
+        grad = _index_add(grad, axis, length, sources)
     return grad
 
 
 @converter("upsample_linear1d_backward", "upsample_bilinear2d_backward")
-def _linear(
-    out: Layout, grad: Array, _: Ints, __: Ints, aligns_corners: bool, *scales: float | None
+def _linear_backward(
+    out: Layout, grad: Array, _: Ints, __: Ints, align_corners: bool, *scales: float | None
 ) -> Array:
-    grad = widened(grad)
+    grad = to_opmath(grad)
     for axis, scale in enumerate(scales, start=2):
         length, count = out.shape[axis], grad.shape[axis]
-        places = arange(count, dtype=grad.dtype, device=grad.device)
-        if aligns_corners:
-            sources = places * ((length - 1) / max(count - 1, 1))
+        indices = arange(count, dtype=grad.dtype, device=grad.device)
+        if align_corners:
+            sources = indices * ((length - 1) / max(count - 1, 1))
         else:
             step = 1 / scale if scale and count != length else length / count
-            sources = ops.maximum((places + 0.5) * step - 0.5, 0)
+            sources = ops.maximum((indices + 0.5) * step - 0.5, 0)
         below = ops.floor(sources)
-        upper_share = grad * broadcast_along(sources - below, grad.shape, axis)
-        lower = _summed_into(grad - upper_share, axis, length, below)
-        grad = lower + _summed_into(upper_share, axis, length, below + 1)
+        upper_grad = grad * broadcast_along(sources - below, grad.shape, axis)
+        lower = _index_add(grad - upper_grad, axis, length, below)
+        grad = lower + _index_add(upper_grad, axis, length, below + 1)
     return grad

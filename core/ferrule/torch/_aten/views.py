@@ -1,4 +1,4 @@
-"""Views and copies. On the torch device it is torch that makes views, so only graphs use these."""
+"""Views and copies. Torch makes eager views itself, so only compiled graphs use the view ops."""
 
 from typing import Any
 
@@ -10,30 +10,30 @@ from ferrule._array.manipulation import broadcast_to, permute_dims, slice_axis
 from ferrule._base.dtypes import bool_, is_complex
 from ferrule._core import Array, ops
 from ferrule.torch._aten.elementwise import as_array
-from ferrule.torch._aten.table import Ints, converter
-from ferrule.torch._tensors import Layout
+from ferrule.torch._aten.registry import Ints, converter
+from ferrule.torch._common.tensors import Layout
 
 
 @converter("alias", "detach", "clone", "lift_fresh_copy", "view", "_unsafe_view", "unsqueeze")
 @converter("squeeze", "squeeze.dim", "squeeze.dims")
-def _same_elements(_: Layout, x: Array, *__: object) -> Array:
+def _identity_or_reshape(_: Layout, x: Array, *__: object) -> Array:
     return x
 
 
 @converter("_to_copy", "prims::convert_element_type")
-def converted(out: Layout, x: Array, *_: object) -> Array:
+def to_dtype(out: Layout, x: Array, *_: object) -> Array:
     drops_imaginary = is_complex(x.dtype) and not is_complex(out.dtype) and out.dtype is not bool_
     return _core.cast(real(x) if drops_imaginary else x, out.dtype)
 
 
 @converter("copy")
 def _copy(out: Layout, _: Array, source: Array, *__: object) -> Array:
-    return broadcast_to(converted(out, source), out.shape)
+    return broadcast_to(to_dtype(out, source), out.shape)
 
 
 @converter("as_strided")
 def _as_strided(_: Layout, memory: Array, shape: Ints, strides: Ints, offset: int | None) -> Array:
-    """The array must begin where torch's storage does, and lie in it as the tensor does."""
+    """The array must begin where torch's storage does, and have the tensor's strides."""
     return _core.as_strided(memory, tuple(shape), tuple(strides), offset or 0)
 
 
@@ -85,21 +85,21 @@ def _view_as_real(_: Layout, x: Array) -> Array:
 def _slice_scatter(out: Layout, x: Array, source: Array, *part: Any) -> Array:
     result = _core.contiguous_copy(x)
     window = _slice(out, result, *part)
-    ops.copy(broadcast_to(converted(out, source), window.shape), out=window)
+    ops.copy(broadcast_to(to_dtype(out, source), window.shape), out=window)
     return result
 
 
 @converter("select_scatter")
 def _select_scatter(out: Layout, x: Array, source: Array, dim: int, index: int) -> Array:
     result = _core.contiguous_copy(x)
-    ops.copy(converted(out, source), out=_select(out, result, dim, index))
+    ops.copy(to_dtype(out, source), out=_select(out, result, dim, index))
     return result
 
 
 @converter("cat")
 def _cat(out: Layout, parts: list[Array], dim: int) -> Array:
     """An empty vector may be among parts of any rank."""
-    filled = [converted(out, x) for x in parts if x.size]
+    filled = [to_dtype(out, x) for x in parts if x.size]
     return manipulation.concat(filled, axis=dim) if filled else parts[0]
 
 
@@ -115,7 +115,7 @@ def _repeat(_: Layout, x: Array, counts: Ints) -> Array:
 
 @converter("constant_pad_nd")
 def _pad(out: Layout, x: Array, widths: Ints, value: Any) -> Array:
-    """The widths come in pairs from the last axis backwards, and a negative one cuts."""
+    """The widths come in pairs from the last axis backwards, and a negative one crops."""
     result = _core.contiguous_copy(broadcast_to(as_array(value, x.dtype, out), out.shape))
     window = result
     for axis, before, after in zip(

@@ -1,4 +1,4 @@
-"""In-place ops and `out=` ops, from the op that returns new tensors."""
+"""Derives an op's in-place and `out=` variants from its functional kernel."""
 
 import warnings
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch._ops import OpOverload
 
-from ferrule.torch._schemas import base_name
+from ferrule.torch._common.schemas import base_name
 
 Kernel = Callable[..., Any]
 
@@ -19,7 +19,7 @@ def _parameters(op: OpOverload, without: set[str]) -> list[tuple[str, str]]:
     return [(x.name, str(x.type)) for x in kept]
 
 
-def _siblings(name: str) -> list[OpOverload]:
+def _overloads_of(name: str) -> list[OpOverload]:
     packet = getattr(torch.ops.aten, name, None)
     return [getattr(packet, variant) for variant in packet.overloads()] if packet else []
 
@@ -28,10 +28,10 @@ def variants(op: OpOverload, kernel: Kernel, write: Kernel) -> dict[OpOverload, 
     """`kernel` computes `op`, and `write(source, target)` copies between tensors."""
     name, found = base_name(op), {}
     wanted = _parameters(op, _FACTORY_OPTIONS)
-    for other in _siblings(f"{name}_"):
+    for other in _overloads_of(f"{name}_"):
         if _parameters(other, _FACTORY_OPTIONS) == wanted:
             found[other] = _in_place(other, kernel, write)
-    for other in _siblings(name):
+    for other in _overloads_of(name):
         outs = [x for x in other._schema.arguments if x.is_out]
         takes_tensors = outs and all(str(x.type) == "Tensor" for x in outs)
         if takes_tensors and _parameters(other, _FACTORY_OPTIONS) == wanted:

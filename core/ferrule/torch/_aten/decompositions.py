@@ -1,4 +1,4 @@
-"""Which of torch's own decompositions stand in for the ops that the table lacks."""
+"""The decompositions, nearly all torch's own, of the ATen ops that have no converter."""
 
 import functools
 from collections.abc import Callable
@@ -9,11 +9,12 @@ from torch import Tensor, _decomp
 from torch._ops import OpOverload
 from torch._prims_common import get_computation_dtype
 
-from ferrule.torch._aten import TABLE, overload
-from ferrule.torch._schemas import op_names
+from ferrule.torch._aten import CONVERTERS
+from ferrule.torch._common.schemas import op_names, overload
 
-# Beyond those into core ATen. Each ends in the table's ops.
-_FURTHER = """_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
+# In addition to torch's decompositions into core ATen. Each ends in ops that have converters.
+_BEYOND_CORE_ATEN = """
+_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
 upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d
 upsample_bicubic2d upsample_trilinear3d upsample_nearest1d.vec upsample_nearest2d.vec
 upsample_bilinear2d.vec grid_sampler_2d native_batch_norm_backward _euclidean_dist logsumexp
@@ -26,33 +27,33 @@ def _sum_over_other_dims(x: Tensor, dim: int) -> Tensor:
 
 
 def _weight_norm(v: Tensor, g: Tensor, dim: int = 0) -> tuple[Tensor, Tensor]:
-    """Also the norms, in float32 for half floats. Torch's own rounds them to float16."""
-    wide = v.to(get_computation_dtype(v.dtype))
-    norms = _sum_over_other_dims(wide * wide, dim).sqrt()
-    return (wide * (g.reshape(norms.shape) / norms)).to(v.dtype), norms
+    """Also return the norms, in float32 for half floats. Torch's decomposition rounds them."""
+    opmath_v = v.to(get_computation_dtype(v.dtype))
+    norms = _sum_over_other_dims(opmath_v * opmath_v, dim).sqrt()
+    return (opmath_v * (g.reshape(norms.shape) / norms)).to(v.dtype), norms
 
 
 def _weight_norm_backward(
     grad: Tensor, v: Tensor, g: Tensor, norms: Tensor, dim: int
 ) -> tuple[Tensor, Tensor]:
     direction = v / norms
-    of_g = _sum_over_other_dims(grad * direction, dim)
-    of_v = g.reshape(norms.shape) / norms * (grad - direction * of_g)
-    return of_v.to(v.dtype), of_g.reshape(g.shape).to(g.dtype)
+    grad_g = _sum_over_other_dims(grad * direction, dim)
+    grad_v = g.reshape(norms.shape) / norms * (grad - direction * grad_g)
+    return grad_v.to(v.dtype), grad_g.reshape(g.shape).to(g.dtype)
 
 
 @functools.cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     known: dict[Any, Callable[..., Any]] = _decomp._core_aten_decompositions_post_autograd()
-    known |= _decomp.get_decompositions([overload(name) for name in _FURTHER.split()])
+    known |= _decomp.get_decompositions([overload(name) for name in _BEYOND_CORE_ATEN.split()])
     known[overload("_weight_norm_interface")] = _weight_norm
     known[overload("_weight_norm_interface_backward")] = _weight_norm_backward
-    return {op: function for op, function in known.items() if op not in TABLE}
+    return {op: function for op, function in known.items() if op not in CONVERTERS}
 
 
 @functools.cache
-def foreach_loops() -> dict[OpOverload, Callable[..., Any]]:
-    """Optimizers' ops on lists, as torch's own loops over them, for a graph to record."""
+def foreach_decompositions() -> dict[OpOverload, Callable[..., Any]]:
+    """The optimizers' `_foreach_` ops, as torch's loops over their lists, for a graph to trace."""
     key = torch._C.DispatchKey.CompositeExplicitAutograd
     return {
         op: functools.partial(op._op_dk, key)

@@ -1,4 +1,4 @@
-"""Collectives of tensors on the device, done on copies by the process group's CPU back end."""
+"""Collectives of tensors on the device, run on host copies by the process group's CPU back end."""
 
 import functools
 from typing import Any
@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from ferrule.torch._aten import overload
-from ferrule.torch._tensors import instances, mapped
-from ferrule.torch._variants import Kernel
+from ferrule.torch._common.pytree import find_instances, map_instances
+from ferrule.torch._common.schemas import overload
+from ferrule.torch._eager.variants import Kernel
 
-# Each op, and whether its first argument is filled without being read. All write only that one.
+# Each op, and whether its first argument is write-only. No op writes any other argument.
 _COLLECTIVES = {
     "allreduce_": False,
     "allreduce_coalesced_": False,
@@ -31,25 +31,27 @@ _COLLECTIVES = {
 def kernels() -> dict[OpOverload, Kernel]:
     if not torch.distributed.is_available():
         return {}
-    found = {overload(f"c10d::{name}"): only_fills for name, only_fills in _COLLECTIVES.items()}
-    return {op: functools.partial(_staged, op, only_fills) for op, only_fills in found.items()}
+    ops = {name: overload(f"c10d::{name}") for name in _COLLECTIVES}
+    return {op: functools.partial(_run_on_host, op, _COLLECTIVES[name]) for name, op in ops.items()}
 
 
-def _staged(op: OpOverload, only_fills: bool, targets: Any, *args: Any, **kwargs: Any) -> Any:
-    """It waits for the other ranks, so the work that it returns is done."""
+def _run_on_host(
+    op: OpOverload, is_write_only: bool, targets: Any, *args: Any, **kwargs: Any
+) -> Any:
+    """Block until the collective ends, and return a `Work` that has already completed."""
     c10d: Any = torch._C._distributed_c10d
 
     def on_host(x: Tensor, reads: bool = True) -> Tensor:
         copy = torch.empty(x.shape, dtype=x.dtype, device="cpu")
         return copy.copy_(x) if reads else copy
 
-    copies = mapped(lambda x: on_host(x, not only_fills), Tensor, targets)
-    results = op(copies, *mapped(on_host, Tensor, args), **kwargs)
+    copies = map_instances(lambda x: on_host(x, not is_write_only), Tensor, targets)
+    results = op(copies, *map_instances(on_host, Tensor, args), **kwargs)
     work = results[-1] if isinstance(results, tuple) else results
     if work is not None:
         c10d.Work.unbox(work).wait()
-    written = instances(Tensor, targets)
-    for target, copy in zip(written, instances(Tensor, copies), strict=True):
+    written = find_instances(Tensor, targets)
+    for target, copy in zip(written, find_instances(Tensor, copies), strict=True):
         target.copy_(copy)
     future: torch.futures.Future[list[Tensor]] = torch.futures.Future()
     future.set_result(written)

@@ -9,41 +9,43 @@ import torch
 from torch import Tensor, fx
 from torch._ops import OpOverload
 
-from ferrule.torch._schemas import is_random
+from ferrule.torch._common.schemas import is_random
 
 
-def split_off_scalars(module: fx.GraphModule) -> tuple[fx.GraphModule | None, fx.GraphModule]:
-    """Return what turns the graph's inputs into those of the rest, if needed, and the rest.
+def split_scalar_prologue(module: fx.GraphModule) -> tuple[fx.GraphModule | None, fx.GraphModule]:
+    """Return the host's prologue, or None if none is needed, and the rest of the graph.
 
-    The inputs keep their positions, with None for those that only the host reads.
+    The prologue returns the rest's inputs. The original ones keep their positions, with None for
+    those that only the host reads.
     """
     inputs = list(module.graph.find_nodes(op="placeholder"))
-    on_host = dict.fromkeys(filter(_is_float, inputs))
+    on_host = dict.fromkeys(filter(_is_float64_scalar, inputs))
     for node in module.graph.nodes if on_host else ():
         sources = node.all_input_nodes
-        is_fed = any(map(_is_float, [node, *sources])) and all(x in on_host for x in sources)
-        if is_fed and _is_scalar(node) and _is_pure(node.target):
+        has_float64 = any(map(_is_float64_scalar, [node, *sources]))
+        are_on_host = all(x in on_host for x in sources)
+        if has_float64 and are_on_host and _is_scalar(node) and _is_pure(node.target):
             on_host[node] = None
-    if not (steps := [node for node in on_host if node.op != "placeholder"]):
+    if not (nodes := [node for node in on_host if node.op != "placeholder"]):
         return None, module
     needed = {node for node in on_host if any(user not in on_host for user in node.users)}
-    handed = inputs + [node for node in steps if node in needed]
-    outputs = [None if node in on_host and node not in needed else node for node in handed]
+    passed_on = inputs + [node for node in nodes if node in needed]
+    outputs = [None if node in on_host and node not in needed else node for node in passed_on]
     others = [
         x for x in module.graph.nodes if x not in on_host and x.op.startswith(("call", "get"))
     ]
-    rest = _part(module, handed, others, module.graph.output_node().args[0])
-    return _part(module, inputs, steps, outputs), rest
+    rest = _subgraph(module, passed_on, others, module.graph.output_node().args[0])
+    return _subgraph(module, inputs, nodes, outputs), rest
 
 
-def _part(
-    module: fx.GraphModule, inputs: list[fx.Node], steps: list[fx.Node], outputs: Any
+def _subgraph(
+    module: fx.GraphModule, inputs: list[fx.Node], nodes: list[fx.Node], outputs: Any
 ) -> fx.GraphModule:
     graph, copies = fx.Graph(), {}
     for node in inputs:
         copies[node] = graph.placeholder(node.name)
         copies[node].meta = node.meta
-    for node in steps:
+    for node in nodes:
         copies[node] = graph.node_copy(node, copies.__getitem__)
     graph.output(fx.map_arg(outputs, copies.__getitem__))
     return fx.GraphModule(module, graph)
@@ -54,7 +56,7 @@ def _is_scalar(node: fx.Node) -> bool:
     return isinstance(value, Tensor) and value.is_cpu and value.ndim == 0
 
 
-def _is_float(node: fx.Node) -> bool:
+def _is_float64_scalar(node: fx.Node) -> bool:
     return _is_scalar(node) and node.meta["val"].dtype is torch.float64
 
 

@@ -8,10 +8,10 @@ from torch import Tensor, fx
 from torch._ops import OpOverload
 
 from ferrule._base.errors import UnsupportedError
-from ferrule.torch._schemas import by_name
+from ferrule.torch._common.schemas import arguments_by_name
 
 
-def refusal(what: str) -> UnsupportedError:
+def unsupported(what: str) -> UnsupportedError:
     return UnsupportedError(
         f"the graph has as_strided of a tensor that {what}; clone the tensor inside the compiled "
         "function, or call as_strided outside it"
@@ -19,27 +19,27 @@ def refusal(what: str) -> UnsupportedError:
 
 
 def base_of(node: Any) -> Any:
-    """The node that made the storage which this one is a view of."""
+    """Follow a chain of views back to the node that owns the storage."""
     while _is_view(node.args[0] if node.target is operator.getitem else node):
         node = node.args[0]
     return node
 
 
 def check_no_gaps(shape: Sequence[int], strides: Sequence[int]) -> None:
-    reach = 1
-    for step, length in sorted(zip(strides, shape, strict=True)):
-        if length > 1 and step > reach and 0 not in shape:
-            raise refusal("skips elements of its storage")
-        reach += (length - 1) * step
+    covered = 1
+    for stride, length in sorted(zip(strides, shape, strict=True)):
+        if length > 1 and stride > covered and 0 not in shape:
+            raise unsupported("skips elements of its storage")
+        covered += (length - 1) * stride
 
 
-class AddressedInputs:
-    """The inputs that must begin where their storages do. Torch has no guard on offsets."""
+class OffsetGuards:
+    """Checks the inputs whose storage offset must be 0. Dynamo has no guard on offsets."""
 
     def __init__(self, graph: fx.Graph, mutated: Sequence[int]) -> None:
         nodes = [x for x in graph.nodes if str(x.target).startswith("aten.as_strided")]
         bases = {base_of(node.args[0]) for node in nodes if _has_offset(node)}
-        # After a write to an input, the graph has another node in its place.
+        # Functionalization replaces a mutated input by another node, so `bases` misses it.
         self._recorded = {
             i: x.meta["val"]
             for i, x in enumerate(graph.find_nodes(op="placeholder"))
@@ -50,12 +50,12 @@ class AddressedInputs:
         for i, recorded in self._recorded.items():
             traced = recorded.storage_offset()  # A symbol is never 0.
             if inputs[i].storage_offset() or not isinstance(traced, int) or traced:
-                raise refusal("begins inside its storage")
+                raise unsupported("begins inside its storage")
             check_no_gaps(inputs[i].shape, inputs[i].stride())
 
 
 def _has_offset(node: Any) -> bool:
-    return by_name(node.target, node.args, node.kwargs).get("storage_offset") is not None
+    return arguments_by_name(node.target, node.args, node.kwargs).get("storage_offset") is not None
 
 
 def _is_view(node: fx.Node) -> bool:

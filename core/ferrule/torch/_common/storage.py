@@ -1,4 +1,4 @@
-"""Torch's tensors on the device. Torch holds their layouts, and each storage holds an array."""
+"""Tensors on the torch device. Torch holds their layouts, and each storage holds an array."""
 
 import threading
 from typing import Any
@@ -11,20 +11,20 @@ from ferrule._array.elementwise import conj
 from ferrule._base.dtypes import float32, uint8
 from ferrule._base.errors import UnknownDeviceError, UnsupportedError
 from ferrule._core import Array, Device, DType, ops
-from ferrule.torch._tensors import TORCH_DTYPES, Layout, dtype_of, span
+from ferrule.torch._common.tensors import TORCH_DTYPES, Layout, dtype_of, storage_length
 
 _CPU_KEYS = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)
 _SET_STORAGE = torch.library.get_kernel(torch.ops.aten.set_.source_Storage_storage_offset, "CPU")
 
 
-class Binding:
-    """The device that torch's one slot for an outside device stands for."""
+class RegisteredDevice:
+    """The Ferrule device in torch's PrivateUse1 slot. It converts between tensors and arrays."""
 
     def __init__(self, device: Device, name: str) -> None:
         self.device = device
         self.torch_device = torch.device(name, 0)
         self._lock = threading.Lock()
-        # Torch tells storages apart by address. These are unique, and no process can map them.
+        # Torch tells storages apart by address. These fake ones are unique, and cannot be mapped.
         self._next_address = 1 << 62
 
     def check(self, device: torch.device | None) -> None:
@@ -35,7 +35,7 @@ class Binding:
             )
 
     def storage_of(self, memory: Array) -> torch.UntypedStorage:
-        """The array must start at the start of its memory."""
+        """Wrap an array, whose offset must be 0, in a torch storage."""
         size = memory._storage_size
         with self._lock:
             address = self._next_address
@@ -51,27 +51,32 @@ class Binding:
 
     def grow(self, storage: Any, size: int) -> None:
         larger: Any = self.new_storage(size)
-        if kept := storage.nbytes():
-            copy_bytes(_core.view(storage._array, uint8, (kept,), (1,), 0), larger._array[:kept])
+        if old_size := storage.nbytes():
+            copy_bytes(
+                _core.view(storage._array, uint8, (old_size,), (1,), 0), larger._array[:old_size]
+            )
         storage._swap_data_ptr_(self.new_storage(0))  # Torch swaps only equal or empty ones.
         storage._swap_data_ptr_(larger)
         storage._array = larger._array
 
     def tensor_of(self, memory: Array, layout: Layout) -> torch.Tensor:
-        """Hand over memory that nothing else uses."""
+        """Wrap an array in a new tensor. Nothing else may use its memory."""
         tensor = torch._C._acc.create_empty_tensor((0,), TORCH_DTYPES[layout.dtype])
         set_storage(tensor, self.storage_of(memory), 0, layout.shape, layout.strides)
         return tensor
 
     def empty(self, layout: Layout) -> torch.Tensor:
-        memory = _core.empty((span(layout.shape, layout.strides),), layout.dtype, self.device)
+        memory = _core.empty(
+            (storage_length(layout.shape, layout.strides),), layout.dtype, self.device
+        )
         return self.tensor_of(memory, layout)
 
     def array_of(self, tensor: torch.Tensor) -> Array:
-        """A view of a tensor's memory, without any conjugation or negation that is pending."""
+        """A view of a tensor's memory, which ignores its conj and neg bits."""
         return self._view(tensor, tensor.size(), tensor.stride(), dtype_of(tensor.dtype))
 
     def values_of(self, tensor: torch.Tensor) -> Array:
+        """As `array_of`, but a copy with the conj and neg bits resolved if either is set."""
         return self.read(tensor, tensor.size(), tensor.stride(), tensor.dtype)
 
     def read(self, tensor: torch.Tensor, shape: Shape, strides: Shape, dtype: torch.dtype) -> Array:
@@ -112,9 +117,9 @@ def copy_bytes(source: Array, target: Array) -> None:
 
 
 def cpu_kernel(op: Any) -> Any:
-    """For an op that changes only a tensor's layout."""
+    """Torch's CPU kernel, which serves any device if the op changes only metadata."""
     kernel = torch.library.get_kernel(op, "CPU")
     return lambda *args, **kwargs: kernel.call_boxed(_CPU_KEYS, *args, **kwargs)
 
 
-bound: Binding | None = None
+registered: RegisteredDevice | None = None  # Set once, by `use`.

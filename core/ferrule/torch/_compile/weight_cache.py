@@ -1,8 +1,8 @@
-"""Copies of a module's weights that stay on the device, shared by all of its graphs.
+"""Caches copies of CPU weights on the device, for all the graphs that read them.
 
-A tensor's version misses fused optimizers and writes through `.data`. So its storage is marked as
-copy-on-write, with no second owner: torch removes the mark before any write, and moves nothing.
-A weight without the mark is compared with its copy.
+A tensor's version counter misses fused optimizers and writes through `.data`. So its storage is
+marked copy-on-write, with no second owner: torch clears that mark before any write, and copies
+nothing. A weight without the mark is compared with its cached copy.
 """
 
 import contextlib
@@ -23,11 +23,11 @@ from ferrule._array.conversion import peek
 from ferrule._base import caches
 from ferrule._core import Array, Device
 from ferrule._device import devices
-from ferrule.torch._tensors import borrow
+from ferrule.torch._common.tensors import view_cpu_tensor
 
 _torch: Any = torch._C
 _lock = threading.Lock()
-_weights = WeakIdKeyDictionary()  # By tensor.
+_snapshots = WeakIdKeyDictionary()  # By tensor.
 
 
 class CachedWeight:
@@ -41,19 +41,19 @@ class CachedWeight:
         self.on_host: Array | None = None  # To compare with, while the storage has no mark.
 
 
-class _Weight:
+class _Snapshot:
     """A tensor's values at one time, on each device that has asked for them."""
 
     def __init__(self, tensor: Tensor) -> None:
         copies: dict[Device, CachedWeight] = {}
         self.copies = copies
-        self._identity = _identity(tensor)
+        self._metadata = _metadata(tensor)
         # A tensor outlives its storage when `.data` is assigned, as `Module.to` does.
         self._storage = weakref.ref(tensor.untyped_storage(), lambda _: copies.clear())
         self._mark = object()
 
     def describes(self, tensor: Tensor) -> bool:
-        return self._storage() is tensor.untyped_storage() and self._identity == _identity(tensor)
+        return self._storage() is tensor.untyped_storage() and self._metadata == _metadata(tensor)
 
     def is_marked(self, tensor: Tensor) -> bool:
         mark = getattr(tensor.untyped_storage(), "_ferrule_mark", None)
@@ -65,6 +65,9 @@ class _Weight:
         except RuntimeError:  # The memory is not torch's own, but NumPy's or a file's, or shared.
             return
         tensor.untyped_storage()._ferrule_mark = self._mark  # type: ignore[attr-defined]
+        self.drop_host_copies()
+
+    def drop_host_copies(self) -> None:
         for copy in list(self.copies.values()):
             copy.on_host = None
 
@@ -75,15 +78,16 @@ class _Weight:
         if copy.on_host is None:
             copy.on_host = copy.array.to_device(devices.host())
         bits = f"u{tensor.itemsize}" if tensor.itemsize <= 8 else f"V{tensor.itemsize}"
-        return np.array_equal(peek(borrow(tensor)).view(bits), peek(copy.on_host).view(bits))
+        current, cached = peek(view_cpu_tensor(tensor)), peek(copy.on_host)
+        return np.array_equal(current.view(bits), cached.view(bits))
 
 
-def _identity(tensor: Tensor) -> tuple[object, ...]:
+def _metadata(tensor: Tensor) -> tuple[object, ...]:
     return tensor._version, tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
 
-def _is_alone(tensor: Tensor) -> bool:
-    """Whatever else holds the memory may be a NumPy or DLPack view, which writes unseen."""
+def _is_sole_owner(tensor: Tensor) -> bool:
+    """Another owner may be a NumPy or DLPack view, whose writes would not clear the mark."""
     holders: int = _torch._storage_Use_Count(tensor.untyped_storage()._cdata)
     handles: int = tensor._use_count()  # type: ignore[attr-defined]
     return holders == 2 and handles == 1  # The tensor holds it, and the storage's Python object.
@@ -101,7 +105,7 @@ def _is_in_safetensors(address: int) -> bool:
     return False
 
 
-def _read_in_if_mapped(tensor: Tensor) -> None:
+def _materialize_if_mapped(tensor: Tensor) -> None:
     """`from_pretrained` leaves weights in their file's mapping, which can have no mark."""
     storage: Any = tensor.untyped_storage()
     if not storage.resizable() and _is_in_safetensors(_torch._data_address(tensor)):
@@ -111,31 +115,33 @@ def _read_in_if_mapped(tensor: Tensor) -> None:
 
 def _evict(device: Device) -> None:
     with _lock:
-        for weight in list(_weights.values()):
-            weight.copies.pop(device, None)
+        for snapshot in list(_snapshots.values()):
+            snapshot.copies.pop(device, None)
+            if device is devices.host():
+                snapshot.drop_host_copies()
 
 
-caches.register(_evict, operator.call)  # `_weights` itself is not hashable.
+caches.register(_evict, operator.call)  # `_snapshots` itself is not hashable.
 
 
-def kept_copy(tensor: Tensor, device: Device) -> CachedWeight:
+def cached_weight(tensor: Tensor, device: Device) -> CachedWeight:
     """The same object for as long as a CPU tensor stays the same."""
     with _lock:
-        weight: _Weight | None = _weights.get(tensor)
-        if weight is not None and not weight.describes(tensor):
-            weight = None
-        is_marked = weight is not None and weight.is_marked(tensor)
-        if weight is not None and is_marked and device in weight.copies:
-            return weight.copies[device]
-        is_alone = _is_alone(tensor)
-        if weight is None or not (is_marked or weight.equals(tensor)):
-            weight = _weights[tensor] = _Weight(tensor)  # First, so that no device holds both.
-            if is_alone:
-                _read_in_if_mapped(tensor)
-        if device not in weight.copies:
-            x = borrow(tensor)
+        snapshot: _Snapshot | None = _snapshots.get(tensor)
+        if snapshot is not None and not snapshot.describes(tensor):
+            snapshot = None
+        is_marked = snapshot is not None and snapshot.is_marked(tensor)
+        if snapshot is not None and is_marked and device in snapshot.copies:
+            return snapshot.copies[device]
+        is_sole_owner = _is_sole_owner(tensor)
+        if snapshot is None or not (is_marked or snapshot.equals(tensor)):
+            snapshot = _snapshots[tensor] = _Snapshot(tensor)  # Frees the old copies first.
+            if is_sole_owner:
+                _materialize_if_mapped(tensor)
+        if device not in snapshot.copies:
+            x = view_cpu_tensor(tensor)
             copy = _core.contiguous_copy(x) if device is x.device else x.to_device(device)
-            weight.copies[device] = CachedWeight(copy)
-        if is_alone:
-            weight.mark(tensor)  # Last, since `borrow` removes it.
-        return weight.copies[device]
+            snapshot.copies[device] = CachedWeight(copy)
+        if is_sole_owner:
+            snapshot.mark(tensor)  # Last, since `view_cpu_tensor` removes it.
+        return snapshot.copies[device]

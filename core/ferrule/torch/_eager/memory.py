@@ -1,4 +1,4 @@
-"""The torch device's kernels that make, move and view memory, which all the others rest on."""
+"""The torch device's kernels that allocate, copy and view memory. All others build on these."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,28 +8,35 @@ from torch import Tensor
 
 from ferrule import _core
 from ferrule._array.elementwise import conj
-from ferrule._array.manipulation import unbroadcast_shape
+from ferrule._array.manipulation import unbroadcast
 from ferrule._base.dtypes import uint8
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule.torch._aten import overload
-from ferrule.torch._aten.views import converted
-from ferrule.torch._storage import Binding, copy_bytes, cpu_kernel, set_storage
-from ferrule.torch._tensors import Layout, borrow, download, dtype_of, row_major, span
-from ferrule.torch._variants import Kernel
+from ferrule.torch._aten.views import to_dtype
+from ferrule.torch._common.schemas import overload
+from ferrule.torch._common.storage import RegisteredDevice, copy_bytes, cpu_kernel, set_storage
+from ferrule.torch._common.tensors import (
+    Layout,
+    contiguous_strides,
+    dtype_of,
+    storage_length,
+    to_cpu_tensor,
+    view_cpu_tensor,
+)
+from ferrule.torch._eager.variants import Kernel
 
-_LAYOUT_ONLY = """view as_strided _reshape_alias unfold view_as_real view_as_complex is_set_to
+_METADATA_ONLY = """view as_strided _reshape_alias unfold view_as_real view_as_complex is_set_to
 set_.source_Tensor"""
 _TO_COPY = cpu_kernel(overload("_to_copy"))  # The same for every device.
 _DENSE_KEYS = torch._C.DispatchKey.CPU, torch._C.DispatchKey.PrivateUse1
 
 
-class Memory:
-    def __init__(self, binding: Binding) -> None:
-        self._binding = binding
+class MemoryKernels:
+    def __init__(self, registered: RegisteredDevice) -> None:
+        self._registered = registered
 
     def kernels(self) -> dict[str, Kernel]:
-        return {name: cpu_kernel(overload(name)) for name in _LAYOUT_ONLY.split()} | {
+        return {name: cpu_kernel(overload(name)) for name in _METADATA_ONLY.split()} | {
             "empty.memory_format": self.empty,
             "empty_strided": self.empty_strided,
             "_copy_from": self.copy,
@@ -39,7 +46,7 @@ class Memory:
             "fill_.Scalar": self.fill,
             "zero_": lambda tensor: self.fill(tensor, 0),
             "resize_": self.resize,
-            "set_": lambda tensor: self.set(tensor, self._binding.new_storage(0)),
+            "set_": lambda tensor: self.set(tensor, self._registered.new_storage(0)),
             "set_.source_Storage": self.set,
             "set_.source_Storage_storage_offset": self.set,
             "record_stream": lambda *_: None,  # The runtime keeps memory until work on it is done.
@@ -57,22 +64,22 @@ class Memory:
         device: torch.device | None = None,
         **_: object,
     ) -> Tensor:
-        self._binding.check(device)
+        self._registered.check(device)
         if len(shape) != len(strides) or min([*shape, *strides], default=0) < 0:
             raise ArgumentError(f"no tensor has shape {tuple(shape)} and strides {tuple(strides)}")
         element = dtype_of(dtype or torch.get_default_dtype())
-        layout = Layout(tuple(shape), tuple(strides), element, self._binding.device)
-        return self._binding.empty(layout)
+        layout = Layout(tuple(shape), tuple(strides), element, self._registered.device)
+        return self._registered.empty(layout)
 
     def copy(self, source: Tensor, target: Tensor, _: bool = False) -> Tensor:
         """Either may be on the CPU, which then does any conversion."""
         if target.is_cpu:
             return target.copy_(self.to_host(source, compact=True))
-        out = self._binding.array_of(target)
+        out = self._registered.array_of(target)
         if source.is_cpu:
-            x = borrow(source.to(target.dtype))
-        elif (x := self._binding.values_of(source)).dtype is not out.dtype:
-            x = converted(Layout.of(target, out.device), x)
+            x = view_cpu_tensor(source.to(target.dtype))
+        elif (x := self._registered.values_of(source)).dtype is not out.dtype:
+            x = to_dtype(Layout.of(target, out.device), x)
         x = conj(x) if target.is_conj() else x
         x = _core.broadcast_to(-x if target.is_neg() else x, out.shape)
         if x.device is not out.device:
@@ -85,28 +92,27 @@ class Memory:
         return target
 
     def to_host(self, tensor: Tensor, compact: bool = False) -> Tensor:
-        """With the same strides, since a kernel's results may depend on them, as `det`'s do.
+        """Copy with the same strides: a kernel's results may depend on them, as `det`'s do.
 
-        With `compact`, a tensor that skips elements takes no memory for them.
+        With `compact`, a tensor with gaps in its storage is made contiguous instead.
         """
-        x, strides = self._binding.array_of(tensor), tensor.stride()
-        if compact and span(x.shape, strides) > x.size:
-            strides = row_major(x.shape)
-        result = download(x, strides)
+        x, strides = self._registered.array_of(tensor), tensor.stride()
+        if compact and storage_length(x.shape, strides) > x.size:
+            strides = contiguous_strides(x.shape)
+        result = to_cpu_tensor(x, strides)
         result = result.conj_physical() if tensor.is_conj() else result
         return -result if tensor.is_neg() else result
 
     def item(self, tensor: Tensor) -> Any:
-        return self._binding.array_of(tensor).item()
+        return self._registered.array_of(tensor).item()
 
     def equal(self, a: Tensor, b: Tensor) -> bool:
         return a.shape == b.shape and bool((a == b).all())
 
     def fill(self, tensor: Tensor, value: Any) -> Tensor:
-        x = self._binding.array_of(tensor)
+        x = self._registered.array_of(tensor)
         number = torch.scalar_tensor(value, dtype=tensor.dtype, device="cpu").item()
-        distinct = unbroadcast_shape(x.shape, x._strides)
-        _core.fill(_core.as_strided(x, distinct, x._strides, 0), number)
+        _core.fill(unbroadcast(x), number)
         return tensor
 
     def resize(self, tensor: Tensor, shape: Sequence[int], memory_format: Any = None) -> Tensor:
@@ -126,10 +132,10 @@ class Memory:
     ) -> Tensor:
         """A storage that is too small grows in place, so that the tensor's other views follow."""
         shape = [storage.nbytes() // tensor.itemsize] if shape is None else shape
-        strides = strides or row_major(tuple(shape))
-        needed = (offset + span(shape, strides)) * tensor.itemsize
+        strides = strides or contiguous_strides(tuple(shape))
+        needed = (offset + storage_length(shape, strides)) * tensor.itemsize
         if 0 not in shape and needed > storage.nbytes() and storage.device == tensor.device:
-            self._binding.grow(storage, needed)
+            self._registered.grow(storage, needed)
         set_storage(tensor, storage, offset, shape, strides)
         return tensor
 
@@ -149,5 +155,5 @@ def _blocking_copy(tensor: Tensor, **options: Any) -> Any:
 
 
 def _check_writable(x: Array) -> None:
-    if x.size and unbroadcast_shape(x.shape, x._strides) != x.shape:
+    if x.size and unbroadcast(x).shape != x.shape:
         raise ArgumentError("copy_: cannot write to an expanded tensor; clone it first")

@@ -1,0 +1,1 @@
+"""The `torch.compile` back end. Start at backend.py."""
