@@ -1,5 +1,7 @@
 """Whole networks learn on the NPU as they do on the CPU, with no fallback."""
 
+import functools
+
 import pytest
 import torch
 
@@ -12,11 +14,16 @@ RECIPES = {
 }
 
 
+@functools.cache
+def trained_on_the_cpu(make):
+    network, inputs, targets = make()
+    return network, train(network, inputs, targets, RECIPES[make](network.parameters()), 20)
+
+
 @pytest.mark.parametrize("mode", ["eager", "compiled", "compiled on the device"])
 @pytest.mark.parametrize("make", RECIPES)
 def test_losses_match_the_cpus(make, mode, npu, compiled):
-    reference, inputs, targets = make()
-    expected = train(reference, inputs, targets, RECIPES[make](reference.parameters()), 20)
+    reference, expected = trained_on_the_cpu(make)
     assert expected[-1] < expected[0] * 0.9
 
     network, inputs, targets = (x if mode == "compiled" else x.to(npu) for x in make())
