@@ -3,8 +3,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 
+#include <list>
 #include <utility>
-#include <vector>
 
 #include "bindings/python.h"
 #include "runtime/base/platform.h"
@@ -117,33 +117,34 @@ class DeferredOwners {
     return owners;
   }
 
-  // An owner whose dropping only adds `owner` to this list.
+  // An owner whose dropping only moves `owner` to this list. A deleter must not throw, so the
+  // list's node is allocated here.
   static Owner defer(Owner owner) {
-    return {nullptr,
-            [owner = std::move(owner)](const void*) mutable { instance().add(std::move(owner)); }};
+    std::list<Owner> node{std::move(owner)};
+    return {nullptr, [node = std::move(node)](const void*) mutable { instance().add(node); }};
   }
 
   void release() {
-    std::vector<Owner> owners;  // Declared first, so that they go after the lock does.
+    std::list<Owner> owners;  // Declared first, so that they go after the lock does.
     const std::scoped_lock lock(mutex_);
     owners.swap(owners_);
     scheduled_ = false;
   }
 
  private:
-  void add(Owner owner) {
+  void add(std::list<Owner>& node) {
     const auto release_all = [](void*) {
       instance().release();
       return 0;
     };
     const std::scoped_lock lock(mutex_);
-    owners_.push_back(std::move(owner));
+    owners_.splice(owners_.end(), node);
     if (!scheduled_ && Py_IsInitialized())
       scheduled_ = Py_AddPendingCall(release_all, nullptr) == 0;
   }
 
   ForkSafeMutex mutex_;
-  std::vector<Owner> owners_;
+  std::list<Owner> owners_;
   bool scheduled_ = false;
 };
 

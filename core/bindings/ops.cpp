@@ -45,7 +45,7 @@ Attrs default_attrs(const Op& op) {
   return attrs;
 }
 
-// Only a custom op has any.
+// Empty unless it is a custom op.
 nb::str doc_of(const Op& op) {
   const char* doc = op.custom != nullptr ? op.custom->table.doc : nullptr;
   return lenient_str(doc != nullptr ? doc : "");
