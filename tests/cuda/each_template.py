@@ -8,7 +8,7 @@ import sys
 import ferrule as fr
 from ferrule import _core
 from ferrule._conform.declarations import declared, one_for_each_op
-from ferrule._conform.trial import Trial, Variant
+from ferrule._conform.op_test import OpTest, Variant
 
 # These reach each branch that device code takes on a dtype.
 MORE = {
@@ -35,7 +35,7 @@ def main():
     kernels = declared(device)
     more = [s for s in kernels if s.label in MORE.get(s.op, "").split()]
     for signature in kernels if "--all" in sys.argv else one_for_each_op(kernels) + more:
-        Trial(signature, Variant(), device).launch()
+        OpTest(signature, Variant(), device).launch()
 
     # Strides too long for 32 bits, in memory that is never touched.
     sparse = _core.as_strided(fr.empty(2**30 + 16, device=device), (2, 3), (2**30, 2), 0)

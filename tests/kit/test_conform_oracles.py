@@ -11,12 +11,12 @@ import ferrule as fr
 from ferrule._conform import level
 from ferrule._conform.case import ConformanceError, Result
 from ferrule._conform.declarations import signatures
-from ferrule._conform.draw import Draw
+from ferrule._conform.guarded_tensor import GuardedTensor
+from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.inventory import Inventory
 from ferrule._conform.numerics import Expected, rounded
-from ferrule._conform.placement import Placed
+from ferrule._conform.op_test import OpTest
 from ferrule._conform.specs import SPECS, scalar_math
-from ferrule._conform.trial import Trial
 from ferrule._conform.variants import Variant
 from support import ROOT
 
@@ -48,22 +48,22 @@ def test_the_oracles_of_ops_that_no_plugin_of_ours_has_agree_with_numpy(op):
     cpu = fr.empty(0, device="cpu").device
     for signature in signatures(op, DTYPES):
         for sample in signature.spec.samples:
-            trial = Trial(signature, Variant(sample), cpu)
-            trial.judge(trial.attempt(trial.launch))
+            test = OpTest(signature, Variant(sample), cpu)
+            test.verify(test.run_and_synchronize(test.launch))
 
 
 @pytest.mark.parametrize("op", SPECS)
-def test_no_oracle_accepts_a_result_with_one_element_spoiled(op):
+def test_no_oracle_accepts_a_result_with_one_element_wrong(op):
     cpu = fr.empty(0, device="cpu").device
     choices = list(signatures(op, [fr.float32, fr.complex64, fr.int64, fr.bool]))
     for signature in choices:
-        trial = Trial(signature, Variant(), cpu)
-        if not trial.outputs:  # nonzero
-            outputs = [np.flatnonzero(trial.call.inputs[0])]
+        test = OpTest(signature, Variant(), cpu)
+        if not test.outputs:  # nonzero
+            outputs = [np.flatnonzero(test.call.inputs[0])]
         else:
-            trial.launch()
-            outputs = [place.read(is_output=True) for place in trial.outputs]
-        trial.verdict.check(outputs)
+            test.launch()
+            outputs = [tensor.read(is_output=True) for tensor in test.outputs]
+        test.reference.check(outputs)
         for index, good in enumerate(outputs):
             bad = good.copy()
             at = np.unravel_index(
@@ -71,27 +71,27 @@ def test_no_oracle_accepts_a_result_with_one_element_spoiled(op):
             )
             bad[at] = bad[at] * 1.002 if good.dtype.kind in "fc" else bad[at] ^ True
             with pytest.raises(ConformanceError):
-                trial.verdict.check([*outputs[:index], bad, *outputs[index + 1 :]])
+                test.reference.check([*outputs[:index], bad, *outputs[index + 1 :]])
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16, np.float32, np.float64])
 @pytest.mark.parametrize("start", [1.25, -40.0, 0.0])
-def test_an_allowance_of_4_ulp_takes_4_steps_and_not_5(dtype, start):
-    due = Expected(np.array([start], np.longdouble), 4)
+def test_a_tolerance_of_4_ulp_takes_4_steps_and_not_5(dtype, start):
+    expected = Expected(np.array([start], np.longdouble), 4)
     value = np.array([start], dtype)
     for _ in range(4):
         value = np.nextafter(value, dtype(np.inf))
-        due.check([value])
+        expected.check([value])
     # Where there is no long double, the oracle's own error is allowed for too.
     steps = 1 if np.finfo(np.longdouble).eps < ml_dtypes.finfo(dtype).eps else 5
     for _ in range(steps):
         value = np.nextafter(value, dtype(np.inf))
     with pytest.raises(ConformanceError):
-        due.check([value])
+        expected.check([value])
 
 
 @pytest.mark.parametrize(
-    ("actual", "due", "fault"),
+    ("actual", "expected", "fault"),
     [
         (1, np.nan, "lost NaN"),
         (np.nan, 1, "wrong value"),
@@ -101,9 +101,11 @@ def test_an_allowance_of_4_ulp_takes_4_steps_and_not_5(dtype, start):
         (0.0, -0.0, "wrong value"),
     ],
 )
-def test_special_values_must_match(actual, due, fault):
+def test_special_values_must_match(actual, expected, fault):
     with pytest.raises(ConformanceError, match=fault):
-        Expected(np.array([due], float), 4, signed_zeros=True).check([np.array([actual], "f4")])
+        Expected(np.array([expected], float), 4, signed_zeros=True).check(
+            [np.array([actual], "f4")]
+        )
 
 
 def test_rounding_takes_one_step():
@@ -114,18 +116,18 @@ def test_rounding_takes_one_step():
 def test_erf_is_as_precise_as_its_argument():
     x = np.concatenate([np.linspace(-7.5, 7.5, 301), [1e-300]])
     with mpmath.workprec(100):
-        due = np.array([mpmath.nstr(mpmath.erf(value), 25) for value in x], np.longdouble)
-    error = np.abs(scalar_math.erf(x.astype(np.longdouble)) - due)
-    assert np.all(error <= 64 * np.finfo(np.longdouble).eps * np.abs(due))
+        expected = np.array([mpmath.nstr(mpmath.erf(value), 25) for value in x], np.longdouble)
+    error = np.abs(scalar_math.erf(x.astype(np.longdouble)) - expected)
+    assert np.all(error <= 64 * np.finfo(np.longdouble).eps * np.abs(expected))
 
 
 def test_the_gaps_in_a_strided_tensor_are_guards():
-    draw = Draw(np.dtype("f4"), "")
-    place = Placed("x", draw((3, 4)), "gapped", fr.empty(0, device="npu").device, draw.random)
-    np.testing.assert_array_equal(place.read(is_output=False), place.values)
-    fr._core.as_strided(place.array, (), (), 1)[...] = 0
-    with pytest.raises(ConformanceError, match="stray write: 4 bytes round x changed, from byte 4"):
-        place.read(is_output=True)
+    gen = InputGenerator(np.dtype("f4"), "")
+    tensor = GuardedTensor("x", gen((3, 4)), "gapped", fr.empty(0, device="npu").device, gen.rng)
+    np.testing.assert_array_equal(tensor.read(is_output=False), tensor.values)
+    fr._core.as_strided(tensor.array, (), (), 1)[...] = 0
+    with pytest.raises(ConformanceError, match=r"stray write: 4 bytes around x .*, from byte 4"):
+        tensor.read(is_output=True)
 
 
 def test_the_primitives_are_those_of_the_abi():

@@ -1,4 +1,4 @@
-"""Decides whether today's headers keep the promises of an earlier surface."""
+"""Checks that the current headers are backward compatible with a snapshot's surface."""
 
 from collections.abc import Iterator
 
@@ -16,7 +16,7 @@ def incompatibilities(old: Surface, new: Surface) -> Iterator[Finding]:
 
 
 def _breaks(old: Surface, new: Surface) -> Iterator[Finding]:
-    """The changes that no version number excuses."""
+    """Breaking changes, which fail whatever the version."""
     for header in old.headers:
         if header not in new.headers:
             yield Finding(header, 0, "the header was removed")

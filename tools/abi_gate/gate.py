@@ -38,7 +38,7 @@ class Gate:
         return self._findings(self.snapshots)
 
     def update(self) -> list[Finding]:
-        """Writes the draft for the headers' version, unless there are findings against that."""
+        """Writes the draft for the headers' version, unless there are findings."""
         version = self.current.version
         if any(each.version == version and not each.draft for each in self.snapshots):
             message = f"ABI {version} is frozen; raise FR_ABI_MINOR to start a new draft"
@@ -68,7 +68,7 @@ class Gate:
 
 
 def _merged(by_target: Mapping[str, Iterable[Finding]]) -> list[Finding]:
-    """Each finding once. One that does not hold for every target names those for which it does."""
+    """Deduplicate findings. One that holds for only some targets names them."""
     targets_of: dict[Finding, list[str]] = {}
     for target, findings in by_target.items():
         for finding in dict.fromkeys(findings):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 MAIN_HEADER = "ferrule/extension.h"
 
-# The definitions of declarations that have nothing more to say.
+# Fixed `definition` values: an incomplete struct, a struct with fields, an op with no attributes.
 OPAQUE = "opaque"
 GROWABLE = "growable"
 NO_ATTRS = "no attributes"

@@ -1,4 +1,4 @@
-"""The ABI rules that today's headers must keep, whatever the snapshots say."""
+"""The ABI rules that the current headers must follow, whatever the snapshots say."""
 
 import re
 from collections.abc import Iterator

@@ -25,11 +25,11 @@ class Entry(NamedTuple):
 
 
 class Baseline:
-    """Excuses the findings that it lists, and remembers which entries were of use."""
+    """Suppresses the findings that it lists, and records which entries were used."""
 
-    def __init__(self, entries: Iterable[Entry] = (), excuses_all: bool = False) -> None:
+    def __init__(self, entries: Iterable[Entry] = (), suppresses_all: bool = False) -> None:
         self._entries = set(entries)
-        self._excuses_all = excuses_all
+        self._suppresses_all = suppresses_all
         self._unchecked: set[Entry] = set()
         self.used: set[Entry] = set()
 
@@ -54,8 +54,8 @@ class Baseline:
             for number, entry in enumerate(entries, start=1)
         )
 
-    def excuses(self, entry: Entry) -> bool:
-        if self._excuses_all or entry in self._entries:
+    def suppresses(self, entry: Entry) -> bool:
+        if self._suppresses_all or entry in self._entries:
             self.used.add(entry)
         return entry in self.used
 

@@ -4,46 +4,48 @@ from pathlib import Path
 
 from .baseline import Baseline, Entry
 from .blind_spots import find_blind_spots
+from .chains import ChainFinder
 from .compile_alone import compile_failures
 from .compile_commands import add_compile_commands
 from .errors import InputError
-from .explorer import Explorer
-from .findings import Chain, Kind, Offence, Outcome
+from .findings import Chain, Kind, Offence, RuleResult
 from .graph import Graph, Header
+from .graph_builder import GraphBuilder
 from .policy import Policy
 from .resolver import Resolver, SearchPath
 from .rules import Rule
-from .search import ChainFinder
 from .tree import Tree
 
 
-def check(rule: Rule, tree: Tree, baseline: Baseline) -> Outcome:
+def check(rule: Rule, tree: Tree, baseline: Baseline) -> RuleResult:
     root = tree.root
     search_path = _search_path(rule, root)
     resolver = Resolver(tree, search_path)
     policy = Policy(rule, tree, resolver)
-    graph = Explorer(resolver, policy).explore(search_path.macros)
+    graph = GraphBuilder(resolver, policy).build(search_path.macros)
     graph.offences.sort(key=lambda pair: (pair[1].step.file, pair[1].step.line, pair[1].target))
     new_offences = [
         (header, offence)
         for header, offence in graph.offences
-        if not baseline.excuses(Entry(rule.name, offence.kind, offence.step.file, offence.target))
+        if not baseline.suppresses(
+            Entry(rule.name, offence.kind, offence.step.file, offence.target)
+        )
     ]
 
-    outcome = Outcome(rule.name, len(graph.public), len(graph.headers), policy.covers_sources)
-    outcome.leaks = _new_leaks(rule, graph, new_offences, baseline)
-    outcome.offences = ChainFinder(graph).to_each_offence(new_offences)
-    outcome.warnings = find_blind_spots(rule, tree, policy, graph)
+    result = RuleResult(rule.name, len(graph.public), len(graph.headers), policy.covers_sources)
+    result.leaks = _new_leaks(rule, graph, new_offences, baseline)
+    result.offences = ChainFinder(graph).to_each_offence(new_offences)
+    result.warnings = find_blind_spots(rule, tree, policy, graph)
     if rule.compiler is None:
         baseline.leave_unchecked(rule.name, Kind.COMPILE)
     else:
         headers = sorted(header.location.name for header in graph.public)
-        outcome.compile_failures = [
+        result.compile_failures = [
             failure
             for failure in compile_failures(rule.compiler, headers, root, search_path)
-            if not baseline.excuses(Entry(rule.name, Kind.COMPILE, failure.header))
+            if not baseline.suppresses(Entry(rule.name, Kind.COMPILE, failure.header))
         ]
-    return outcome
+    return result
 
 
 def _new_leaks(
@@ -58,7 +60,7 @@ def _new_leaks(
     chains = {
         header: chain
         for header, chain in chains_to(graph.offences).items()
-        if not baseline.excuses(Entry(rule.name, Kind.LEAK, header))
+        if not baseline.suppresses(Entry(rule.name, Kind.LEAK, header))
     }
     if baseline.used:
         chains |= chains_to(new_offences)

@@ -88,18 +88,18 @@ def _run(arguments: argparse.Namespace) -> Report:
     if baseline_name is None:
         baseline = Baseline()
     elif arguments.update_baseline and not baseline_path.exists():
-        baseline = Baseline(excuses_all=True)
+        baseline = Baseline(suppresses_all=True)
     else:
         baseline = Baseline.load(baseline_path)
 
     tree = Tree(root)
-    outcomes = [check(_with_flags(rule, arguments), tree, baseline) for rule in config.rules]
+    results = [check(_with_flags(rule, arguments), tree, baseline) for rule in config.rules]
     if arguments.update_baseline:
         baseline.save_without_stale(baseline_path)
     return Report(
         root=root,
         rules_file=None if arguments.public else arguments.config or _DEFAULT_CONFIG,
-        outcomes=outcomes,
+        results=results,
         config_warnings=config.warnings,
         strict=arguments.strict or config.strict,
         baseline=baseline_name,

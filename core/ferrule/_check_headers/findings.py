@@ -75,8 +75,8 @@ class CompileFailure(NamedTuple):
 
 
 @dataclass
-class Outcome:
-    """The findings of one rule that the baseline does not excuse."""
+class RuleResult:
+    """The findings of one rule that the baseline does not suppress."""
 
     rule: str
     public_headers: int

@@ -88,7 +88,7 @@ def to_regex(glob: str, with_contents: bool = True) -> re.Pattern[str]:
 
 
 def _without_backtracking(tokens: list[str]) -> str:
-    """A star takes as little as it can, for good, once a later star can take up any slack.
+    """Make each star lazy and atomic, since a later star can absorb whatever it leaves.
 
     Otherwise the time to find that `*a*a*a*b` does not match would grow as a power of its stars.
     """

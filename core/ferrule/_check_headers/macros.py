@@ -66,10 +66,10 @@ def _includes_between(source: Source, definition: Definition, use: Include) -> b
     return source.includes[following].line < use.line
 
 
-class MacroView:
+class MacroScope:
     """Which other files' macros a header can see, in the graph as it stands.
 
-    A definition is in view if some header reaches both it and the header that uses it.
+    A definition is visible if some header reaches both it and the header that uses it.
     """
 
     def __init__(self, graph: Graph, predefined: Iterable[tuple[str, str]]) -> None:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .baseline import Entry
-from .findings import BlindSpot, Chain, Kind, Offence, Outcome, Step
+from .findings import BlindSpot, Chain, Kind, Offence, RuleResult, Step
 
 MAX_CHAINS_SHOWN = 20
 MAX_COMPILER_LINES = 20
@@ -34,7 +34,7 @@ _RUNNER_COMMAND = re.compile(r"^(\s*:)(?=:)|(#)(?=#(?:vso)?\[)")
 class Report:
     root: str
     rules_file: str | None  # None for a rule on the command line
-    outcomes: list[Outcome]
+    results: list[RuleResult]
     config_warnings: list[BlindSpot]  # those that belong to no rule
     strict: bool  # whether warnings are errors
     baseline: str | None  # relative to the root
@@ -45,12 +45,12 @@ class Report:
     def passed(self) -> bool:
         if self.stale or (self.strict and self.warnings):
             return False
-        return all(outcome.passed for outcome in self.outcomes)
+        return all(result.passed for result in self.results)
 
     @property
     def warnings(self) -> list[tuple[str | None, BlindSpot]]:
         """Each with its rule's name."""
-        of_rules = [(each.rule, warning) for each in self.outcomes for warning in each.warnings]
+        of_rules = [(each.rule, warning) for each in self.results for warning in each.warnings]
         return [*((None, warning) for warning in self.config_warnings), *of_rules]
 
     @property
@@ -70,7 +70,7 @@ class _Message(NamedTuple):
 
 
 def printable(line: str) -> str:
-    """Make a line that quotes the user's files inert on a terminal and in a CI log."""
+    """Escape control characters and CI runner commands in a line that quotes user input."""
     if len(line) > MAX_LINE_LENGTH:
         line = f"{line[: MAX_LINE_LENGTH // 2]} ... {line[-MAX_LINE_LENGTH // 2 :]}"
     if not line.isprintable():
@@ -105,19 +105,19 @@ def as_json(report: Report) -> Iterator[str]:
     sections: dict[str, list[object]] = {
         key: [] for key in ("violations", *_JSON_KEYS.values(), "compile_failures", "rules")
     }
-    for outcome in report.outcomes:
-        rule = outcome.rule
-        sections["violations"] += (_chain_json(rule, chain) for chain in outcome.leaks)
-        for chain in outcome.offences:
+    for result in report.results:
+        rule = result.rule
+        sections["violations"] += (_chain_json(rule, chain) for chain in result.leaks)
+        for chain in result.offences:
             sections[_JSON_KEYS[chain.offence.kind]].append(_chain_json(rule, chain))
         sections["compile_failures"] += (
-            {"rule": rule, **failure._asdict()} for failure in outcome.compile_failures
+            {"rule": rule, **failure._asdict()} for failure in result.compile_failures
         )
         sections["rules"].append(
             {
                 "name": rule,
-                "public_headers": outcome.public_headers,
-                "files_read": outcome.files_read,
+                "public_headers": result.public_headers,
+                "files_read": result.files_read,
             }
         )
     sections["stale_baseline"] = [entry.as_json() for entry in report.stale]
@@ -155,19 +155,19 @@ def _chain_json(rule: str, chain: Chain) -> dict[str, object]:
 
 
 def _messages(report: Report) -> Iterator[_Message]:
-    for outcome in report.outcomes:
+    for result in report.results:
         groups: dict[Offence, dict[str, Chain]] = defaultdict(dict)
-        by_kind = sorted(outcome.offences, key=lambda chain: chain.offence.kind)
-        for chain in by_kind + outcome.leaks:
+        by_kind = sorted(result.offences, key=lambda chain: chain.offence.kind)
+        for chain in by_kind + result.leaks:
             groups[chain.offence].setdefault(chain.header, chain)
         for offence, chains in groups.items():
             headline = _HEADLINES[offence.kind].format(offence.target)
-            details = [*_chain_lines(list(chains.values()), _noun(outcome)), f"fix: {offence.fix}"]
-            yield _Message(outcome.rule, offence.step.file, offence.step.line, headline, details)
-        for header, output in outcome.compile_failures:
+            details = [*_chain_lines(list(chains.values()), _noun(result)), f"fix: {offence.fix}"]
+            yield _Message(result.rule, offence.step.file, offence.step.line, headline, details)
+        for header, output in result.compile_failures:
             details = output.expandtabs().splitlines()[:MAX_COMPILER_LINES]
             details.append("fix: include or declare all that the header uses")
-            yield _Message(outcome.rule, header, None, "does not compile alone", details)
+            yield _Message(result.rule, header, None, "does not compile alone", details)
     for rule, kind, file, target in report.stale:
         headline = f"stale baseline entry: {kind} {file}" + (f" -> {target}" if target else "")
         fix = "fix: this is no longer found, so remove the entry, or run with --update-baseline"
@@ -177,8 +177,8 @@ def _messages(report: Report) -> Iterator[_Message]:
         yield _Message(name, place, warning.line, warning.message, details, report.warning_severity)
 
 
-def _noun(outcome: Outcome) -> str:
-    return "file" if outcome.covers_sources else "public header"
+def _noun(result: RuleResult) -> str:
+    return "file" if result.covers_sources else "public header"
 
 
 def _chain_lines(chains: list[Chain], noun: str) -> Iterator[str]:
@@ -199,20 +199,20 @@ def _step_text(step: Step) -> str:
 
 
 def _summary(report: Report) -> Iterator[str]:
-    for outcome in report.outcomes:
-        headers = _count(outcome.public_headers, _noun(outcome))
-        kinds = [chain.offence.kind for chain in outcome.offences]
+    for result in report.results:
+        headers = _count(result.public_headers, _noun(result))
+        kinds = [chain.offence.kind for chain in result.offences]
         counts = [
             (kinds.count(Kind.UNSHIPPED), "unshipped include"),
             (kinds.count(Kind.UNRESOLVED), "unresolved include"),
-            (len(outcome.compile_failures), "compile failure"),
+            (len(result.compile_failures), "compile failure"),
         ]
-        parts = [f"{len(outcome.leaks)} of {headers} leaking"]
+        parts = [f"{len(result.leaks)} of {headers} leaking"]
         parts += (_count(number, noun) for number, noun in counts if number)
-        passed = outcome.passed and not (report.strict and outcome.warnings)
+        passed = result.passed and not (report.strict and result.warnings)
         verdict = ["ok", headers] if passed else ["FAILED", *parts]
-        verdict += [_count(len(outcome.warnings), "warning")] if outcome.warnings else []
-        yield f"{outcome.rule}: {', '.join(verdict)}"
+        verdict += [_count(len(result.warnings), "warning")] if result.warnings else []
+        yield f"{result.rule}: {', '.join(verdict)}"
     if report.strict and report.warnings:
         yield f"strict: FAILED, {_count(len(report.warnings), 'warning')}"
     if report.baseline is not None:

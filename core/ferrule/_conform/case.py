@@ -1,4 +1,4 @@
-"""What a case is, and how it ends."""
+"""A test case, its result, and the kinds of fault."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -32,8 +32,8 @@ LOAD = "runtime/load"
 # The worker ends after each case of this subject, and must do so with status 0.
 EXIT = "runtime/exit"
 
-# No result means anything once a case of one of these has failed.
-FOUNDATIONS = ("runtime/copies", "runtime/streams")
+# All other cases rely on these subjects, so a failure in one aborts the run.
+PREREQUISITES = ("runtime/copies", "runtime/streams")
 
 
 class ConformanceError(AssertionError):
@@ -59,8 +59,8 @@ def require(condition: object, fault: Fault, detail: str) -> None:
 
 
 @contextmanager
-def blamed_on(fault: Fault, circumstance: str) -> Iterator[None]:
-    """For a check that has already passed in easier circumstances."""
+def reported_as(fault: Fault, circumstance: str) -> Iterator[None]:
+    """Relabel a failure as `fault`, for a check that has already passed without `circumstance`."""
     try:
         yield
     except ConformanceError as error:

@@ -1,4 +1,4 @@
-"""What a plugin says that it can do."""
+"""The ops, dtypes and layout flags that a plugin's kernels or engine declare."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ from ferrule._base.dtypes import to_numpy_dtype
 from ferrule._base.names import op_named
 from ferrule._conform.numerics import NumPyDType, is_inexact, kind_of
 from ferrule._conform.specs import SPECS
-from ferrule._conform.specs.making import cast_to
+from ferrule._conform.specs.creation import cast_to
 from ferrule._conform.specs.spec import Spec
 from ferrule._core import Device, DType
 from ferrule._device.settings import disable_kernels
@@ -19,7 +19,7 @@ ANY_LAYOUT = frozenset(_FLAGS)
 
 
 class Signature(NamedTuple):
-    """An op in one dtype. That of a cast is a pair, such as float32-int64."""
+    """An op in one dtype. `label` names the dtype, or for a cast the pair, as in float32-int64."""
 
     op: str
     label: str
@@ -39,7 +39,7 @@ class Signature(NamedTuple):
 
 
 def signatures(op: str, dtypes: Iterable[DType]) -> Iterator[Signature]:
-    """Yield those of the dtypes that the op takes."""
+    """Yield a signature for each of the dtypes that the op supports."""
     named = {dtype.name: to_numpy_dtype(dtype) for dtype in dtypes}
     for name, dtype in named.items():
         if op == "cast":
@@ -48,12 +48,12 @@ def signatures(op: str, dtypes: Iterable[DType]) -> Iterator[Signature]:
             specs = {name: SPECS[op]}
         is_half = is_inexact(dtype) and dtype.itemsize == 2
         for label, spec in specs.items():
-            if kind_of(dtype) in spec.takes and (spec.takes_half or not is_half):
+            if kind_of(dtype) in spec.kinds and (spec.supports_half or not is_half):
                 yield Signature(op, label, dtype, spec)
 
 
 def declared(device: Device, *, by_engine: bool = False) -> list[Signature]:
-    """Of several kernels for one signature, any one's flags count."""
+    """List the declared signatures. One with several kernels gets the union of their flags."""
     found: dict[tuple[str, str], Signature] = {}
     for op in SPECS:
         for dtypes, *accepted in _core.declarations(device._plugin, op_named(op), by_engine):
@@ -66,7 +66,7 @@ def declared(device: Device, *, by_engine: bool = False) -> list[Signature]:
 
 
 def one_for_each_op(candidates: Iterable[Signature]) -> list[Signature]:
-    """Choose float32 where there is a choice."""
+    """Choose one signature for each op, preferring float32."""
     chosen: dict[str, Signature] = {}
     for signature in candidates:
         if signature.op not in chosen or signature.label == "float32":
@@ -76,9 +76,9 @@ def one_for_each_op(candidates: Iterable[Signature]) -> list[Signature]:
 
 @contextmanager
 def only_kernels(device: Device, *ops: str) -> Iterator[None]:
-    """Keep all other kernels out of a case, so that their faults are not laid on these.
+    """Disable all other kernels, so that their faults are not blamed on these ops.
 
-    The host is what they would fall back to, so it keeps them.
+    The host keeps its kernels, since it is the fallback.
     """
     others = [] if device._is_host else [op for op in SPECS if op not in ops]
     with disable_kernels(device, *others):

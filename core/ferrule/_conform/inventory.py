@@ -1,4 +1,4 @@
-"""What the worker finds when it has loaded a plugin."""
+"""A loaded plugin's features and cases, as the worker reports them."""
 
 from typing import NamedTuple
 
@@ -8,5 +8,5 @@ class Inventory(NamedTuple):
     description: str
     extensions: list[str]
     kernels: list[str]  # Such as add/float32 and cast/bool-int64.
-    unchecked_ops: list[str]  # The plugin's own, which have no oracle.
+    unchecked_ops: list[str]  # Its custom ops, which have no oracle.
     cases: list[str]

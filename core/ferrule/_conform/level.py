@@ -1,4 +1,4 @@
-"""The level that a plugin has reached."""
+"""Computes a plugin's conformance level from the results."""
 
 from collections.abc import Mapping
 
@@ -23,7 +23,7 @@ def missing_primitives(inventory: Inventory) -> list[str]:
 
 
 def unproven_primitives(results: Mapping[str, Result]) -> list[str]:
-    """Return those with a case that failed, was declined or was given up."""
+    """Return the primitives with a case that failed, was declined or was skipped."""
     doubtful = {
         "/".join(case_id.split("/")[1:3])
         for case_id, result in results.items()
@@ -33,7 +33,7 @@ def unproven_primitives(results: Mapping[str, Result]) -> list[str]:
 
 
 def level_reached(inventory: Inventory, results: Mapping[str, Result]) -> int | None:
-    """Judge a whole run. None means that even level 0 fails."""
+    """Return the level for a run of the whole suite. None means that even level 0 fails."""
     failed = [case_id for case_id, result in results.items() if result.status == "failed"]
     if any(case_id.startswith("runtime/") for case_id in failed):
         return None

@@ -1,4 +1,4 @@
-"""Dtypes as NumPy has them, and comparing a result with an oracle's."""
+"""NumPy dtype helpers, and the comparison of a result with an oracle's, within a tolerance."""
 
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -39,7 +39,7 @@ def complex_of(dtype: NumPyDType) -> NumPyDType:
 
 
 def widened(values: Values) -> Values:
-    """Give floats more precision than they have. Integers stay, so that they wrap as they must."""
+    """Upcast floats to a higher precision. Integers keep their dtype, so that they wrap around."""
     if not is_inexact(values.dtype):
         return values
     real = np.dtype(np.longdouble if finfo(values.dtype).bits == 64 else np.float64)
@@ -54,7 +54,7 @@ def ulp(values: Values, dtype: NumPyDType) -> Values:
 
 
 def rounded(values: Values, dtype: NumPyDType) -> Values:
-    """Round to a float dtype in one step, with ties to even. NumPy may take two."""
+    """Round to a float dtype in one step, with ties to even. NumPy may round twice."""
     if values.dtype.kind == "c":
         return values.astype(dtype)
     exact = values.astype(np.longdouble)
@@ -62,16 +62,16 @@ def rounded(values: Values, dtype: NumPyDType) -> Values:
     return np.asarray(np.rint(exact / step) * step).astype(np.float64).astype(dtype)
 
 
-class Verdict(Protocol):
-    """What an oracle gives: the outputs that are due, and a way to judge them."""
+class Reference(Protocol):
+    """An oracle's result: the shape and dtype of each output, and a check of their values."""
 
-    def layouts(self, dtype: NumPyDType) -> list[tuple[Shape, NumPyDType]]: ...
+    def shapes_and_dtypes(self, dtype: NumPyDType) -> list[tuple[Shape, NumPyDType]]: ...
 
     def check(self, outputs: list[Values]) -> None: ...
 
 
 class MismatchError(ConformanceError):
-    """`wrong` marks the elements, and `position` is that of the first."""
+    """`wrong` is a mask of the differing elements, and `position` is the index of the first."""
 
     def __init__(self, fault: Fault, detail: str, wrong: Values, position: Shape) -> None:
         super().__init__(fault, detail)
@@ -81,17 +81,17 @@ class MismatchError(ConformanceError):
 
 @dataclass(frozen=True)
 class Expected:
-    """One output. With no allowance, a float must be `value` rounded to nearest."""
+    """One output. With no tolerance, a float must be `value` rounded to nearest."""
 
     value: ArrayLike
     ulps: ArrayLike = 0
-    slack: ArrayLike = 0  # An absolute allowance, in units of the dtype's epsilon.
-    sum_slack: ArrayLike = 0  # The same for work that 16-bit floats must do in float32.
+    atol: ArrayLike = 0  # An absolute tolerance, in units of the dtype's epsilon.
+    sum_atol: ArrayLike = 0  # The same for sums, where 16-bit floats accumulate in float32.
     signed_zeros: bool = False
     unspecified: ArrayLike = False  # Marks the elements that may hold anything.
-    dtype: NumPyDType | None = None  # If it is neither T nor that of `value`.
+    dtype: NumPyDType | None = None  # If it is neither the op's dtype nor that of `value`.
 
-    def layouts(self, dtype: NumPyDType) -> list[tuple[Shape, NumPyDType]]:
+    def shapes_and_dtypes(self, dtype: NumPyDType) -> list[tuple[Shape, NumPyDType]]:
         value = np.asarray(self.value)
         if is_inexact(value.dtype):
             dtype = complex_of(dtype) if value.dtype.kind == "c" else real_of(dtype)
@@ -105,54 +105,54 @@ class Expected:
                 "wrong value", f"{name} has shape {actual.shape}, not {exact.shape}"
             )
         if is_inexact(actual.dtype):
-            allowed = self._allowance(exact, actual.dtype)
-            right = self._agree(actual, exact, allowed)
+            tolerance = self._tolerance(exact, actual.dtype)
+            right = self._agree(actual, exact, tolerance)
         else:
             # A bool must be the byte 0 or 1.
             actual = actual.view(np.uint8) if actual.dtype == bool else actual
-            allowed, right = np.zeros(()), actual == exact
+            tolerance, right = np.zeros(()), actual == exact
         wrong = np.asarray(~right & ~np.asarray(self.unspecified))
         if wrong.any():
-            raise _mismatch(name, actual, exact, np.broadcast_to(allowed, wrong.shape), wrong)
+            raise _mismatch(name, actual, exact, np.broadcast_to(tolerance, wrong.shape), wrong)
 
-    def _allowance(self, exact: Values, dtype: NumPyDType) -> Values:
-        if not (np.any(self.ulps) or np.any(self.slack) or np.any(self.sum_slack)):
+    def _tolerance(self, exact: Values, dtype: NumPyDType) -> Values:
+        if not (np.any(self.ulps) or np.any(self.atol) or np.any(self.sum_atol)):
             return np.zeros(())
         eps = float(finfo(dtype).eps)
         oracle_ulps = 4 * float(np.finfo(exact.dtype).eps) / eps
-        spread = np.multiply(self.slack, eps) + np.multiply(self.sum_slack, min(eps, 2**-23))
+        spread = np.multiply(self.atol, eps) + np.multiply(self.sum_atol, min(eps, 2**-23))
         near = np.add(self.ulps, oracle_ulps) * ulp(np.nan_to_num(exact), dtype)
         return np.asarray(np.nan_to_num(near, posinf=0) + np.nan_to_num(spread, posinf=0))
 
-    def _agree(self, actual: Values, exact: Values, allowed: Values) -> Values:
+    def _agree(self, actual: Values, exact: Values, tolerance: Values) -> Values:
         wide = widened(actual)
-        nearest = exact.astype(actual.dtype) if allowed.any() else rounded(exact, actual.dtype)
+        nearest = exact.astype(actual.dtype) if tolerance.any() else rounded(exact, actual.dtype)
         if actual.dtype.kind == "c":
             # C99 itself lets a complex infinity have a NaN part.
             same = (actual == nearest) | (~np.isfinite(actual) & ~np.isfinite(nearest))
-            return np.asarray(same | (np.abs(wide - exact) <= allowed))
+            return np.asarray(same | (np.abs(wide - exact) <= tolerance))
         same = (actual == nearest) | (np.isnan(wide) & np.isnan(exact))
-        # Infinity is the number after the largest, so a result within its allowance may overflow.
+        # Infinity is the number after the largest, so a result within tolerance may overflow.
         largest = finfo(actual.dtype).max.astype(wide.dtype)
         beyond = np.clip(wide, -largest, largest) + np.sign(wide) * np.isinf(wide) * ulp(
             largest, actual.dtype
         )
-        right = same | (np.abs(beyond - exact) <= allowed)
+        right = same | (np.abs(beyond - exact) <= tolerance)
         if self.signed_zeros:
             right &= (exact != 0) | ((wide == 0) & (np.signbit(wide) == np.signbit(exact)))
         return np.asarray(right)
 
 
 def _mismatch(
-    name: str, actual: Values, exact: Values, allowed: Values, wrong: Values
+    name: str, actual: Values, exact: Values, tolerance: Values, wrong: Values
 ) -> MismatchError:
     position = tuple(map(int, np.argwhere(wrong)[0]))
-    due = exact[position]
+    expected = exact[position]
     inexact = is_inexact(actual.dtype)
     detail = f"{name}{list(position)} is {actual[position]!s}, not "
-    detail += str(np.asarray(due).astype(actual.dtype))
-    if allowed[position] > 0 and np.isfinite(due):
-        detail += f" give or take {float(allowed[position]):.2g}"
+    detail += str(np.asarray(expected).astype(actual.dtype))
+    if tolerance[position] > 0 and np.isfinite(expected):
+        detail += f" give or take {float(tolerance[position]):.2g}"
     detail += f" (wrong: {np.count_nonzero(wrong)} of {wrong.size})"
     lost_nan = inexact and np.isnan(exact[wrong]).all()
     return MismatchError("lost NaN" if lost_nan else "wrong value", detail, wrong, position)

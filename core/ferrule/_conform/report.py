@@ -1,4 +1,4 @@
-"""The results of a run, for people and for programs."""
+"""The results of a run, as text and as JSON."""
 
 import os
 import textwrap
@@ -22,7 +22,7 @@ _SHOWN_FOR_EACH_SUBJECT = 3
 class Report:
     device: str
     is_whole: bool  # Whether all cases were selected.
-    is_cut_short: bool = False  # Whether the rest of the cases were given up.
+    was_aborted: bool = False  # Whether the remaining cases were skipped.
     inventory: Inventory | None = None  # None if the plugin did not load.
     results: dict[str, Result] = field(default_factory=dict)
     junit: bytes = b""  # The results as pytest writes them.
@@ -33,7 +33,7 @@ class Report:
 
     @property
     def level(self) -> int | None:
-        if not (self.inventory and self.is_whole) or self.is_cut_short:
+        if not (self.inventory and self.is_whole) or self.was_aborted:
             return None
         return level.level_reached(self.inventory, self.results)
 
@@ -120,7 +120,7 @@ class Report:
             return f"Only some cases were selected, so the level of {device} is not judged."
         if any(case_id.startswith("runtime/") for case_id in self.failures):
             return f"{device} reaches no level: it breaks the runtime contract."
-        if self.is_cut_short:
+        if self.was_aborted:
             return f"{device} reaches no level: the run had to be given up."
         return f"{device} reaches level {self.level}."
 

@@ -1,4 +1,4 @@
-"""Gives the cases to pytest, sealed off from the user's own configuration and plugins."""
+"""Runs the cases under pytest, isolated from the user's own configuration and plugins."""
 
 import os
 import tempfile
@@ -13,7 +13,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from ferrule._base.errors import FerruleError, UnknownDeviceError
 from ferrule._conform.case import LOAD, Result, subject_of
-from ferrule._conform.environment import drop_users_settings
+from ferrule._conform.environment import clear_user_settings
 from ferrule._conform.inventory import Inventory
 from ferrule._conform.report import Report
 from ferrule._conform.supervisor import Supervisor
@@ -67,7 +67,9 @@ class _Run:
     def __init__(self, report: Report, supervisor: Supervisor, case_ids: list[str]) -> None:
         self.report, self._supervisor, self._case_ids = report, supervisor, case_ids
         self._failures = 0
-        self.accident: BaseException | None = None  # What kept a case from having a result.
+        self.internal_error: BaseException | None = (
+            None  # An error of the suite itself, which ends the run.
+        )
         console = Console(stderr=True)
         self._progress = Progress(
             BarColumn(),
@@ -96,7 +98,7 @@ class _Run:
 
     def pytest_exception_interact(self, node: pytest.Item, call: pytest.CallInfo[None]) -> None:
         if call.excinfo and not call.excinfo.errisinstance(pytest.fail.Exception):
-            self.accident = call.excinfo.value
+            self.internal_error = call.excinfo.value
             node.session.shouldfail = "a case could not be run"
 
     @pytest.hookimpl(wrapper=True)
@@ -122,8 +124,10 @@ def _run_pytest(run: _Run) -> bytes:
         arguments = ["-c", str(config), "--noconftest", "--capture=no", "--assert=plain", root]
         arguments += [f"-pno:{plugin}" for plugin in unused]
         status = pytest.main([*arguments, f"--junit-xml={junit}"], plugins=[run])
-        if run.accident:
-            raise FerruleError(f"the suite could not go on: {run.accident}") from run.accident
+        if run.internal_error:
+            raise FerruleError(
+                f"the suite could not go on: {run.internal_error}"
+            ) from run.internal_error
         if status == pytest.ExitCode.INTERRUPTED:
             raise KeyboardInterrupt
         if status not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
@@ -140,7 +144,7 @@ def _select(inventory: Inventory, selection: Selection) -> list[str]:
 
 @interrupted_by_termination()
 def conform(device: str, selection: Selection, timeout: float) -> Report:
-    drop_users_settings(device)
+    clear_user_settings(device)
     report = Report(device, is_whole=not any(selection))
     supervisor = Supervisor(device, timeout)
     try:
@@ -154,7 +158,7 @@ def conform(device: str, selection: Selection, timeout: float) -> Report:
             report.inventory = found
             case_ids += _select(found, selection)
         report.junit = _run_pytest(_Run(report, supervisor, case_ids))
-        report.is_cut_short = supervisor.has_given_up
+        report.was_aborted = supervisor.has_aborted
     finally:
         supervisor.stop()
     return report

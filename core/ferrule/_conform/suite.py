@@ -25,7 +25,7 @@ class Suite:
         self._cases_about = cache(self._list_cases_about)
 
     def inventory(self, ops: list[str]) -> Inventory:
-        """With no ops, list everything."""
+        """List the cases for these ops, or all cases if `ops` is empty."""
         plugin = self.device._plugin
         offers = {
             "streams": plugin.has_streams,

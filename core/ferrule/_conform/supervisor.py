@@ -1,18 +1,18 @@
-"""Runs cases in a worker process, and starts another when the plugin has ruined one."""
+"""Runs cases in a worker process, and restarts it after a crash, a hang or memory corruption."""
 
 from collections import Counter
 from typing import Any
 
 from ferrule._base.errors import FerruleError
-from ferrule._conform.case import EXIT, FOUNDATIONS, Fault, Result, subject_of
+from ferrule._conform.case import EXIT, PREREQUISITES, Fault, Result, subject_of
 from ferrule._conform.inventory import Inventory
-from ferrule._kit.child import Child, describe_ending
+from ferrule._kit.child import Child, describe_exit
 
-# For what the plugin has no part in: starting Python, and listing the cases.
+# The timeout for steps that run no plugin code: starting Python, and listing the cases.
 _SETUP_SECONDS = 300
 
-# After these the worker's memory or its device cannot be trusted.
-_RUINOUS: tuple[Fault, ...] = (
+# After these faults the worker is restarted: its memory or its device may be corrupt.
+_NEEDS_RESTART: tuple[Fault, ...] = (
     "crash",
     "hang",
     "error",
@@ -22,10 +22,10 @@ _RUINOUS: tuple[Fault, ...] = (
     "leak",
 )
 
-# A subject is given up after one hang or so many restarts, and the run after so many hangs with no
-# pass between them.
-_MOST_RESTARTS = 3
-_MOST_LOST_SUBJECTS = 3
+# The rest of a subject is skipped after one hang, or after _MAX_RESTARTS. The rest of the run is
+# skipped once _MAX_HUNG_SUBJECTS have hung with no pass between them.
+_MAX_RESTARTS = 3
+_MAX_HUNG_SUBJECTS = 3
 
 
 class _Worker(Child):
@@ -43,15 +43,15 @@ class _Worker(Child):
         except TimeoutError:
             return self._failure("hang", f"no answer in {timeout:g} seconds")
         except EOFError:
-            return self.exit(timeout, is_due=False)
+            return self.exit(timeout, is_expected=False)
 
-    def exit(self, timeout: float, *, is_due: bool) -> Result:
+    def exit(self, timeout: float, *, is_expected: bool) -> Result:
         status = self.finish(timeout)
         if status is None:
             return self._failure("hang", f"the process did not end in {timeout:g} seconds")
-        if status == 0 and is_due:
+        if status == 0 and is_expected:
             return Result("passed")
-        return self._failure("crash", f"the plugin {describe_ending(status)}")
+        return self._failure("crash", f"the plugin {describe_exit(status)}")
 
     def _failure(self, fault: Fault, detail: str) -> Result:
         self.stop()
@@ -65,13 +65,13 @@ class Supervisor:
         self._worker: _Worker | None = None
         self._last_case = ""
         self._restarts: Counter[str] = Counter()
-        self._given_up: dict[str, str] = {}  # The reason, by subject. "" stands for all.
-        self._lost_subjects: list[str] = []
+        self._skip_reasons: dict[str, str] = {}  # The reason, by subject. "" stands for all.
+        self._hung_subjects: list[str] = []
 
     @property
-    def has_given_up(self) -> bool:
+    def has_aborted(self) -> bool:
         """Whether all further cases are skipped."""
-        return "" in self._given_up
+        return "" in self._skip_reasons
 
     def start(self) -> Result:
         """Load the plugin in a new worker. It is "skipped" if there is no such device."""
@@ -97,37 +97,37 @@ class Supervisor:
     def run(self, case_id: str) -> Result:
         subject = subject_of(case_id)
         for scope in ("", subject, subject.replace("leaks/", "kernels/")):
-            if scope in self._given_up:
-                return Result("skipped", self._given_up[scope])
+            if scope in self._skip_reasons:
+                return Result("skipped", self._skip_reasons[scope])
         # A heap that earlier cases have used has free room, in which a leak would hide.
         if "leaks/" in case_id and "leaks/" not in self._last_case:
             self.stop()
         self._last_case = case_id
         if not self._worker and (loading := self.start()).status != "passed":
-            self._given_up[""] = "the plugin stopped loading"
+            self._skip_reasons[""] = "the plugin stopped loading"
             detail = f"on loading the plugin again, {loading.detail}"
             return Result("failed", detail, loading.fault or "error")
 
         assert self._worker
         result = Result(*self._worker.ask(self._timeout, "run", case_id))
         if subject == EXIT and result.status == "passed":
-            result = self._worker.exit(self._timeout, is_due=True)
+            result = self._worker.exit(self._timeout, is_expected=True)
             self.stop()
-        self._learn_from(subject, result)
+        self._update_after(subject, result)
         return result
 
-    def _learn_from(self, subject: str, result: Result) -> None:
+    def _update_after(self, subject: str, result: Result) -> None:
         if result.status == "passed":
-            self._lost_subjects.clear()
-        if result.status == "failed" and subject in FOUNDATIONS:
-            self._given_up[""] = f"{subject} failed, and the other cases rely on it"
-        if result.fault not in _RUINOUS:
+            self._hung_subjects.clear()
+        if result.status == "failed" and subject in PREREQUISITES:
+            self._skip_reasons[""] = f"{subject} failed, and the other cases rely on it"
+        if result.fault not in _NEEDS_RESTART:
             return
         self.stop()
         self._restarts[subject] += 1
-        if result.fault == "hang" or self._restarts[subject] == _MOST_RESTARTS:
-            self._given_up[subject] = f"{subject} was given up ({result.fault})"
+        if result.fault == "hang" or self._restarts[subject] == _MAX_RESTARTS:
+            self._skip_reasons[subject] = f"{subject} was given up ({result.fault})"
             if result.fault == "hang":
-                self._lost_subjects.append(subject)
-        if len(self._lost_subjects) == _MOST_LOST_SUBJECTS:
-            self._given_up[""] = f"{', '.join(self._lost_subjects)} hung, one after another"
+                self._hung_subjects.append(subject)
+        if len(self._hung_subjects) == _MAX_HUNG_SUBJECTS:
+            self._skip_reasons[""] = f"{', '.join(self._hung_subjects)} hung, one after another"

@@ -1,4 +1,4 @@
-"""The ways to lay out a sample, and what a failure in one of them points to."""
+"""The memory layouts in which a sample is tested, and which fault a failure in each shows."""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -12,14 +12,14 @@ from ferrule._conform.declarations import (
     STRIDED_OUTPUTS,
     Signature,
 )
-from ferrule._conform.draw import Draw
+from ferrule._conform.input_generator import InputGenerator
 
-# The first input along its first axis, or the others along their last.
+# What is broadcast: the first input along its first axis, or the others along their last.
 Broadcast = Literal["first", "others"]
 
 
 class Variant(NamedTuple):
-    """A sample, and how its tensors lie in memory."""
+    """A sample's name, with the strides and aliasing of its tensors."""
 
     sample: str = "odd"
     inputs: tuple[str, ...] = ("dense",)  # Their layouts, repeated as needed.
@@ -62,7 +62,7 @@ def variants(signature: Signature) -> dict[str, Variant]:
     flags = signature.flags | (
         {STRIDED_INPUTS, STRIDED_OUTPUTS} if signature.op == "copy" else set()
     )
-    arity = len(spec.samples["odd"](Draw(signature.dtype, "")).inputs)
+    arity = len(spec.samples["odd"](InputGenerator(signature.dtype, "")).inputs)
     found: dict[str, Variant] = {}
     for needed, layouts in _LAYOUTS.items():
         if needed <= flags and (arity or STRIDED_INPUTS not in needed):
@@ -96,25 +96,30 @@ def _overwritable(signature: Signature) -> list[int]:
     _, _, dtype, spec, _ = signature
     if not signature.in_place_inputs:
         return []
-    call = spec.samples["odd"](Draw(dtype, ""))
-    (due,) = spec.consult(call).layouts(dtype)
+    call = spec.samples["odd"](InputGenerator(dtype, ""))
+    (expected,) = spec.run_oracle(call).shapes_and_dtypes(dtype)
     inputs = call.inputs[: signature.in_place_inputs]
-    return [i for i, x in enumerate(inputs) if x is not None and x.dtype == due[1]]
+    return [i for i, x in enumerate(inputs) if x is not None and x.dtype == expected[1]]
 
 
 # These samples have too few elements or axes to show a layout, or end in an error.
-_NO_STAND_INS = ("0-d", "single", "empty", "unstacked", "index-")
+_UNUSABLE_AS_SUBSTITUTES = ("0-d", "single", "empty", "unstacked", "index-")
 
 
-def on_a_sample_taken(
+def run_on_supported_sample(
     run: Callable[[Variant], object], signature: Signature, variant: Variant
 ) -> Variant:
-    """A kernel that takes only some shapes must still be tried in each layout that it declares."""
+    """Run the variant, with another sample if the plugin declines its own, and return what ran.
+
+    A kernel that supports only some shapes must still be tested in each layout that it declares.
+    """
     try:
         run(variant)
     except DeclinedError:
         for name in signature.spec.samples if variant.any_sample else ():
-            if name != variant.sample and not any(part in name for part in _NO_STAND_INS):
+            if name != variant.sample and not any(
+                part in name for part in _UNUSABLE_AS_SUBSTITUTES
+            ):
                 with suppress(DeclinedError):
                     run(variant._replace(sample=name))
                     return variant._replace(sample=name)
@@ -122,7 +127,7 @@ def on_a_sample_taken(
     return variant
 
 
-def diagnosing(run: Callable[[Variant], object], variant: Variant) -> None:
+def run_and_diagnose(run: Callable[[Variant], object], variant: Variant) -> None:
     """Run the variant. If its values are wrong, find out whether its layout is the cause."""
     try:
         run(variant)
@@ -142,7 +147,7 @@ def _passes(run: Callable[[Variant], object], variant: Variant) -> bool:
 
 
 def _simplifications(variant: Variant) -> Iterator[tuple[Fault, Variant]]:
-    """Yield variants of the same sample, each with the fault that its passing would show."""
+    """Yield simpler variants of the sample, each with the fault to report if it passes."""
     if variant.overwrites is not None or variant.twice:
         yield "mishandled aliasing", variant._replace(overwrites=None, twice=False)
     if variant.broadcast or not {*variant.inputs, variant.output} <= {"dense", "offset"}:

@@ -1,4 +1,4 @@
-"""The process that holds the plugin. It answers the supervisor's requests."""
+"""The worker process, which loads the plugin. It answers the supervisor's requests."""
 
 import faulthandler
 import sys
@@ -45,11 +45,11 @@ class _Server:
 def main() -> None:
     requests, reply = connect_to_parent()
     np.seterr(all="ignore")
-    server, patience = _Server(), float(sys.argv[1])
+    server, timeout = _Server(), float(sys.argv[1])
     reply(None)
     for request in requests:
         # If the supervisor is killed while the plugin hangs, this process must still end.
-        faulthandler.dump_traceback_later(patience, exit=True)
+        faulthandler.dump_traceback_later(timeout, exit=True)
         reply(server.answer(*request))
         faulthandler.cancel_dump_traceback_later()
 

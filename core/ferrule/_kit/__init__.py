@@ -1,1 +1,1 @@
-"""The vendor kit: making, auditing and diagnosing plugins."""
+"""The vendor kit: scaffolding, auditing and diagnosing plugins."""

@@ -1,7 +1,7 @@
 """Runs code in a process of its own, and survives its crash or hang.
 
 Requests and replies are lines of JSON on the child's standard input and output. The child first
-takes both for itself, so that a plugin can neither read the one nor write to the other.
+moves both to private descriptors, so that a plugin cannot read or write them.
 """
 
 import faulthandler
@@ -39,7 +39,7 @@ class Child:
         )
         self._replies: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._printed: deque[int] = deque(maxlen=_OUTPUT_KEPT)
-        jobs = self._read_replies, self._read_prints
+        jobs = self._read_replies, self._read_stderr
         self._readers = [threading.Thread(target=job, daemon=True) for job in jobs]
         for reader in self._readers:
             reader.start()
@@ -77,7 +77,7 @@ class Child:
         return self._process.returncode
 
     def stop(self) -> None:
-        """Kill it and all that it started, and read their last words."""
+        """Kill its whole process group, and read the rest of their output."""
         if sys.platform == "win32":
             self._process.kill()
         else:
@@ -98,7 +98,7 @@ class Child:
                     self._replies.put(line)
         self._replies.put(None)
 
-    def _read_prints(self) -> None:
+    def _read_stderr(self) -> None:
         assert self._process.stderr
         with self._process.stderr as pipe:
             while chunk := os.read(pipe.fileno(), 1 << 16):
@@ -106,7 +106,7 @@ class Child:
 
 
 def connect_to_parent() -> tuple[Iterator[Any], Callable[[object], None]]:
-    """In the child, give the requests and a function that sends a reply."""
+    """In the child, return the requests and a function that sends a reply."""
     requests, replies = os.fdopen(os.dup(0), "rb"), os.dup(1)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
@@ -131,7 +131,7 @@ def interrupted_by_termination() -> Iterator[None]:
         yield
 
 
-def describe_ending(status: int) -> str:
+def describe_exit(status: int) -> str:
     if status >= 0:
         return f"ended the process with status {status}"
     names = {number.value: number.name for number in signal.Signals}
@@ -139,14 +139,14 @@ def describe_ending(status: int) -> str:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ChildResult:
     values: list[Any]  # What the generator yielded before it ended.
     status: int | None  # None if it hung.
-    ending: str  # As in "crashed with SIGSEGV".
+    exit_description: str  # As in "crashed with SIGSEGV".
     output: str  # The end of what it printed.
 
 
-def run_in_child(generator: str, argument: object, timeout: float) -> Outcome:
+def run_in_child(generator: str, argument: object, timeout: float) -> ChildResult:
     """Call "module:function" with the argument, and gather what it yields."""
     with interrupted_by_termination():
         child = Child(__name__)
@@ -160,8 +160,8 @@ def run_in_child(generator: str, argument: object, timeout: float) -> Outcome:
         while True:
             values.append(child.receive(0))
     hang = f"hung, and was stopped after {timeout:g} s"
-    return Outcome(
-        values, status, hang if status is None else describe_ending(status), child.output
+    return ChildResult(
+        values, status, hang if status is None else describe_exit(status), child.output
     )
 
 

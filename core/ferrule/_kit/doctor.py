@@ -27,10 +27,12 @@ def diagnose(device_type: str, claims: list[Provider], timeout: float) -> Diagno
     location = ", ".join(dict.fromkeys(folders)) or None
     found = Diagnosis(display_name(device_type), ", ".join(map(str, claims)), location)
 
-    outcome = run_in_child("ferrule._kit.probe:examine", device_type, timeout)
-    for update in outcome.values:
+    result = run_in_child("ferrule._kit.probe:examine", device_type, timeout)
+    for update in result.values:
         found = replace(found, **update)
 
-    if found.stage == "exit" and outcome.status == 0:
-        return replace(found, stage=None, output=outcome.output)
-    return replace(found, cause=found.cause or f"it {outcome.ending}", output=outcome.output)
+    if found.stage == "exit" and result.status == 0:
+        return replace(found, stage=None, output=result.output)
+    return replace(
+        found, cause=found.cause or f"it {result.exit_description}", output=result.output
+    )

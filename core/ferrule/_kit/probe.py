@@ -18,7 +18,7 @@ _ROUND_TRIP_BYTES, _ROUND_TRIP_OFFSET = 100_003, 4099
 
 
 def examine(device_type: str) -> Iterator[Update]:
-    """Name each stage before it starts, so that a crash or a hang is put down to the right one."""
+    """Report each stage before it starts, so that a crash or a hang is blamed on the right one."""
     try:
         yield from _stages(device_type)
     except (Exception, SystemExit) as error:

@@ -1,4 +1,4 @@
-"""Writes a new plugin project.
+"""Scaffolds a new plugin project, for `ferrule new`.
 
 The template is a real project for the name "acme", so that it is linted as it stands. The name is
 never a whole identifier in C or Python there, so their keywords make good names too.
@@ -28,7 +28,7 @@ _RENAMED = {"gitignore": ".gitignore"}
 
 
 def check_name(name: str) -> None:
-    """A name must do for a device type, a distribution, a Python package and a CMake target."""
+    """A name must be valid as a device type, distribution, Python package and CMake target."""
     if len(name) > MAX_NAME_LENGTH:
         raise ArgumentError(f"it has {len(name)} characters, and the limit is {MAX_NAME_LENGTH}")
     if name in _RESERVED:
@@ -51,7 +51,7 @@ def check_folder(folder: Path) -> None:
 
 
 def write_project(name: str, folder: Path) -> None:
-    """Fill a folder that is empty or absent. Any failure takes back all that was written."""
+    """Fill a folder that is empty or absent. A failure removes all that was written."""
     with ExitStack() as undo:
         for relative, content in _project_files(name):
             path = folder / relative

@@ -9,8 +9,14 @@ import numpy as np
 from ferrule import _core
 from ferrule._base.names import parse_device
 from ferrule._conform.case import Case
-from ferrule._conform.contract.driver import KIB, MIB, Driver, noise, require_same
-from ferrule._conform.placement import upload
+from ferrule._conform.contract.plugin_caller import (
+    KIB,
+    MIB,
+    PluginCaller,
+    random_bytes,
+    require_same,
+)
+from ferrule._conform.guarded_tensor import upload
 from ferrule._core import Device
 from ferrule._device.devices import plugin_named, resolve
 
@@ -23,65 +29,69 @@ _WHOLE = 8 * KIB
 
 
 def _round_trip(device: Device) -> None:
-    driver = Driver(device)
+    caller = PluginCaller(device)
     for size in _SIZES:
-        with driver.buffer(size + _MARGIN) as buffer:
-            driver.upload(buffer, 0, noise(size))
+        with caller.buffer(size + _MARGIN) as buffer:
+            caller.upload(buffer, 0, random_bytes(size))
             back = np.zeros(size + _MARGIN, np.uint8)
-            driver.download(buffer, 0, back[:size])
-        require_same(back[:size], noise(size), "wrong value", f"{size} bytes, there and back")
+            caller.download(buffer, 0, back[:size])
+        require_same(
+            back[:size], random_bytes(size), "wrong value", f"{size} bytes, there and back"
+        )
 
 
 def _into_part(device: Device) -> None:
-    driver = Driver(device)
-    with driver.buffer(_WHOLE) as buffer:
+    caller = PluginCaller(device)
+    with caller.buffer(_WHOLE) as buffer:
         for offset, size in _PARTS:
-            due, source = noise(_WHOLE), noise(size + _MARGIN, 1)
-            driver.upload(buffer, 0, due.copy())
-            driver.upload(buffer, offset, source[1 : 1 + size])
-            actual, part = driver.read(buffer, _WHOLE), slice(offset, offset + size)
-            due[part] = source[1 : 1 + size]
+            expected, source = random_bytes(_WHOLE), random_bytes(size + _MARGIN, 1)
+            caller.upload(buffer, 0, expected.copy())
+            caller.upload(buffer, offset, source[1 : 1 + size])
+            actual, part = caller.read(buffer, _WHOLE), slice(offset, offset + size)
+            expected[part] = source[1 : 1 + size]
             what = f"copy_to_device of {size} bytes to offset {offset}"
-            require_same(actual[part], due[part], "wrong value", what)
-            require_same(actual, due, "stray write", f"the buffer round a {what}")
-            require_same(source, noise(source.size, 1), "modified input", f"the source of a {what}")
+            require_same(actual[part], expected[part], "wrong value", what)
+            require_same(actual, expected, "stray write", f"the buffer around a {what}")
+            require_same(
+                source, random_bytes(source.size, 1), "modified input", f"the source of a {what}"
+            )
 
 
 def _out_of_part(device: Device) -> None:
-    driver, stored = Driver(device), noise(_WHOLE)
-    with driver.buffer(_WHOLE) as buffer:
-        driver.upload(buffer, 0, stored)
+    caller, stored = PluginCaller(device), random_bytes(_WHOLE)
+    with caller.buffer(_WHOLE) as buffer:
+        caller.upload(buffer, 0, stored)
         for offset, size in _PARTS:
-            target, due = np.zeros((2, size + 2 * _MARGIN), np.uint8)
+            target, expected = np.zeros((2, size + 2 * _MARGIN), np.uint8)
             part = slice(_MARGIN + 1, _MARGIN + 1 + size)
-            driver.download(buffer, offset, target[part])
-            driver.finish()
-            due[part] = stored[offset : offset + size]
+            caller.download(buffer, offset, target[part])
+            caller.synchronize()
+            expected[part] = stored[offset : offset + size]
             what = f"copy_to_host of {size} bytes from offset {offset}"
-            require_same(target[part], due[part], "wrong value", what)
-            require_same(target, due, "stray write", f"the host's memory round a {what}")
+            require_same(target[part], expected[part], "wrong value", what)
+            require_same(target, expected, "stray write", f"the host's memory around a {what}")
 
 
 def _separate_buffers(device: Device) -> None:
-    driver = Driver(device)
+    caller = PluginCaller(device)
     with ExitStack() as stack:
-        live = [(stack.enter_context(driver.buffer(size)), size) for size in _SIZES[:-1] * 8]
+        live = [(stack.enter_context(caller.buffer(size)), size) for size in _SIZES[:-1] * 8]
         for seed, (buffer, size) in enumerate(live):
-            driver.upload(buffer, 0, noise(size, seed))
+            caller.upload(buffer, 0, random_bytes(size, seed))
         for seed, (buffer, size) in enumerate(live):
             what = f"one of {len(live)} live buffers, after a write to each"
-            require_same(driver.read(buffer, size), noise(size, seed), "stray write", what)
+            require_same(caller.read(buffer, size), random_bytes(size, seed), "stray write", what)
 
 
 def _host_address(device: Device) -> None:
-    data = noise(4 * KIB)
+    data = random_bytes(4 * KIB)
     x = upload(data, device)
     device._synchronize()
     require_same(_core.host_view(x).numpy(), data, "wrong value", "a buffer read at its address")
 
 
 def _between_devices(other: str, device: Device) -> None:
-    data = noise(64 * KIB)
+    data = random_bytes(64 * KIB)
     back = upload(data, device).to_device(resolve(other)).to_device(device)
     require_same(back.numpy(), data, "wrong value", f"a copy to {other} and back")
 

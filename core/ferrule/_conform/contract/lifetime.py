@@ -4,20 +4,20 @@ import os
 from collections.abc import Iterator
 
 from ferrule._conform.case import EXIT, Case, require
-from ferrule._conform.contract.driver import MIB, noise, require_same
-from ferrule._conform.placement import upload
+from ferrule._conform.contract.plugin_caller import MIB, random_bytes, require_same
+from ferrule._conform.guarded_tensor import upload
 from ferrule._core import Array, Device
 
 _alive_at_exit: list[Array] = []
 
 
 def _with_live_arrays(device: Device) -> None:
-    data = noise(4 * MIB)
+    data = random_bytes(4 * MIB)
     _alive_at_exit.extend(upload(data, device) for _ in range(8))
 
 
 def _in_forked_child(device: Device) -> None:
-    data = noise(MIB)
+    data = random_bytes(MIB)
     x = upload(data, device)
     if (child := os.fork()) == 0:
         status = 1

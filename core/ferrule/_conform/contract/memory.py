@@ -1,4 +1,4 @@
-"""Running out of memory, recovering, and leaks. None of it may exhaust the host."""
+"""Out-of-memory errors, recovery from them, and leaks. No case may exhaust the host."""
 
 from collections.abc import Callable, Iterator
 
@@ -8,19 +8,25 @@ import psutil
 from ferrule import _core
 from ferrule._base.errors import DeviceError, OutOfMemoryError
 from ferrule._conform.case import Case, ConformanceError, NotApplicableError, require
-from ferrule._conform.contract.driver import KIB, MIB, Driver, noise, require_same
-from ferrule._conform.placement import upload
+from ferrule._conform.contract.plugin_caller import (
+    KIB,
+    MIB,
+    PluginCaller,
+    random_bytes,
+    require_same,
+)
+from ferrule._conform.guarded_tensor import upload
 from ferrule._core import Device, RawDevice
 
 # More than any address space holds, and a harmless size if it is cut to 32 bits.
 _IMPOSSIBLE = 2**60 + 4 * KIB
 
 _BLOCK = 64 * MIB
-_MOST_HOST_MEMORY = 256 * MIB
+_MAX_HOST_MEMORY = 256 * MIB
 
 
 def _require_working(device: Device) -> None:
-    data = noise(MIB)
+    data = random_bytes(MIB)
     require_same(upload(data, device).numpy(), data, "wrong value", "a copy after running out")
 
 
@@ -52,7 +58,7 @@ def _fill(raw: RawDevice, block: int, total: int) -> int:
             buffers.append(buffer)
             # Pinned and unified memory is taken from the system without showing in the process.
             if (
-                process.memory_info().rss - resident > min(_MOST_HOST_MEMORY, available // 4)
+                process.memory_info().rss - resident > min(_MAX_HOST_MEMORY, available // 4)
                 or psutil.virtual_memory().available < available * 3 // 4
             ):
                 raise NotApplicableError("filling the device would fill the host's memory")
@@ -85,7 +91,9 @@ def _fill_and_recover(device: Device) -> None:
     _require_working(device)
 
 
-def require_no_growth(what: str, step: Callable[[], object], settle: Callable[[], None]) -> None:
+def require_no_growth(
+    what: str, step: Callable[[], object], synchronize: Callable[[], None]
+) -> None:
     """Fail if the process grows in every one of several rounds. A cache would level off."""
     process, rounds, batches, batch = psutil.Process(), 6, 20, 25
     growth = []
@@ -94,50 +102,50 @@ def require_no_growth(what: str, step: Callable[[], object], settle: Callable[[]
         for _ in range(batches):
             for _ in range(batch):
                 step()
-            settle()
+            synchronize()
         after = process.memory_info()
         growth.append(max(after.rss - before.rss, after.vms - before.vms))
         if growth[-1] < 16 * KIB:
             return
-        if sum(growth) > _MOST_HOST_MEMORY and len(growth) > 1:
+        if sum(growth) > _MAX_HOST_MEMORY and len(growth) > 1:
             break
     each = sum(growth) // (len(growth) * batches * batch)
     raise ConformanceError("leak", f"the process grows by about {each} bytes with each {what}")
 
 
 def _buffers(device: Device) -> None:
-    driver, data = Driver(device), noise(64 * KIB)
+    caller, data = PluginCaller(device), random_bytes(64 * KIB)
 
     def cycle() -> None:
-        with driver.buffer(data.size) as buffer:
-            driver.upload(buffer, 0, data)
+        with caller.buffer(data.size) as buffer:
+            caller.upload(buffer, 0, data)
 
     require_no_growth(
-        f"buffer of {data.size} bytes that is written and freed", cycle, driver.finish
+        f"buffer of {data.size} bytes that is written and freed", cycle, caller.synchronize
     )
 
 
 def _copies(device: Device) -> None:
-    driver, data = Driver(device), noise(4 * KIB)
-    with driver.buffer(data.size) as buffer:
+    caller, data = PluginCaller(device), random_bytes(4 * KIB)
+    with caller.buffer(data.size) as buffer:
 
         def cycle() -> None:
-            driver.upload(buffer, 0, data)
-            driver.download(buffer, 0, np.empty_like(data))
+            caller.upload(buffer, 0, data)
+            caller.download(buffer, 0, np.empty_like(data))
 
-        require_no_growth("copy there and back", cycle, driver.finish)
+        require_no_growth("copy there and back", cycle, caller.synchronize)
 
 
 def _events(device: Device) -> None:
-    driver = Driver(device)
+    caller = PluginCaller(device)
 
     def cycle() -> None:
         for _ in range(8):
-            event = driver.raw.record_event(0)
-            driver.raw.wait_event(1, event)
-            driver.raw.release_event(event)
+            event = caller.raw.record_event(0)
+            caller.raw.wait_event(1, event)
+            caller.raw.release_event(event)
 
-    require_no_growth("8 events that are recorded and released", cycle, driver.finish)
+    require_no_growth("8 events that are recorded and released", cycle, caller.synchronize)
 
 
 def cases(device: Device) -> Iterator[Case]:

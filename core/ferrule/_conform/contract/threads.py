@@ -1,4 +1,4 @@
-"""Any thread may make any call, and calls may overlap."""
+"""Thread safety: any thread may make any call, and calls may overlap."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from ferrule._conform.case import Case, require
-from ferrule._conform.contract.driver import KIB, Driver, noise, require_same
-from ferrule._conform.placement import upload
+from ferrule._conform.contract.plugin_caller import KIB, PluginCaller, random_bytes, require_same
+from ferrule._conform.guarded_tensor import upload
 from ferrule._core import Device, RawDevice
 
 THREADS = 3
 
 
-def together(workloads: Iterable[Sequence[Callable[[], object]]]) -> None:
+def run_concurrently(workloads: Iterable[Sequence[Callable[[], object]]]) -> None:
     """Run each sequence of steps on a new thread of its own, all starting at once."""
     queues = list(workloads)
     start = threading.Barrier(len(queues))
@@ -28,37 +28,37 @@ def together(workloads: Iterable[Sequence[Callable[[], object]]]) -> None:
 
 
 def _round_trip(seed: int, device: Device) -> None:
-    data = noise(256 * KIB + seed, seed)  # Large enough for the runtime to let go of the GIL.
+    data = random_bytes(256 * KIB + seed, seed)  # Large enough for the runtime to release the GIL.
     require_same(upload(data, device).numpy(), data, "race", "a copy there and back")
 
 
 def _on_new_thread(device: Device) -> None:
-    together([[partial(_round_trip, 0, device)]])
+    run_concurrently([[partial(_round_trip, 0, device)]])
 
 
 def _copies(device: Device) -> None:
-    together([partial(_round_trip, seed, device)] * 20 for seed in range(THREADS))
+    run_concurrently([partial(_round_trip, seed, device)] * 20 for seed in range(THREADS))
 
 
 def _allocations(device: Device) -> None:
     raw = RawDevice(device)
     live: list[int] = []
-    together([lambda: live.append(raw.allocate(KIB))] * 200 for _ in range(THREADS))
+    run_concurrently([lambda: live.append(raw.allocate(KIB))] * 200 for _ in range(THREADS))
     require(len(set(live)) == len(live), "race", "two threads were given the same buffer")
-    together([lambda: raw.deallocate(live.pop())] * 200 for _ in range(THREADS))
+    run_concurrently([lambda: raw.deallocate(live.pop())] * 200 for _ in range(THREADS))
 
 
 def _events(device: Device) -> None:
     """Polls and releases may overlap with the calls that take a stream."""
-    driver = Driver(device)
-    events = [driver.raw.record_event(index % 2) for index in range(200 * THREADS)]
+    caller = PluginCaller(device)
+    events = [caller.raw.record_event(index % 2) for index in range(200 * THREADS)]
 
     def retire() -> None:
         event = events.pop()
-        driver.raw.poll_event(event, 0)
-        driver.raw.release_event(event)
+        caller.raw.poll_event(event, 0)
+        caller.raw.release_event(event)
 
-    together([[driver.finish] * 50, *[[retire] * 200] * THREADS])
+    run_concurrently([[caller.synchronize] * 50, *[[retire] * 200] * THREADS])
 
 
 def cases(device: Device) -> Iterator[Case]:

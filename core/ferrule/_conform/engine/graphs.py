@@ -9,25 +9,25 @@ from typing import Any, cast
 import numpy as np
 
 from ferrule._base.errors import EngineWarning
-from ferrule._conform.case import Case, DeclinedError, blamed_on
-from ferrule._conform.contract.threads import THREADS, together
+from ferrule._conform.case import Case, DeclinedError, reported_as
+from ferrule._conform.contract.threads import THREADS, run_concurrently
 from ferrule._conform.declarations import Signature, only_kernels
-from ferrule._conform.draw import Draw
 from ferrule._conform.engine.networks import NETWORKS
+from ferrule._conform.guarded_tensor import GuardedTensor
+from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.numerics import Expected, NumPyDType, Shape, Values, kind_of, widened
-from ferrule._conform.placement import Placed
 from ferrule._conform.specs import SPECS
 from ferrule._core import Array, Device, ops
 from ferrule._graph.compiled import Compiled
 from ferrule._profiler.profile import profile
 
-# For each result, in epsilons of the largest of its elements. No network is deeper than ten ops,
-# and their values stay near 1.
-_SLACK = 32
+# The tolerance for each result, in epsilons of its largest element. No network is deeper than
+# ten ops, and their values stay near 1.
+_ATOL = 32
 
 
 class _Oracles:
-    """Stands in for the op layer."""
+    """A replacement for `ops` that computes each op with its oracle."""
 
     def __getattr__(self, op: str) -> Callable[..., Values]:
         return lambda *inputs, **attrs: np.asarray(
@@ -40,20 +40,22 @@ class _Model:
 
     def __init__(self, name: str, dtype: NumPyDType, device: Device) -> None:
         self._network, self._device = NETWORKS[name], device
-        self._draw = Draw(dtype, f"{name}/{dtype}")
+        self._gen = InputGenerator(dtype, f"{name}/{dtype}")
         self._constants = [
-            self._place(shape, self._scale(shape)) for shape in self._network.constants
+            self._guarded(shape, self._scale(shape)) for shape in self._network.constants
         ]
-        constants = [place.array for place in self._constants]
+        constants = [tensor.array for tensor in self._constants]
         self._compiled = Compiled(lambda *xs: self._network.function(ops, *xs, *constants))
 
     def new_run(self, layout: str = "dense") -> "_Run":
-        arguments = [self._place(shape, 1, layout) for shape in self._network.arguments]
+        arguments = [self._guarded(shape, 1, layout) for shape in self._network.arguments]
         return _Run(self._network.function, self._compiled, arguments, self._constants)
 
-    def _place(self, shape: Shape, scale: float, layout: str = "dense") -> Placed:
-        values = self._draw(shape, -scale, scale)
-        return Placed(f"an input of shape {shape}", values, layout, self._device, self._draw.random)
+    def _guarded(self, shape: Shape, scale: float, layout: str = "dense") -> GuardedTensor:
+        values = self._gen(shape, -scale, scale)
+        return GuardedTensor(
+            f"an input of shape {shape}", values, layout, self._device, self._gen.rng
+        )
 
     @staticmethod
     def _scale(shape: Shape) -> float:
@@ -66,16 +68,16 @@ class _Run:
         self,
         function: Callable[..., list[Any]],
         compiled: Callable[..., list[Array]],
-        arguments: list[Placed],
-        constants: list[Placed],
+        arguments: list[GuardedTensor],
+        constants: list[GuardedTensor],
     ) -> None:
         self._compiled, self._arguments = compiled, arguments
         self._inputs = arguments + constants
-        self._due = function(_Oracles(), *(widened(place.values) for place in self._inputs))
+        self._expected = function(_Oracles(), *(widened(tensor.values) for tensor in self._inputs))
         self._results: list[Array] = []
 
     def launch(self) -> None:
-        self._results = self._compiled(*(place.array for place in self._arguments))
+        self._results = self._compiled(*(tensor.array for tensor in self._arguments))
 
     def launch_on_engine(self) -> None:
         with warnings.catch_warnings(record=True) as caught, profile() as profiled:
@@ -84,11 +86,13 @@ class _Run:
         if not any(record.route == "engine" for record in profiled.records):
             raise DeclinedError(str(caught[0].message) if caught else "the engine claims no node")
 
-    def judge(self) -> None:
-        for place in self._inputs:
-            place.read(is_output=False)
-        for index, (result, due) in enumerate(zip(self._results, self._due, strict=True)):
-            Expected(due, 1, _SLACK * np.abs(due).max()).check([result.numpy()], f"result {index}")
+    def verify(self) -> None:
+        for tensor in self._inputs:
+            tensor.read(is_output=False)
+        for index, (result, expected) in enumerate(zip(self._results, self._expected, strict=True)):
+            Expected(expected, 1, _ATOL * np.abs(expected).max()).check(
+                [result.numpy()], f"result {index}"
+            )
 
 
 def _check(name: str, dtype: NumPyDType, engine_ops: list[str], device: Device) -> None:
@@ -96,21 +100,21 @@ def _check(name: str, dtype: NumPyDType, engine_ops: list[str], device: Device) 
         model = _Model(name, dtype, device)
         first = model.new_run()
         first.launch_on_engine()
-        first.judge()
+        first.verify()
 
-        # The first results must outlast the later runs, and a second program shares the weights.
+        # The first results must outlast the later runs, and a second executable shares the weights.
         later = [model.new_run(), model.new_run(), model.new_run("gapped"), model.new_run()]
         for run in later:
             run.launch()
-        with blamed_on("wrong value", "in repeated runs"):
+        with reported_as("wrong value", "in repeated runs"):
             for run in (*later, first):
-                run.judge()
+                run.verify()
 
         at_once = [model.new_run(layout) for layout in ("dense", "gapped") * THREADS]
-        together([run.launch] * 3 for run in at_once)
-        with blamed_on("race", f"on {len(at_once)} threads"):
+        run_concurrently([run.launch] * 3 for run in at_once)
+        with reported_as("race", f"on {len(at_once)} threads"):
             for run in at_once:
-                run.judge()
+                run.verify()
 
 
 def cases(declared: list[Signature]) -> Iterator[Case]:

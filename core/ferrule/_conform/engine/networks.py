@@ -48,7 +48,7 @@ def _several_outputs(o: Any, x: Any, y: Any) -> list[Any]:
 
 
 def _cut_in_two(o: Any, x: Any, w: Any) -> list[Any]:
-    """Few engines take a sort, so one program must feed it and another read it."""
+    """Few engines take a sort, so one subgraph must feed it and another read it."""
     before = o.relu(o.add(o.matmul(x, w), x))
     return [o.add(o.matmul(o.sort(before, axis=1, descending=0), w), before)]
 

@@ -1,6 +1,6 @@
 """Graphs of one node: each op that the engine declares, on the samples of that op's kernel.
 
-They are built below `compile`, so that no pass rewrites the node and its outputs can have guards.
+They bypass `compile`, so that no pass rewrites the node and its outputs can have guard bytes.
 """
 
 from collections.abc import Iterator
@@ -9,12 +9,12 @@ from functools import partial
 from ferrule import _core
 from ferrule._base.errors import FerruleError
 from ferrule._base.names import op_named
-from ferrule._conform.case import Case, DeclinedError, blamed_on
+from ferrule._conform.case import Case, DeclinedError, reported_as
 from ferrule._conform.contract.memory import require_no_growth
 from ferrule._conform.contract.streams import busy_copy_stream
 from ferrule._conform.declarations import STRIDED_INPUTS, Signature, one_for_each_op
-from ferrule._conform.trial import Trial
-from ferrule._conform.variants import Variant, diagnosing, on_a_sample_taken, variants
+from ferrule._conform.op_test import OpTest
+from ferrule._conform.variants import Variant, run_and_diagnose, run_on_supported_sample, variants
 from ferrule._core import Array, Device
 
 # Which inputs are constants: none, a layer's weights and bias, or all but the first.
@@ -22,12 +22,12 @@ _CONSTANTS = (range(0), range(1, 3), range(1, 5))
 
 
 class _Node:
-    """A trial's call as a graph. Each input is a view of a value that just covers it."""
+    """A test's call as a subgraph. Each input is a view of a value that is its storage span."""
 
-    def __init__(self, trial: Trial, constants: range) -> None:
+    def __init__(self, test: OpTest, constants: range) -> None:
         values: list[tuple[Array, bool, _core.Constant | None]] = []
         views: list[Array | None] = []
-        for index, x in enumerate(trial.arrays):
+        for index, x in enumerate(test.arrays):
             if x is None:
                 views.append(None)
                 continue
@@ -37,40 +37,40 @@ class _Node:
             values.append((value, constant is not None, constant))
             views.append(_core.view(value, x.dtype, x.shape, x._strides, x._offset - whole._offset))
         self._input_count = len(values)
-        outputs = [_core.placeholder(o.shape, o.array.dtype, trial.device) for o in trial.outputs]
+        outputs = [_core.placeholder(o.shape, o.array.dtype, test.device) for o in test.outputs]
         values += [(output, False, None) for output in outputs]
-        node = (op_named(trial.signature.op), trial.call.attrs, views, outputs)
+        node = (op_named(test.signature.op), test.call.attrs, views, outputs)
         self.graph = _core.Subgraph(values, self._input_count, len(outputs), [node])
 
-    def compile(self, trial: Trial) -> _core.Plan:
+    def compile(self, test: OpTest) -> _core.Plan:
         if not self.graph.is_claimed():
             raise DeclinedError("the engine does not claim it")
         try:
-            program = self.graph.compile()
+            executable = self.graph.compile()
         except FerruleError as error:
             raise DeclinedError(f"the engine failed to compile it: {error}") from None
 
         def record(arrays: list[Array]) -> list[Array]:
-            program.record(arrays[: self._input_count], arrays[self._input_count :])
+            executable.record(arrays[: self._input_count], arrays[self._input_count :])
             return []
 
-        return _core.Plan(_operands(trial), record)
+        return _core.Plan(_operands(test), record)
 
 
-def _operands(trial: Trial) -> list[Array]:
-    inputs = [_core.storage_span(x) for x in trial.arrays if x is not None]
-    return inputs + [place.array for place in trial.outputs]
+def _operands(test: OpTest) -> list[Array]:
+    inputs = [_core.storage_span(x) for x in test.arrays if x is not None]
+    return inputs + [tensor.array for tensor in test.outputs]
 
 
-def _programs(trial: Trial) -> list[tuple[_Node, _core.Plan]]:
+def _compile_each(test: OpTest) -> list[tuple[_Node, _core.Plan]]:
     """Compile the node with each choice of constants that the engine takes, and at least one."""
-    present = [index for index, x in enumerate(trial.inputs) if x]
+    present = [index for index, x in enumerate(test.inputs) if x]
     choices = {tuple(i for i in present if i in choice): choice for choice in _CONSTANTS}
     compiled, refusals = [], []
     for constants in choices.values():
-        node = _Node(trial, constants)
+        node = _Node(test, constants)
         try:
-            compiled.append((node, node.compile(trial)))
+            compiled.append((node, node.compile(test)))
         except DeclinedError as refusal:
             refusals.append(refusal)
     if not compiled:
@@ -78,45 +78,45 @@ def _programs(trial: Trial) -> list[tuple[_Node, _core.Plan]]:
     return compiled
 
 
-def _launch(plan: _core.Plan, trial: Trial) -> None:
-    plan.run(_operands(trial), [])
+def _launch(plan: _core.Plan, test: OpTest) -> None:
+    plan.run(_operands(test), [])
 
 
 def _run(signature: Signature, variant: Variant, device: Device) -> None:
-    """A program runs on other buffers than those that it was compiled beside, and twice."""
-    original = Trial(signature, variant, device)
-    for _, plan in _programs(original):
-        for trial in [Trial(signature, variant, device) for _ in range(2)]:
-            trial.judge(trial.attempt(partial(_launch, plan, trial)))
+    """Run each executable twice, on other buffers than those that it was compiled with."""
+    original = OpTest(signature, variant, device)
+    for _, plan in _compile_each(original):
+        for test in [OpTest(signature, variant, device) for _ in range(2)]:
+            test.verify(test.run_and_synchronize(partial(_launch, plan, test)))
 
 
 def _check(signature: Signature, variant: Variant, device: Device) -> None:
-    run = partial(diagnosing, partial(_run, signature, device=device))
-    on_a_sample_taken(run, signature, variant)
+    run = partial(run_and_diagnose, partial(_run, signature, device=device))
+    run_on_supported_sample(run, signature, variant)
 
 
-def _proven(signature: Signature, device: Device) -> Variant:
+def _passing_variant(signature: Signature, device: Device) -> Variant:
     run = partial(_run, signature, device=device)
-    return on_a_sample_taken(run, signature, Variant(any_sample=True))
+    return run_on_supported_sample(run, signature, Variant(any_sample=True))
 
 
 def _check_queued(signature: Signature, device: Device) -> None:
-    variant, trials = _proven(signature, device), []
-    original = Trial(signature, variant, device)
+    variant, tests = _passing_variant(signature, device), []
+    original = OpTest(signature, variant, device)
     with busy_copy_stream(device) as delay:
-        for _, plan in _programs(original) * 2:
+        for _, plan in _compile_each(original) * 2:
             delay()
-            trials.append(Trial(signature, variant, device))
-            _launch(plan, trials[-1])
-    with blamed_on("wrong order", "when it is queued behind slow copies"):
-        for trial in trials:
-            trial.judge()
+            tests.append(OpTest(signature, variant, device))
+            _launch(plan, tests[-1])
+    with reported_as("wrong order", "when it is queued behind slow copies"):
+        for test in tests:
+            test.verify()
 
 
 def _check_for_leak(signature: Signature, device: Device) -> None:
-    trial = Trial(signature, _proven(signature, device), device)
-    node, plan = _programs(trial)[-1]
-    require_no_growth("run of a program", partial(_launch, plan, trial), device._synchronize)
+    test = OpTest(signature, _passing_variant(signature, device), device)
+    node, plan = _compile_each(test)[-1]
+    require_no_growth("run of a program", partial(_launch, plan, test), device._synchronize)
     what = "program that is compiled and destroyed"
     require_no_growth(what, node.graph.compile, device._synchronize)
 

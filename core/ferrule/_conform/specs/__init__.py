@@ -1,28 +1,31 @@
-"""The cases and the oracle of every op. An oracle uses NumPy, and nothing of Ferrule's."""
+"""The sample inputs and the oracle of every op, like PyTorch's OpInfo database.
+
+An oracle is a reference implementation in NumPy, and uses nothing of Ferrule's.
+"""
 
 from ferrule._conform.specs import (
+    conv_pool,
+    creation,
     elementwise,
-    fourier,
+    fft,
     indexing,
     linalg,
-    making,
+    matmul,
     normalization,
-    products,
     reductions,
-    windows,
 )
 from ferrule._conform.specs.spec import Spec
 
 _FAMILIES = (
-    making,
+    creation,
     elementwise,
     reductions,
     indexing,
-    products,
+    matmul,
     normalization,
-    windows,
+    conv_pool,
     linalg,
-    fourier,
+    fft,
 )
 
 SPECS: dict[str, Spec] = {op: spec for family in _FAMILIES for op, spec in family.SPECS.items()}

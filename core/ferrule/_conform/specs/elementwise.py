@@ -1,4 +1,4 @@
-"""Ops that work on each position alone."""
+"""Elementwise ops."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ferrule._conform.draw import Draw
+from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.numerics import Expected, Shape, Values, kind_of
 from ferrule._conform.specs import scalar_math as math
 from ferrule._conform.specs.spec import (
@@ -37,27 +37,27 @@ SHAPES: dict[str, Shape] = {
 
 
 def _samples(arity: int, low: float, high: float) -> dict[str, Sample]:
-    def ordinary(shape: Shape, draw: Draw) -> Call:
-        first, *others = (draw(shape, low, high) for _ in range(arity))
+    def ordinary(shape: Shape, gen: InputGenerator) -> Call:
+        first, *others = (gen(shape, low, high) for _ in range(arity))
         # Some pairs are equal, or a comparison could always give the same answer.
-        return Call(first, *(np.where(draw.mask(shape, 0.2), first, other) for other in others))
+        return Call(first, *(np.where(gen.mask(shape, 0.2), first, other) for other in others))
 
     return {name: partial(ordinary, shape) for name, shape in SHAPES.items()} | {
-        "whole-range": lambda draw: Call(*(draw.anything((1009,)) for _ in range(arity))),
-        "special": lambda draw: Call(*np.meshgrid(*[draw.edges()] * arity)),
+        "whole-range": lambda gen: Call(*(gen.full_range((1009,)) for _ in range(arity))),
+        "special": lambda gen: Call(*np.meshgrid(*[gen.edge_values()] * arity)),
     }
 
 
 def _row(
     arity: int,
-    takes: str,
+    kinds: str,
     function: Callable[..., Any],
     ulps: float = 0,
     *,
     low: float = -4,
     high: float = 4,
     signed_zeros: bool = True,
-    as_stored: bool = False,
+    keeps_dtype: bool = False,
 ) -> Spec:
     """`function` gives the exact result, or else an Expected."""
 
@@ -66,18 +66,18 @@ def _row(
         if isinstance(result, Expected):
             return result
         # Complex arithmetic takes several roundings, so it is held to the bound of the functions.
-        allowed = 4 if ulps and kind_of(inputs[0].dtype) == "c" else ulps
-        return Expected(result, allowed, signed_zeros=signed_zeros)
+        tolerance = 4 if ulps and kind_of(inputs[0].dtype) == "c" else ulps
+        return Expected(result, tolerance, signed_zeros=signed_zeros)
 
     samples = _samples(arity, low, high)
-    return Spec(takes, oracle, samples, as_stored=as_stored)
+    return Spec(kinds, oracle, samples, keeps_dtype=keeps_dtype)
 
 
 unary, binary = partial(_row, 1), partial(_row, 2)
 
 
-def _where(shape: Shape, draw: Draw) -> Call:
-    return Call(draw.mask(shape), draw(shape), draw(shape))
+def _where(shape: Shape, gen: InputGenerator) -> Call:
+    return Call(gen.mask(shape), gen(shape), gen(shape))
 
 
 SPECS = {
@@ -100,7 +100,7 @@ SPECS = {
     "ceil": unary(REAL_FLOAT, np.ceil),
     "trunc": unary(REAL_FLOAT, np.trunc),
     "round": unary(REAL_FLOAT, np.rint),
-    "nextafter": binary(REAL_FLOAT, math.nextafter, as_stored=True),
+    "nextafter": binary(REAL_FLOAT, math.nextafter, keeps_dtype=True),
     "exp": unary(FLOAT, np.exp, 4),
     "expm1": unary(FLOAT, np.expm1, 4),
     "log": unary(FLOAT, np.log, 4, low=0),
@@ -136,14 +136,15 @@ SPECS = {
     "bitwise_right_shift": binary(INTEGER, np.right_shift),
     "relu": unary(REAL_NUMBER, math.relu, signed_zeros=False),
     "sigmoid": unary(REAL_FLOAT, math.sigmoid, 4),
-    "gelu": unary(REAL_FLOAT, math.gelu_with_allowance),
+    "gelu": unary(REAL_FLOAT, math.gelu_with_tolerance),
     "where": Spec(
         ANY,
         lambda condition, a, b: Expected(np.where(condition, a, b), signed_zeros=True),
         {name: partial(_where, shape) for name, shape in SHAPES.items()}
         | {
-            "special": lambda draw: Call(
-                draw.mask((len(draw.edges()),) * 2), *np.meshgrid(draw.edges(), draw.edges())
+            "special": lambda gen: Call(
+                gen.mask((len(gen.edge_values()),) * 2),
+                *np.meshgrid(gen.edge_values(), gen.edge_values()),
             )
         },
     ),

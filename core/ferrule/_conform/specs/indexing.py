@@ -1,11 +1,11 @@
-"""Ops that read, write, find or sort elements by position."""
+"""gather, scatter, nonzero, sorting and searchsorted."""
 
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from ferrule._conform.draw import Draw
+from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.numerics import Expected, NumPyDType, Shape, Values, is_inexact, widened
 from ferrule._conform.specs.reductions import along_axis
 from ferrule._conform.specs.spec import ANY, NUMBER, ORDERED, Call, Sample, Spec
@@ -22,24 +22,24 @@ _INDEXINGS: dict[str, tuple[Shape, int, int]] = {
     "empty": ((3, 5), 1, 0),
 }
 
-# Each is outside an axis of length 5. The last is inside it if it is cut to 32 bits.
+# Each is outside an axis of length 5. The last is in range if truncated to 32 bits.
 _BAD_INDICES = {"index-past-end": 5, "index-before-start": -6, "index-huge": 2**32 + 1}
 
 
 def _indexing_samples(with_updates: bool) -> dict[str, Sample]:
-    def sample(shape: Shape, axis: int, count: int, draw: Draw) -> Call:
+    def sample(shape: Shape, axis: int, count: int, gen: InputGenerator) -> Call:
         picked = (*shape[:axis], count, *shape[axis + 1 :])
-        updates = [draw(picked)] * with_updates
-        return Call(draw(shape), draw.indices(picked, shape[axis]), *updates, axis=axis)
+        updates = [gen(picked)] * with_updates
+        return Call(gen(shape), gen.indices(picked, shape[axis]), *updates, axis=axis)
 
-    def bad(index: int, draw: Draw) -> Call:
-        call = sample((3, 5, 7), 1, 4, draw)
+    def bad(index: int, gen: InputGenerator) -> Call:
+        call = sample((3, 5, 7), 1, 4, gen)
         np.put(np.asarray(call.inputs[1]), -2, index)
         return call
 
-    def special(draw: Draw) -> Call:
-        updates = [draw.spoiled((37,))] * with_updates
-        return Call(draw.spoiled((37,)), draw.random.permutation(37), *updates, axis=0)
+    def special(gen: InputGenerator) -> Call:
+        updates = [gen.with_nonfinite((37,))] * with_updates
+        return Call(gen.with_nonfinite((37,)), gen.rng.permutation(37), *updates, axis=0)
 
     samples: dict[str, Sample] = {name: partial(sample, *row) for name, row in _INDEXINGS.items()}
     samples["special"] = special
@@ -60,14 +60,14 @@ class AnyUpdate:
         self.last = x.copy()
         self.last[self.targets] = updates
 
-    def layouts(self, dtype: NumPyDType) -> list[tuple[Shape, NumPyDType]]:
+    def shapes_and_dtypes(self, dtype: NumPyDType) -> list[tuple[Shape, NumPyDType]]:
         return [(self.last.shape, dtype)]
 
     def check(self, outputs: list[Values]) -> None:
         remained = widened(outputs[0])[self.targets] == self.updates
-        due = self.last.copy()
-        due[tuple(position[remained] for position in self.targets)] = self.updates[remained]
-        Expected(due).check(outputs)
+        expected = self.last.copy()
+        expected[tuple(position[remained] for position in self.targets)] = self.updates[remained]
+        Expected(expected).check(outputs)
 
 
 def _scatter_add(x: Values, index: Values, updates: Values, axis: int) -> Expected:
@@ -82,7 +82,7 @@ def _scatter_add(x: Values, index: Values, updates: Values, axis: int) -> Expect
     return Expected(accumulated(x, updates), 0, roundings * accumulated(abs(x), abs(updates)))
 
 
-def _order(x: Values, axis: int, descending: int) -> Values:
+def _argsort(x: Values, axis: int, descending: int) -> Values:
     if not descending:
         return np.argsort(x, axis, kind="stable").astype(np.int64)
     from_the_end = np.argsort(np.flip(x, axis), axis, kind="stable").astype(np.int64)
@@ -90,30 +90,30 @@ def _order(x: Values, axis: int, descending: int) -> Values:
 
 
 def _sort(x: Values, axis: int, descending: int) -> Expected:
-    return Expected(np.take_along_axis(x, _order(x, axis, descending), axis), signed_zeros=True)
+    return Expected(np.take_along_axis(x, _argsort(x, axis, descending), axis), signed_zeros=True)
 
 
-def _with_ties(descending: int, draw: Draw) -> Call:
-    return Call(draw.random.choice(draw.edges(), (3, 131)), axis=1, descending=descending)
+def _with_ties(descending: int, gen: InputGenerator) -> Call:
+    return Call(gen.rng.choice(gen.edge_values(), (3, 131)), axis=1, descending=descending)
 
 
 _SORTS: dict[str, Sample] = {
-    **along_axis(Draw.anything, descending=0),
-    "descending": lambda draw: Call(draw((5, 37)), axis=1, descending=1),
+    **along_axis(InputGenerator.full_range, descending=0),
+    "descending": lambda gen: Call(gen((5, 37)), axis=1, descending=1),
     "ties": partial(_with_ties, 0),
     "descending-ties": partial(_with_ties, 1),
 }
 
 
-def _searching(length: int, shape: Shape, after_equals: int, draw: Draw) -> Call:
-    pool = np.concatenate([draw.edges(), draw((max(length // 3, 1),))])
-    haystack = draw.random.choice(pool, length)
-    in_order = haystack[np.argsort(widened(haystack))]
-    return Call(in_order, np.asarray(draw.random.choice(pool, shape)), after_equals=after_equals)
+def _searchsorted_sample(length: int, shape: Shape, after_equals: int, gen: InputGenerator) -> Call:
+    pool = np.concatenate([gen.edge_values(), gen((max(length // 3, 1),))])
+    sorted_sequence = gen.rng.choice(pool, length)
+    in_order = sorted_sequence[np.argsort(widened(sorted_sequence))]
+    return Call(in_order, np.asarray(gen.rng.choice(pool, shape)), after_equals=after_equals)
 
 
-def _masking(length: int, share: float, draw: Draw) -> Call:
-    return Call(draw.mask((length,), share))
+def _nonzero_sample(length: int, share: float, gen: InputGenerator) -> Call:
+    return Call(gen.mask((length,), share))
 
 
 SPECS = {
@@ -128,28 +128,30 @@ SPECS = {
         "b",
         lambda mask: Expected(np.flatnonzero(mask).astype(np.int64)),
         {
-            "odd": partial(_masking, 131, 0.5),
-            "none": partial(_masking, 37, 0),
-            "all": partial(_masking, 37, 1),
-            "single": partial(_masking, 1, 1),
-            "large": partial(_masking, 70_001, 0.3),
-            "empty": partial(_masking, 0, 1),
+            "odd": partial(_nonzero_sample, 131, 0.5),
+            "none": partial(_nonzero_sample, 37, 0),
+            "all": partial(_nonzero_sample, 37, 1),
+            "single": partial(_nonzero_sample, 1, 1),
+            "large": partial(_nonzero_sample, 70_001, 0.3),
+            "empty": partial(_nonzero_sample, 0, 1),
         },
     ),
     "sort": Spec(ORDERED, _sort, _SORTS),
-    "argsort": Spec(ORDERED, lambda x, **attrs: Expected(_order(x, **attrs)), _SORTS),
+    "argsort": Spec(ORDERED, lambda x, **attrs: Expected(_argsort(x, **attrs)), _SORTS),
     "searchsorted": Spec(
         ORDERED,
-        lambda haystack, values, after_equals: Expected(
-            np.searchsorted(haystack, values, "right" if after_equals else "left").astype(np.int64)
+        lambda sorted_sequence, values, after_equals: Expected(
+            np.searchsorted(sorted_sequence, values, "right" if after_equals else "left").astype(
+                np.int64
+            )
         ),
         {
-            "odd": partial(_searching, 37, (3, 5, 7), 0),
-            "after-equals": partial(_searching, 37, (131,), 1),
-            "0-d": partial(_searching, 37, (), 0),
-            "single": partial(_searching, 1, (37,), 1),
-            "large": partial(_searching, 70_001, (257, 63), 0),
-            "empty": partial(_searching, 0, (3,), 0),
+            "odd": partial(_searchsorted_sample, 37, (3, 5, 7), 0),
+            "after-equals": partial(_searchsorted_sample, 37, (131,), 1),
+            "0-d": partial(_searchsorted_sample, 37, (), 0),
+            "single": partial(_searchsorted_sample, 1, (37,), 1),
+            "large": partial(_searchsorted_sample, 70_001, (257, 63), 0),
+            "empty": partial(_searchsorted_sample, 0, (3,), 0),
         },
     ),
 }

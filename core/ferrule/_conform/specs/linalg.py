@@ -1,4 +1,4 @@
-"""Factorizations and solvers. Their results are not unique, so each is judged by its properties."""
+"""Factorizations and solvers. Results are not unique, so their properties are checked."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ferrule._conform.case import ConformanceError, require
-from ferrule._conform.draw import Draw
+from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.numerics import Expected, NumPyDType, Shape, Values, complex_of, real_of
 from ferrule._conform.specs.spec import FLOAT, Call, Sample, Spec
 
@@ -31,7 +31,7 @@ class EachMatrix:
     verify: Callable[..., None]
     info: Callable[[Values], int]
 
-    def layouts(self, dtype: NumPyDType) -> list[tuple[Shape, NumPyDType]]:
+    def shapes_and_dtypes(self, dtype: NumPyDType) -> list[tuple[Shape, NumPyDType]]:
         batch = self.inputs[0].shape[:-2]
         others = [((*batch, *shape), _DTYPES[kind](dtype)) for shape, kind in self.outputs]
         return [(batch, np.dtype(np.int32)), *others]
@@ -39,10 +39,12 @@ class EachMatrix:
     def check(self, outputs: list[Values]) -> None:
         info, *results = outputs
         for at in np.ndindex(info.shape):
-            due = self.info(self.inputs[0][at])
-            said = f"info{list(at)} is {info[at]}, not {'positive' if due > 0 else due}"
-            require(min(info[at], 1) == due, "missed error" if due else "wrong value", said)
-            if due != FINE:
+            expected = self.info(self.inputs[0][at])
+            said = f"info{list(at)} is {info[at]}, not {'positive' if expected > 0 else expected}"
+            require(
+                min(info[at], 1) == expected, "missed error" if expected else "wrong value", said
+            )
+            if expected != FINE:
                 continue
             try:
                 self.verify(*(part[at] for part in (*self.inputs, *results)))
@@ -50,14 +52,16 @@ class EachMatrix:
                 raise ConformanceError(error.fault, f"matrix {list(at)}: {error.detail}") from None
 
 
-def _near(name: str, actual: Values, due: Values, like: Values, size: Any = None) -> None:
+def _require_close(
+    name: str, actual: Values, expected: Values, like: Values, size: Any = None
+) -> None:
     """Allow the backward error of a stable method, in the precision of `like`."""
-    scale = np.max(np.abs(due)) if size is None else size
+    scale = np.max(np.abs(expected)) if size is None else size
     dtype = complex_of(like.dtype) if np.iscomplexobj(actual) else real_of(like.dtype)
-    Expected(due, 1, 8 * max(like.shape) * scale).check([actual.astype(dtype)], name)
+    Expected(expected, 1, 8 * max(like.shape) * scale).check([actual.astype(dtype)], name)
 
 
-def _spreads_nan(a: Values, result: Values) -> bool:
+def _propagates_nan(a: Values, result: Values) -> bool:
     if np.isfinite(a).all():
         return False
     require(not np.isfinite(result).all(), "lost NaN", "the result of a NaN input is finite")
@@ -73,11 +77,11 @@ def _product(like: Values, *matrices: Values) -> Values:
 
 def _orthonormal(name: str, a: Values, columns: Values) -> None:
     gram = _product(a, columns.conj().T, columns)
-    _near(f"({name}^H {name})", gram, np.eye(len(gram), dtype=gram.dtype), columns)
+    _require_close(f"({name}^H {name})", gram, np.eye(len(gram), dtype=gram.dtype), columns)
 
 
 def _verify_lu(a: Values, factors: Values, rows: Values, parity: Values) -> None:
-    if _spreads_nan(a, factors):
+    if _propagates_nan(a, factors):
         return
     require(sorted(rows) == list(range(len(a))), "wrong value", f"rows is {rows}")
     k = min(a.shape)
@@ -85,7 +89,7 @@ def _verify_lu(a: Values, factors: Values, rows: Values, parity: Values) -> None
     # LAPACK picks a complex pivot by |re| + |im|.
     bound = 1.42 if np.iscomplexobj(a) else 1.001
     require(np.abs(lower).max() <= bound, "wrong value", "L shows that a pivot was not the largest")
-    _near("(L U)", _product(a, lower, upper), a[rows], factors, np.abs(upper).max())
+    _require_close("(L U)", _product(a, lower, upper), a[rows], factors, np.abs(upper).max())
     exchanges = np.count_nonzero(np.triu(rows[:, None] > rows))
     require(parity == (-1) ** exchanges, "wrong value", f"parity is {parity} for rows {rows}")
 
@@ -96,14 +100,14 @@ def _hermitian(a: Values) -> Values:
 
 def _verify_cholesky(a: Values, lower: Values) -> None:
     require(not np.triu(lower, 1).any(), "wrong value", "lower is not 0 above its diagonal")
-    _near("(lower lower^H)", _product(a, lower, lower.conj().T), _hermitian(a), lower)
+    _require_close("(lower lower^H)", _product(a, lower, lower.conj().T), _hermitian(a), lower)
 
 
 def _verify_qr(a: Values, q: Values, r: Values) -> None:
-    if not _spreads_nan(a, r):
+    if not _propagates_nan(a, r):
         require(not np.tril(r, -1).any(), "wrong value", "r is not 0 below its diagonal")
         _orthonormal("q", a, q)
-        _near("(q r)", _product(a, q, r), a, q)
+        _require_close("(q r)", _product(a, q, r), a, q)
 
 
 def _double(a: Values) -> Values:
@@ -111,17 +115,19 @@ def _double(a: Values) -> Values:
 
 
 def _verify_svd(a: Values, s: Values, u: Values | None = None, vh: Values | None = None) -> None:
-    _near("s", s, np.linalg.svdvals(_double(a)), s)
+    _require_close("s", s, np.linalg.svdvals(_double(a)), s)
     require(np.all(np.diff(s) <= 0), "wrong value", "s is not in falling order")
     if u is not None and vh is not None:
         _orthonormal("u", a, u)
         _orthonormal("v", a, vh.conj().T)
-        _near("(u s vh)", _product(a, u[:, : len(s)], np.diag(s), vh[: len(s)]), a, u, s[0])
+        _require_close(
+            "(u s vh)", _product(a, u[:, : len(s)], np.diag(s), vh[: len(s)]), a, u, s[0]
+        )
 
 
 def _verify_eigh(a: Values, values: Values, vectors: Values | None = None) -> None:
     whole = _hermitian(a)
-    _near("values", values, np.linalg.eigvalsh(_double(whole)), values)
+    _require_close("values", values, np.linalg.eigvalsh(_double(whole)), values)
     require(np.all(np.diff(values) >= 0), "wrong value", "values is not in rising order")
     if vectors is not None:
         _orthonormal("vectors", a, vectors)
@@ -129,23 +135,25 @@ def _verify_eigh(a: Values, values: Values, vectors: Values | None = None) -> No
 
 
 def _verify_eig(a: Values, values: Values, vectors: Values | None = None) -> None:
-    due, basis = np.linalg.eig(_double(a))
-    nearest = values[np.abs(due[:, None] - values).argmin(1)]
-    size = np.linalg.cond(basis) * np.abs(due).max()
-    _near("values", nearest, due.astype(complex), values, size)
+    expected, basis = np.linalg.eig(_double(a))
+    nearest = values[np.abs(expected[:, None] - values).argmin(1)]
+    size = np.linalg.cond(basis) * np.abs(expected).max()
+    _require_close("values", nearest, expected.astype(complex), values, size)
     if vectors is not None:
-        _near("|vectors|", np.linalg.norm(vectors, axis=0), np.ones(len(a)), vectors)
+        _require_close("|vectors|", np.linalg.norm(vectors, axis=0), np.ones(len(a)), vectors)
         _verify_pairs(a, values, vectors)
 
 
 def _verify_pairs(a: Values, values: Values, vectors: Values) -> None:
     scaled = _product(a, vectors, np.diag(values))
-    _near("(vectors values)", scaled, a @ vectors, vectors, np.linalg.norm(_double(a)))
+    _require_close("(vectors values)", scaled, a @ vectors, vectors, np.linalg.norm(_double(a)))
 
 
 def _verify_solution(read: Callable[[Values], Values], a: Values, b: Values, x: Values) -> None:
-    if not _spreads_nan(read(a), x):
-        _near("(a x)", read(a) @ x, b, a.astype(x.dtype), np.max(np.abs(read(a)) @ np.abs(x)))
+    if not _propagates_nan(read(a), x):
+        _require_close(
+            "(a x)", read(a) @ x, b, a.astype(x.dtype), np.max(np.abs(read(a)) @ np.abs(x))
+        )
 
 
 def _finite(a: Values) -> int:
@@ -216,11 +224,11 @@ _SQUARE: dict[str, Shape] = {
 _OBLONG = _SQUARE | {"tall": (2, 7, 3), "wide": (2, 3, 7)}
 
 
-def _matrices(name: str, shape: Shape, form: str, draw: Draw) -> Values:
-    """In the samples of bad matrices the middle one is bad, and its neighbours must not suffer."""
-    a = draw(shape, -1, 1)
+def _matrices(name: str, shape: Shape, form: str, gen: InputGenerator) -> Values:
+    """In the samples of bad matrices the middle one is bad, and must not affect its neighbours."""
+    a = gen(shape, -1, 1)
     if form != "general":
-        a = draw.of(np.where(np.eye(shape[-1]), 2 * shape[-1] + a.real, a))
+        a = gen.cast(np.where(np.eye(shape[-1]), 2 * shape[-1] + a.real, a))
     if form in ("lower", "upper"):
         unread = np.triu(np.ones(shape[-2:], bool), 1)
         a[..., unread if form == "lower" else unread.T] = np.nan
@@ -234,14 +242,14 @@ def _matrices(name: str, shape: Shape, form: str, draw: Draw) -> Values:
 def _samples(
     shapes: dict[str, Shape], form: str = "general", sides: int = 0, label: str = "", **attrs: int
 ) -> dict[str, Sample]:
-    def sample(name: str, shape: Shape, draw: Draw) -> Call:
-        b = [draw((*shape[:-1], sides))] if sides else []
-        return Call(_matrices(name, shape, form, draw), *b, given=None, **attrs)
+    def sample(name: str, shape: Shape, gen: InputGenerator) -> Call:
+        b = [gen((*shape[:-1], sides))] if sides else []
+        return Call(_matrices(name, shape, form, gen), *b, oracle_args=None, **attrs)
 
     return {label + name: partial(sample, name, shape) for name, shape in shapes.items()}
 
 
-_spec = partial(Spec, FLOAT, takes_half=False)
+_spec = partial(Spec, FLOAT, supports_half=False)
 
 SPECS = {
     "lu": _spec(_lu, _samples(_OBLONG)),

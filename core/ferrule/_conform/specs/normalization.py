@@ -1,11 +1,11 @@
-"""Ops that rescale a tensor and keep its shape."""
+"""softmax, log_softmax, layer_norm and batch_norm."""
 
 import math
 from functools import partial
 
 import numpy as np
 
-from ferrule._conform.draw import Draw
+from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.numerics import Expected, Shape, Values, finfo
 from ferrule._conform.specs.reductions import along_axis
 from ferrule._conform.specs.spec import REAL_FLOAT, Call, Spec
@@ -45,9 +45,9 @@ def _normalized(
 ) -> Expected:
     factor = (1 if weight is None else weight) / np.sqrt(variance + eps)
     shift = 0 if bias is None else bias
-    # A kernel may fold the mean into the bias, so the allowance goes by x and not by x - mean.
+    # A kernel may fold the mean into the bias, so the tolerance scales with x, not x - mean.
     magnitude = (np.abs(x) + np.abs(mean) + np.sqrt(variance)) * np.abs(factor) + np.abs(shift)
-    return Expected((x - mean) * factor + shift, 1, slack=4 * magnitude)
+    return Expected((x - mean) * factor + shift, 1, atol=4 * magnitude)
 
 
 def _layer_norm(x: Values, weight: Values | None, bias: Values | None, eps: float) -> Expected:
@@ -69,29 +69,29 @@ def _batch_norm(
     return _normalized(x, mean.reshape(column), variance.reshape(column), weight, bias, eps)
 
 
-def _affine(length: int, parts: str, draw: Draw) -> list[Values | None]:
-    return [draw((length,)) if name in parts else None for name in ("weight", "bias")]
+def _affine(length: int, parts: str, gen: InputGenerator) -> list[Values | None]:
+    return [gen((length,)) if name in parts else None for name in ("weight", "bias")]
 
 
-def _layer(shape: Shape, parts: str, draw: Draw) -> Call:
+def _layer_norm_sample(shape: Shape, parts: str, gen: InputGenerator) -> Call:
     # Far from 0, a variance taken as mean(x * x) - mean(x) ** 2 cancels.
-    centre = float(finfo(draw.dtype).eps) ** -0.5 if "far" in parts else 0
-    x = draw.spoiled(shape) if "special" in parts else draw(shape, centre - 4, centre + 4)
-    return Call(x, *_affine(shape[-1], parts, draw), eps=0.5 if "eps" in parts else 1e-5)
+    centre = float(finfo(gen.dtype).eps) ** -0.5 if "far" in parts else 0
+    x = gen.with_nonfinite(shape) if "special" in parts else gen(shape, centre - 4, centre + 4)
+    return Call(x, *_affine(shape[-1], parts, gen), eps=0.5 if "eps" in parts else 1e-5)
 
 
-def _batch(shape: Shape, parts: str, draw: Draw) -> Call:
-    x = draw.spoiled(shape) if "special" in parts else draw(shape)
-    statistics = draw(shape[1:2]), draw(shape[1:2], 0.1, 4)
-    return Call(x, *statistics, *_affine(shape[1], parts, draw), eps=0.01)
+def _batch_norm_sample(shape: Shape, parts: str, gen: InputGenerator) -> Call:
+    x = gen.with_nonfinite(shape) if "special" in parts else gen(shape)
+    statistics = gen(shape[1:2]), gen(shape[1:2], 0.1, 4)
+    return Call(x, *statistics, *_affine(shape[1], parts, gen), eps=0.01)
 
 
-_SOFTMAXES = along_axis(Draw.__call__) | {
-    "huge": lambda draw: Call(
-        draw((5, 37), 990, 1000) * draw.of([[1], [-1], [1], [-1], [9]]), axis=1
+_SOFTMAXES = along_axis(InputGenerator.__call__) | {
+    "huge": lambda gen: Call(
+        gen((5, 37), 990, 1000) * gen.cast([[1], [-1], [1], [-1], [9]]), axis=1
     ),
-    "peaked": lambda draw: Call(draw.of([[0, -8, -9], [-30, 0, -31]]), axis=1),
-    "masked": lambda draw: Call(draw.of([[1, -np.inf, 2], [-np.inf] * 3]), axis=1),
+    "peaked": lambda gen: Call(gen.cast([[0, -8, -9], [-30, 0, -31]]), axis=1),
+    "masked": lambda gen: Call(gen.cast([[1, -np.inf, 2], [-np.inf] * 3]), axis=1),
 }
 
 SPECS = {
@@ -101,29 +101,29 @@ SPECS = {
         REAL_FLOAT,
         _layer_norm,
         {
-            "odd": partial(_layer, (3, 5, 7), "weight bias"),
-            "plain": partial(_layer, (131,), ""),
-            "weight": partial(_layer, (3, 37), "weight"),
-            "bias": partial(_layer, (3, 37), "bias"),
-            "eps": partial(_layer, (3, 37), "eps"),
-            "single": partial(_layer, (3, 1), "weight bias"),
-            "far-from-zero": partial(_layer, (3, 131), "far"),
-            "large": partial(_layer, (257, 263), "weight bias"),
-            "special": partial(_layer, (9, 37), "special weight"),
-            "empty": partial(_layer, (0, 7), "weight bias"),
+            "odd": partial(_layer_norm_sample, (3, 5, 7), "weight bias"),
+            "plain": partial(_layer_norm_sample, (131,), ""),
+            "weight": partial(_layer_norm_sample, (3, 37), "weight"),
+            "bias": partial(_layer_norm_sample, (3, 37), "bias"),
+            "eps": partial(_layer_norm_sample, (3, 37), "eps"),
+            "single": partial(_layer_norm_sample, (3, 1), "weight bias"),
+            "far-from-zero": partial(_layer_norm_sample, (3, 131), "far"),
+            "large": partial(_layer_norm_sample, (257, 263), "weight bias"),
+            "special": partial(_layer_norm_sample, (9, 37), "special weight"),
+            "empty": partial(_layer_norm_sample, (0, 7), "weight bias"),
         },
     ),
     "batch_norm": Spec(
         REAL_FLOAT,
         _batch_norm,
         {
-            "odd": partial(_batch, (2, 3, 5, 7), "weight bias"),
-            "plain": partial(_batch, (5, 19), ""),
-            "weight": partial(_batch, (2, 3, 3), "weight"),
-            "bias": partial(_batch, (2, 3, 3), "bias"),
-            "large": partial(_batch, (3, 19, 33, 35), "weight bias"),
-            "special": partial(_batch, (2, 3, 19), "special weight"),
-            "empty": partial(_batch, (0, 3, 5), "weight bias"),
+            "odd": partial(_batch_norm_sample, (2, 3, 5, 7), "weight bias"),
+            "plain": partial(_batch_norm_sample, (5, 19), ""),
+            "weight": partial(_batch_norm_sample, (2, 3, 3), "weight"),
+            "bias": partial(_batch_norm_sample, (2, 3, 3), "bias"),
+            "large": partial(_batch_norm_sample, (3, 19, 33, 35), "weight bias"),
+            "special": partial(_batch_norm_sample, (2, 3, 19), "special weight"),
+            "empty": partial(_batch_norm_sample, (0, 3, 5), "weight bias"),
         },
     ),
 }

@@ -36,7 +36,7 @@ def logaddexp(a: Values, b: Values) -> Expected:
     # It is max(a, b) plus a term of at most log 2, and the two may cancel.
     larger = np.maximum(a, b)
     term = np.log1p(np.exp(-np.abs(a - b)))
-    return Expected(np.logaddexp(a, b), 4, slack=np.where(larger < 0, 2 * term, 0))
+    return Expected(np.logaddexp(a, b), 4, atol=np.where(larger < 0, 2 * term, 0))
 
 
 def erf(x: Values) -> Values:
@@ -66,7 +66,7 @@ def gelu(x: Values) -> Values:
     return np.asarray(x * ((1 + erf(x / np.sqrt(x.dtype.type(2)))) / 2))
 
 
-def gelu_with_allowance(x: Values) -> Expected:
+def gelu_with_tolerance(x: Values) -> Expected:
     # The header's formula is an erf and four roundings. It cancels for a negative x, where an error
     # in erf is scaled by x. At -infinity it gives NaN, and the limit is 0.
-    return Expected(gelu(x), 8, slack=np.clip(-2 * x, 0, 16), unspecified=np.isneginf(x))
+    return Expected(gelu(x), 8, atol=np.clip(-2 * x, 0, 16), unspecified=np.isneginf(x))

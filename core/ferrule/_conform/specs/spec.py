@@ -1,11 +1,11 @@
-"""The form of one op's cases and oracle."""
+"""`Spec`: one op's dtypes, sample inputs and oracle."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ferrule._conform.draw import Draw
-from ferrule._conform.numerics import Values, Verdict, widened
+from ferrule._conform.input_generator import InputGenerator
+from ferrule._conform.numerics import Reference, Values, widened
 
 # The kinds of dtype that an op takes, by NumPy's letters.
 ANY = "buifc"
@@ -20,17 +20,17 @@ COMPLEX = "c"
 
 
 class Call:
-    """The arguments of one op. `given` is what the oracle must know besides, such as a shape."""
+    """The inputs and attributes of one call. `oracle_args`, such as a shape, go to the oracle."""
 
     def __init__(
-        self, *inputs: Values | None, given: Mapping[str, Any] | None = None, **attrs: Any
+        self, *inputs: Values | None, oracle_args: Mapping[str, Any] | None = None, **attrs: Any
     ) -> None:
         self.inputs = list(inputs)
-        self.given = given or {}
+        self.oracle_args = oracle_args or {}
         self.attrs = attrs
 
 
-Sample = Callable[[Draw], Call]
+Sample = Callable[[InputGenerator], Call]
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,12 +41,12 @@ class Spec:
     layout, and the one named "large" on several threads.
     """
 
-    takes: str
-    oracle: Callable[..., Verdict]
+    kinds: str
+    oracle: Callable[..., Reference]
     samples: Mapping[str, Sample]
-    takes_half: bool = True
-    as_stored: bool = False  # The oracle gets the inputs in their own dtype.
+    supports_half: bool = True
+    keeps_dtype: bool = False  # The oracle gets the inputs in their own dtype.
 
-    def consult(self, call: Call) -> Verdict:
-        inputs = [x if x is None or self.as_stored else widened(x) for x in call.inputs]
-        return self.oracle(*inputs, **call.given, **call.attrs)
+    def run_oracle(self, call: Call) -> Reference:
+        inputs = [x if x is None or self.keeps_dtype else widened(x) for x in call.inputs]
+        return self.oracle(*inputs, **call.oracle_args, **call.attrs)

@@ -28,9 +28,9 @@ class Binary:
     machines: list[str]
     exports: list[str]
     imports: list[str]
-    needs: list[str]  # Libraries, as the loader is told of them.
-    search_path: list[str]
-    search_is_inherited: bool = True  # The libraries that it loads search there too. Not RUNPATH.
+    needs: list[str]  # DT_NEEDED entries, or the platform's equivalent.
+    search_path: list[str]  # RPATH or RUNPATH entries.
+    search_is_inherited: bool = True  # Its dependencies search there too. False for RUNPATH.
     unversioned_imports: list[str] | None = None  # Required ones, where glibc's have versions.
     oldest_system: list[int] | None = None  # The version of glibc or macOS that it needs.
 
@@ -44,10 +44,10 @@ def read_binaries(wheel: Wheel) -> dict[str, Binary]:
     if not systems:
         return {}
     requests = [(str(wheel.files[name]), system) for name, system in systems.items()]
-    outcome = run_in_child("ferrule._kit.audit.formats:read_each", requests, _READING_TIMEOUT)
-    if unread := list(systems)[len(outcome.values) :]:
-        raise WheelError(f"{unread[0]} may be damaged: reading it {outcome.ending}")
-    fields_of = dict(zip(systems, outcome.values, strict=True))
+    result = run_in_child("ferrule._kit.audit.formats:read_each", requests, _READING_TIMEOUT)
+    if unread := list(systems)[len(result.values) :]:
+        raise WheelError(f"{unread[0]} may be damaged: reading it {result.exit_description}")
+    fields_of = dict(zip(systems, result.values, strict=True))
     return {name: Binary(**fields) for name, fields in fields_of.items() if fields}
 
 

@@ -1,4 +1,4 @@
-"""The audit, from the archive inwards."""
+"""Runs the audit's checks in order: the archive, its metadata, then its libraries."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -10,9 +10,9 @@ from lief import ELF, PE, MachO
 
 from ferrule._kit.audit.binaries import Binary, System
 
-# Linkers export these of their own accord.
-_ELF_NOISE = {"_init", "_fini", "_end", "_edata", "__bss_start"}
-_MACH_O_NOISE = {"_mh_dylib_header", "_mh_bundle_header", "__dso_handle"}
+# Symbols that linkers export automatically.
+_ELF_LINKER_SYMBOLS = {"_init", "_fini", "_end", "_edata", "__bss_start"}
+_MACH_O_LINKER_SYMBOLS = {"_mh_dylib_header", "_mh_bundle_header", "__dso_handle"}
 _ELF_UNDEFINED, _ELF_ABSOLUTE = 0, 0xFFF1  # An absolute symbol is the name of a version.
 
 
@@ -30,7 +30,7 @@ def _read_elf(path: str) -> Binary | None:
     elf = ELF.parse(path, config)
     if elf is None or not elf.dynamic_entries:
         return None
-    if _is_cut_short(path, (part.file_offset + part.physical_size for part in elf.segments)):
+    if _is_truncated(path, (part.file_offset + part.physical_size for part in elf.segments)):
         return None
     symbols = [each for each in elf.dynamic_symbols if each.binding != ELF.Symbol.BINDING.LOCAL]
     defined = [each for each in symbols if each.shndx not in (_ELF_UNDEFINED, _ELF_ABSOLUTE)]
@@ -47,7 +47,7 @@ def _read_elf(path: str) -> Binary | None:
     return Binary(
         system="Linux",
         machines=[_machine(elf.header.machine_type)],
-        exports=sorted({_text(each.name) for each in defined} - _ELF_NOISE),
+        exports=sorted({_text(each.name) for each in defined} - _ELF_LINKER_SYMBOLS),
         imports=[_text(each.name) for each in imported],
         needs=list(map(_text, elf.libraries)),
         search_path=[folder for each in runpath or rpath for folder in _text(each).split(":")],
@@ -68,7 +68,7 @@ def _read_mach_o(path: str) -> Binary | None:
     fat = MachO.parse(path)  # It owns the slices, and must outlive them.
     slices = [] if fat is None else list(fat)
     ends = (one.fat_offset + s.file_offset + s.file_size for one in slices for s in one.segments)
-    if not slices or _is_cut_short(path, ends):
+    if not slices or _is_truncated(path, ends):
         return None
     exports = {_c_name(symbol) for one in slices for symbol in one.exported_symbols}
     imports = {_c_name(symbol) for one in slices for symbol in one.imported_symbols}
@@ -78,7 +78,7 @@ def _read_mach_o(path: str) -> Binary | None:
     return Binary(
         system="macOS",
         machines=[_machine(one.header.cpu_type) for one in slices],
-        exports=sorted(exports - _MACH_O_NOISE),
+        exports=sorted(exports - _MACH_O_LINKER_SYMBOLS),
         imports=sorted(imports - exports),
         needs=list(dict.fromkeys(_text(each.name) for each in needs)),
         search_path=[_text(each.path) for one in slices for each in one.rpaths],
@@ -88,7 +88,7 @@ def _read_mach_o(path: str) -> Binary | None:
 
 def _read_pe(path: str) -> Binary | None:
     pe = PE.parse(path)
-    if pe is None or _is_cut_short(path, (part.offset + part.size for part in pe.sections)):
+    if pe is None or _is_truncated(path, (part.offset + part.size for part in pe.sections)):
         return None
     table = pe.get_export()
     exports = [] if table is None else list(table.entries)
@@ -102,7 +102,7 @@ def _read_pe(path: str) -> Binary | None:
     )
 
 
-def _is_cut_short(path: str, ends: Iterable[int]) -> bool:
+def _is_truncated(path: str, ends: Iterable[int]) -> bool:
     return max(ends, default=0) > Path(path).stat().st_size
 
 

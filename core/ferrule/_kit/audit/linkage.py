@@ -12,7 +12,7 @@ from ferrule._kit.audit.wheel import Wheel
 
 ENTRY_SYMBOL = "ferrule_plugin_init"
 
-# In C, and as the two families of C++ compilers spell a namespace.
+# C names, and the namespace in Itanium and MSVC name mangling.
 _FORBIDDEN_SYMBOLS = {
     "Python": re.compile(r"^_?Py[A-Z_]"),
     "Ferrule": re.compile(r"^(fr|ferrule)_|^_Z[A-Z]*7ferrule|@ferrule@@"),
@@ -35,7 +35,7 @@ def check_exports(plugin: str, binary: Binary, report: Report) -> None:
 
 
 def check_imports(loading: Loading, binaries: dict[str, Binary], report: Report) -> None:
-    """Covers the libraries that the plugin brings with it too."""
+    """Check the plugin, and the bundled libraries that it loads."""
     supplied = {symbol for path in loading.loaded for symbol in binaries[path].exports}
     nothing_else_supplies = all(
         is_baseline(need, "Linux") and not _WITHOUT_VERSIONS.search(need)

@@ -1,4 +1,4 @@
-"""Works out which files in a wheel the system's loader would open for a plugin."""
+"""Simulates the dynamic loader: which files in a wheel it would open for a plugin."""
 
 import posixpath
 import re
@@ -18,7 +18,7 @@ _BASELINE: dict[System, str] = {
     r"|ole32|oleaut32|ws2_32|bcrypt|bcryptprimitives|crypt32|psapi|version|winmm|userenv|dbghelp"
     r"|setupapi|cfgmgr32|msvcrt|ucrtbase|vcruntime140|vcruntime140_1)\.dll",
 }
-_OWN_FOLDER = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path)(/|$)")
+_ORIGIN = re.compile(r"(\$ORIGIN|\$\{ORIGIN\}|@loader_path)(/|$)")
 
 
 @dataclass
@@ -32,7 +32,7 @@ def is_baseline(library: str, system: System) -> bool:
 
 
 def is_relocatable(folder: str) -> bool:
-    return _OWN_FOLDER.match(folder) is not None
+    return _ORIGIN.match(folder) is not None
 
 
 def simulate_loading(plugin: str, binaries: dict[str, Binary]) -> Loading:
@@ -80,5 +80,5 @@ def _places(need: str, user: str, system: System, folders: list[str]) -> Iterato
 
 
 def _expand(path: str, user: str) -> str:
-    match = _OWN_FOLDER.match(path)
+    match = _ORIGIN.match(path)
     return posixpath.join(posixpath.dirname(user), "./" + path[match.end() :]) if match else path

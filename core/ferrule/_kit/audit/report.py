@@ -7,7 +7,7 @@ from typing import Literal, get_args
 Check = Literal["archive", "entry point", "tag", "exports", "imports", "libraries"]
 CHECKS: tuple[Check, ...] = get_args(Check)
 
-_MOST_LISTED = 20
+_MAX_LISTED = 20
 
 
 @dataclass(frozen=True)
@@ -34,5 +34,5 @@ class Report:
 
 def listing(names: Iterable[str]) -> str:
     ordered = sorted(names)
-    rest = len(ordered) - _MOST_LISTED
-    return ", ".join(ordered[:_MOST_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+    rest = len(ordered) - _MAX_LISTED
+    return ", ".join(ordered[:_MAX_LISTED]) + (f" and {rest} more" if rest > 0 else "")

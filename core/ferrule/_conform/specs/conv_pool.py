@@ -1,4 +1,4 @@
-"""Ops that slide a window over the spatial axes of (N, C, spatial...)."""
+"""Convolution and pooling, on NCHW tensors with any number of spatial axes."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ferrule._conform.draw import Draw
+from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.numerics import Expected, Shape, Values
-from ferrule._conform.specs.products import ACTIVATIONS, sum_of_products, with_epilogue
+from ferrule._conform.specs.matmul import ACTIVATIONS, sum_of_products, with_epilogue
 from ferrule._conform.specs.spec import REAL_FLOAT, Call, Sample, Spec
 
 
@@ -26,12 +26,12 @@ class Axis(NamedTuple):
         return (self.window - 1) * self.dilation + 1
 
     def count(self, ceil_mode: int = 0) -> int:
-        """Return the number of windows. None starts beyond the data because of rounding up."""
+        """Return the number of windows. With ceil_mode, none may start in the end padding."""
         end = self.pad_before + self.length
         count = (end + self.pad_after - self.span + ceil_mode * (self.stride - 1)) // self.stride
         return count + (not ceil_mode or count * self.stride < end)
 
-    def spread(self) -> int:
+    def transposed_length(self) -> int:
         """Return the length of a transposed convolution's result."""
         return (self.length - 1) * self.stride + self.span - self.pad_before - self.pad_after
 
@@ -46,12 +46,12 @@ def _axes(x: Values, window: Sequence[int], settings: dict[str, Any]) -> list[Ax
 
 
 def _taps(axes: list[Axis], counts: Sequence[int]) -> Iterator[tuple[Any, Any]]:
-    """For each position in the window, yield its index and that of what it meets in an array."""
+    """For each kernel position, yield its index and the slice of the input that it multiplies."""
     for tap in np.ndindex(*(axis.window for axis in axes)):
         starts = [k * axis.dilation for k, axis in zip(tap, axes, strict=True)]
         rows = zip(starts, counts, axes, strict=True)
-        met = (slice(at, at + n * axis.stride, axis.stride) for at, n, axis in rows)
-        yield (..., *tap), (..., *met)
+        region = (slice(at, at + n * axis.stride, axis.stride) for at, n, axis in rows)
+        yield (..., *tap), (..., *region)
 
 
 def _padded(x: Values, axes: list[Axis], value: float) -> Values:
@@ -63,22 +63,25 @@ def _grouped(x: Values, groups: int, axis: int) -> Values:
     return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
 
 
-def _correlate(x: Values, w: Values, axes: list[Axis], groups: int) -> Values:
+def _conv(x: Values, w: Values, axes: list[Axis], groups: int) -> Values:
     counts = [axis.count() for axis in axes]
     padded, weights = _grouped(_padded(x, axes, 0), groups, 1), _grouped(w, groups, 0)
     out = np.zeros((len(x), *weights.shape[:2], *counts), x.dtype)
-    for tap, met in _taps(axes, counts):
-        out += np.einsum("ngc...,gmc->ngm...", padded[met], weights[tap])
+    for tap, region in _taps(axes, counts):
+        out += np.einsum("ngc...,gmc->ngm...", padded[region], weights[tap])
     return out.reshape(len(x), len(w), *counts)
 
 
-def _scatter(x: Values, w: Values, axes: list[Axis], groups: int) -> Values:
+def _conv_transpose(x: Values, w: Values, axes: list[Axis], groups: int) -> Values:
     inputs, weights = _grouped(x, groups, 1), _grouped(w, groups, 0)
-    room = [axis.pad_before + axis.spread() + max(axis.pad_after, 0) for axis in axes]
+    room = [axis.pad_before + axis.transposed_length() + max(axis.pad_after, 0) for axis in axes]
     out = np.zeros((len(x), groups, w.shape[1], *room), x.dtype)
-    for tap, met in _taps(axes, x.shape[2:]):
-        out[met] += np.einsum("ngc...,gcm->ngm...", inputs, weights[tap])
-    kept: Any = (..., *(slice(axis.pad_before, axis.pad_before + axis.spread()) for axis in axes))
+    for tap, region in _taps(axes, x.shape[2:]):
+        out[region] += np.einsum("ngc...,gcm->ngm...", inputs, weights[tap])
+    kept: Any = (
+        ...,
+        *(slice(axis.pad_before, axis.pad_before + axis.transposed_length()) for axis in axes),
+    )
     return np.asarray(out.reshape(len(x), groups * w.shape[1], *room)[kept])
 
 
@@ -100,11 +103,11 @@ def _fused(linear: Linear, *inputs: Any, activation: int, **settings: Any) -> Ex
 
 
 def _windows(padded: Values, axes: list[Axis], ceil_mode: int, outside: float) -> Values:
-    """Stack what each position of the window meets. Rounding up reaches past the padding."""
+    """Stack the input slice of each window position. ceil_mode reaches past the padding."""
     overhang = [(0, 0), (0, 0), *((0, axis.stride) for axis in axes)]
     extended = np.pad(padded, overhang, constant_values=outside)
     counts = [axis.count(ceil_mode) for axis in axes]
-    return np.stack([extended[met] for _, met in _taps(axes, counts)])
+    return np.stack([extended[region] for _, region in _taps(axes, counts)])
 
 
 def _max_pool(x: Values, window: Shape, ceil_mode: int, **settings: Any) -> Expected:
@@ -133,17 +136,21 @@ class Convolution(NamedTuple):
     activation: int = 1
 
 
-def _convolving(transposed: bool, fused: bool, row: Convolution, draw: Draw) -> Call:
+def _conv_sample(transposed: bool, fused: bool, row: Convolution, gen: InputGenerator) -> Call:
     (c, m), axes = row.channels, row.axes
     shape = (row.batch, c, *(axis.length for axis in axes))
-    x = draw.spoiled(shape, -1, 1) if "special" in row.parts else draw(shape, -1, 1)
+    x = gen.with_nonfinite(shape, -1, 1) if "special" in row.parts else gen(shape, -1, 1)
     channels = (c, m // row.groups) if transposed else (m, c // row.groups)
-    w = draw((*channels, *(axis.window for axis in axes)), -1, 1)
-    bias = draw((m,)) if "bias" in row.parts else None
+    w = gen((*channels, *(axis.window for axis in axes)), -1, 1)
+    bias = gen((m,)) if "bias" in row.parts else None
     if not fused:
         return Call(x, w, bias, groups=row.groups, **_settings(axes))
-    out = (row.batch, m, *(axis.spread() if transposed else axis.count() for axis in axes))
-    residual = draw(out) if "residual" in row.parts else None
+    out = (
+        row.batch,
+        m,
+        *(axis.transposed_length() if transposed else axis.count() for axis in axes),
+    )
+    residual = gen(out) if "residual" in row.parts else None
     return Call(
         x, w, bias, residual, groups=row.groups, activation=row.activation, **_settings(axes)
     )
@@ -182,31 +189,31 @@ def _convolution_spec(*, transposed: bool, fused: bool) -> Spec:
     rows = _CONVOLUTIONS | (_OUTPUT_PADDING if transposed else {}) | (_ACTIVATED if fused else {})
     return Spec(
         REAL_FLOAT,
-        partial(_fused if fused else _convolution, _scatter if transposed else _correlate),
-        {name: partial(_convolving, transposed, fused, row) for name, row in rows.items()},
+        partial(_fused if fused else _convolution, _conv_transpose if transposed else _conv),
+        {name: partial(_conv_sample, transposed, fused, row) for name, row in rows.items()},
     )
 
 
-def _pooling(axes: list[Axis], parts: str, draw: Draw, lead: Shape = (2, 3)) -> Call:
+def _pool_sample(axes: list[Axis], parts: str, gen: InputGenerator, lead: Shape = (2, 3)) -> Call:
     shape = (*lead, *(axis.length for axis in axes))
-    x = draw.spoiled(shape) if "special" in parts else draw(shape)
+    x = gen.with_nonfinite(shape) if "special" in parts else gen(shape)
     flags = {name: int(name in parts) for name in ("ceil_mode", "count_padding")}
-    return Call(x, given=None, **flags, **_settings(axes, "window"))
+    return Call(x, oracle_args=None, **flags, **_settings(axes, "window"))
 
 
 _POOLINGS: dict[str, Sample] = {
-    "odd": partial(_pooling, [Axis(7, 3, 2, 1, 1, 1), Axis(9, 2)], ""),
-    "1-d": partial(_pooling, [Axis(37, 5, 3)], ""),
-    "3-d": partial(_pooling, [Axis(4, 2, 2), Axis(5, 3, 1, 1, 1, 0), Axis(6, 2, 3)], ""),
-    "dilated": partial(_pooling, [Axis(11, 3, 1, 2, 1, 2), Axis(9, 2, 2, 3)], ""),
-    "global": partial(_pooling, [Axis(7, 7), Axis(9, 9)], ""),
-    "count-padding": partial(_pooling, [Axis(7, 3, 2, 1, 1, 2)] * 2, "count_padding"),
-    "only-padding": partial(_pooling, [Axis(5, 2, 1, 1, 3, 2)], "count_padding"),
-    "ceil-mode": partial(_pooling, [Axis(8, 3, 2), Axis(5, 2, 2, 1, 1, 1)], "ceil_mode"),
-    "ceil-count": partial(_pooling, [Axis(8, 3, 2, 1, 1, 1)] * 2, "ceil_mode count_padding"),
-    "large": partial(_pooling, [Axis(43, 3, 2, 1, 1, 1)] * 2, "", lead=(2, 19)),
-    "special": partial(_pooling, [Axis(7, 3, 2, 1, 1, 1), Axis(9, 2)], "special"),
-    "empty": partial(_pooling, [Axis(7, 3)], "", lead=(0, 3)),
+    "odd": partial(_pool_sample, [Axis(7, 3, 2, 1, 1, 1), Axis(9, 2)], ""),
+    "1-d": partial(_pool_sample, [Axis(37, 5, 3)], ""),
+    "3-d": partial(_pool_sample, [Axis(4, 2, 2), Axis(5, 3, 1, 1, 1, 0), Axis(6, 2, 3)], ""),
+    "dilated": partial(_pool_sample, [Axis(11, 3, 1, 2, 1, 2), Axis(9, 2, 2, 3)], ""),
+    "global": partial(_pool_sample, [Axis(7, 7), Axis(9, 9)], ""),
+    "count-padding": partial(_pool_sample, [Axis(7, 3, 2, 1, 1, 2)] * 2, "count_padding"),
+    "only-padding": partial(_pool_sample, [Axis(5, 2, 1, 1, 3, 2)], "count_padding"),
+    "ceil-mode": partial(_pool_sample, [Axis(8, 3, 2), Axis(5, 2, 2, 1, 1, 1)], "ceil_mode"),
+    "ceil-count": partial(_pool_sample, [Axis(8, 3, 2, 1, 1, 1)] * 2, "ceil_mode count_padding"),
+    "large": partial(_pool_sample, [Axis(43, 3, 2, 1, 1, 1)] * 2, "", lead=(2, 19)),
+    "special": partial(_pool_sample, [Axis(7, 3, 2, 1, 1, 1), Axis(9, 2)], "special"),
+    "empty": partial(_pool_sample, [Axis(7, 3)], "", lead=(0, 3)),
 }
 
 SPECS = {

@@ -1,4 +1,4 @@
-"""One call of one op: its tensors on the device, and the judging of what it did to them."""
+"""One test of one op: sets up guarded tensors, launches the op, and verifies the result."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,9 +13,9 @@ from ferrule._base.errors import IndexingError
 from ferrule._base.names import op_named
 from ferrule._conform.case import ConformanceError, DeclinedError, require
 from ferrule._conform.declarations import Signature
-from ferrule._conform.draw import Draw
-from ferrule._conform.numerics import MismatchError, Values, Verdict
-from ferrule._conform.placement import Placed, unwritten
+from ferrule._conform.guarded_tensor import GuardedTensor, unwritten
+from ferrule._conform.input_generator import InputGenerator
+from ferrule._conform.numerics import MismatchError, Reference, Values
 from ferrule._conform.specs.spec import Call
 from ferrule._conform.variants import Broadcast, Variant
 from ferrule._core import Array, Device
@@ -23,18 +23,18 @@ from ferrule._device.settings import synchronize
 from ferrule._profiler.records import OpRecord
 
 
-class _Problem(NamedTuple):
+class _Prepared(NamedTuple):
     call: Call
-    verdict: Verdict | None  # None if the kernel must refuse an index.
-    accepted: set[bytes]  # Results that have been judged right.
+    reference: Reference | None  # None if the kernel must report an out-of-range index.
+    accepted: set[bytes]  # Outputs that have already passed the comparison.
 
 
 @lru_cache(32)  # The oracle is most of a case's time, and many layouts share one sample.
-def _pose(
+def _prepare(
     signature: Signature, sample: str, broadcast: Broadcast | None, twice: bool, seed: str
-) -> _Problem:
+) -> _Prepared:
     op, label, dtype, spec, _ = signature
-    call = spec.samples[sample](Draw(dtype, f"{op}/{label}/{sample}{seed}"))
+    call = spec.samples[sample](InputGenerator(dtype, f"{op}/{label}/{sample}{seed}"))
     for index, x in enumerate(call.inputs):
         if broadcast and x is not None and (index == 0) == (broadcast == "first"):
             axis = 0 if broadcast == "first" else -1
@@ -42,27 +42,27 @@ def _pose(
     if twice:
         call.inputs[-1] = call.inputs[-2]
     try:
-        return _Problem(call, spec.consult(call), set())
+        return _Prepared(call, spec.run_oracle(call), set())
     except IndexError:
-        return _Problem(call, None, set())
+        return _Prepared(call, None, set())
 
 
-class Trial:
+class OpTest:
     def __init__(
         self, signature: Signature, variant: Variant, device: Device, seed: str = ""
     ) -> None:
         self.signature, self.device = signature, device
-        self._problem = _pose(signature, variant.sample, variant.broadcast, variant.twice, seed)
-        self.call, self.verdict = self._problem.call, self._problem.verdict
-        draw = Draw(signature.dtype, "guards")
+        self._prepared = _prepare(signature, variant.sample, variant.broadcast, variant.twice, seed)
+        self.call, self.reference = self._prepared.call, self._prepared.reference
+        gen = InputGenerator(signature.dtype, "guards")
 
         self.inputs = [
-            None if x is None else Placed(f"input {index}", x, layout, device, draw.random)
+            None if x is None else GuardedTensor(f"input {index}", x, layout, device, gen.rng)
             for (index, x), layout in zip(enumerate(self.call.inputs), cycle(variant.inputs))
         ]
         if variant.twice:
             self.inputs[-1] = self.inputs[-2]
-        self.outputs = self._place_outputs(variant, draw)
+        self.outputs = self._allocate_outputs(variant, gen)
         self._unguarded: list[Array] = []  # The results, if the runtime has allocated them.
 
     def __str__(self) -> str:
@@ -72,29 +72,29 @@ class Trial:
 
     @property
     def arrays(self) -> list[Array | None]:
-        return [place.array if place else None for place in self.inputs]
+        return [tensor.array if tensor else None for tensor in self.inputs]
 
     @property
     def reaches_plugin(self) -> bool:
         """The runtime deals with empty tensors itself."""
-        return all(place.array.size for place in (*self.inputs, *self.outputs) if place)
+        return all(tensor.array.size for tensor in (*self.inputs, *self.outputs) if tensor)
 
     def launch(self) -> None:
         op, attrs = op_named(self.signature.op), self.call.attrs
-        outputs = [place.array for place in self.outputs]
+        outputs = [tensor.array for tensor in self.outputs]
         if len(outputs) == 1:
             op(*self.arrays, out=outputs[0], **attrs)
         elif not (outputs and _core.launch_into(op, self.arrays, outputs, attrs)):
             result: Array | tuple[Array, ...] = op(*self.arrays, **attrs)
             self._unguarded = list(result) if isinstance(result, tuple) else [result]
 
-    def attempt(self, launch: Callable[[], None]) -> IndexingError | None:
-        """Run and wait. Return the error, if one was due."""
+    def run_and_synchronize(self, launch: Callable[[], None]) -> IndexingError | None:
+        """Launch and synchronize. Return the IndexingError, if the sample is meant to cause one."""
         try:
             launch()
             synchronize(self.device)
         except IndexingError as error:
-            if self.verdict is not None:
+            if self.reference is not None:
                 raise
             return error
         return None
@@ -104,35 +104,35 @@ class Trial:
         if self.reaches_plugin and "kernel" not in routes:
             raise DeclinedError(f"it ran as a {routes[-1]}" if routes else "nothing was launched")
 
-    def judge(self, error: IndexingError | None = None) -> None:
+    def verify(self, error: IndexingError | None = None) -> None:
         try:
-            if self.verdict is None:
-                self._judge_refusal(error)
+            if self.reference is None:
+                self._verify_index_error(error)
             else:
-                self._judge(self.verdict)
+                self._verify(self.reference)
         except ConformanceError as finding:
             raise ConformanceError(finding.fault, f"{finding.detail}\n{self}") from None
 
-    def _judge(self, verdict: Verdict) -> None:
-        for place in self.inputs:
-            if place and place not in self.outputs:
-                place.read(is_output=False)
+    def _verify(self, reference: Reference) -> None:
+        for tensor in self.inputs:
+            if tensor and tensor not in self.outputs:
+                tensor.read(is_output=False)
         outputs = [result.numpy() for result in self._unguarded]
-        outputs = outputs or [place.read(is_output=True) for place in self.outputs]
+        outputs = outputs or [tensor.read(is_output=True) for tensor in self.outputs]
         contents = b"".join(output.tobytes() for output in outputs)
-        if contents not in self._problem.accepted:
+        if contents not in self._prepared.accepted:
             try:
-                verdict.check(outputs)
+                reference.check(outputs)
             except MismatchError as mismatch:
                 raise self._explained(mismatch, outputs[0]) from None
-            self._problem.accepted.add(contents)
+            self._prepared.accepted.add(contents)
 
-    def _judge_refusal(self, error: IndexingError | None) -> None:
+    def _verify_index_error(self, error: IndexingError | None) -> None:
         require(error, "missed error", "an index outside its axis gave no FR_INDEX_OUT_OF_RANGE")
-        for place in filter(None, [*self.inputs, *self.outputs]):
-            # What queued work wrote before it failed cannot be read.
+        for tensor in filter(None, [*self.inputs, *self.outputs]):
+            # Storage whose writer failed is poisoned, and cannot be read.
             with suppress(IndexingError):
-                place.read(is_output=place not in self.inputs)
+                tensor.read(is_output=tensor not in self.inputs)
 
     def _explained(self, mismatch: MismatchError, actual: Values) -> ConformanceError:
         wrong = actual[mismatch.wrong]
@@ -144,15 +144,17 @@ class Trial:
             return ConformanceError(mismatch.fault, f"{mismatch.detail}, for {values}")
         return mismatch
 
-    def _place_outputs(self, variant: Variant, draw: Draw) -> list[Placed]:
+    def _allocate_outputs(self, variant: Variant, gen: InputGenerator) -> list[GuardedTensor]:
         if variant.overwrites is not None:
             return list(filter(None, [self.inputs[variant.overwrites]]))
         spec = self.signature.spec
         if self.signature.has_data_dependent_shape:
             return []
         # A sample with a bad index has the shapes of this one.
-        verdict = self.verdict or spec.consult(spec.samples["odd"](draw))
+        reference = self.reference or spec.run_oracle(spec.samples["odd"](gen))
         return [
-            Placed(f"output {index}", unwritten(*layout), variant.output, self.device, draw.random)
-            for index, layout in enumerate(verdict.layouts(self.signature.dtype))
+            GuardedTensor(
+                f"output {index}", unwritten(*layout), variant.output, self.device, gen.rng
+            )
+            for index, layout in enumerate(reference.shapes_and_dtypes(self.signature.dtype))
         ]

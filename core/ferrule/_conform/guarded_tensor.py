@@ -1,4 +1,7 @@
-"""Puts a tensor on the device between guard bytes, using only the copies of level 0."""
+"""Device tensors surrounded by guard bytes, which catch out-of-bounds writes.
+
+Only the copies of level 0 are used to set them up and read them back.
+"""
 
 import math
 from collections.abc import Callable
@@ -41,16 +44,16 @@ LAYOUTS: dict[str, Callable[[Shape], tuple[list[int], int | None]]] = {
 
 
 def upload(values: Values, device: Device) -> Array:
-    """Copy a row-major array to the device. The host takes it as it is."""
+    """Copy a contiguous array to the device, without using any kernel."""
     on_host = _core.wrap_buffer(values.copy(), from_numpy_dtype(values.dtype))
     return on_host if device is host() else _core.copy_to_device(on_host, device)
 
 
-class Placed:
+class GuardedTensor:
     """A view into a larger allocation, all of whose other bytes are guards."""
 
     def __init__(
-        self, name: str, values: Values, layout: str, device: Device, random: np.random.Generator
+        self, name: str, values: Values, layout: str, device: Device, rng: np.random.Generator
     ) -> None:
         self.name, self.values = name, values
         self.shape, self.dtype = values.shape, values.dtype
@@ -67,7 +70,7 @@ class Placed:
         length = start + sum(map(abs, reaches)) + 1 + guard
 
         # No guard byte is 0 or 1, and no two tensors have the same ones.
-        pattern = random.integers(2, 255, 1021, dtype=np.uint8)
+        pattern = rng.integers(2, 255, 1021, dtype=np.uint8)
         self._before = np.resize(pattern, length * values.itemsize)
         self._view(self._before)[...] = values
         self._memory = upload(self._before.view(self.dtype), device)
@@ -87,7 +90,7 @@ class Placed:
             head = slice(self.dtype.itemsize)
             at_start = not np.array_equal(restored[head], self._before[head])
             fault: Fault = "ignored offset" if at_start else "stray write"
-            self._require_same(restored, fault, f"round {self.name}")
+            self._require_same(restored, fault, f"around {self.name}")
             if not is_output:
                 self._require_same(after, "modified input", f"of {self.name}")
         return elements

@@ -1,4 +1,4 @@
-"""Calls a plugin's functions directly, while keeping the runtime's side of the contract."""
+"""Calls a plugin's functions directly, bypassing the runtime but obeying the ABI's rules."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,7 +13,7 @@ KERNEL_STREAM, COPY_STREAM = 0, 1
 KIB, MIB = 2**10, 2**20
 
 
-class Driver:
+class PluginCaller:
     def __init__(self, device: Device) -> None:
         self.raw = RawDevice(device)
         self._has_streams = device._plugin.has_streams
@@ -25,7 +25,7 @@ class Driver:
         try:
             yield handle
         finally:
-            self.finish()
+            self.synchronize()
             self.raw.deallocate(handle)
 
     def upload(self, buffer: int, offset: int, data: Values, stream: int = COPY_STREAM) -> None:
@@ -39,7 +39,7 @@ class Driver:
     def read(self, buffer: int, size: int) -> Values:
         data = np.zeros(size, np.uint8)
         self.download(buffer, 0, data)
-        self.finish()
+        self.synchronize()
         return data
 
     def wait_for(self, stream: int, timeout_ns: int = 20_000_000) -> None:
@@ -48,19 +48,21 @@ class Driver:
             pass
         self.raw.release_event(event)
 
-    def finish(self) -> None:
+    def synchronize(self) -> None:
         if self._has_streams:
             self.wait_for(KERNEL_STREAM)
             self.wait_for(COPY_STREAM)
         self._in_flight.clear()
 
 
-def noise(size: int, seed: int = 0) -> Values:
-    """Bytes, none of which is 0."""
+def random_bytes(size: int, seed: int = 0) -> Values:
+    """Seeded random bytes, none of which is 0."""
     return np.random.default_rng([size, seed]).integers(1, 256, size, dtype=np.uint8)
 
 
-def require_same(actual: Values, due: Values, fault: Fault, what: str) -> None:
-    wrong = np.flatnonzero(actual != due)
+def require_same(actual: Values, expected: Values, fault: Fault, what: str) -> None:
+    wrong = np.flatnonzero(actual != expected)
     first = wrong[0] if wrong.size else None
-    require(first is None, fault, f"{what}: {wrong.size} of {due.size} bytes differ, from {first}")
+    require(
+        first is None, fault, f"{what}: {wrong.size} of {expected.size} bytes differ, from {first}"
+    )

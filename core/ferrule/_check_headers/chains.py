@@ -1,4 +1,4 @@
-"""Shortest chains. One breadth-first search serves all headers, so the cost is linear."""
+"""Shortest include chains. One breadth-first search serves all headers, in linear time."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator

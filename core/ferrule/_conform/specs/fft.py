@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from ferrule._conform.draw import Draw
+from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.numerics import Expected, Shape, Values
 from ferrule._conform.specs.spec import COMPLEX, REAL_FLOAT, Call, Sample, Spec
 
@@ -24,7 +24,7 @@ _SIGNALS: dict[str, tuple[Shape, int]] = {
 }
 
 
-def _summed(x: Values, axes: range, sign: int) -> Values:
+def _dft(x: Values, axes: range, sign: int) -> Values:
     one = x.real.dtype.type(1)
     for axis in axes:
         steps = np.arange(x.shape[axis])
@@ -38,28 +38,28 @@ def _expected(result: Values, rank: int, scale: float) -> Expected:
     """A fast transform's error is in proportion to the signal's root mean square."""
     axes = tuple(range(-rank, 0))
     power = np.mean(np.abs(result * scale) ** 2, axes, keepdims=True)
-    slack = 4 * (2 + math.log2(math.prod(result.shape[-rank:]))) * np.sqrt(power)
-    return Expected(result * scale, 1, slack)
+    atol = 4 * (2 + math.log2(math.prod(result.shape[-rank:]))) * np.sqrt(power)
+    return Expected(result * scale, 1, atol)
 
 
 def _complex(sign: int, x: Values, rank: int, scale: float, length: int) -> Expected:
-    return _expected(_summed(x, range(-rank, 0), sign), rank, scale)
+    return _expected(_dft(x, range(-rank, 0), sign), rank, scale)
 
 
 def _from_real(x: Values, rank: int, scale: float, length: int) -> Expected:
-    return _expected(_summed(x, range(-rank, 0), -1)[..., : length // 2 + 1], rank, scale)
+    return _expected(_dft(x, range(-rank, 0), -1)[..., : length // 2 + 1], rank, scale)
 
 
 def _to_real(x: Values, rank: int, scale: float, length: int) -> Expected:
-    half = _summed(x, range(-rank, -1), 1)
+    half = _dft(x, range(-rank, -1), 1)
     mirrored = np.conj(half[..., (length - 1) // 2 : 0 : -1])
     whole = np.concatenate([half, mirrored], -1)
-    return _expected(_summed(whole, range(-1, 0), 1).real, rank, scale)
+    return _expected(_dft(whole, range(-1, 0), 1).real, rank, scale)
 
 
 def _samples(halved: bool) -> dict[str, Sample]:
-    def sample(name: str, shape: Shape, rank: int, draw: Draw) -> Call:
-        x = draw((*shape[:-1], shape[-1] // 2 + 1) if halved else shape)
+    def sample(name: str, shape: Shape, rank: int, gen: InputGenerator) -> Call:
+        x = gen((*shape[:-1], shape[-1] // 2 + 1) if halved else shape)
         if name == "special":
             x[::4, 0] = np.nan  # It reaches all of its own signal, and no other.
         return Call(x, rank=rank, scale=0.3, length=shape[-1])
@@ -70,6 +70,6 @@ def _samples(halved: bool) -> dict[str, Sample]:
 SPECS = {
     "fft": Spec(COMPLEX, partial(_complex, -1), _samples(halved=False)),
     "ifft": Spec(COMPLEX, partial(_complex, 1), _samples(halved=False)),
-    "rfft": Spec(REAL_FLOAT, _from_real, _samples(halved=False), takes_half=False),
+    "rfft": Spec(REAL_FLOAT, _from_real, _samples(halved=False), supports_half=False),
     "irfft": Spec(COMPLEX, _to_real, _samples(halved=True)),
 }

@@ -24,7 +24,7 @@ _FIX_MISSING = (
 _FIX_UNRESOLVED = 'name the file directly, or #define the macro as "file" or <file> in a header'
 
 
-class Explorer:
+class GraphBuilder:
     def __init__(self, resolver: Resolver, policy: Policy) -> None:
         self._resolver = resolver
         self._policy = policy
@@ -36,7 +36,7 @@ class Explorer:
         self._macro_includes: list[tuple[Header, Include]] = []
         self._expansions: set[tuple[Header, int, str]] = set()
 
-    def explore(self, predefined: list[tuple[str, str]]) -> Graph:
+    def build(self, predefined: list[tuple[str, str]]) -> Graph:
         self._graph.public = [self._header_at(found) for found in self._policy.public.values()]
         # A macro can name a header that defines further macros, so repeat until nothing is new.
         for _ in range(MAX_MACRO_ROUNDS):
@@ -73,14 +73,14 @@ class Explorer:
     def _expand_macro_includes(
         self, predefined: list[tuple[str, str]]
     ) -> list[tuple[Header, Include]]:
-        """Follow the values that are now in view, and return the includes that stay in doubt."""
+        """Follow the macro values that are visible so far. Return the unresolved includes."""
         if not self._macro_includes:
             return []
-        view = macros.MacroView(self._graph, predefined)
+        scope = macros.MacroScope(self._graph, predefined)
         return [
             (header, include)
             for header, include in self._macro_includes
-            if not self._follow_macro(header, include, partial(view.definitions, header))
+            if not self._follow_macro(header, include, partial(scope.definitions, header))
             and self._policy.ships(header.location)
         ]
 
