@@ -30,7 +30,7 @@ ORDINARY = [
 ]
 AWKWARD = [
     *("../up", "/abs", "a/../../up", "..\\up", "C:/x", "C:x", ".. /up"),  # These would escape,
-    *("n\0a", "n\0b", "a//b", "a/./b", "y.npy", "y.npy.npy", "a.npy/b"),  # these collide,
+    *("n\0a", "n\0b", "a//b", "a/./b", "y.npy", "a.npy/b"),  # these collide,
     *("x" * 70_000, "x" * 70_001, "é" * 200, "line\nbreak"),  # and these not be written.
 ]
 
@@ -49,7 +49,7 @@ def check_archive(path, keys, folder):
 
 
 def test_run_saves_every_output_and_says_which_have_other_keys(tmp_path):
-    names = [*ORDINARY, "..%2Fup", *AWKWARD]
+    names = [*ORDINARY, "..%2Fup", "y.npy.npy", *AWKWARD]
     nodes = [helper.make_node("Constant", [], [n], value_int=i) for i, n in enumerate(names)]
     outputs = [helper.make_tensor_value_info(name, TensorProto.INT64, []) for name in names]
     graph = helper.make_graph(nodes, "names", [], outputs)
