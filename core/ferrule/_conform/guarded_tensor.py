@@ -3,6 +3,7 @@
 Only the copies of level 0 are used to set them up and read them back.
 """
 
+import copy
 import math
 from collections.abc import Callable
 
@@ -71,10 +72,16 @@ class GuardedTensor:
 
         # No guard byte is 0 or 1, and no two tensors have the same ones.
         pattern = rng.integers(2, 255, 1021, dtype=np.uint8)
-        self._before = np.resize(pattern, length * values.itemsize)
+        size = length * values.itemsize
+        self._before = np.tile(pattern, size // pattern.size + 1)[:size]
         self._view(self._before)[...] = values
-        self._memory = upload(self._before.view(self.dtype), device)
-        self.array = _core.as_strided(self._memory, self.shape, self.strides, self._first)
+        self._upload(device)
+
+    def fresh_copy(self) -> "GuardedTensor":
+        """The same initial bytes in a new allocation."""
+        other = copy.copy(self)
+        other._upload(self._memory.device)
+        return other
 
     def __str__(self) -> str:
         offset = self._first * self.dtype.itemsize
@@ -94,6 +101,10 @@ class GuardedTensor:
             if not is_output:
                 self._require_same(after, "modified input", f"of {self.name}")
         return elements
+
+    def _upload(self, device: Device) -> None:
+        self._memory: Array = upload(self._before.view(self.dtype), device)
+        self.array = _core.as_strided(self._memory, self.shape, self.strides, self._first)
 
     def _require_same(self, after: Values, fault: Fault, where: str) -> None:
         changed = np.flatnonzero(after != self._before) - self._first * self.dtype.itemsize

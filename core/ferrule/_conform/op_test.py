@@ -1,5 +1,6 @@
 """One test of one op: sets up guarded tensors, launches the op, and verifies the result."""
 
+import copy
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -64,6 +65,16 @@ class OpTest:
             self.inputs[-1] = self.inputs[-2]
         self.outputs = self._allocate_outputs(variant, gen)
         self._unguarded: list[Array] = []  # The results, if the runtime has allocated them.
+
+    def fresh_copy(self) -> "OpTest":
+        """The same test on new allocations. That is quicker than laying its tensors out again."""
+        tensors = dict.fromkeys(filter(None, [*self.inputs, *self.outputs]))
+        copies = {tensor: tensor.fresh_copy() for tensor in tensors}
+        other = copy.copy(self)
+        other.inputs = [copies[tensor] if tensor else None for tensor in self.inputs]
+        other.outputs = [copies[tensor] for tensor in self.outputs]
+        other._unguarded = []
+        return other
 
     def __str__(self) -> str:
         tensors = dict.fromkeys(filter(None, [*self.inputs, *self.outputs]))

@@ -86,7 +86,7 @@ def _run(signature: Signature, variant: Variant, device: Device) -> None:
     """Run each executable twice, on other buffers than those that it was compiled with."""
     original = OpTest(signature, variant, device)
     for _, plan in _compile_each(original):
-        for test in [OpTest(signature, variant, device) for _ in range(2)]:
+        for test in [original.fresh_copy() for _ in range(2)]:
             test.verify(test.run_and_synchronize(partial(_launch, plan, test)))
 
 
@@ -106,7 +106,7 @@ def _check_queued(signature: Signature, device: Device) -> None:
     with busy_copy_stream(device) as delay:
         for _, plan in _compile_each(original) * 2:
             delay()
-            tests.append(OpTest(signature, variant, device))
+            tests.append(original.fresh_copy())
             _launch(plan, tests[-1])
     with reported_as("wrong order", "when it is queued behind slow copies"):
         for test in tests:
