@@ -1,6 +1,7 @@
 """`ferrule audit` names each fault of a wheel, and agrees with the real loader."""
 
 import json
+import pkgutil
 import platform
 import random
 import sys
@@ -10,7 +11,8 @@ import pytest
 from click.testing import CliRunner
 
 from ferrule._cli import main
-from ferrule._kit.audit import audit_wheel, wheel as wheel_module
+from ferrule._kit.audit import audit_wheel, binaries, wheel as wheel_module
+from ferrule._kit.child import ChildResult
 from support import run, run_ferrule, run_python
 from support.plugins import HOOK
 
@@ -72,8 +74,17 @@ def good(tmp_path_factory):
     return Workshop(tmp_path_factory.mktemp("good")).library("plugin.so", source)
 
 
+def run_in_this_process(generator, argument, timeout):
+    values = list(pkgutil.resolve_name(generator)(argument))
+    return ChildResult(json.loads(json.dumps(values)), 0, "", "")
+
+
 def findings(wheel, *external):
-    return [f"{each.check}: {each.message}" for each in audit_wheel(wheel, external).findings]
+    """Starting the parser's process is most of an audit's time, so only other tests do that."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(binaries, "run_in_child", run_in_this_process)
+        report = audit_wheel(wheel, external)
+    return [f"{each.check}: {each.message}" for each in report.findings]
 
 
 def assert_one_finding(wheel, check, *parts):
@@ -337,7 +348,9 @@ def test_a_damaged_archive_never_raises(shop):
 
 @pytest.mark.parametrize("length", [0, 20, 5000])
 def test_a_library_that_is_cut_short_is_named(shop, good, length):
-    assert_one_finding(shop.wheel({PLUGIN: good[:length]}), "exports", f"{PLUGIN} is damaged")
+    (finding,) = audit_wheel(shop.wheel({PLUGIN: good[:length]})).findings
+    assert finding.check == "exports"
+    assert f"{PLUGIN} is damaged" in finding.message
 
 
 def test_a_damaged_library_that_nothing_links_gets_a_note(shop, good):

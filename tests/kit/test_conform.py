@@ -9,8 +9,10 @@ from contextlib import suppress
 from xml.etree import ElementTree
 
 import pytest
+from click.testing import CliRunner
 
 import ferrule as fr
+from ferrule._cli import main
 from support import ROOT, run_ferrule, run_python
 
 # The CPU has so many cases that they are shared out among the test processes.
@@ -23,6 +25,22 @@ def conform(device, *options, **settings):
     assert [case for case in report["cases"] if case["status"] == "failed"] == []
     assert result.returncode == 0
     return report
+
+
+def with_summary(folder, device, *options):
+    """The JSON report and the text summary of one run that passes."""
+    result = run_ferrule("conform", device, "--json", folder / "report.json", *options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return json.loads((folder / "report.json").read_text()), result.stdout
+
+
+@pytest.fixture
+def invoke(monkeypatch):
+    """Runs the command in this process, which it must leave as it was. The worker is a child."""
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    return lambda *arguments: CliRunner().invoke(
+        main, ["conform", *map(str, arguments)], catch_exceptions=False
+    )
 
 
 def groups_with(report, status):
@@ -45,8 +63,11 @@ def test_the_cpu_conforms(share):
     assert report["counts"]["passed"] > 100
 
 
-def test_a_level_0_plugin_conforms_and_lacks_every_primitive(site):
-    report = conform(site.install_level0())
+def test_a_level_0_plugin_conforms_and_lacks_every_primitive(site, tmp_path):
+    name = site.install_level0()
+    report, summary = with_summary(tmp_path, name)
+    assert summary.endswith(f"\ncustom:{name}:0 reaches level 0.\n")
+    assert "\nPrimitives still missing (32): add, arange," in summary
     assert report["level"] == 0
     assert groups_with(report, "passed") == {"runtime"}
     assert len(report["missing_primitives"]) == 32
@@ -55,18 +76,11 @@ def test_a_level_0_plugin_conforms_and_lacks_every_primitive(site):
     assert len(report["missing_primitives"]["cast"]) == 6
 
 
-def test_a_plugins_own_ops_are_listed_as_not_checked():
+def test_a_plugins_own_ops_are_listed_as_not_checked(tmp_path):
     (name,) = fr.custom_ops("npu")
-    assert conform("npu", "--op", "erf")["unchecked_ops"] == [name]
-    summary = run_ferrule("conform", "npu", "--op", "erf").stdout
+    report, summary = with_summary(tmp_path, "npu", "--op", "erf")
+    assert report["unchecked_ops"] == [name]
     assert f"Not checked, for want of an oracle: {name}" in summary
-
-
-def test_the_summary_gives_the_level_and_what_is_missing(site):
-    name = site.install_level0()
-    lines = run_ferrule("conform", name).stdout.splitlines()
-    assert lines[-1] == f"custom:{name}:0 reaches level 0."
-    assert any(line.startswith("Primitives still missing (32): add, arange,") for line in lines)
 
 
 def test_a_failure_is_shown_with_its_reproduction_and_goes_into_junit(built_plugins, tmp_path):
@@ -149,11 +163,10 @@ def test_a_terminal_gets_a_progress_bar():
         (["npu", "--junit", ROOT / "README.md/x.xml"], "not a folder that can be written to"),
     ],
 )
-def test_wrong_usage_exits_with_2(arguments, message):
-    result = run_ferrule("conform", *arguments)
-    assert (result.returncode, result.stdout) == (2, "")
+def test_wrong_usage_exits_with_2(invoke, arguments, message):
+    result = invoke(*arguments)
+    assert (result.exit_code, result.stdout) == (2, "")
     assert message in result.stderr
-    assert "Traceback" not in result.stderr
 
 
 @pytest.mark.parametrize("option", ["--json", "--junit"])

@@ -142,11 +142,6 @@ def test_a_crash_or_a_hang_is_one_failed_case(conform, fault, name):
         ("hang-on-open", "*", ["runtime/load"]),
         ("hang-in-every-copy", "*", ["runtime/copies/round-trip"]),
         ("hang-at-exit", "runtime/exit", ["runtime/exit/live-arrays-and-queued-work"]),
-        (
-            "hang-in-every-kernel",
-            "kernels/[cms]*[ytm]/*/odd",
-            [f"kernels/{op}/float32/odd" for op in ("copy", "subtract", "maximum")],
-        ),
     ],
 )
 def test_a_plugin_that_always_hangs_costs_a_few_timeouts(conform, fault, selection, hung):
@@ -156,8 +151,11 @@ def test_a_plugin_that_always_hangs_costs_a_few_timeouts(conform, fault, selecti
     assert set(with_status(report, "passed")) <= {"runtime/load"}
 
 
-def test_a_run_that_is_given_up_reaches_no_level(conform):
+def test_a_run_is_given_up_after_three_kernels_hang_and_reaches_no_level(conform):
     report = conform("hang-in-every-kernel", *SHORT)
+    hung = with_status(report, "failed")
+    assert len({case_id.split("/")[1] for case_id in hung}) == len(hung) == 3
+    assert {report["cases"][case_id]["fault"] for case_id in hung} == {"hang"}
     assert report["cases"]["runtime/threads/copies"]["status"] == "skipped"
     assert report["level"] is None
 

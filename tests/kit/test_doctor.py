@@ -73,13 +73,17 @@ def test_each_failure_has_its_stage_cause_and_versions(site, at_init, stage, cau
     assert plugin["abi"].startswith(abi) if abi else plugin["abi"] is None
 
 
-def test_the_device_that_fails_is_named(site):
+def test_doctor_and_devices_name_the_device_that_cannot_be_opened(site):
     at_init = "table.count_devices = count_two; table.open_device = second_jams"
     name = site.install_level0(at_init, code=CODE)
     plugin = failure_of(name)
     assert (plugin["stage"], plugin["failed_device"]) == ("open", f"custom:{name}:1")
     assert plugin["devices"] == [f"custom:{name}:0"]
     assert "fan jammed" in plugin["cause"]
+
+    listed = {each["name"]: each for each in json.loads(run_ferrule("devices", "--json").stdout)}
+    assert listed[f"custom:{name}"]["devices"] == [f"custom:{name}:0"]
+    assert "fan jammed" in listed[f"custom:{name}"]["reason"]
 
 
 @pytest.mark.parametrize(
