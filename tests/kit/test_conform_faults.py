@@ -151,10 +151,11 @@ def test_a_plugin_that_always_hangs_costs_a_few_timeouts(conform, fault, selecti
     assert set(with_status(report, "passed")) <= {"runtime/load"}
 
 
-def test_a_run_is_given_up_after_three_kernels_hang_and_reaches_no_level(conform):
+def test_a_run_is_given_up_after_three_hangs_in_a_row_and_reaches_no_level(conform):
     report = conform("hang-in-every-kernel", *SHORT)
     hung = with_status(report, "failed")
-    assert len({case_id.split("/")[1] for case_id in hung}) == len(hung) == 3
+    # add, which does not hang, passes after copy, so the three in a row are the others.
+    assert hung == [f"kernels/{op}/float32/odd" for op in ("copy", "subtract", "maximum", "exp")]
     assert {report["cases"][case_id]["fault"] for case_id in hung} == {"hang"}
     assert report["cases"]["runtime/threads/copies"]["status"] == "skipped"
     assert report["level"] is None

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import ferrule as fr
-from ferrule._conform.draw import Draw
+from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.specs import SPECS
 from ferrule._core import all_ops, ops
 from support import ROOT
@@ -35,8 +35,8 @@ def sample_call(op):
     """The inputs and attributes of the conformance suite's ordinary case."""
     spec = SPECS[op.name]
     dtype = {"f": "float32", "i": "int64", "c": "complex64", "b": "bool"}
-    kind = next(kind for kind in dtype if kind in spec.takes)
-    call = spec.samples["odd"](Draw(np.dtype(dtype[kind]), op.name))
+    kind = next(kind for kind in dtype if kind in spec.kinds)
+    call = spec.samples["odd"](InputGenerator(np.dtype(dtype[kind]), op.name))
     return [x if x is None else fr.asarray(x, device="cpu") for x in call.inputs], call.attrs
 
 
@@ -89,8 +89,8 @@ def test_the_type_stub_is_current():
 
 @each(op for op in all_ops if op.is_elementwise and op.input_count == 2)
 def test_an_op_commutes_exactly_if_its_row_says_so(op):
-    draw = Draw(np.dtype("float32" if "f" in SPECS[op.name].takes else "int64"), "")
-    a, b = (fr.asarray(x, device="cpu") for x in np.meshgrid(draw.edges(), draw.edges()))
+    gen = InputGenerator(np.dtype("float32" if "f" in SPECS[op.name].kinds else "int64"), "")
+    a, b = (fr.asarray(x, device="cpu") for x in np.meshgrid(gen.edge_values(), gen.edge_values()))
     commutes = np.array_equal(op(a, b).numpy(), op(b, a).numpy(), equal_nan=True)
     assert commutes == op.is_commutative
 
