@@ -21,6 +21,7 @@ MOVED = {
     "ferrule._devices": "ferrule._device.devices",
     "ferrule._errors": "ferrule._base.errors",
     "ferrule._fallback": "ferrule._device.fallback",
+    "ferrule._graph.sections": "ferrule._graph.plan_description",
     "ferrule._profile": "ferrule._profiler.profile",
     "ferrule._profile_records": "ferrule._profiler.records",
     "ferrule._settings": "ferrule._device.settings",

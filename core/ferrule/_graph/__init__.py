@@ -1,9 +1,14 @@
-"""The compiler. A call goes through these, in order:
+"""The graph compiler behind `ferrule.compile`, ONNX models and the torch.compile backend.
 
-trace       runs the function on placeholders, and gives a graph (ir)
-passes      simplify and fuse it, by rules (patterns, rewriting) and folding (constants)
-partition   finds the subgraphs that the device's engine takes (routes)
-lowering    replays the result into a plan, which C++ runs
+`compiled` looks each call up in its `plan_cache`. On a miss, `plan` is built by these, in order:
+
+traced_call   runs the function on placeholders, while `trace` records a graph (`ir`)
+passes        simplify and fuse the graph, with rewrite rules (`patterns`, `rewriting`)
+              and constant folding (`constants`)
+partition     groups the nodes that the device's engine claims (`capability`) into subgraphs
+lowering      has the engine compile those, and records the launches (`interpreter`) for C++ to run
+
+To add a fusion, see `passes/__init__.py`.
 """
 
 from ferrule._base.tracing import labelled, untraced

@@ -1,4 +1,4 @@
-"""`compile`: a function, and its plans by the kind of their arguments."""
+"""`compile`: wraps a function, and traces and caches a plan for each call signature."""
 
 import contextlib
 import functools
@@ -19,17 +19,17 @@ from ferrule._core import Array
 from ferrule._device import devices
 from ferrule._graph import pytree
 from ferrule._graph.explanation import Explanation, explain
-from ferrule._graph.function import trace_call
 from ferrule._graph.passes import checked_passes
 from ferrule._graph.plan import Plan
 from ferrule._graph.plan_cache import PlanCache
+from ferrule._graph.traced_call import trace_call
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
-_compiling = threading.RLock()  # Engines are promised that their compilations never overlap.
+_compile_lock = threading.RLock()  # Engines are promised that their compilations never overlap.
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_compiling=threading.RLock()))
+    os.register_at_fork(after_in_child=lambda: globals().update(_compile_lock=threading.RLock()))
 
 
 class Compiled(Generic[_P, _R]):
@@ -56,21 +56,22 @@ class Compiled(Generic[_P, _R]):
         with tracing.untraced():
             plan, _ = self._plan(args, kwargs)
             name = getattr(self._function, "__name__", type(self._function).__name__)
-            return explain(name, plan.call, plan.schedule, plan.steps.temporary_bytes)
+            return explain(name, plan.call, plan.schedule, plan.launches.temporary_bytes)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        """As a method, it captures the arrays of each instance, whose plans end with it."""
+        """As a method, it has plans for each instance, which are freed with the instance."""
         if instance is None:
             return self
         if id(instance) not in self._methods:
             try:
                 self._methods[id(instance)] = self._bound_weakly(instance)
             except TypeError:
-                return _Method(self, instance, (instance,))  # It can only be an argument.
-        return _Method(self._methods[id(instance)], instance, ())
+                # It takes no weak reference, so it can only be an argument.
+                return _BoundMethod(self, instance, (instance,))
+        return _BoundMethod(self._methods[id(instance)], instance, ())
 
     def __reduce__(self) -> str | tuple[Any, ...]:
-        """Plans are left behind. A decorated function goes by its name, as any function does."""
+        """Plans are not pickled. A decorated function is pickled by name, like any function."""
         name = getattr(self, "__qualname__", "")
         with contextlib.suppress(AttributeError, KeyError):
             if operator.attrgetter(name)(sys.modules[self.__module__]) is self:
@@ -95,13 +96,13 @@ class Compiled(Generic[_P, _R]):
         return Compiled(method, self._disabled)
 
     def _plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Sequence[Array]]:
-        signature, arrays = pytree.describe_call(args, kwargs)
+        signature, arrays = pytree.call_signature(args, kwargs)
         key = signature, devices.default_choice()
         if plan := self._plans.get(key):
             return plan, arrays
         call = trace_call(self._function, args, kwargs)
         try:
-            with _compiling:
+            with _compile_lock:
                 if not (plan := self._plans.get(key)):  # Unless another thread was faster.
                     self._plans.put(key, plan := Plan(call, arrays, self._disabled))
                 return plan, arrays
@@ -110,16 +111,16 @@ class Compiled(Generic[_P, _R]):
 
 
 @dataclass(frozen=True, eq=False)
-class _Method:
+class _BoundMethod:
     compiled: Compiled[..., Any]
-    instance: object  # Kept alive by this.
-    leading: tuple[object, ...]
+    instance: object  # The bound method keeps it alive.
+    bound_args: tuple[object, ...]
 
     def __call__(self, *args: object, **kwargs: object) -> Any:
-        return self.compiled(*self.leading, *args, **kwargs)
+        return self.compiled(*self.bound_args, *args, **kwargs)
 
     def explain(self, *args: object, **kwargs: object) -> Explanation:
-        return self.compiled.explain(*self.leading, *args, **kwargs)
+        return self.compiled.explain(*self.bound_args, *args, **kwargs)
 
 
 @overload
@@ -138,8 +139,12 @@ def compile(
 ) -> object:
     """Trace a function of arrays, fuse its ops, and run the result without Python.
 
-    The function runs once for each kind of arguments: the shapes, strides, dtypes and devices of
-    its arrays, and the values of all others. It also works as a decorator.
+    The function is traced once for each signature: the shapes, strides, dtypes and devices of its
+    array arguments, and the values of all others. It is traced again if that plan has left the
+    cache, or a captured array was written. This also works as a decorator.
+
+    Fusions and engines may use another formula for the same value, so floats can differ from the
+    eager result in rounding, and in whether an intermediate value overflows.
     """
     if function is ...:
         return functools.partial(Compiled, disable_passes=checked_passes(disable_passes))

@@ -1,7 +1,7 @@
-"""Captured arrays, and the values that follow from them alone.
+"""Captured constants, and the folded constants that are computed from them alone.
 
-Both are looked up among those that other plans hold, so all plans share one copy of each, and of
-whatever an engine has packed from it.
+Both are interned in weak tables, so all plans share one copy of each, and of any packed form that
+an engine has made of it.
 """
 
 from collections.abc import Hashable, Sequence
@@ -11,73 +11,75 @@ from ferrule import _core
 from ferrule._array.manipulation import unbroadcast
 from ferrule._base.tracing import untraced
 from ferrule._core import Array
+from ferrule._graph.interpreter import Interpreter
 from ferrule._graph.ir import Constant, Node, Value, View
-from ferrule._graph.replay import Replay
 
 _captured: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
-_derived: WeakValueDictionary[bytes | None, Constant] = WeakValueDictionary()
+_folded: WeakValueDictionary[bytes | None, Constant] = WeakValueDictionary()
 
 
 def captured_part(x: Array) -> tuple[Hashable, Array]:
-    """Return a name for the memory that x reads, and an array of just that."""
+    """Return a key for the memory that x reads, and an array of just that memory."""
     buffer = _core.storage_span(x)
-    name = (x._storage, buffer._offset, buffer.size, x.dtype)
+    key = (x._storage, buffer._offset, buffer.size, x.dtype)
     distinct = unbroadcast(x)
     if distinct.size >= buffer.size:
-        return name, buffer
-    return (name, x._offset, distinct.shape, x._strides), distinct
+        return key, buffer
+    return (key, x._offset, distinct.shape, x._strides), distinct
 
 
-def capture(name: Hashable, data: Array, *, is_weight: bool) -> Value:
+def capture(key: Hashable, data: Array, *, is_weight: bool) -> Value:
     with untraced():
-        constant = _captured.get(name)
-        if constant is None or constant.watch.is_stale():
-            constant = _captured[name] = Constant(data)
+        constant = _captured.get(key)
+        if constant is None or constant.guard.is_stale():
+            constant = _captured[key] = Constant(data)
     value = Value(constant.buffer)
-    value.constant, value.key, value.sources = constant, constant.key, data.size
-    value.weight_sources = data.size if is_weight else 0
+    value.constant, value.content_key, value.captured_size = constant, constant.key, data.size
+    value.weight_size = data.size if is_weight else 0
     return value
 
 
-def evaluate(values: Sequence[Value], spare: int = 0) -> list[Constant]:
-    """Put the data of values that have a key at hand.
+def evaluate(values: Sequence[Value], keep_last: int = 0) -> list[Constant]:
+    """Compute these constant values, and store each result in its value's `constant`.
 
-    Return that of the last `spare` nodes too. While it is held, later calls need not compute it.
+    Return the outputs of the last `keep_last` nodes that ran. While the caller holds those, later
+    calls need not compute them again.
     """
     with untraced():
         nodes = _nodes_to_run(values)
-        extras = [value for node in nodes[max(len(nodes) - spare, 0) :] for value in node.outputs]
-        replay = Replay(nodes, kept=[*values, *extras])
-        replay.run_all()
-        if nodes:  # What a failed launch wrote would spoil every later call, if it were kept.
+        last_nodes = nodes[max(len(nodes) - keep_last, 0) :]
+        extras = [value for node in last_nodes for value in node.outputs]
+        interpreter = Interpreter(nodes, kept=[*values, *extras])
+        interpreter.run_all()
+        if nodes:  # Raise now if a launch failed, so that no poisoned storage is interned.
             for value in (*values, *extras):
-                _core.wait_until_written(replay.buffer_of(value))
+                _core.wait_until_written(interpreter.buffer_of(value))
 
-        def derive(value: Value) -> Constant:
-            return _derived.setdefault(value.key, Constant(replay.buffer_of(value)))
+        def intern(value: Value) -> Constant:
+            return _folded.setdefault(value.content_key, Constant(interpreter.buffer_of(value)))
 
         for value in values:
-            value.constant = value.constant or derive(value)
-        return [derive(value) for value in extras]
+            value.constant = value.constant or intern(value)
+        return [intern(value) for value in extras]
 
 
 def read(view: View) -> Array:
-    """The data of a view of a value that has a key. It must not be written."""
+    """The data of a view of a constant value. It must not be written."""
     evaluate([view.value])
     assert view.value.constant is not None
     return view.on(view.value.constant.buffer)
 
 
-def number_in(view: View) -> float | None:
-    """The one real float that fills the view, if it is known."""
-    if not view.value.key or any(view.strides) or view.dtype.kind != "real floating":
+def constant_scalar(view: View) -> float | None:
+    """The view's value if it is a broadcast, constant, real float scalar. Otherwise None."""
+    if not view.value.content_key or any(view.strides) or view.dtype.kind != "real floating":
         return None
     with untraced():
         return float(read(view.unbroadcast))
 
 
 def _nodes_to_run(values: Sequence[Value]) -> list[Node]:
-    """In an order in which they can run. A chain may be longer than Python can recurse."""
+    """In topological order. It is iterative, since a chain may exceed the recursion limit."""
     order: dict[Node, None] = {}
     entered: set[Node] = set()
     pending: list[Value | Node] = list(values)
@@ -86,9 +88,9 @@ def _nodes_to_run(values: Sequence[Value]) -> list[Node]:
         if isinstance(item, Node):
             order[item] = None
             continue
-        item.constant = item.constant or _derived.get(item.key)
+        item.constant = item.constant or _folded.get(item.content_key)
         if item.constant is not None:
-            item.constant.watch.rely_on_contents()
+            item.constant.guard.rely_on_contents()
         elif item.producer is not None and item.producer not in entered:
             entered.add(item.producer)
             pending += [item.producer, *reversed(item.producer.reads)]

@@ -1,4 +1,4 @@
-"""What a plan does, as text and as a picture."""
+"""`explain`: describes a plan, as text or as a Graphviz picture."""
 
 import os
 from collections import Counter
@@ -6,14 +6,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from ferrule._core import ops
-from ferrule._graph import routes
-from ferrule._graph.function import TracedCall
-from ferrule._graph.graphviz import draw, render
+from ferrule._graph import capability
+from ferrule._graph.graphviz import render, to_dot
 from ferrule._graph.ir import Node
 from ferrule._graph.lowering import Schedule
 from ferrule._graph.partition import Subgraph
+from ferrule._graph.plan_description import PlanNode, Section
 from ferrule._graph.printing import Printer, printable, type_text
-from ferrule._graph.sections import PlanNode, Section
+from ferrule._graph.traced_call import TracedCall
 
 
 class Explanation:
@@ -24,7 +24,7 @@ class Explanation:
 
     @classmethod
     def _join(cls, parts: Iterable["Explanation | str"]) -> "Explanation":
-        """Put plans, and remarks on what happens between them, together."""
+        """Concatenate the explanations of plans, and notes on what runs between them."""
         return cls(
             section
             for part in parts
@@ -43,7 +43,7 @@ class Explanation:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the picture. Any suffix but .dot or .gv, such as .svg, needs Graphviz installed."""
-        render(draw(self._sections), Path(path))
+        render(to_dot(self._sections), Path(path))
 
 
 def _lines(section: Section) -> list[str]:
@@ -70,7 +70,9 @@ def explain(name: str, call: TracedCall, schedule: Schedule, temporary_bytes: in
             engines.append(f"engine {printable(str(device._plugin.engine_name))} on {device}")
         else:
             route = _route(step)
-            reason = schedule.refusals.get(step) or (_why(step) if route == "fallback" else "")
+            reason = schedule.engine_failures.get(step) or (
+                _fallback_reason(step) if route == "fallback" else ""
+            )
             nodes.append(_describe(step, printer, route, None, printable(reason)))
 
     names = [printer.name(view.value) for view in call.parameters]
@@ -78,9 +80,9 @@ def explain(name: str, call: TracedCall, schedule: Schedule, temporary_bytes: in
     signature = ", ".join(f"{name}: {kind}" for name, kind in zip(names, types, strict=True))
     devices = " and ".join(dict.fromkeys(node.device for node in nodes))
     title = f"{printable(name)}({signature}){f' on {devices}' if devices else ''}:"
-    exits = [printer.name(value) for value in last.reads]
-    footer = [*_exit_lines(call, exits, names), _summary(nodes, len(engines), temporary_bytes)]
-    return Explanation([Section(title, names, nodes, engines, exits, footer)])
+    outputs = [printer.name(value) for value in last.reads]
+    footer = [*_output_lines(call, outputs, names), _summary(nodes, len(engines), temporary_bytes)]
+    return Explanation([Section(title, names, nodes, engines, outputs, footer)])
 
 
 def _describe(
@@ -106,13 +108,13 @@ def _route(node: Node) -> str:
         return "host step"
     if node.op in ("empty", "to_device"):
         return "memory" if node.op == "empty" else "transfer"
-    route = routes.dispatch(node).route
+    route = capability.routing(node).route
     return "host step" if route == "fallback" and node.device._is_host else route
 
 
-def _why(node: Node) -> str:
+def _fallback_reason(node: Node) -> str:
     op = ops.copy if node.op == "update" else node.callee
-    dtypes = routes.dispatch(node).dtypes
+    dtypes = capability.routing(node).dtypes
     if not set(dtypes) <= set(node.device._plugin.kernel_dtypes(op)):
         cause = f"has no kernel for {op.name} in {' and '.join(map(str, dtypes))}"
     else:
@@ -120,14 +122,14 @@ def _why(node: Node) -> str:
     return f"{node.device} {cause}, and no decomposition stays on the device"
 
 
-def _exit_lines(call: TracedCall, exits: Sequence[str], arguments: Sequence[str]) -> list[str]:
+def _output_lines(call: TracedCall, outputs: Sequence[str], arguments: Sequence[str]) -> list[str]:
     written = set(call.written)
     lines = [
         f"  {arguments[index]}[...] = {name}"
-        for name, index in zip(exits, call.exit_arguments, strict=True)
+        for name, index in zip(outputs, call.output_arguments, strict=True)
         if index is not None and index in written
     ]
-    results = [exits[result.exit] for result in call.results]
+    results = [outputs[result.output] for result in call.results]
     return [*lines, f"  return {', '.join(results)}".rstrip()]
 
 

@@ -1,4 +1,4 @@
-"""Draws plans with Graphviz."""
+"""Writes plans in the DOT language, and renders them with Graphviz."""
 
 import itertools
 import subprocess
@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ferrule._base.errors import ArgumentError, UnsupportedError
-from ferrule._graph.sections import Section
+from ferrule._graph.plan_description import Section
 
 _COLORS = {"engine": "palegreen", "fallback": "salmon", "host step": "khaki", "transfer": "khaki"}
 
 
-def draw(sections: Sequence[Section]) -> str:
+def to_dot(sections: Sequence[Section]) -> str:
     lines = [
         "digraph plan {",
         'node [shape=box, style=filled, fillcolor=white, fontname="Courier"]',

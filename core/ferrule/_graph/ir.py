@@ -1,12 +1,12 @@
-"""The graph: nodes write values, each value once, and read them through strided views.
+"""The graph IR, in SSA form: each value is written once, and read through strided views.
 
-Reshapes, transposes, slices and broadcasts are therefore no nodes, however many are chained.
-Besides the op layer's ops, a node can be a host step or one of these:
+Reshapes, transposes, slices and broadcasts therefore need no nodes, however many are chained.
+A node is an op of the op table, a custom op, a host step (a Python callback), or one of these:
 
-    empty                    a value whose elements are not set
-    update(window, source)   the window's whole value, with the source in place of the window
+    empty                    an uninitialized value
+    update(window, source)   a copy of the window's base value, with the source written into it
     to_device(x)             x on the device of the output
-    return(...)              the last node, which reads the values that outlive the graph
+    return(...)              the last node, whose inputs are the graph's outputs
 """
 
 import hashlib
@@ -26,33 +26,33 @@ _serials = itertools.count()
 
 
 @caches.lru_cache(1024)
-def row_major(shape: Shape) -> Shape:
-    """The strides of an array without gaps, in the form that View keeps them."""
+def contiguous_strides(shape: Shape) -> Shape:
+    """Row-major strides, with 0 on each axis of length 1, as View stores them."""
     return tuple([math.prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape)])
 
 
 class Constant:
-    """The data of a value that no argument goes into."""
+    """The data of a constant value. Its guard tells plans when that has been written to."""
 
     def __init__(self, data: Array) -> None:
         self.data = data
         self.buffer = _core.storage_span(data)
-        self.watch = _core.Constant(data)
+        self.guard = _core.Constant(data)
         self.key = b"%d" % next(_serials)
 
 
 class Value:
-    """A row-major array without gaps. With no producer, it is an argument or a constant."""
+    """A contiguous array. With no producer, it is an argument or a constant."""
 
     __slots__ = (
         "buffer",
+        "captured_size",
         "constant",
-        "key",
+        "content_key",
         "name",
         "producer",
-        "sources",
         "users",
-        "weight_sources",
+        "weight_size",
     )
 
     def __init__(self, like: Array, name: str | None = None) -> None:
@@ -60,14 +60,15 @@ class Value:
         self.name = name
         self.producer: Node | None = None
         self.users: dict[Node, None] = {}
-        self.constant: Constant | None = None  # The data, once it is at hand.
-        self.key: bytes | None = None  # Names the contents, if only constants go into them.
-        self.sources = 0  # How many captured elements go into them, up to its own size.
-        self.weight_sources = 0  # The same, of those arrays alone that existed before the trace.
+        self.constant: Constant | None = None  # The data, once it is captured or folded.
+        self.content_key: bytes | None = None  # Set only if it depends on constants alone.
+        self.captured_size = 0  # How many captured elements it depends on, up to its own size.
+        self.weight_size = 0  # The same, counting only arrays that existed before the trace.
 
     @property
     def whole(self) -> "View":
-        return View(self, self.buffer.dtype, self.buffer.shape, row_major(self.buffer.shape), 0)
+        shape = self.buffer.shape
+        return View(self, self.buffer.dtype, shape, contiguous_strides(shape), 0)
 
 
 class View(NamedTuple):
@@ -79,13 +80,13 @@ class View(NamedTuple):
 
     @classmethod
     def like(cls, x: Array, value: Value, start: int = 0) -> "View":
-        """The view that x is of a buffer which begins `start` bytes into its storage."""
+        """x's layout, as a view of a value that begins `start` bytes into x's storage."""
         shape = x.shape
         strides = tuple([step if n > 1 else 0 for n, step in zip(shape, x._strides, strict=True)])
         return cls(value, x.dtype, shape, strides, x._offset - start)
 
     def on(self, buffer: Array) -> Array:
-        """The same view of an array that holds the value."""
+        """Apply this view to an array that holds the value."""
         return _core.view(buffer, self.dtype, self.shape, self.strides, self.offset)
 
     @property
@@ -94,17 +95,17 @@ class View(NamedTuple):
 
     @property
     def is_whole(self) -> bool:
-        """Whether it has every element of the value, in order: whether it at most reshapes."""
+        """Whether it is the value itself or a reshape of it."""
         buffer = self.value.buffer
         return (
-            self.strides == row_major(self.shape)
+            self.strides == contiguous_strides(self.shape)
             and self.dtype is buffer.dtype
             and math.prod(self.shape) == buffer.size
         )
 
     @property
     def unbroadcast(self) -> "View":
-        """Without what broadcasting adds."""
+        """The view with its stride-0 axes set to length 1."""
         return self._replace(shape=unbroadcast_shape(self.shape, self.strides))
 
 
@@ -114,9 +115,9 @@ class Node:
     inputs: list[View | None]
     attrs: dict[str, Any]
     outputs: list[Value]
-    place: str = ""  # Where in the user's code or model it comes from.
-    function: Callable[..., object] | None = None  # That of a host step.
-    fuses: tuple[str, ...] = ()  # The traced ops that it stands for, if those were several.
+    place: str = ""  # Its source location in the user's code or model.
+    function: Callable[..., object] | None = None  # The callback of a host step.
+    fuses: tuple[str, ...] = ()  # The traced ops that were fused into it.
     part_of: str | None = None  # The op whose decomposition it belongs to.
     is_removed: bool = False
     serial: int = field(default_factory=lambda: next(_serials))
@@ -126,8 +127,8 @@ class Node:
             value.users[self] = None
         for value in self.outputs:
             value.producer = self
-        if not self.has_effect and all(value.key for value in self.reads):
-            self._name_contents()
+        if not self.has_side_effect and all(value.content_key for value in self.reads):
+            self._hash_contents()
 
     @property
     def reads(self) -> list[Value]:
@@ -139,7 +140,7 @@ class Node:
 
     @property
     def callee(self) -> _core.Op[Any]:
-        """The op of the op layer, or of the device's plugin, that it calls."""
+        """The built-in or custom op that it calls."""
         return getattr(_core.ops, self.op, None) or self.device._plugin.custom_ops[self.op]
 
     @property
@@ -149,12 +150,12 @@ class Node:
         return self.op == "update" if op is None else op.updates_input
 
     @property
-    def has_effect(self) -> bool:
+    def has_side_effect(self) -> bool:
         return self.function is not None or self.op == "return"
 
     @property
     def is_constant(self) -> bool:
-        return bool(self.outputs and self.outputs[0].key)
+        return bool(self.outputs and self.outputs[0].content_key)
 
     def operand(self, index: int) -> View:
         """An input that is not optional."""
@@ -162,22 +163,25 @@ class Node:
         assert view is not None
         return view
 
-    def _name_contents(self) -> None:
-        operands = [view and (view.value.key, view.dtype.name, view[2:]) for view in self.inputs]
-        sources = sum(value.sources for value in self.reads)
-        weight_sources = sum(value.weight_sources for value in self.reads)
+    def _hash_contents(self) -> None:
+        operands = [
+            view and (view.value.content_key, view.dtype.name, view[2:]) for view in self.inputs
+        ]
+        captured_size = sum(value.captured_size for value in self.reads)
+        weight_size = sum(value.weight_size for value in self.reads)
         for index, value in enumerate(self.outputs):
-            made = value.buffer
-            recipe = (self.op, self.attrs, operands, index, made.shape, made.dtype.name)
-            value.key = hashlib.blake2b(f"{recipe}{made.device}".encode(), digest_size=16).digest()
-            value.sources = min(sources, made.size)
-            value.weight_sources = min(weight_sources, made.size)
+            output = value.buffer
+            expression = (self.op, self.attrs, operands, index, output.shape, output.dtype.name)
+            text = f"{expression}{output.device}".encode()
+            value.content_key = hashlib.blake2b(text, digest_size=16).digest()
+            value.captured_size = min(captured_size, output.size)
+            value.weight_size = min(weight_size, output.size)
 
 
 @dataclass
 class Graph:
     arguments: list[Value]
-    nodes: list[Node]  # Each after those whose outputs it reads, and `return` last.
+    nodes: list[Node]  # In topological order, with `return` last.
 
     def sweep(self, rewrite: Callable[[Node], Sequence[Node] | None]) -> None:
         """Visit each node in order. Any nodes that `rewrite` returns take its place."""
@@ -188,7 +192,7 @@ class Graph:
         self.nodes = [node for node in nodes if not node.is_removed]
 
     def unlink(self) -> None:
-        """Break the cycles of references, so that constants are freed without the collector."""
+        """Break reference cycles, so that constants are freed without garbage collection."""
         for node in self.nodes:
             for value in (*node.reads, *node.outputs):
                 value.users.clear()
@@ -196,7 +200,7 @@ class Graph:
 
 
 def replace(node: Node, values: Sequence[Value]) -> None:
-    """Remove a node, whose users go on to read these values, which hold the same bytes."""
+    """Replace all uses of a node's outputs by values with the same bytes, and remove it."""
     for old, new in zip(node.outputs, values, strict=True):
         for user in old.users:
             user.inputs = [
@@ -209,7 +213,7 @@ def replace(node: Node, values: Sequence[Value]) -> None:
 
 
 def remove(node: Node) -> None:
-    """Remove a node, and all that only it needed."""
+    """Remove a node, and any nodes that become dead as a result."""
     pending = [node]
     while pending:
         node = pending.pop()
@@ -223,7 +227,7 @@ def remove(node: Node) -> None:
 
 
 def is_dead(node: Node) -> bool:
-    return not node.has_effect and not any(value.users for value in node.outputs)
+    return not node.has_side_effect and not any(value.users for value in node.outputs)
 
 
 def producers(values: Sequence[Value]) -> Iterator[Node]:

@@ -1,8 +1,12 @@
-"""Joins the nodes that engines claim into the largest subgraphs that make no cycle.
+"""Groups the nodes that an engine claims into connected subgraphs that make no cycle.
 
-A node's stage counts how often the paths that lead to it have left an engine. It never falls along
-an edge, so no path can leave a connected set of claimed nodes of one stage and come back. Those
-sets are found in one sweep. Then neighbouring ones are joined wherever a search finds no such path.
+A node's stage is the most times that any path to it has left an engine. Stages never decrease along
+an edge, so no path can leave a connected set of claimed nodes of one stage and come back. One pass
+finds those sets. Then adjacent ones are merged greedily, wherever a search finds no such path.
+
+So the subgraphs are maximal, in that no two adjacent ones can be merged, unless that search gave up
+(see `clusters`). They need not be the largest or the fewest possible, and claimed nodes that no
+edge connects are never merged.
 """
 
 from collections.abc import Callable, Sequence
@@ -28,46 +32,48 @@ class Subgraph:
 
 
 def partition(nodes: Sequence[Node], is_claimed: Callable[[Node], bool]) -> list[Node | Subgraph]:
-    """Return the steps, in an order as close to that of the nodes as their needs allow."""
-    needs = _dependencies(nodes)
+    """Return the steps, in the topological order that is closest to that of the nodes."""
+    predecessors = _dependencies(nodes)
     engines = [node.device if is_claimed(node) else None for node in nodes]
 
-    def may_join(source: int, at: int) -> bool:
+    def may_merge(source: int, at: int) -> bool:
         return engines[at] is not None and engines[at] is engines[source]
 
     stages: list[int] = []
-    for at, sources in enumerate(needs):
-        after = [stages[s] + (engines[s] is not None and not may_join(s, at)) for s in sources]
+    for at, sources in enumerate(predecessors):
+        after = [stages[s] + (engines[s] is not None and not may_merge(s, at)) for s in sources]
         stages.append(max(after, default=0))
 
-    edges = [(s, at) for at, sources in enumerate(needs) for s in sources if may_join(s, at)]
-    clusters = Clusters(needs, [(s, at) for s, at in edges if stages[s] == stages[at]])
+    edges = [
+        (s, at) for at, sources in enumerate(predecessors) for s in sources if may_merge(s, at)
+    ]
+    clusters = Clusters(predecessors, [(s, at) for s, at in edges if stages[s] == stages[at]])
     for source, at in edges:
-        clusters.join_unless_cyclic(source, at)
+        clusters.merge_unless_cyclic(source, at)
     return [
         nodes[group[0]] if engines[group[0]] is None else Subgraph.of([nodes[at] for at in group])
-        for group in clusters.in_order()
+        for group in clusters.topological_order()
     ]
 
 
 def _dependencies(nodes: Sequence[Node]) -> list[list[int]]:
-    """The positions of the nodes that must come before each, latest first.
+    """For each node, the indices of those that must run before it, latest first.
 
-    Besides its inputs, a host step waits for the last one, and `return` for all. An update waits
-    for the earlier readers of its value, so that it can work in place.
+    Besides its inputs, a host step waits for the previous one, and `return` for all. An update
+    waits for the earlier readers of its value, so that it can work in place.
     """
     position = {node: at for at, node in enumerate(nodes)}
-    needs = []
+    predecessors = []
     readers: dict[Value, list[Node]] = {}
     last_effect: list[Node] = []
     for node in nodes:
         sources = list(producers(node.reads))
         if node.updates_input:
             sources += readers.pop(node.operand(0).value, [])
-        if node.has_effect:
+        if node.has_side_effect:
             sources += nodes[:-1] if node.op == "return" else last_effect
             last_effect = [node]
         for value in node.reads:
             readers.setdefault(value, []).append(node)
-        needs.append(sorted({position[source] for source in sources}, reverse=True))
-    return needs
+        predecessors.append(sorted({position[source] for source in sources}, reverse=True))
+    return predecessors

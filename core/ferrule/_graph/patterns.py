@@ -1,4 +1,4 @@
-"""Patterns: trees that describe a node and where its inputs come from.
+"""The patterns of rewrite rules: trees that match a node and the producers of its inputs.
 
     Op("add", Op("conv", name="conv"), Any("extra"))
 
@@ -10,17 +10,17 @@ import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 
-from ferrule._graph.constants import number_in
+from ferrule._graph.constants import constant_scalar
 from ferrule._graph.ir import Node, View
 
-# What each name, and each Op that has matched, stands for.
+# What each name, and each Op pattern, has matched.
 Bindings = dict["str | Op", View | Node | float]
 
 
 class Pattern(ABC):
     @abstractmethod
     def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
-        """Each way in which the view fits, given what is bound already."""
+        """Yield each match of the view that agrees with the bindings so far."""
 
     @property
     def root_ops(self) -> set[str]:
@@ -40,14 +40,14 @@ class Any(Pattern):
 
 
 class Number(Pattern):
-    """One constant real float throughout: this one, or any, which is then bound to the name."""
+    """A constant real float scalar: the given value, or any, which is then bound to the name."""
 
     def __init__(self, name_or_value: str | float, *, inverted: bool = False) -> None:
         self._wanted = name_or_value
         self._inverted = inverted
 
     def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
-        number = number_in(view)
+        number = constant_scalar(view)
         if number is None or (self._inverted and number == 0):
             return
         if isinstance(self._wanted, str):
@@ -57,7 +57,7 @@ class Number(Pattern):
 
 
 class Op(Pattern):
-    """The result of one of some ops, whose first inputs fit. Used twice, it is the same node."""
+    """The output of any of these ops, whose leading inputs match. Reused, it is the same node."""
 
     def __init__(self, ops: str | Sequence[str], *inputs: Pattern, name: str = "") -> None:
         self._ops = {ops} if isinstance(ops, str) else set(ops)
@@ -96,7 +96,7 @@ class Either(Pattern):
 
 
 class PerRow(Pattern):
-    """One element for each row, repeated along the last axis."""
+    """A column that is broadcast along the last axis."""
 
     def __init__(self, column: Pattern) -> None:
         self._column = column

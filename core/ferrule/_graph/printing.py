@@ -5,11 +5,11 @@ from typing import Any
 from ferrule._array.arguments import Shape
 from ferrule._core import DType
 from ferrule._decompositions.fused import ACTIVATIONS
-from ferrule._graph.ir import Node, Value, View, row_major
+from ferrule._graph.ir import Node, Value, View, contiguous_strides
 
 
 def printable(text: str) -> str:
-    """A user's text, kept to one line and free of control characters."""
+    """Escape control characters, so that a user's text stays on one line."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
@@ -37,7 +37,7 @@ class Printer:
         return f"{self.name(value)}: {type_text(value.buffer.dtype, value.buffer.shape)}"
 
     def view(self, view: View | None) -> str:
-        """Broadcasting and reshaping go unmarked, since the types tell of them."""
+        """Broadcasts and reshapes are not shown, since the types imply them."""
         if view is None:
             return "_"
         constant, distinct = view.value.constant, view.unbroadcast
@@ -47,7 +47,8 @@ class Printer:
         if distinct.is_whole:
             return self.name(view.value)
         parts = [f"shape={view.shape}"]
-        parts += [f"strides={view.strides}"] if view.strides != row_major(view.shape) else []
+        if view.strides != contiguous_strides(view.shape):
+            parts.append(f"strides={view.strides}")
         parts += [f"offset={view.offset // view.dtype.itemsize}"] if view.offset else []
         return f"{self.name(view.value)}[{' '.join(part.replace(' ', '') for part in parts)}]"
 
@@ -55,12 +56,12 @@ class Printer:
         inputs = list(node.inputs)
         while inputs and inputs[-1] is None:
             inputs.pop()
-        call = f"{node.op}({', '.join([*map(self.view, inputs), *_settings(node)])})"
+        call = f"{node.op}({', '.join([*map(self.view, inputs), *_shown_attrs(node)])})"
         return f"{', '.join(map(self.typed, node.outputs))} = {call}" if node.outputs else call
 
 
-def _settings(node: Node) -> list[str]:
-    """The attributes that say something."""
+def _shown_attrs(node: Node) -> list[str]:
+    """The attributes that differ from their neutral values."""
     if "." in node.op:  # A custom op, whose attributes may mean anything.
         return [f"{name}={value}" for name, value in node.attrs.items()]
     shown: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""Arguments and results: arrays, nested in tuples, lists, dicts and dataclasses."""
+"""Pytrees: arguments and results as arrays nested in tuples, lists, dicts and dataclasses."""
 
 import copy
 import dataclasses
@@ -29,7 +29,7 @@ class _Attribute(NamedTuple):
 
 
 def _children(tree: Any, depth: int) -> dict[Any, Any] | None:
-    """All that `rebuilt` would copy, so that none of it escapes the key. None for a leaf."""
+    """None for a leaf. It has all that `rebuilt` copies, so that the signature misses nothing."""
     if depth > MAX_DEPTH:
         raise ArgumentError(f"compile: arguments and results nest at most {MAX_DEPTH} deep")
     if type(tree) in (tuple, list) or (isinstance(tree, tuple) and hasattr(tree, "_fields")):
@@ -45,33 +45,33 @@ def _children(tree: Any, depth: int) -> dict[Any, Any] | None:
     return {**dict(items), **{_Attribute(name): getattr(tree, name) for name in names}}
 
 
-def describe_call(
+def call_signature(
     args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[Hashable, Sequence[Array]]:
-    """Describe the arguments, and return their arrays. Most calls have nothing else."""
+    """Return the plan cache's key and the arrays, with a fast path for a call of arrays alone."""
     given = (*args, *kwargs.values()) if kwargs else args
     if _ONLY_ARRAYS.issuperset(map(type, given)):
         return (*kwargs, *map(_core.layout_key, given)), given
     arrays: list[Array] = []
-    return describe((args, kwargs) if kwargs else [args], arrays), arrays
+    return signature((args, kwargs) if kwargs else [args], arrays), arrays
 
 
-def describe(tree: object, arrays: list[Array], depth: int = 0) -> Hashable:
-    """Return all about the tree that a plan can depend on, and append its arrays."""
+def signature(tree: object, arrays: list[Array], depth: int = 0) -> Hashable:
+    """Return everything about the tree that a plan can depend on, and append its arrays."""
     if type(tree) is Array:
         arrays.append(tree)
         return _core.layout_key(tree)
     if type(tree) in (tuple, list) and depth < MAX_DEPTH:
-        return type(tree), *[describe(item, arrays, depth + 1) for item in tree]  # type: ignore[attr-defined]
+        return type(tree), *[signature(item, arrays, depth + 1) for item in tree]  # type: ignore[attr-defined]
     if (children := _children(tree, depth)) is None:
-        return _setting(tree)
+        return _static_key(tree)
     return type(tree), *[
-        (_setting(name), describe(item, arrays, depth + 1)) for name, item in children.items()
+        (_static_key(name), signature(item, arrays, depth + 1)) for name, item in children.items()
     ]
 
 
-def _setting(value: object) -> tuple[object, object]:
-    """Equality would not do: 1 equals True, 0.0 equals -0.0, and NaN equals nothing."""
+def _static_key(value: object) -> tuple[object, object]:
+    """A static leaf's key. The value will not do: 1 == True, 0.0 == -0.0, and NaN != NaN."""
     if isinstance(value, float | complex | np.generic | slice):
         return type(value), repr(value)
     try:
@@ -126,7 +126,7 @@ def rebuilt(tree: Any, arrays: Iterator[Array]) -> Any:
 
 
 def rebuilder(tree: Any) -> Callable[[list[Array]], Any]:
-    """`rebuilt` for one tree, which is quicker for the usual results of a function."""
+    """`rebuilt` specialized to one tree, with fast paths for the usual results of a function."""
     if type(tree) is Array:
         return operator.itemgetter(0)
     if type(tree) in (tuple, list) and _ONLY_ARRAYS.issuperset(map(type, tree)):

@@ -1,4 +1,4 @@
-"""Rules, each a pattern, a condition and a replacement, and the sweep that applies them."""
+"""Rewrite rules, each a pattern, a condition and a replacement, and how they are applied."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 from ferrule._array.arguments import Shape
 from ferrule._base.tracing import tracing
 from ferrule._core import Array, DType
-from ferrule._graph import routes
+from ferrule._graph import capability
 from ferrule._graph.ir import Graph, Node, View, remove, replace
 from ferrule._graph.patterns import Bindings, Op, Pattern
 from ferrule._graph.trace import Trace
 
 
-class Matched(NamedTuple):
-    """A node, as a rule sees it."""
+class MatchedNode(NamedTuple):
+    """A matched node, with placeholders for its inputs."""
 
     op: str
     inputs: list[Any]  # Arrays, or None.
@@ -23,7 +23,7 @@ class Matched(NamedTuple):
 
 
 class Match:
-    """Each name of the pattern is an attribute: an array, a number, a Matched, or else None."""
+    """Each name in the pattern is an attribute: an array, a number, a MatchedNode, or None."""
 
     def __init__(self, root: Node, bound: Bindings, trace: Trace) -> None:
         self._bound = bound
@@ -34,9 +34,9 @@ class Match:
     def __getattr__(self, name: str) -> Any:
         found = self._bound.get(name)
         if isinstance(found, Node):
-            inputs = [view and self._trace.adopt(view) for view in found.inputs]
-            return Matched(found.op, inputs, found.attrs, found.outputs[0].buffer.shape)
-        return self._trace.adopt(found) if isinstance(found, View) else found
+            inputs = [view and self._trace.placeholder_for(view) for view in found.inputs]
+            return MatchedNode(found.op, inputs, found.attrs, found.outputs[0].buffer.shape)
+        return self._trace.placeholder_for(found) if isinstance(found, View) else found
 
     def are_constant(self, *arrays: Array | None) -> bool:
         return all(x is None or self._trace.is_known(x) for x in arrays)
@@ -44,7 +44,12 @@ class Match:
 
 @dataclass(frozen=True)
 class Rule:
-    """Rewrites real floats. `replacement` is array code: it gives the same elements, in order."""
+    """A fusion, for real floats only.
+
+    `replacement` is array code, which is traced. Its last op is the fused one, and must give the
+    root's elements in row-major order. The rule is skipped if the device has no kernel or engine
+    for that op, or if a node outside the match reads one of the intermediate values.
+    """
 
     name: str  # Of the pass that it belongs to.
     pattern: Pattern
@@ -76,7 +81,7 @@ def apply_rules(graph: Graph, rules: Sequence[Rule], *, use_engines: bool) -> No
 def _try_rule(rule: Rule, root: Node, bound: Bindings, use_engines: bool) -> list[Node] | None:
     matched = {n for key, n in bound.items() if isinstance(key, Op) and isinstance(n, Node)}
     if not all(node.outputs[0].users.keys() <= matched for node in matched - {root}):
-        return None  # A part has a second user, for which it would be computed again.
+        return None  # An intermediate has another user, so it would be computed twice.
     trace = Trace()
     match = Match(root, bound, trace)
     with tracing(trace):
@@ -88,10 +93,11 @@ def _try_rule(rule: Rule, root: Node, bound: Bindings, use_engines: bool) -> lis
     assert result.value.producer is fused
 
     def is_native(node: Node) -> bool:
-        return (use_engines and routes.is_claimed(node)) or routes.dispatch(node).route == "kernel"
+        is_claimed = use_engines and capability.is_claimed(node)
+        return is_claimed or capability.routing(node).route == "kernel"
 
     if not is_native(fused) or any(
-        routes.is_op(node) and routes.dispatch(node).route == "fallback" for node in helpers
+        capability.is_op(node) and capability.routing(node).route == "fallback" for node in helpers
     ):
         remove(fused)
         return None

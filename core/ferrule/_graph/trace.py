@@ -1,7 +1,7 @@
-"""Builds nodes from the ops that a function calls on placeholders.
+"""The tracer: builds nodes from the ops that a function calls on placeholders.
 
-Each placeholder's storage stands for one value at a time. A write makes a new value, which all
-views of that storage then read: so the graph has no side effects, though the function has.
+It functionalizes in-place writes. Each placeholder's storage maps to one value at a time. A write
+makes a new value, which all views of that storage then read, so the graph has no mutation.
 """
 
 import os
@@ -15,48 +15,48 @@ from ferrule._core import Array
 from ferrule._graph import constants
 from ferrule._graph.ir import Constant, Node, Value, View
 
-# A read keeps so many of the constants that led to it, since the next often goes on from one.
-_SPARE_CONSTANTS = 8
+# `read` keeps this many intermediate constants, since the next read often continues from one.
+_KEPT_INTERMEDIATES = 8
 
 
 class Trace:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.captured: dict[Hashable, Value] = {}
-        self._contents: dict[int, Value] = {}  # By storage, as are the next.
-        self._unset: dict[int, Array] = {}  # From `empty`, and not yet read or written.
+        self._values: dict[int, Value] = {}  # By storage, as is the next.
+        self._uninitialized: dict[int, Array] = {}  # From `empty`, and not yet read or written.
         self._storages: list[Array] = []  # Kept, so that no later storage has the same address.
-        self._on_the_way: list[Constant] = []
+        self._intermediates: list[Constant] = []
         self._first_storage_serial = _core.next_storage_serial()
 
-    def adopt(self, view: View) -> Array:
+    def placeholder_for(self, view: View) -> Array:
         """Return a placeholder for a view of a value that was made elsewhere."""
         x = view.placeholder
-        self._hold(x, view.value)
+        self._bind(x, view.value)
         return x
 
     def value_of(self, x: Array) -> Value:
-        """What a placeholder's storage holds now."""
+        """The current value of a placeholder's storage."""
         storage = x._storage
-        if storage not in self._contents:
-            if storage not in self._unset and x.size > 0:
+        if storage not in self._values:
+            if storage not in self._uninitialized and x.size > 0:
                 raise TraceError("this array has no data: it is left over from another trace")
-            like = self._unset.pop(storage, x)
-            self._hold(x, self._add("empty", [], {}, [like])[0])
-        return self._contents[storage]
+            like = self._uninitialized.pop(storage, x)
+            self._bind(x, self._add("empty", [], {}, [like])[0])
+        return self._values[storage]
 
     def view_of(self, x: Array) -> View:
         if x._is_placeholder:
             return View.like(x, self.value_of(x))
-        name, data = constants.captured_part(x)
-        if name not in self.captured:
+        key, data = constants.captured_part(x)
+        if key not in self.captured:
             is_weight = x._storage_serial < self._first_storage_serial
-            self.captured[name] = constants.capture(name, data, is_weight=is_weight)
-        return View.like(x, self.captured[name], _core.storage_span(x)._offset)
+            self.captured[key] = constants.capture(key, data, is_weight=is_weight)
+        return View.like(x, self.captured[key], _core.storage_span(x)._offset)
 
     def is_known(self, x: Array) -> bool:
-        """Whether only constants go into x."""
-        return self.view_of(x).value.key is not None
+        """Whether x depends on constants alone."""
+        return self.view_of(x).value.content_key is not None
 
     def read(self, x: Array) -> Array:
         """The data of x, which must not be written."""
@@ -67,7 +67,7 @@ class Trace:
                 "pass the value in as a Python argument"
             )
         view = self.view_of(x)
-        self._on_the_way = constants.evaluate([view.value], spare=_SPARE_CONSTANTS)
+        self._intermediates = constants.evaluate([view.value], keep_last=_KEPT_INTERMEDIATES)
         return constants.read(view)
 
     def record(
@@ -79,7 +79,7 @@ class Trace:
         function: Callable[..., object] | None = None,
     ) -> None:
         if op == "empty":
-            self._unset[outputs[0]._storage] = outputs[0]
+            self._uninitialized[outputs[0]._storage] = outputs[0]
             self._storages.append(outputs[0])
             return
         if not all(out._is_placeholder for out in outputs):
@@ -93,18 +93,18 @@ class Trace:
             return
         for out, value in zip(outputs, self._add(op, views, attrs, outputs, function), strict=True):
             if _fills_storage(out):
-                self._unset.pop(out._storage, None)
-                self._hold(out, value)
+                self._uninitialized.pop(out._storage, None)
+                self._bind(out, value)
             else:
                 self._update(out, value.whole)
 
     def _update(self, target: Array, source: View | None) -> None:
         window = self.view_of(target)
-        if window != source:  # As it is in the last step of `x[1:] += y`.
-            self._hold(target, self._add("update", [window, source], {}, [window.value.buffer])[0])
+        if window != source:  # They are equal in the last step of `x[1:] += y`.
+            self._bind(target, self._add("update", [window, source], {}, [window.value.buffer])[0])
 
-    def _hold(self, x: Array, value: Value) -> None:
-        self._contents[x._storage] = value
+    def _bind(self, x: Array, value: Value) -> None:
+        self._values[x._storage] = value
         self._storages.append(x)
 
     def _add(
@@ -116,7 +116,7 @@ class Trace:
         function: Callable[..., object] | None = None,
     ) -> list[Value]:
         outputs = [Value(x) for x in like]
-        self.nodes.append(Node(op, inputs, attrs, outputs, _place(), function))
+        self.nodes.append(Node(op, inputs, attrs, outputs, _source_location(), function))
         return outputs
 
 
@@ -124,7 +124,7 @@ def _fills_storage(x: Array) -> bool:
     return x._is_contiguous and x.size * x.dtype.itemsize == x._storage_size
 
 
-def _place() -> str:
+def _source_location() -> str:
     if tracing.state.label is not None:
         return tracing.state.label
     frame, _ = tracing.users_frame()

@@ -1,17 +1,23 @@
-"""The passes, by name and in order."""
+"""The optimization passes, by name and in order.
+
+A fusion is a `rewriting.Rule`. To add one, append it to `RULES` in `composite_fusion.py` (an op
+written out in its parts) or `epilogue_fusion.py` (what follows a convolution or a matmul). Its name
+becomes a pass name, so list it in the manual and in tests/core/fixtures/surface.txt, and test it in
+tests/core/graph/test_passes.py. The fused op must be in the op table, with a kernel or an engine.
+"""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._graph.ir import Graph
-from ferrule._graph.passes import epilogue_fusion, expansion, recognition, simplification
+from ferrule._graph.passes import composite_fusion, epilogue_fusion, expansion, simplification
 from ferrule._graph.rewriting import Rule, apply_rules
 
 PASS_NAMES = (
     "dead_code",
     "shapes",
     "duplicates",
-    *dict.fromkeys(rule.name for rule in (*recognition.RULES, *epilogue_fusion.RULES)),
+    *dict.fromkeys(rule.name for rule in (*composite_fusion.RULES, *epilogue_fusion.RULES)),
     "constants",
     "decompositions",
     "engines",  # The partitioner, which comes last.
@@ -38,16 +44,16 @@ def optimize(graph: Graph, disabled: Collection[str]) -> None:
     def fuse(rules: Sequence[Rule]) -> None:
         apply_rules(graph, [r for r in rules if r.name not in disabled], use_engines=use_engines)
 
-    def tidy() -> None:
-        run("dead_code", simplification.remove_dead_code)
-        run("shapes", simplification.remove_idle_copies)
-        run("duplicates", simplification.merge_duplicates)
+    def simplify() -> None:
+        run("dead_code", simplification.eliminate_dead_code)
+        run("shapes", simplification.eliminate_identity_copies)
+        run("duplicates", simplification.eliminate_common_subexpressions)
 
-    tidy()
-    fuse(recognition.RULES)  # First, since a layer would take the products of an attention.
+    simplify()
+    fuse(composite_fusion.RULES)  # First, or epilogue fusion would take attention's matmuls.
     fuse(epilogue_fusion.RULES)
     run("constants", simplification.fold_constants)
     if use_engines:
         run("decompositions", expansion.expand_decompositions)
-        tidy()
+        simplify()
         run("constants", simplification.fold_constants)

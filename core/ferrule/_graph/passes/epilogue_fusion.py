@@ -1,4 +1,4 @@
-"""Fuses a convolution or a matrix product with what follows it."""
+"""Fuses a convolution or a matmul with its epilogue: batch norm, bias, residual, activation."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,16 +11,16 @@ from ferrule._core import Array, ops
 from ferrule._decompositions.fused import ACTIVATIONS
 from ferrule._graph import patterns
 from ferrule._graph.patterns import Op
-from ferrule._graph.rewriting import Match, Matched, Rule
+from ferrule._graph.rewriting import Match, MatchedNode, Rule
 
-_CODES = {name: code for code, name in ACTIVATIONS.items()}
+_ACTIVATION_CODES = {name: code for code, name in ACTIVATIONS.items()}
 
 
 class Layer(NamedTuple):
-    """activation(op(x, w) + bias + residual). In each kind, axis 1 of the result has channels."""
+    """activation(op(x, w) + bias + residual). Axis 1 of the result is always the channels."""
 
     op: str
-    settings: dict[str, Any]
+    attrs: dict[str, Any]
     activation: int
     x: Array
     w: Array
@@ -28,24 +28,24 @@ class Layer(NamedTuple):
     residual: Array | None = None
 
     @classmethod
-    def of(cls, node: Matched) -> "Layer":
-        settings = dict(node.attrs)
-        activation = settings.pop("activation", 0)
-        return cls(node.op.removeprefix("fused_"), settings, activation, *node.inputs)
+    def of(cls, node: MatchedNode) -> "Layer":
+        attrs = dict(node.attrs)
+        activation = attrs.pop("activation", 0)
+        return cls(node.op.removeprefix("fused_"), attrs, activation, *node.inputs)
 
     def compute(self) -> Array:
-        op, settings, activation, *inputs = self
+        op, attrs, activation, *inputs = self
         if op == "matmul" or activation or self.residual is not None:
             fused: _core.Op = getattr(ops, f"fused_{op}")
-            return fused(*inputs, activation=activation, **settings)
+            return fused(*inputs, activation=activation, **attrs)
         unfused: _core.Op = getattr(ops, op)
-        return unfused(*inputs[:3], **settings)
+        return unfused(*inputs[:3], **attrs)
 
 
-def _is_linear(m: Match) -> bool:
-    """Whether more can be added to the layer. A stack of matrix products is no layer."""
-    is_stack = m.layer.op == "matmul" and len(m.layer.shape) > 2
-    return not is_stack and not m.layer.attrs.get("activation")
+def _can_extend_epilogue(m: Match) -> bool:
+    """Whether the epilogue can grow: it has no activation yet, and is not a batched matmul's."""
+    is_batched = m.layer.op == "matmul" and len(m.layer.shape) > 2
+    return not is_batched and not m.layer.attrs.get("activation")
 
 
 def _addend(m: Match) -> Array | None:
@@ -63,7 +63,7 @@ def _per_channel(m: Match) -> Array | None:
 
 
 def _is_bias(m: Match) -> bool:
-    if not _is_linear(m) or _per_channel(m) is None:
+    if not _can_extend_epilogue(m) or _per_channel(m) is None:
         return False
     bias = Layer.of(m.layer).bias
     return bias is None or m.are_constant(bias, m.extra)
@@ -77,7 +77,7 @@ def _with_bias(m: Match) -> Array:
 
 
 def _is_residual(m: Match) -> bool:
-    return _is_linear(m) and Layer.of(m.layer).residual is None and _addend(m) is not None
+    return _can_extend_epilogue(m) and Layer.of(m.layer).residual is None and _addend(m) is not None
 
 
 def _with_residual(m: Match) -> Array:
@@ -85,11 +85,11 @@ def _with_residual(m: Match) -> Array:
 
 
 def _with_activation(m: Match) -> Array:
-    return Layer.of(m.layer)._replace(activation=_CODES[m.activation.op]).compute()
+    return Layer.of(m.layer)._replace(activation=_ACTIVATION_CODES[m.activation.op]).compute()
 
 
-def _has_fixed_statistics(m: Match) -> bool:
-    """Scaled weights would lose too much in half precision, and all with an infinite scale."""
+def _can_fold_batch_norm(m: Match) -> bool:
+    """Not in half precision, where scaled weights lose accuracy, nor with an infinite scale."""
     layer = Layer.of(m.layer)
     return (
         m.shape == m.layer.shape
@@ -105,8 +105,8 @@ def _with_batch_norm(m: Match) -> Array:
     scale = (1 if weight is None else weight) / ops.sqrt(variance + m.norm.attrs["eps"])
     bias = (-mean if layer.bias is None else layer.bias - mean) * scale
 
-    # As (groups, axis 0 of w within a group, axis 1 of w, taps).
-    groups, shape = layer.settings["groups"], layer.w.shape
+    # As (groups, axis 0 of w within a group, axis 1 of w, kernel positions).
+    groups, shape = layer.attrs["groups"], layer.w.shape
     w = reshape(layer.w, (groups, shape[0] // groups, shape[1], -1))
     scale = reshape(scale, (groups, -1, 1, 1) if layer.op == "conv" else (groups, 1, -1, 1))
     bias = bias if shift is None else bias + shift
@@ -116,19 +116,19 @@ def _with_batch_norm(m: Match) -> Array:
 def _epilogue_rules(family: str, kinds: Sequence[str]) -> list[Rule]:
     layer = Op([*kinds, *(f"fused_{kind}" for kind in kinds)], name="layer")
     added = Op("add", layer, patterns.Any("extra"))
-    activated = Op(list(_CODES), layer, name="activation")
+    activated = Op(list(_ACTIVATION_CODES), layer, name="activation")
     return [
         Rule(f"{family}_bias", added, _is_bias, _with_bias),
         Rule(f"{family}_residual", added, _is_residual, _with_residual),
-        Rule(f"{family}_activation", activated, _is_linear, _with_activation),
+        Rule(f"{family}_activation", activated, _can_extend_epilogue, _with_activation),
     ]
 
 
 _CONVOLUTIONS = ("conv", "conv_transpose")
-_NORMALIZED = Op("batch_norm", Op(_CONVOLUTIONS, name="layer"), name="norm")
+_CONV_BATCH_NORM = Op("batch_norm", Op(_CONVOLUTIONS, name="layer"), name="norm")
 
 RULES = [
-    Rule("conv_batch_norm", _NORMALIZED, _has_fixed_statistics, _with_batch_norm),
+    Rule("conv_batch_norm", _CONV_BATCH_NORM, _can_fold_batch_norm, _with_batch_norm),
     *_epilogue_rules("conv", _CONVOLUTIONS),
     *_epilogue_rules("matmul", ["matmul"]),
 ]

@@ -1,4 +1,4 @@
-"""Puts an op's decomposition in its place, if the engine wants any of the parts.
+"""Replaces an op by its decomposition, if the engine claims any of the parts.
 
 Otherwise the op stays one node, and dispatch records its decomposition into the plan.
 """
@@ -6,7 +6,7 @@ Otherwise the op stays one node, and dispatch records its decomposition into the
 from ferrule._base.tracing import tracing
 from ferrule._core import contiguous_copy
 from ferrule._decompositions import decompose
-from ferrule._graph import routes
+from ferrule._graph import capability
 from ferrule._graph.ir import Graph, Node, Value, is_dead, remove, replace
 from ferrule._graph.trace import Trace
 
@@ -16,12 +16,12 @@ def expand_decompositions(graph: Graph) -> None:
 
 
 def _expanded(node: Node) -> list[Node] | None:
-    if node.is_removed or not routes.is_op(node) or node.device._plugin.engine_name is None:
+    if node.is_removed or not capability.is_op(node) or node.device._plugin.engine_name is None:
         return None
-    if routes.is_claimed(node) or routes.dispatch(node).route != "decomposition":
+    if capability.is_claimed(node) or capability.routing(node).route != "decomposition":
         return None
     parts, results = _traced_parts(node)
-    is_wanted = any(not part.is_constant and routes.is_claimed(part) for part in parts)
+    is_wanted = any(not part.is_constant and capability.is_claimed(part) for part in parts)
     if is_wanted:
         replace(node, results)
     for part in parts:
@@ -35,7 +35,7 @@ def _traced_parts(node: Node) -> tuple[list[Node], list[Value]]:
     trace = Trace()
     output_types = [(value.buffer.shape, value.buffer.dtype) for value in node.outputs]
     with tracing(trace):
-        inputs = [view and trace.adopt(view) for view in node.inputs]
+        inputs = [view and trace.placeholder_for(view) for view in node.inputs]
         results = decompose(node.op, inputs, node.attrs, output_types)
         assert results is not None
         results = [x if trace.view_of(x).is_whole else contiguous_copy(x) for x in results]

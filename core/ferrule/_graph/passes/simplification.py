@@ -1,20 +1,20 @@
-"""The passes that hold for any op."""
+"""The op-independent passes: dead code and common subexpression elimination, constant folding."""
 
 from collections.abc import Hashable
 
 from ferrule._graph import constants
 from ferrule._graph.ir import Graph, Node, Value, is_dead, producers, remove, replace
 
-# A constant with more elements is kept only if it is not much larger than what it is made from.
-_SMALL = 1 << 16
+# A value with more elements is folded only if it is not much larger than its captured inputs.
+_ALWAYS_FOLDED_SIZE = 1 << 16
 
 
-def remove_dead_code(graph: Graph) -> None:
+def eliminate_dead_code(graph: Graph) -> None:
     graph.sweep(lambda node: remove(node) if is_dead(node) else None)
 
 
-def remove_idle_copies(graph: Graph) -> None:
-    """A value never changes, so a copy that keeps its order does nothing."""
+def eliminate_identity_copies(graph: Graph) -> None:
+    """Values are immutable, so a copy that keeps the element order is redundant."""
 
     def rewrite(node: Node) -> None:
         if node.op == "copy" and node.operand(0).is_whole:
@@ -23,28 +23,29 @@ def remove_idle_copies(graph: Graph) -> None:
     graph.sweep(rewrite)
 
 
-def merge_duplicates(graph: Graph) -> None:
+def eliminate_common_subexpressions(graph: Graph) -> None:
     first: dict[Hashable, Node] = {}
 
     def rewrite(node: Node) -> None:
-        if node.has_effect or node.op == "empty":
+        if node.has_side_effect or node.op == "empty":
             return
-        made = node.outputs[0].buffer
-        # The attributes go in as text, in which 0.0 is not -0.0.
-        work = (node.op, repr(node.attrs), *node.inputs, made.shape, made.dtype, made.device)
-        if first.setdefault(work, node) is not node:
-            replace(node, first[work].outputs)
+        output = node.outputs[0].buffer
+        # Attributes are compared as text, which tells 0.0 from -0.0.
+        call = (node.op, repr(node.attrs), *node.inputs)
+        expression = (call, output.shape, output.dtype, output.device)
+        if first.setdefault(expression, node) is not node:
+            replace(node, first[expression].outputs)
 
     graph.sweep(rewrite)
 
 
 def fold_constants(graph: Graph) -> None:
-    staying: set[Node] = set()
+    unfolded: set[Node] = set()
     folded: list[Value] = []
     for node in reversed(graph.nodes):
-        needed = [value for value in node.outputs if not staying.isdisjoint(value.users)]
-        if not node.is_constant or (needed and not _is_worth_keeping(node)):
-            staying.add(node)
+        needed = [value for value in node.outputs if not unfolded.isdisjoint(value.users)]
+        if not node.is_constant or (needed and not _is_worth_folding(node)):
+            unfolded.add(node)
         else:
             folded += needed
     constants.evaluate(folded)
@@ -53,7 +54,8 @@ def fold_constants(graph: Graph) -> None:
     graph.sweep(lambda _: None)
 
 
-def _is_worth_keeping(node: Node) -> bool:
+def _is_worth_folding(node: Node) -> bool:
     return node.op != "empty" and all(
-        value.buffer.size <= max(_SMALL, 2 * value.sources) for value in node.outputs
+        value.buffer.size <= max(_ALWAYS_FOLDED_SIZE, 2 * value.captured_size)
+        for value in node.outputs
     )

@@ -1,4 +1,4 @@
-"""Recognises ops that were written out in their parts."""
+"""Fuses composite ops that were written out in their parts: gelu, layer norm, attention, ..."""
 
 import math
 
@@ -7,17 +7,17 @@ from ferrule._array.inspection import finfo
 from ferrule._array.manipulation import unbroadcast
 from ferrule._core import Array, ops
 from ferrule._graph.patterns import Any, Either, Number, Op, PerRow, scaled
-from ferrule._graph.rewriting import Match, Matched, Rule
+from ferrule._graph.rewriting import Match, MatchedNode, Rule
 
 _X = Any("x")
 
 
-def _is_about(m: Match, number: float, exact: float) -> bool:
+def _is_close(m: Match, number: float, exact: float) -> bool:
     return math.isclose(number, exact, rel_tol=2 * finfo(m.dtype).eps)
 
 
-def _reduces_rows(m: Match, *reductions: Matched) -> bool:
-    """Whether each is along the last axis, and a reshape in between has not made other rows."""
+def _reduces_last_axis(m: Match, *reductions: MatchedNode) -> bool:
+    """Whether each reduces the last axis, and no reshape in between has changed its length."""
     return all(
         node.attrs["axes"] == (1 << len(node.shape)) >> 1
         and node.inputs[0].shape[-1:] == m.shape[-1:]
@@ -34,15 +34,15 @@ _POWER = Rule(
 )
 
 # x * (1 + erf(x / sqrt(2))) / 2, with the half in any of its three places.
-_STEP = Op("add", Op("erf", scaled(_X, "inner")), Number(1))
+_ONE_PLUS_ERF = Op("add", Op("erf", scaled(_X, "inner")), Number(1))
 _GELU = Rule(
     "gelu",
     Either(
-        scaled(Op("multiply", _STEP, _X), "outer"),
-        Op("multiply", _STEP, scaled(_X, "outer")),
-        Op("multiply", scaled(_STEP, "outer"), _X),
+        scaled(Op("multiply", _ONE_PLUS_ERF, _X), "outer"),
+        Op("multiply", _ONE_PLUS_ERF, scaled(_X, "outer")),
+        Op("multiply", scaled(_ONE_PLUS_ERF, "outer"), _X),
     ),
-    lambda m: m.outer == 0.5 and _is_about(m, m.inner, math.sqrt(0.5)),
+    lambda m: m.outer == 0.5 and _is_close(m, m.inner, math.sqrt(0.5)),
     lambda m: ops.gelu(m.x),
 )
 
@@ -50,17 +50,15 @@ _GELU = Rule(
 _CENTERED = Op("subtract", _X, PerRow(scaled(Op("sum", _X, name="total"), "to_mean")))
 _SQUARES = Op("sum", Op("multiply", _CENTERED, _CENTERED), name="squares")
 _VARIANCE = Op("add", scaled(_SQUARES, "to_variance"), Number("eps"))
-_SPREAD = Op("sqrt", _VARIANCE)
-_INVERSE_SPREAD = Either(Op("divide", Number(1), _SPREAD), Op("pow", _VARIANCE, Number(-0.5)))
+_STD = Op("sqrt", _VARIANCE)
+_INVERSE_STD = Either(Op("divide", Number(1), _STD), Op("pow", _VARIANCE, Number(-0.5)))
 _LAYER_NORM = Rule(
     "layer_norm",
-    Either(
-        Op("divide", _CENTERED, PerRow(_SPREAD)), Op("multiply", _CENTERED, PerRow(_INVERSE_SPREAD))
-    ),
+    Either(Op("divide", _CENTERED, PerRow(_STD)), Op("multiply", _CENTERED, PerRow(_INVERSE_STD))),
     lambda m: (
-        _reduces_rows(m, m.total, m.squares)
+        _reduces_last_axis(m, m.total, m.squares)
         and m.eps >= 0
-        and all(_is_about(m, factor, 1 / m.x.shape[-1]) for factor in (m.to_mean, m.to_variance))
+        and all(_is_close(m, factor, 1 / m.x.shape[-1]) for factor in (m.to_mean, m.to_variance))
     ),
     lambda m: ops.layer_norm(m.x, None, None, eps=m.eps),
 )
@@ -72,7 +70,7 @@ def _is_per_column(m: Match) -> bool:
     return x.shape[-1:] == m.norm.shape[-1:] and rows == 1
 
 
-def _with_vector(m: Match, position: int) -> Array:
+def _with_affine_input(m: Match, position: int) -> Array:
     inputs, x = m.norm.inputs, m.vector
     inputs[position] = _core.as_strided(x, x.shape[-1:], x._strides[-1:], 0)
     return ops.layer_norm(*inputs, **m.norm.attrs)
@@ -83,41 +81,41 @@ _NORM_WEIGHT = Rule(
     "layer_norm",
     Op("multiply", _NORM, Any("vector")),
     lambda m: all(part is None for part in m.norm.inputs[1:]) and _is_per_column(m),
-    lambda m: _with_vector(m, 1),
+    lambda m: _with_affine_input(m, 1),
 )
 _NORM_BIAS = Rule(
     "layer_norm",
     Op("add", _NORM, Any("vector")),
     lambda m: m.norm.inputs[2] is None and _is_per_column(m),
-    lambda m: _with_vector(m, 2),
+    lambda m: _with_affine_input(m, 2),
 )
 
 # exp(x - max(x)) over its sum, along the last axis.
-_WEIGHTS = Op("exp", Op("subtract", _X, PerRow(Op("max", _X, name="largest"))))
+_EXPONENTIALS = Op("exp", Op("subtract", _X, PerRow(Op("max", _X, name="largest"))))
 _SOFTMAX = Rule(
     "softmax",
-    Op("divide", _WEIGHTS, PerRow(Op("sum", _WEIGHTS, name="total"))),
-    lambda m: _reduces_rows(m, m.largest, m.total),
+    Op("divide", _EXPONENTIALS, PerRow(Op("sum", _EXPONENTIALS, name="total"))),
+    lambda m: _reduces_last_axis(m, m.largest, m.total),
     lambda m: ops.softmax(m.x, axis=m.x.ndim - 1),
 )
 
 # softmax(q k^T) v, whose scores may be scaled, then masked, then biased.
-_PRODUCT = Op("matmul", Any("q"), Any("keys"), name="scores")
-_SCALED = Either(scaled(_PRODUCT, "scale"), _PRODUCT)
+_SCORES = Op("matmul", Any("q"), Any("keys"), name="scores")
+_SCALED = Either(scaled(_SCORES, "scale"), _SCORES)
 _MASKED = Either(
     Op("where", Any("keep"), _SCALED, Number(-math.inf)),
     Op("where", Any("drop"), Number(-math.inf), _SCALED),
     _SCALED,
 )
-_SOFTENED = Op("softmax", Either(Op("add", _MASKED, Any("bias")), _MASKED), name="softmax")
+_PROBABILITIES = Op("softmax", Either(Op("add", _MASKED, Any("bias")), _MASKED), name="softmax")
 
 
 def _is_attention(m: Match) -> bool:
-    shape, softened = m.scores.shape, m.softmax.shape
+    shape, softmax_shape = m.scores.shape, m.softmax.shape
     return (
-        m.mixing.inputs[0].shape == shape
+        m.output.inputs[0].shape == shape
         and abs(m.scale or 1) <= finfo(m.dtype).max
-        and (m.softmax.attrs["axis"], softened[-1]) == (len(softened) - 1, shape[-1])
+        and (m.softmax.attrs["axis"], softmax_shape[-1]) == (len(softmax_shape) - 1, shape[-1])
         and all(x is None or _per_score(m, x) is not None for x in (m.keep, m.drop, m.bias))
     )
 
@@ -135,7 +133,7 @@ def _attention(m: Match) -> Array:
 
 
 _ATTENTION = Rule(
-    "attention", Op("matmul", _SOFTENED, Any("v"), name="mixing"), _is_attention, _attention
+    "attention", Op("matmul", _PROBABILITIES, Any("v"), name="output"), _is_attention, _attention
 )
 
 RULES = [_POWER, _GELU, _LAYER_NORM, _NORM_WEIGHT, _NORM_BIAS, _SOFTMAX, _ATTENTION]

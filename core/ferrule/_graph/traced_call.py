@@ -12,24 +12,24 @@ from ferrule._base.errors import TraceError
 from ferrule._base.tracing import is_ours, tracing
 from ferrule._core import Array
 from ferrule._graph import pytree
+from ferrule._graph.interpreter import internal_copy
 from ferrule._graph.ir import Graph, Node, Value, View
-from ferrule._graph.replay import duplicate
 from ferrule._graph.trace import Trace
 
 
 class Result(NamedTuple):
-    exit: int  # Which input of `return` it is a view of.
+    output: int  # The graph output that it is a view of.
     view: View
 
 
 @dataclass
 class TracedCall:
-    """`return` reads one value for each storage that outlives the call. These are its exits."""
+    """The graph's outputs are the inputs of `return`: one for each storage that is handed back."""
 
     graph: Graph
     parameters: list[View]  # Each array argument, as a view of its value.
-    written: list[int]  # The arguments that change.
-    exit_arguments: list[int | None]  # For each exit, the argument whose storage it is, if any.
+    written: list[int]  # The indices of the arguments that it mutates.
+    output_arguments: list[int | None]  # For each output, the argument that it aliases, if any.
     results: list[Result]
     result_tree: object
     captured: list[Value]
@@ -51,34 +51,36 @@ def _trace_call(
     trace: Trace, function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> TracedCall:
     parameters = [_parameter(name, x) for name, x in _named_arrays(function, args, kwargs)]
-    stand_ins = [trace.adopt(view) for view in parameters]
-    call = pytree.rebuilt((args, kwargs), iter(stand_ins))
-    before = _identities(call)
+    placeholders = [trace.placeholder_for(view) for view in parameters]
+    call = pytree.rebuilt((args, kwargs), iter(placeholders))
+    before = _snapshot(call)
     try:
         with tracing(trace):
             result_tree = function(*call[0], **call[1])
             returned = [
-                x if x._is_placeholder else duplicate(x) for _, x in pytree.leaves(result_tree)
+                x if x._is_placeholder else internal_copy(x) for _, x in pytree.leaves(result_tree)
             ]
     except TraceError as error:
-        raise _with_users_line(error) from None
-    if _identities(call) != before:
+        raise _with_source_line(error) from None
+    if _snapshot(call) != before:
         raise TraceError(
             "a compiled function cannot change the lists, dicts or dataclasses that it is given; "
             "return new ones, or write into their arrays, as in `params['w'][...] = new`"
         )
 
-    written = [i for i, x in enumerate(stand_ins) if trace.value_of(x) is not parameters[i].value]
-    exits = {x._storage: x for x in [*(stand_ins[i] for i in written), *returned]}
-    last = Node("return", [trace.value_of(x).whole for x in exits.values()], {}, [])
-    exit_at = {storage: index for index, storage in enumerate(exits)}
-    argument_at = {x._storage: index for index, x in enumerate(stand_ins)}
+    written = [
+        i for i, x in enumerate(placeholders) if trace.value_of(x) is not parameters[i].value
+    ]
+    outputs = {x._storage: x for x in [*(placeholders[i] for i in written), *returned]}
+    last = Node("return", [trace.value_of(x).whole for x in outputs.values()], {}, [])
+    output_at = {storage: index for index, storage in enumerate(outputs)}
+    argument_at = {x._storage: index for index, x in enumerate(placeholders)}
     return TracedCall(
         Graph([view.value for view in parameters], [*trace.nodes, last]),
         parameters,
         written,
-        [argument_at.get(storage) for storage in exits],
-        [Result(exit_at[x._storage], trace.view_of(x)) for x in returned],
+        [argument_at.get(storage) for storage in outputs],
+        [Result(output_at[x._storage], trace.view_of(x)) for x in returned],
         result_tree,
         list(trace.captured.values()),
         pytree.static_sizes([*args, *kwargs.values(), result_tree]),
@@ -103,15 +105,15 @@ def _named_arrays(
     return [leaf for name, tree in given for leaf in pytree.leaves(tree, name)]
 
 
-def _identities(tree: object) -> object:
+def _snapshot(tree: object) -> object:
     arrays: list[Array] = []
-    return pytree.describe(tree, arrays), [(x._storage, x._offset) for x in arrays]
+    return pytree.signature(tree, arrays), [(x._storage, x._offset) for x in arrays]
 
 
-def _with_users_line(error: TraceError) -> TraceError:
-    steps = [step for step in traceback.walk_tb(error.__traceback__) if not is_ours(step[0])]
-    if steps:
-        frame, line = steps[-1]
+def _with_source_line(error: TraceError) -> TraceError:
+    stack = [entry for entry in traceback.walk_tb(error.__traceback__) if not is_ours(entry[0])]
+    if stack:
+        frame, line = stack[-1]
         file = frame.f_code.co_filename
         source = linecache.getline(file, line, frame.f_globals).strip()
         place = f'File "{file}", line {line}, in {frame.f_code.co_name}'

@@ -1,4 +1,4 @@
-"""Turns nodes back into calls of the op layer, which runs them or records them into a plan."""
+"""Interprets nodes as op calls, which either run or, under a recorder, become a plan."""
 
 from collections.abc import Collection, Sequence
 from typing import Protocol
@@ -15,8 +15,8 @@ class Step(Protocol):
     def outputs(self) -> list[Value]: ...
 
 
-def duplicate(x: Array) -> Array:
-    """A copy that the user did not ask for, which therefore must not count as fallback."""
+def internal_copy(x: Array) -> Array:
+    """A copy that the compiler inserts, which therefore must not count as fallback."""
     copy = _core.empty(x.shape, x.dtype, x.device)
     if _core.has_strided_copy(x.device, x.dtype):
         return ops.copy(x, out=copy)
@@ -24,16 +24,16 @@ def duplicate(x: Array) -> Array:
     return copy
 
 
-class Replay:
-    """Updates happen in place wherever nothing reads the old value afterwards."""
+class Interpreter:
+    """By liveness, it frees each buffer after its last use, and updates a dead one in place."""
 
     def __init__(self, steps: Sequence[Step], kept: Collection[Value] = ()) -> None:
         self._steps = steps
         self._buffers: dict[Value, Array] = {}
         self._writable: set[Value] = set()
-        self._last_read = {value: at for at, step in enumerate(steps) for value in step.reads}
-        self._last_read |= dict.fromkeys(kept, len(steps))
-        self._at = 0
+        self._last_use = {value: at for at, step in enumerate(steps) for value in step.reads}
+        self._last_use |= dict.fromkeys(kept, len(steps))
+        self._position = 0
 
     def bind(self, value: Value, buffer: Array, *, writable: bool) -> Array:
         self._buffers[value] = buffer
@@ -54,13 +54,13 @@ class Replay:
         return [view and view.on(self.buffer_of(view.value)) for view in node.inputs]
 
     def run_all(self) -> None:
-        while self._at < len(self._steps):
-            first = self._at
+        while self._position < len(self._steps):
+            first = self._position
             self.run(self._steps[first])
-            self._at += 1
-            for step in self._steps[first : self._at]:
+            self._position += 1
+            for step in self._steps[first : self._position]:
                 for value in step.reads:
-                    if self._last_read[value] < self._at:
+                    if self._last_use[value] < self._position:
                         self._buffers.pop(value, None)
 
     def run(self, step: Step) -> None:
@@ -81,26 +81,28 @@ class Replay:
                 self.bind(value, buffer, writable=True)
 
     def _target(self, node: Node) -> Array:
+        """The node's `out`. If only the next update reads it, that is the update's window."""
         result = node.outputs[0]
-        following = self._steps[self._at + 1] if self._at + 1 < len(self._steps) else None
+        after = self._position + 1
+        following = self._steps[after] if after < len(self._steps) else None
         if (
             isinstance(following, Node)
             and following.op == "update"
             and following.inputs[1] == result.whole
             and following.operand(0).value is not result
-            and self._last_read[result] == self._at + 1
+            and self._last_use[result] == after
         ):
-            self._at += 1
+            self._position += 1
             return self._window(following)
-        if node.updates_input and (x := node.operand(0)).is_whole and self._is_spent(x):
+        if node.updates_input and (x := node.operand(0)).is_whole and self._is_last_use(x):
             return self.bind(result, x.on(self.buffer_of(x.value)), writable=True)
         return self.allocate(result)
 
     def _window(self, update: Node) -> Array:
         window, result = update.operand(0), update.outputs[0]
         base = self.buffer_of(window.value)
-        base = base if self._is_spent(window) else duplicate(base)
+        base = base if self._is_last_use(window) else internal_copy(base)
         return window.on(self.bind(result, result.whole.on(base), writable=True))
 
-    def _is_spent(self, view: View) -> bool:
-        return view.value in self._writable and self._last_read[view.value] == self._at
+    def _is_last_use(self, view: View) -> bool:
+        return view.value in self._writable and self._last_use[view.value] == self._position

@@ -1,4 +1,4 @@
-"""A plan as `explain` describes it, for the text and the picture alike."""
+"""The data that `explain` produces, from which both the text and the picture are made."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,9 +13,9 @@ class PlanNode:
     route: str  # kernel, engine, decomposition, fallback, host step, transfer or memory.
     device: str
     subgraph: int | None  # The nodes of one engine call have the same number.
-    fuses: tuple[str, ...]  # The ops that it stands for, if it was fused.
+    fuses: tuple[str, ...]  # The ops that were fused into it, if any.
     reason: str  # Why it takes a slow route, if it does.
-    place: str  # Where in the code or the model it comes from.
+    place: str  # Its source location in the code or the model.
     text: str
     _reads: tuple[str, ...] = field(repr=False)  # The names of values.
     _writes: tuple[str, ...] = field(repr=False)
@@ -27,11 +27,11 @@ class PlanNode:
 
 
 class Section(NamedTuple):
-    """One plan or, with a title alone, a remark between plans."""
+    """One plan or, if it has only a title, a note between plans."""
 
     title: str
     arguments: Sequence[str] = ()
     nodes: Sequence[PlanNode] = ()
     engines: Sequence[str] = ()  # The heading of each subgraph.
-    exits: Sequence[str] = ()
+    exits: Sequence[str] = ()  # The names of the graph's outputs.
     footer: Sequence[str] = ()
