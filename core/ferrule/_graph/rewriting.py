@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ferrule._array.arguments import Shape
+from ferrule._base.dtypes import HALF_FLOATS
 from ferrule._base.tracing import tracing
 from ferrule._core import Array, DType
 from ferrule._graph import capability
@@ -26,6 +27,7 @@ class Match:
     """Each name in the pattern is an attribute: an array, a number, a MatchedNode, or None."""
 
     def __init__(self, root: Node, bound: Bindings, trace: Trace) -> None:
+        self._root = root
         self._bound = bound
         self._trace = trace
         self.shape: Shape = root.outputs[0].buffer.shape
@@ -37,6 +39,13 @@ class Match:
             inputs = [view and self._trace.placeholder_for(view) for view in found.inputs]
             return MatchedNode(found.op, inputs, found.attrs, found.outputs[0].buffer.shape)
         return self._trace.placeholder_for(found) if isinstance(found, View) else found
+
+    @property
+    def consumed_dtype(self) -> DType:
+        """The half float to which every user casts the result, if they do. Otherwise its dtype."""
+        users = self._root.outputs[0].users
+        dtypes = {user.outputs[0].buffer.dtype if user.op == "cast" else None for user in users}
+        return next((half for half in HALF_FLOATS if dtypes == {half}), self.dtype)
 
     def are_constant(self, *arrays: Array | None) -> bool:
         return all(x is None or self._trace.is_known(x) for x in arrays)

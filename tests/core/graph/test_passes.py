@@ -268,3 +268,17 @@ def test_an_unknown_pass_is_named():
 def test_a_factor_that_would_be_infinite_is_not_folded(f):
     x, w = fr.asarray(sample((1, 2, 3, 3))), fr.asarray(sample((2, 2, 1, 1), seed=1))
     assert_same(fr.compile(lambda x: f(x, w))(x), f(x, w).numpy())
+
+
+@pytest.mark.parametrize(("dtype", "is_fused"), [("float16", True), ("float32", False)])
+def test_gelu_may_have_a_constant_as_coarse_as_the_dtype_that_it_is_cast_to(dtype, is_fused):
+    def f(x):
+        x = fr.astype(x, fr.float32)
+        return fr.astype(x * 0.5 * (1 + ops.erf(x / 1.4140625)), getattr(fr, dtype))
+
+    x = sample(100, "float16")
+    compiled = fr.compile(f)
+    assert ("gelu" in [node.op for node in compiled.explain(fr.asarray(x)).nodes]) == is_fused
+    wide = torch.tensor(x).double()
+    expected = wide * 0.5 * (1 + torch.erf(wide / 1.4140625))
+    assert_close(compiled(fr.asarray(x)), expected.numpy(), dtype)

@@ -5,15 +5,15 @@ import math
 from ferrule import _core
 from ferrule._array.inspection import finfo
 from ferrule._array.manipulation import unbroadcast
-from ferrule._core import Array, ops
+from ferrule._core import Array, DType, ops
 from ferrule._graph.patterns import Any, Either, Number, Op, PerRow, scaled
 from ferrule._graph.rewriting import Match, MatchedNode, Rule
 
 _X = Any("x")
 
 
-def _is_close(m: Match, number: float, exact: float) -> bool:
-    return math.isclose(number, exact, rel_tol=2 * finfo(m.dtype).eps)
+def _is_close(number: float, exact: float, dtype: DType) -> bool:
+    return math.isclose(number, exact, rel_tol=2 * finfo(dtype).eps)
 
 
 def _reduces_last_axis(m: Match, *reductions: MatchedNode) -> bool:
@@ -33,7 +33,8 @@ _POWER = Rule(
     lambda m: m.x * m.x if m.exponent == 2 else m.x * m.x * m.x,
 )
 
-# x * (1 + erf(x / sqrt(2))) / 2, with the half in any of its three places.
+# x * (1 + erf(x / sqrt(2))) / 2, with the half in any of its three places. A half-precision
+# model that is computed in float32 has sqrt(2) only to half precision.
 _ONE_PLUS_ERF = Op("add", Op("erf", scaled(_X, "inner")), Number(1))
 _GELU = Rule(
     "gelu",
@@ -42,7 +43,7 @@ _GELU = Rule(
         Op("multiply", _ONE_PLUS_ERF, scaled(_X, "outer")),
         Op("multiply", scaled(_ONE_PLUS_ERF, "outer"), _X),
     ),
-    lambda m: m.outer == 0.5 and _is_close(m, m.inner, math.sqrt(0.5)),
+    lambda m: m.outer == 0.5 and _is_close(m.inner, math.sqrt(0.5), m.consumed_dtype),
     lambda m: ops.gelu(m.x),
 )
 
@@ -58,7 +59,7 @@ _LAYER_NORM = Rule(
     lambda m: (
         _reduces_last_axis(m, m.total, m.squares)
         and m.eps >= 0
-        and all(_is_close(m, factor, 1 / m.x.shape[-1]) for factor in (m.to_mean, m.to_variance))
+        and all(_is_close(k, 1 / m.x.shape[-1], m.dtype) for k in (m.to_mean, m.to_variance))
     ),
     lambda m: ops.layer_norm(m.x, None, None, eps=m.eps),
 )
