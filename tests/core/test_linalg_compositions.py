@@ -101,3 +101,9 @@ def test_a_bad_argument_is_named(name, shapes, options, message):
 def test_a_norm_of_a_small_order_does_not_overflow(device):
     x = fr.full(10000, 1e-10, dtype=fr.float32, device=device)
     assert linalg.vector_norm(x, ord=0.1).item() == pytest.approx(1e30, rel=1e-4)
+
+
+def test_the_products_of_a_float16_cross_do_not_overflow(device):
+    a, b = np.float16([600, 600, 1]), np.float16([600, 601, 1])
+    actual = linalg.cross(fr.asarray(a, device=device), fr.asarray(b, device=device))
+    assert_same(actual, np.cross(a.astype(np.float64), b.astype(np.float64)).astype(np.float16))

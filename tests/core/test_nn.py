@@ -202,3 +202,9 @@ def test_layer_norm_survives_a_large_mean(device):
     values = np.float32([10000, 10001, 10002, 10003])
     expected = functional.layer_norm(*as_torch(values), (4,)).numpy()
     assert_close(fr.nn.layer_norm(fr.asarray(values, device=device)), expected, "float32")
+
+
+def test_silu_of_float16_is_rounded_once(device):
+    x = np.arange(-16, 4, dtype=np.float16)
+    actual = fr.nn.silu(fr.asarray(x, device=device)).numpy()
+    np.testing.assert_array_equal(actual, functional.silu(*as_torch(x)).numpy().astype(np.float16))

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Callable, Sequence
 
+from ferrule import _core
 from ferrule._array.arguments import checked_array, checked_axis, checked_ints
 from ferrule._array.manipulation import reshape
+from ferrule._base.dtypes import HALF_FLOATS, float32
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._base.padding import Padding, same_padding, transposed_padding
 from ferrule._core import Array, Op, ops
@@ -160,7 +162,9 @@ def sigmoid(x: Array) -> Array:
 
 def silu(x: Array) -> Array:
     """x * sigmoid(x)"""
-    return ops.sigmoid(checked_array("silu", x)) * x
+    if checked_array("silu", x).dtype in HALF_FLOATS:
+        return _core.cast(silu(_core.cast(x, float32)), x.dtype)
+    return ops.sigmoid(x) * x
 
 
 def _run(name: str, op: Op, *inputs: Array | None, **attrs: object) -> Array:

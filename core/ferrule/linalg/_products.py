@@ -5,6 +5,7 @@ from ferrule._array import reductions
 from ferrule._array.arguments import checked_int, checked_matrices
 from ferrule._array.manipulation import diagonal_view, stack, unstack
 from ferrule._array.products import paired_vectors, promoted_pair
+from ferrule._base.dtypes import working_dtype
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, DType
 from ferrule.linalg._solvers import inverse
@@ -18,8 +19,10 @@ def cross(x1: Array, x2: Array, /, *, axis: int = -1) -> Array:
         raise ArgumentError(
             f"cross: axis {axis} must have length 3, but the shapes are {a.shape} and {b.shape}"
         )
-    (ax, ay, az), (bx, by, bz) = unstack(a, axis=axis), unstack(b, axis=axis)
-    return stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axis=axis)
+    wide = working_dtype(a.dtype)
+    (ax, ay, az), (bx, by, bz) = (unstack(_core.cast(x, wide), axis=axis) for x in (a, b))
+    result = stack([ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx], axis=axis)
+    return _core.cast(result, a.dtype)
 
 
 def outer(x1: Array, x2: Array, /) -> Array:
