@@ -57,7 +57,7 @@ def searchsorted(
         if checked_array("searchsorted", sorter).shape != x1.shape:
             raise ArgumentError(f"searchsorted: sorter is {sorter.shape} but x1 is {x1.shape}")
         x1 = take(x1, sorter)
-    return ops.searchsorted(x1, x2, after_equals=int(side == "right"))
+    return ops.searchsorted(x1, x2, after_equals=int(side == "right"))  # type: ignore[arg-type]
 
 
 def isin(x1: Operand, x2: Operand, /, *, invert: bool = False) -> Array:

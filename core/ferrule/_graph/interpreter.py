@@ -72,6 +72,7 @@ class Interpreter:
             assert inputs[0] is not None
             _core.transfer(inputs[0], self.allocate(result))
         elif step.op == "update":
+            assert inputs[1] is not None
             ops.copy(inputs[1], out=self._window(step))
         elif len(step.outputs) == 1:
             step.callee(*inputs, out=self._target(step), **step.attrs)

@@ -83,7 +83,7 @@ def test_plans_share_packed_weights_and_give_them_back():
     assert live() == start
 
 
-def test_a_program_outlives_its_queued_runs(troubled):
+def test_an_executable_outlives_its_queued_runs(troubled):
     f, x = fr.compile(network(troubled)), sample((5, 40))
     f(on_device := fr.asarray(x, device=troubled))
     fr.configure(troubled, stall_compute=100)
@@ -147,7 +147,7 @@ def test_an_engine_is_not_offered_an_attribute_newer_than_its_header(site):
     assert [node.route for node in softmax.explain(x, 1).nodes] == ["fallback"]
 
 
-def test_the_runs_of_one_program_never_overlap(site):
+def test_the_runs_of_one_executable_never_overlap(site):
     x, f, done = fr.empty(1 << 16, device=install_engine(site)), fr.compile(fr.exp), []
     f(x)
     threads = [
@@ -160,7 +160,7 @@ def test_the_runs_of_one_program_never_overlap(site):
     assert len(done) == 40
 
 
-def test_a_fork_during_a_run_leaves_the_program_usable(site):
+def test_a_fork_during_a_run_leaves_the_executable_usable(site):
     name = install_engine(site, "table.flags = FR_FORK_SAFE")
     run_python(f"""
         import os, signal, threading, time

@@ -71,9 +71,8 @@ def _is_bias(m: Match) -> bool:
 
 def _with_bias(m: Match) -> Array:
     layer, extra = Layer.of(m.layer), _per_channel(m)
-    return layer._replace(
-        bias=extra if layer.bias is None else ops.add(layer.bias, extra)
-    ).compute()
+    assert extra is not None
+    return layer._replace(bias=extra if layer.bias is None else layer.bias + extra).compute()
 
 
 def _is_residual(m: Match) -> bool:
