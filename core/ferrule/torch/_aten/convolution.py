@@ -51,7 +51,7 @@ class ConvParams(NamedTuple):
         rows = reshape(moveaxis(grad, 1, 0), (self.groups, -1, count))
         return ops.matmul(rows, reshape(columns, (self.groups, -1, count)).mT)
 
-    def _attrs(self) -> dict[str, object]:
+    def _attrs(self) -> dict[str, Any]:
         return {
             "stride": self.stride,
             "dilation": self.dilation,

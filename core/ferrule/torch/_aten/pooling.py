@@ -71,7 +71,7 @@ def _divisors(rank: int, x: Array, pooled: Shape, *arguments: Any) -> Any:
 
 def _average_pool(rank: int, out: Layout, x: Array, *arguments: Any) -> Array:
     window, stride, padding, ceil_mode, count_include_pad, divisor_override = arguments
-    flags = {"ceil_mode": int(ceil_mode), "count_padding": int(count_include_pad)}
+    flags: Any = {"ceil_mode": int(ceil_mode), "count_padding": int(count_include_pad)}
     settings = _attrs(rank, window, stride, padding, [1])
     pooled = ops.avg_pool(_with_batch_axis(x, rank), **flags, **settings)
     if divisor_override:
