@@ -19,6 +19,7 @@ def test_greedy_tokens_are_the_cpus(mode, npu, compiled):
 
     if mode == "eager":
         model, prompt = model.to(npu), prompt.to(npu)
+        assert model.lm_head.weight is model.transformer.wte.weight
     else:
         model.forward = compiled(model.forward)
     with fr.profile() as profile:
