@@ -1,10 +1,13 @@
-"""Torch's own samples of its ops give the same results on the NPU as on the CPU."""
+"""Torch's OpInfo samples give the same results on the NPU as on the CPU."""
 
 import torch
 
 from ferrule.torch._aten import CONVERTERS
 from ferrule.torch._common.schemas import overload
 from support import opinfo
+
+# How many entries agree with no fallback, on five samples of each. Raise these as ops are added.
+FLOOR_ON_THE_NPU, FLOOR_ON_THE_CPU_PLUGIN = 437, 483
 
 
 def test_converters_cover_most_of_core_aten():
@@ -14,9 +17,9 @@ def test_converters_cover_most_of_core_aten():
     assert len(core & CONVERTERS.keys()) >= 150
 
 
-def test_float32_entries_agree_and_none_crashes():
+def test_float32_entries_agree_and_enough_need_no_fallback():
     outcomes = opinfo.survey()
-    print(report := opinfo.report(outcomes))
+    print(report := opinfo.report(outcomes, with_fallbacks=True))
     kinds = [kind for kind, _ in outcomes.values()]
     assert len(kinds) > 600
     assert opinfo.CRASHES not in kinds, report
@@ -26,3 +29,5 @@ def test_float32_entries_agree_and_none_crashes():
     assert {name for name in differing if "jiterator" not in name} == known, report
     agreeing = kinds.count(opinfo.AGREES) + kinds.count(opinfo.AGREES_BY_FALLBACK)
     assert agreeing >= 0.95 * len(kinds), report
+    assert kinds.count(opinfo.AGREES) >= FLOOR_ON_THE_NPU, report
+    assert len(opinfo.without_aten_fallback(outcomes)) >= FLOOR_ON_THE_CPU_PLUGIN, report

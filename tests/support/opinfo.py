@@ -1,4 +1,4 @@
-"""Runs torch's own samples of its ops on a device and on the CPU, and compares the results.
+"""Runs torch's OpInfo samples on a device and on the CPU, and compares the results.
 
 Run it as `python -m support.opinfo`, in tests/.
 A worker process does the work, and another takes over after an entry that crashes it.
@@ -6,6 +6,7 @@ A worker process does the work, and another takes over after an entry that crash
 
 import argparse
 import collections
+import gc
 import json
 import subprocess
 import sys
@@ -20,7 +21,7 @@ UNINITIALIZED = "empty empty_like empty_permuted empty_strided new_empty new_emp
 
 
 def survey(*arguments):
-    """Return each entry's outcome and a remark, by name."""
+    """Return each entry's outcome, and its error or the ops that fell back, by name."""
     outcomes = {}
     while True:
         command = [
@@ -41,11 +42,38 @@ def survey(*arguments):
         assert lines, worker.stderr
 
 
+def without_aten_fallback(outcomes):
+    """The entries that agree, and that the front end lowers to Ferrule's own ops.
+
+    Such an op falls back to the CPU plugin, so these are the entries that need no fallback there,
+    whichever device was surveyed. Only torch's ops have a dot in their names.
+    """
+    return [
+        name
+        for name, (outcome, fallbacks) in outcomes.items()
+        if outcome in (AGREES, AGREES_BY_FALLBACK) and "." not in fallbacks
+    ]
+
+
 def report(outcomes, with_fallbacks=False):
     counts = collections.Counter(outcome for outcome, _ in outcomes.values())
     shown = {DIFFERS, RAISES, CRASHES} | ({AGREES_BY_FALLBACK} if with_fallbacks else set())
     lines = [f"{name} {how}: {why}" for name, (how, why) in outcomes.items() if how in shown]
-    return "\n".join([*lines, f"{len(outcomes)} entries: {dict(counts)}"])
+    lines.append(f"{len(outcomes)} entries: {dict(counts)}")
+    lines.append(
+        f"{len(without_aten_fallback(outcomes))} agree with no fallback to torch's kernels"
+    )
+    return "\n".join(lines)
+
+
+def drop_harness_overhead():
+    """Each of these walks the stack or the heap, for every entry or sample. The samples stay."""
+    import torch
+    from torch.testing._internal import common_utils
+
+    torch.manual_seed = torch.default_generator.manual_seed  # The device has no other generator.
+    common_utils.extract_test_fn = lambda: None
+    gc.freeze()
 
 
 def work(options):
@@ -59,6 +87,7 @@ def work(options):
     device, dtype = fr.torch.use(options.device), getattr(torch, options.dtype)
     entries = [entry for entry in op_db if dtype in entry.supported_dtypes("cpu")]
     entries = [entry for entry in entries if entry.name in options.names or not options.names]
+    drop_harness_overhead()
     for entry in entries[options.start :]:
         print("\n@" + json.dumps([entry.full_name, CRASHES, ""]), flush=True)
         try:
