@@ -1,4 +1,4 @@
-"""Write the table of ops in docs/onnx.md from the importer's own."""
+"""Write the table of ops in docs/onnx.md from the registry of converters."""
 
 import re
 from collections import defaultdict
@@ -18,7 +18,7 @@ _FAMILIES = {
     "elementwise": "Elementwise",
     "activations": "Activations",
     "reductions": "Reductions",
-    "products": "Products",
+    "matmul": "Products",
     "einsum": "Products",
     "convolution": "Convolution and pooling",
     "pooling": "Convolution and pooling",
@@ -28,17 +28,17 @@ _FAMILIES = {
     "creation": "Creation and random",
     "random": "Creation and random",
     "indexing": "Indexing",
-    "scattering": "Indexing",
-    "resizing": "Images",
+    "scatter": "Indexing",
+    "resize": "Images",
     "sampling": "Images",
     "signals": "Signals",
     "quantization": "Quantization",
     "optimizers": "Optimizers",
-    "control": "Control flow",
+    "control_flow": "Control flow",
     "sequences": "Sequences and optionals",
-    "on_host": "In NumPy, on the host",
+    "numpy_ops": "In NumPy, on the host",
 }
-_BY_BODY, _LACKING = "Through ONNX's function body", "Not supported"
+_BY_BODY, _UNSUPPORTED = "Through ONNX's function body", "Not supported"
 
 
 def table() -> str:
@@ -50,8 +50,8 @@ def table() -> str:
     for schema in onnx.defs.get_all_schemas():
         name = op_name(schema.domain, schema.name)
         if name not in (*CONVERTERS, "Constant") and (has_body(schema) or not schema.domain):
-            rows[_BY_BODY if has_body(schema) else _LACKING].add(name)
-    titles = dict.fromkeys([*_FAMILIES.values(), _BY_BODY, _LACKING])
+            rows[_BY_BODY if has_body(schema) else _UNSUPPORTED].add(name)
+    titles = dict.fromkeys([*_FAMILIES.values(), _BY_BODY, _UNSUPPORTED])
     lines = [f"| {title} | {', '.join(sorted(rows[title]))} |\n" for title in titles]
     return "| Kind | Ops |\n|---|---|\n" + "".join(lines)
 

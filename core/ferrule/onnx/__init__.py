@@ -1,4 +1,4 @@
-"""Running ONNX models.
+"""The ONNX front end: loads a model, and runs it on a device.
 
 model = fr.onnx.load("model.onnx", device="custom:npu")
 outputs = model.run({"input": array})

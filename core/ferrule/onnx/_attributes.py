@@ -1,4 +1,4 @@
-"""A node's attributes as Python values that keep no hold on the protobuf."""
+"""A node's attributes as Python values that hold no reference to the protobuf."""
 
 from collections.abc import Callable
 from typing import Any
@@ -20,7 +20,7 @@ _CONSTANT_FORMS = {
 def attributes_of(
     node: NodeProto, read_tensor: Callable[[TensorProto], NDArray[Any] | None]
 ) -> dict[str, Any]:
-    """All but the graphs."""
+    """Every attribute except the subgraphs."""
     values: dict[str, Any] = {}
     for attribute in node.attribute:
         value = helper.get_attribute_value(attribute)

@@ -10,8 +10,8 @@ from onnx.backend import base
 
 from ferrule._base.errors import ArgumentError, DTypeError, UnsupportedError
 from ferrule._device import devices
-from ferrule.onnx._model import Model, reading
-from ferrule.onnx._reader import Reader
+from ferrule.onnx._importer import Importer
+from ferrule.onnx._model import Model, load_errors
 from ferrule.onnx._registry import NEWEST_OPSET
 
 
@@ -23,7 +23,7 @@ class BackendRep(base.BackendRep):
         self._results = base.namedtupledict("Outputs", model.output_names)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """Take arrays by name or in order. Give NumPy arrays, which can be looked up either way."""
+        """Take arrays by name or in order. Return NumPy arrays, indexed either way."""
         results = self._model.run(_by_name([info.name for info in self._model.inputs], inputs))
         return self._results(*[results[name].numpy() for name in self._model.output_names])
 
@@ -39,8 +39,8 @@ class Backend(base.Backend):
         """Whether Ferrule has every op and dtype that the model needs."""
         _checked(model)
         try:
-            with reading(None):
-                Reader(model, None)
+            with load_errors(None):
+                Importer(model, None)
         except UnsupportedError:
             return False
         return cls.supports_device(device)

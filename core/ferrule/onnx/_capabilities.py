@@ -1,8 +1,10 @@
 """Whether a device can do in float32 the work that it would otherwise do in a half float."""
 
+from typing import Any
+
 from ferrule import _core
 from ferrule._base.dtypes import HALF_FLOATS, float32
-from ferrule._core import Device, DType, Op, ops
+from ferrule._core import Device, DType, Op, all_ops, ops
 from ferrule._decompositions.registry import DECOMPOSITIONS
 
 _PRODUCTS = {
@@ -11,7 +13,7 @@ _PRODUCTS = {
 }
 
 
-def supports(device: Device, op: Op, *dtypes: DType) -> bool:
+def supports(device: Device, op: Op[Any], *dtypes: DType) -> bool:
     """Whether one kernel of the device, or its engine, declares the op for all these dtypes."""
     return any(
         set(dtypes) <= set(declared)
@@ -27,14 +29,10 @@ def can_upcast(device: Device, dtype: DType) -> bool:
     """
     if dtype not in HALF_FLOATS:
         return False
-    in_half = [
-        op
-        for op in vars(ops).values()
-        if isinstance(op, Op) and op.name not in _PRODUCTS and supports(device, op, dtype)
-    ]
+    in_half = [op for op in all_ops if op.name not in _PRODUCTS and supports(device, op, dtype)]
     if all(op in (ops.copy, ops.fill) for op in in_half):
         return True
-    can_decompose = all(supports(device, op, float32) for op in (ops.add, ops.exp, ops.sum))
+    can_decompose = all(supports(device, op) for op in all_ops if op.is_primitive)
     return supports(device, ops.cast, dtype, float32) and all(
         supports(device, op, float32) or (can_decompose and op.name in DECOMPOSITIONS)
         for op in in_half

@@ -1,4 +1,4 @@
-"""Runs a graph as compiled segments, with the steps that no plan can hold between them."""
+"""Runs a graph as compiled segments, with eager nodes between them for what cannot be traced."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -10,58 +10,63 @@ from typing import Any
 from ferrule._base.errors import ModelError
 from ferrule._core import Array
 from ferrule._graph import Compiled, Explanation, labelled, untraced
-from ferrule.onnx._evaluation import Known, Values, evaluate, fetch
-from ferrule.onnx._ir import Data, Graph, Step, Value
-from ferrule.onnx._ops.control import Body
+from ferrule.onnx._evaluation import HostValue, Values, evaluate, fetch
+from ferrule.onnx._ir import Data, Graph, Node, Value
+from ferrule.onnx._ops.control_flow import Body
 from ferrule.onnx._placement import Placement
 
-# While a model is explained, what each stage had to say when it first ran.
-account: ContextVar[dict[object, Explanation | str] | None] = ContextVar("account", default=None)
+# During `Model.explain`, each stage's explanation from its first run.
+explanations: ContextVar[dict[object, Explanation | str] | None] = ContextVar(
+    "explanations", default=None
+)
 
 
-class _Segment:
-    """Steps that become one plan for each set of shapes."""
+class CompiledSegment:
+    """Nodes that are traced together, and compiled to one plan for each set of input shapes."""
 
-    def __init__(self, steps: list[Step], wanted: set[Value], program: "Program") -> None:
-        placement = program.placement
-        made = [value for step in steps for value in step.gives]
-        read = dict.fromkeys(value for step in steps for value in step.reads)
-        for value in made:
+    def __init__(self, nodes: list[Node], live: set[Value], executor: "GraphExecutor") -> None:
+        placement = executor.placement
+        produced = [value for node in nodes for value in node.produces]
+        read = dict.fromkeys(value for node in nodes for value in node.reads)
+        for value in produced:
             read.pop(value, None)
-        self.reads = [value for value in read if value not in placement.fixed]
-        self.gives = [value for value in made if value in wanted]
-        names = _distinct([value.name for value in self.reads])
+        self.reads = [value for value in read if value not in placement.constant_values]
+        self.produces = [value for value in produced if value in live]
+        names = _unique_keywords([value.name for value in self.reads])
         self._keywords = list(zip(names, self.reads, strict=True))
-        known = {value for step in steps if step in placement.on_host for value in step.gives}
-        self._known = known
-        reads, gives = self.reads, self.gives  # So that the plans do not hold on to themselves.
+        on_host = {value for node in nodes if node in placement.on_host for value in node.produces}
+        self._on_host = on_host
+        # The closure must not capture `self`, which would make a reference cycle.
+        reads, produces = self.reads, self.produces
 
-        def trace(**arguments: Array | Known) -> list[Any]:
+        def trace(**arguments: Array | HostValue) -> list[Any]:
             values: Values = dict(zip(reads, arguments.values(), strict=True))
-            for step in steps:
+            for node in nodes:
                 with (
-                    labelled(step.label),
-                    untraced() if step in placement.on_host else nullcontext(),
+                    labelled(node.label),
+                    untraced() if node in placement.on_host else nullcontext(),
                 ):
-                    evaluate(step, values, placement)
+                    evaluate(node, values, placement)
             with untraced():
-                return [Known.of(values[x]) if x in known else values[x] for x in gives]
+                return [HostValue.of(values[x]) if x in on_host else values[x] for x in produces]
 
-        trace.__name__ = program.name
-        self._compiled = Compiled(trace, program.disable_passes)
+        trace.__name__ = executor.name
+        self._compiled = Compiled(trace, executor.disable_passes)
 
     def run(self, values: Values) -> None:
         results = self._compiled(**self._arguments(values))
-        values.update(zip(self.gives, results, strict=True))
+        values.update(zip(self.produces, results, strict=True))
 
-    def as_whole(self, graph: Graph) -> Callable[[Sequence[Any]], list[Any]] | None:
-        """A quicker way from the graph's inputs to its outputs, if this is all that is between."""
+    def as_fast_path(self, graph: Graph) -> Callable[[Sequence[Any]], list[Any]] | None:
+        """A function from the graph's inputs to its outputs, if this segment is all of it."""
         given = {value: at for at, value in enumerate(graph.inputs)}
-        made = {value: at for at, value in enumerate(self.gives) if value not in self._known}
-        if not (given.keys() >= set(self.reads) and made.keys() >= set(graph.outputs)):
+        produced = {
+            value: at for at, value in enumerate(self.produces) if value not in self._on_host
+        }
+        if not (given.keys() >= set(self.reads) and produced.keys() >= set(graph.outputs)):
             return None
         keywords = [(name, given[value]) for name, value in self._keywords]
-        order, call = [made[value] for value in graph.outputs], self._compiled.__call__
+        order, call = [produced[value] for value in graph.outputs], self._compiled.__call__
 
         def run(inputs: Sequence[Any]) -> list[Any]:
             results = call(**{name: inputs[at] for name, at in keywords})
@@ -76,8 +81,8 @@ class _Segment:
         return {name: values[value] for name, value in self._keywords}
 
 
-def _distinct(names: Sequence[str]) -> list[str]:
-    """As keywords, which the call's own `self` must not meet."""
+def _unique_keywords(names: Sequence[str]) -> list[str]:
+    """Make the names unique as keyword arguments, none of which may be `self`."""
     result = {"self": None}
     for position, name in enumerate(names):
         while name in result:
@@ -86,30 +91,34 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return list(result)[1:]
 
 
-class _Outside:
-    """A step that runs op by op."""
+class EagerNode:
+    """A node that runs op by op, such as control flow or one with a data-dependent shape."""
 
-    def __init__(self, step: Step, program: "Program") -> None:
-        self.reads, self.gives = step.reads, step.gives
-        self._step = step
-        self._placement = program.placement
-        self._bodies = {
-            name: Program(f"{name} of {step.label}", body, self._placement, program.disable_passes)
-            for name, body in step.bodies.items()
+    def __init__(self, node: Node, executor: "GraphExecutor") -> None:
+        self.reads, self.produces = node.reads, node.produces
+        self._node = node
+        self._placement = executor.placement
+        self._subgraphs = {
+            name: GraphExecutor(
+                f"{name} of {node.label}", body, self._placement, executor.disable_passes
+            )
+            for name, body in node.subgraphs.items()
         }
 
     def run(self, values: Values) -> None:
-        bodies = {
+        subgraphs = {
             name: Body(partial(body.run, values), body.graph.outputs)
-            for name, body in self._bodies.items()
+            for name, body in self._subgraphs.items()
         }
-        evaluate(self._step, values, self._placement, bodies)
+        evaluate(self._node, values, self._placement, subgraphs)
 
     def explain(self, values: Values) -> str:
-        return f"{self._step.label} runs outside the plans: {self._placement.outside[self._step]}."
+        return f"{self._node.label} runs outside the plans: {self._placement.eager[self._node]}."
 
 
-class Program:
+class GraphExecutor:
+    """Runs the main graph, or a subgraph, as a list of stages."""
+
     def __init__(
         self, name: str, graph: Graph, placement: Placement, disable_passes: Sequence[str]
     ) -> None:
@@ -117,35 +126,37 @@ class Program:
         self.graph = graph
         self.placement = placement
         self.disable_passes = disable_passes
-        self._captures = [value for value in graph.captures if value not in placement.fixed]
-        self._stages: list[_Segment | _Outside] = []
+        self._captures = [
+            value for value in graph.captures if value not in placement.constant_values
+        ]
+        self._stages: list[CompiledSegment | EagerNode] = []
 
-        # Backwards, so that each stage knows which of its values the later ones read.
-        wanted = set(graph.outputs)
+        # Liveness: going backwards tells each stage which of its values the later ones read.
+        live = set(graph.outputs)
         self._last_uses: list[list[Value]] = []
-        for steps in reversed(_rounds(graph.steps, placement.outside)):
-            is_outside = steps[0] in placement.outside
-            stage = _Outside(steps[0], self) if is_outside else _Segment(steps, wanted, self)
+        for nodes in reversed(_stages_of(graph.nodes, placement.eager)):
+            is_eager = nodes[0] in placement.eager
+            stage = EagerNode(nodes[0], self) if is_eager else CompiledSegment(nodes, live, self)
             self._stages.append(stage)
-            self._last_uses.append([x for x in (*stage.reads, *stage.gives) if x not in wanted])
-            wanted.update(stage.reads)
+            self._last_uses.append([x for x in (*stage.reads, *stage.produces) if x not in live])
+            live.update(stage.reads)
         self._stages.reverse()
         self._last_uses.reverse()
         only = self._stages[0] if len(self._stages) == 1 else None
-        self._shortcut = only.as_whole(graph) if isinstance(only, _Segment) else None
+        self._fast_path = only.as_fast_path(graph) if isinstance(only, CompiledSegment) else None
 
     def run(self, outer: Mapping[Value, Any], *inputs: Data) -> list[Any]:
-        """`outer` has the values of the graphs around this one. The results are on the device."""
+        """`outer` has the values of the enclosing graphs. The results are on the device."""
         if len(inputs) != len(self.graph.inputs):
             raise ModelError(f"its body takes {len(self.graph.inputs)} inputs, not {len(inputs)}")
-        told = account.get()
-        if self._shortcut and told is None:
-            return self._shortcut(inputs)
+        collected = explanations.get()
+        if self._fast_path and collected is None:
+            return self._fast_path(inputs)
         values: Values = {value: outer[value] for value in self._captures}
         values.update(zip(self.graph.inputs, inputs, strict=True))
         for stage, last_uses in zip(self._stages, self._last_uses, strict=True):
-            if told is not None and stage not in told:
-                told[stage] = stage.explain(values)
+            if collected is not None and stage not in collected:
+                collected[stage] = stage.explain(values)
             stage.run(values)
             for value in last_uses:
                 values.pop(value, None)
@@ -153,16 +164,16 @@ class Program:
         return [fetch(value, values, self.placement, device) for value in self.graph.outputs]
 
 
-def _rounds(steps: Iterable[Step], outside: Mapping[Step, str]) -> list[list[Step]]:
-    """Segments, and outside steps each by itself. A step joins the first segment that it can."""
+def _stages_of(nodes: Iterable[Node], eager: Mapping[Node, str]) -> list[list[Node]]:
+    """Group nodes into segments and single eager nodes. Each joins the earliest segment it can."""
     ready: dict[Value, int] = {}
-    segments, singles = defaultdict[int, list[Step]](list), defaultdict[int, list[list[Step]]](list)
-    for step in steps:
-        level = max((ready.get(value, 0) for value in step.reads), default=0)
-        if step in outside:
-            singles[level].append([step])
+    segments, singles = defaultdict[int, list[Node]](list), defaultdict[int, list[list[Node]]](list)
+    for node in nodes:
+        level = max((ready.get(value, 0) for value in node.reads), default=0)
+        if node in eager:
+            singles[level].append([node])
         else:
-            segments[level].append(step)
-        ready.update(dict.fromkeys(step.gives, level + (step in outside)))
+            segments[level].append(node)
+        ready.update(dict.fromkeys(node.produces, level + (node in eager)))
     levels = sorted({*segments, *singles})
     return [group for level in levels for group in (segments[level], *singles[level]) if group]

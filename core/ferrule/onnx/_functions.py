@@ -1,4 +1,4 @@
-"""Ops that ONNX, or the model, defines in terms of other ops."""
+"""Inlining of functions: the model's own, and the bodies of ONNX's standard ops."""
 
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -16,9 +16,9 @@ from onnx.defs import OpSchema
 
 from ferrule.onnx._limits import check_depth, check_node_count
 
-# Marks the names in a graph that is passed to a function. They are the caller's, whatever names the
-# function itself uses.
-CALLERS = "_of_the_caller_"
+# Prefixes the names in a graph attribute that is passed to a function. They belong to the caller's
+# scope, and must not collide with the function's own names.
+CALLER_PREFIX = "_of_the_caller_"
 
 
 # Their bodies round half floats on the way, and they have no large weights to cast.
@@ -39,12 +39,12 @@ def op_name(domain: str, op_type: str) -> str:
     return f"{domain}.{op_type}" if domain_of(domain) else op_type
 
 
-def graphs_of(node: NodeProto) -> Iterator[GraphProto]:
+def subgraphs_of(node: NodeProto) -> Iterator[GraphProto]:
     return (attribute.g for attribute in node.attribute if attribute.HasField("g"))
 
 
 class LocalFunctions:
-    """The functions that a model brings."""
+    """The functions that a model defines."""
 
     def __init__(self, functions: Iterable[FunctionProto]) -> None:
         self._functions = {(domain_of(f.domain), f.name, f.overload): f for f in functions}
@@ -60,7 +60,9 @@ class LocalFunctions:
         check_depth(depth)
         count = len(nodes)
         for node in nodes:
-            count += sum(self.check_expansion(g.node, callers, depth + 1) for g in graphs_of(node))
+            count += sum(
+                self.check_expansion(g.node, callers, depth + 1) for g in subgraphs_of(node)
+            )
             if (function := self.called_by(node)) is None:
                 continue
             if any(function is caller for caller in callers):
@@ -80,17 +82,17 @@ def has_body(schema: OpSchema) -> bool:
 def standard_body(
     schema: OpSchema, opset: int, node: NodeProto, types: Sequence[TypeProto]
 ) -> FunctionProto | None:
-    """None if ONNX cannot build a body from so little knowledge of the inputs."""
+    """The op's function body, or None if ONNX needs more type information to build it."""
     source: Any = schema
     versions = source.all_function_opset_versions
     version = max((v for v in versions if v <= opset), default=min(versions))
     if version in source.function_opset_versions:
         body = source.get_function_with_opset_version(version)
     else:
-        kinds = [kind.SerializeToString() for kind in types]
+        serialized = [type_proto.SerializeToString() for type_proto in types]
         try:
             body = source.get_context_dependent_function_with_opset_version(
-                version, node.SerializeToString(), kinds
+                version, node.SerializeToString(), serialized
             )
         except RuntimeError:
             return None
@@ -100,7 +102,7 @@ def standard_body(
     return function if function.node else None
 
 
-def in_float32(
+def float32_wrapper(
     node: NodeProto,
     inputs: Sequence[TypeProto],
     outputs: Sequence[TypeProto],
@@ -110,15 +112,15 @@ def in_float32(
     function, inner = FunctionProto(), NodeProto()
     inner.CopyFrom(node)
     before, after = [], []
-    for position, kind in enumerate(inputs):
+    for position, type_proto in enumerate(inputs):
         function.input.append(name := f"input{position}")
-        if kind.tensor_type.elem_type in halves:
+        if type_proto.tensor_type.elem_type in halves:
             before.append(helper.make_node("Cast", [name], [f"{name}_f32"], to=TensorProto.FLOAT))
             name += "_f32"
         inner.input[position] = node.input[position] and name
-    for position, kind in enumerate(outputs):
+    for position, type_proto in enumerate(outputs):
         function.output.append(name := f"output{position}")
-        if node.output[position] and (code := kind.tensor_type.elem_type) in halves:
+        if node.output[position] and (code := type_proto.tensor_type.elem_type) in halves:
             after.append(helper.make_node("Cast", [f"{name}_f32"], [name], to=code))
             name += "_f32"
         inner.output[position] = node.output[position] and name
@@ -127,24 +129,24 @@ def in_float32(
 
 
 def as_call(node: NodeProto) -> NodeProto:
-    """A copy of the node in which the graphs that it passes have their names marked."""
+    """A copy of the node with `CALLER_PREFIX` on the names in its graph attributes."""
     call = NodeProto()
     call.CopyFrom(node)
-    for graph in graphs_of(call):
-        _mark_names(graph)
+    for graph in subgraphs_of(call):
+        _prefix_names(graph)
     return call
 
 
-def _mark_names(graph: GraphProto) -> None:
+def _prefix_names(graph: GraphProto) -> None:
     for value in (*graph.input, *graph.output, *graph.value_info):
-        value.name = CALLERS + value.name
+        value.name = CALLER_PREFIX + value.name
     for tensor in graph.initializer:
-        tensor.name = CALLERS + tensor.name
+        tensor.name = CALLER_PREFIX + tensor.name
     for node in graph.node:
         for names in (node.input, node.output):
-            names[:] = [name and CALLERS + name for name in names]
-        for inner in graphs_of(node):
-            _mark_names(inner)
+            names[:] = [name and CALLER_PREFIX + name for name in names]
+        for inner in subgraphs_of(node):
+            _prefix_names(inner)
 
 
 def bound_nodes(function: FunctionProto, call: NodeProto) -> Sequence[NodeProto]:
@@ -156,11 +158,11 @@ def bound_nodes(function: FunctionProto, call: NodeProto) -> Sequence[NodeProto]
     return body.node
 
 
-def _bind(graph: GraphProto, given: Mapping[str, AttributeProto], left_out: set[str]) -> None:
+def _bind(graph: GraphProto, given: Mapping[str, AttributeProto], omitted: set[str]) -> None:
     for node in graph.node:
-        node.input[:] = ["" if name in left_out else name for name in node.input]
-        for inner in graphs_of(node):
-            _bind(inner, given, left_out)
+        node.input[:] = ["" if name in omitted else name for name in node.input]
+        for inner in subgraphs_of(node):
+            _bind(inner, given, omitted)
         for position, attribute in reversed(list(enumerate(node.attribute))):
             name, wanted = attribute.name, attribute.ref_attr_name
             if wanted in given:

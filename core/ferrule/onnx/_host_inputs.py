@@ -1,4 +1,4 @@
-"""Converts an input that the host reads, such as a shape or an axis, to a Python value."""
+"""Converts a host input, such as Reshape's shape or TopK's k, to a Python value."""
 
 import inspect
 from types import NoneType, UnionType

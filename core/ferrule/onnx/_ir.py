@@ -1,22 +1,22 @@
-"""A model once it is read: checked, with functions expanded, and with nothing of the protobuf."""
+"""The imported graph: checked, with functions inlined, and with no reference to the protobuf."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ferrule._core import Array, DType
-from ferrule.onnx._registry import Converter, Lengths
+from ferrule.onnx._registry import Converter, SymbolicShape
 from ferrule.onnx._sequence import TensorSequence
 
-# What a value holds in a run: a tensor, a sequence, or an optional with nothing in it.
+# What a value holds in a run: a tensor, a sequence, or an empty optional.
 Data = Array | TensorSequence | None
 
 
 class TensorInfo(NamedTuple):
-    """An input of a model. A length that is free is a name or None, and so may the shape be."""
+    """An input of a model. A dynamic dimension is a name or None, and an unknown shape is None."""
 
     name: str
     dtype: DType
-    shape: Lengths | None
+    shape: SymbolicShape | None
 
 
 @dataclass(eq=False)
@@ -25,46 +25,49 @@ class Value:
 
     name: str
     dtype: DType | None = None
-    shape: Lengths | None = None
+    shape: SymbolicShape | None = None
     is_tensor: bool = True
 
 
 @dataclass(eq=False)
-class Step:
+class Node:
+    """An ONNX node with its converter. `label` names it in errors and explanations."""
+
     op_type: str
     label: str
     converter: Converter
-    inputs: list[Value | None]  # None where an optional one is left out.
+    inputs: list[Value | None]  # None where an optional one is omitted.
     outputs: list[Value | None]
     attributes: dict[str, Any]
-    bodies: dict[str, "Graph"]
+    subgraphs: dict[str, "Graph"]
 
     @property
     def reads(self) -> list[Value]:
-        captured = [value for body in self.bodies.values() for value in body.captures]
+        """Its inputs, and what its subgraphs capture."""
+        captured = [value for body in self.subgraphs.values() for value in body.captures]
         return [*filter(None, self.inputs), *captured]
 
     @property
-    def gives(self) -> list[Value]:
+    def produces(self) -> list[Value]:
         return list(filter(None, self.outputs))
 
     @property
-    def settings(self) -> list[Value]:
-        positions = self.converter.setting_positions
+    def host_inputs(self) -> list[Value]:
+        positions = self.converter.host_parameters
         return [x for position, x in enumerate(self.inputs) if x and position in positions]
 
 
 class Graph:
-    def __init__(self, inputs: list[Value], steps: list[Step], outputs: list[Value]) -> None:
+    def __init__(self, inputs: list[Value], nodes: list[Node], outputs: list[Value]) -> None:
         self.inputs = inputs
         self.outputs = outputs
-        self.steps: list[Step] = []  # Only those that an output depends on.
+        self.nodes: list[Node] = []  # After dead code elimination.
         needed = dict.fromkeys(outputs)
-        for step in reversed(steps):
-            if any(value in needed for value in step.gives):
-                self.steps.append(step)
-                needed.update(dict.fromkeys(step.reads))
-        self.steps.reverse()
-        own = {*inputs, *(value for step in self.steps for value in step.gives)}
-        # Constants, and values of the graphs around this one.
+        for node in reversed(nodes):
+            if any(value in needed for value in node.produces):
+                self.nodes.append(node)
+                needed.update(dict.fromkeys(node.reads))
+        self.nodes.reverse()
+        own = {*inputs, *(value for node in self.nodes for value in node.produces)}
+        # Constants, and values of the enclosing graphs.
         self.captures = [value for value in needed if value not in own]

@@ -28,7 +28,7 @@ def check_node_count(count: int) -> None:
 
 
 def checked_size(shape: Sequence[int], dtype: DType) -> tuple[int, ...]:
-    """Return the shape, if a tensor may have it. An empty axis excuses no other."""
+    """Return the shape if it is valid and within the limit. An empty axis counts as 1."""
     if any(length < 0 for length in shape):
         raise ArgumentError(f"a tensor cannot have the shape {tuple(shape)}")
     if math.prod([length or 1 for length in shape]) * dtype.itemsize > MAX_TENSOR_BYTES:

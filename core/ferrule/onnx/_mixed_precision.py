@@ -17,9 +17,9 @@ from typing import Literal
 from ferrule._base.dtypes import HALF_FLOATS, bfloat16, float32
 from ferrule._core import Device, DType, ops
 from ferrule.onnx._capabilities import supports, upcasts_weights
-from ferrule.onnx._ir import Graph, Step, Value
+from ferrule.onnx._ir import Graph, Node, Value
 from ferrule.onnx._registry import CONVERTERS, Precision
-from ferrule.onnx._tensors import CODES
+from ferrule.onnx._tensors import DTYPE_CODES
 
 _CONVOLUTIONS = {"Conv": ops.conv, "ConvTranspose": ops.conv_transpose}
 _PRODUCTS = {"MatMul": ops.matmul, "Gemm": ops.matmul, **_CONVOLUTIONS}
@@ -41,13 +41,13 @@ class _Rewriter:
         self._device = device
         self._dtypes = dtypes
         self._constants = constants  # It gains the values that are computed from them alone.
-        self._consumers = defaultdict[Value, list[Step]](list)
-        for step in graph.steps:
-            for value in step.reads:
-                self._consumers[value].append(step)
-            if constants.issuperset(step.reads):
-                constants.update(step.gives)
-        self._steps: list[Step] = []
+        self._consumers = defaultdict[Value, list[Node]](list)
+        for node in graph.nodes:
+            for value in node.reads:
+                self._consumers[value].append(node)
+            if constants.issuperset(node.reads):
+                constants.update(node.produces)
+        self._nodes: list[Node] = []
         self._computed: dict[Value, Value] = {}  # The float32 values that stand in for half ones.
         self._upcast: dict[Value, Value] = {}  # Casts to float32 of the other half values.
 
@@ -55,124 +55,125 @@ class _Rewriter:
         graph, attention = self._graph, set(self._bfloat16_attention())
         epilogues = set(self._epilogues())
         precisions = {
-            step: "declared" if step in attention else self._precision(step) for step in graph.steps
+            node: "declared" if node in attention else self._precision(node) for node in graph.nodes
         }
 
         wanted: set[Value] = set()  # The values that some node would read in float32.
-        for step in reversed(graph.steps):
-            precision = precisions[step]
-            if precision == "float32" or (precision != "declared" and wanted & set(step.gives)):
-                wanted.update(self._half_inputs(step))
+        for node in reversed(graph.nodes):
+            precision = precisions[node]
+            if precision == "float32" or (precision != "declared" and wanted & set(node.produces)):
+                wanted.update(self._half_inputs(node))
 
-        for step in graph.steps:
-            has_float32_input = any(x in self._computed for x in self._half_inputs(step))
-            is_wanted = not wanted.isdisjoint(step.gives)
-            match precisions[step]:
+        for node in graph.nodes:
+            has_float32_input = any(x in self._computed for x in self._half_inputs(node))
+            is_wanted = not wanted.isdisjoint(node.produces)
+            match precisions[node]:
                 case "float32":
-                    is_upcast = has_float32_input or (is_wanted and step not in epilogues)
+                    is_upcast = has_float32_input or (is_wanted and node not in epilogues)
                 case "follow":
                     is_upcast = has_float32_input and is_wanted
-                case "product":  # ONNX's Attention cases need its inputs rounded if its result is.
+                case "product":
+                    # If its result is rounded, so are its inputs, as ONNX's Attention cases expect.
                     is_upcast = is_wanted
                 case _:
                     is_upcast = False
             if is_upcast:
-                self._add_in_float32(step)
+                self._add_in_float32(node)
             else:
-                self._add_as_declared(step)
-        return Graph(graph.inputs, self._steps, graph.outputs)  # It drops the unread casts.
+                self._add_as_declared(node)
+        return Graph(graph.inputs, self._nodes, graph.outputs)  # It drops the unread casts.
 
-    def _precision(self, step: Step) -> Precision | Literal["product"]:
-        if not self._half_inputs(step):
+    def _precision(self, node: Node) -> Precision | Literal["product"]:
+        if not self._half_inputs(node):
             return "declared"
-        if step.op_type == "Cast" and step.gives[0].dtype in HALF_FLOATS:
+        if node.op_type == "Cast" and node.produces[0].dtype in HALF_FLOATS:
             return "declared"
-        if step.op_type in _PRODUCTS and self._runs_in_float32_anyway(step):
+        if node.op_type in _PRODUCTS and self._runs_in_float32_anyway(node):
             return "product"
-        return step.converter.precision
+        return node.converter.precision
 
-    def _runs_in_float32_anyway(self, product: Step) -> bool:
+    def _runs_in_float32_anyway(self, product: Node) -> bool:
         """Whether upcasting the product costs neither a faster kernel nor a copy of weights."""
-        device, dtype = self._device, product.gives[0].dtype
+        device, dtype = self._device, product.produces[0].dtype
         if dtype is None or any(
             supports(device, op, dtype) for op in (ops.matmul, _PRODUCTS[product.op_type])
         ):
             return False
         return self._constants.isdisjoint(product.reads[:2]) or upcasts_weights(device, dtype)
 
-    def _half_inputs(self, step: Step) -> set[Value]:
-        settings = step.converter.setting_positions
+    def _half_inputs(self, node: Node) -> set[Value]:
+        host_parameters = node.converter.host_parameters
         return {
             x
-            for position, x in enumerate(step.inputs)
-            if x and x.dtype in self._dtypes and position not in settings
+            for position, x in enumerate(node.inputs)
+            if x and x.dtype in self._dtypes and position not in host_parameters
         }
 
-    def _add_as_declared(self, step: Step) -> None:
-        inputs = step.inputs
-        if step.converter.reads_shape_only:
+    def _add_as_declared(self, node: Node) -> None:
+        inputs = node.inputs
+        if node.converter.reads_shape_only:
             inputs = [x and self._computed.get(x, x) for x in inputs]
-        bodies = {
+        subgraphs = {
             name: _Rewriter(body, self._device, self._dtypes, self._constants).rewritten()
-            for name, body in step.bodies.items()
+            for name, body in node.subgraphs.items()
         }
-        self._steps.append(replace(step, inputs=inputs, bodies=bodies))
+        self._nodes.append(replace(node, inputs=inputs, subgraphs=subgraphs))
 
-    def _add_in_float32(self, step: Step) -> None:
-        halves = self._half_inputs(step)
-        inputs = [self._in_float32(x, step) if x and x in halves else x for x in step.inputs]
+    def _add_in_float32(self, node: Node) -> None:
+        halves = self._half_inputs(node)
+        inputs = [self._in_float32(x, node) if x and x in halves else x for x in node.inputs]
         dtypes = {x.dtype for x in halves}
-        results = {x: replace(x, dtype=float32) for x in step.gives if x.dtype in dtypes}
-        outputs = [x and results.get(x, x) for x in step.outputs]
-        self._steps.append(replace(step, inputs=inputs, outputs=outputs))
-        self._steps += [_cast(step.label, result, x) for x, result in results.items()]
+        results = {x: replace(x, dtype=float32) for x in node.produces if x.dtype in dtypes}
+        outputs = [x and results.get(x, x) for x in node.outputs]
+        self._nodes.append(replace(node, inputs=inputs, outputs=outputs))
+        self._nodes += [_cast(node.label, result, x) for x, result in results.items()]
         self._computed |= results
 
-    def _in_float32(self, x: Value, consumer: Step) -> Value:
+    def _in_float32(self, x: Value, consumer: Node) -> Value:
         if x in self._computed:
             return self._computed[x]
         if x not in self._upcast:
             self._upcast[x] = replace(x, dtype=float32)
-            self._steps.append(_cast(consumer.label, x, self._upcast[x]))
+            self._nodes.append(_cast(consumer.label, x, self._upcast[x]))
         return self._upcast[x]
 
-    def _chain_after(self, step: Step) -> Iterator[Step]:
+    def _chain_after(self, node: Node) -> Iterator[Node]:
         """The node's only consumer, then that one's only consumer, and so on."""
-        while len(consumers := self._consumers[step.gives[0]]) == 1:
-            (step,) = consumers
-            yield step
+        while len(consumers := self._consumers[node.produces[0]]) == 1:
+            (node,) = consumers
+            yield node
 
-    def _epilogues(self) -> Iterator[Step]:
+    def _epilogues(self) -> Iterator[Node]:
         """A product's bias and a convolution's residual, which fuse with it only in its dtype."""
         for product in self._half_products(_PRODUCTS):
-            for step in self._chain_after(product):
-                is_bias = any(x in self._constants for x in step.reads)
-                if step.op_type != "Add" or not (is_bias or product.op_type in _CONVOLUTIONS):
+            for node in self._chain_after(product):
+                is_bias = any(x in self._constants for x in node.reads)
+                if node.op_type != "Add" or not (is_bias or product.op_type in _CONVOLUTIONS):
                     break
-                yield step
+                yield node
 
-    def _bfloat16_attention(self) -> Iterator[Step]:
+    def _bfloat16_attention(self) -> Iterator[Node]:
         """The nodes between the products of an attention. They fuse, and have float32's range."""
         for product in self._half_products(["MatMul"]):
-            if product.gives[0].dtype is not bfloat16:
+            if product.produces[0].dtype is not bfloat16:
                 continue
             between = []
-            for step in self._chain_after(product):
-                between.append(step)
-                if step.op_type not in _ON_ATTENTION_SCORES:
+            for node in self._chain_after(product):
+                between.append(node)
+                if node.op_type not in _ON_ATTENTION_SCORES:
                     break
             if between and between[-1].op_type == "Softmax":
                 after = next(self._chain_after(between[-1]), None)
                 if after and after.op_type == "MatMul":
                     yield from between
 
-    def _half_products(self, op_types: Container[str]) -> Iterator[Step]:
-        for step in self._graph.steps:
-            if step.op_type in op_types and self._precision(step) == "declared":
-                yield step
+    def _half_products(self, op_types: Container[str]) -> Iterator[Node]:
+        for node in self._graph.nodes:
+            if node.op_type in op_types and self._precision(node) == "declared":
+                yield node
 
 
-def _cast(label: str, source: Value, target: Value) -> Step:
+def _cast(label: str, source: Value, target: Value) -> Node:
     assert target.dtype is not None
     (converter,) = CONVERTERS["Cast"]
-    return Step("Cast", label, converter, [source], [target], {"to": CODES[target.dtype]}, {})
+    return Node("Cast", label, converter, [source], [target], {"to": DTYPE_CODES[target.dtype]}, {})

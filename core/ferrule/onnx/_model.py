@@ -29,22 +29,22 @@ from ferrule._device.devices import DeviceLike
 from ferrule._graph import Explanation
 from ferrule._graph.passes import checked_passes
 from ferrule.onnx._capabilities import can_upcast, can_upcast_matmul
-from ferrule.onnx._executor import Program, account
-from ferrule.onnx._file import LeftOut, read_model
+from ferrule.onnx._custom_ops import converters_for
+from ferrule.onnx._executor import GraphExecutor, explanations
+from ferrule.onnx._importer import VALIDATION_ERRORS, Importer
 from ferrule.onnx._ir import TensorInfo, Value
+from ferrule.onnx._lazy_loading import DeferredTensor, read_model
 from ferrule.onnx._limits import LimitError
 from ferrule.onnx._mixed_precision import upcast_intermediates
 from ferrule.onnx._placement import Constants, Placement, belongs_on_host
-from ferrule.onnx._reader import INVALID, Reader
-from ferrule.onnx._registry import Lengths
-from ferrule.onnx._serialization import Outline, joined
-from ferrule.onnx._tensors import stored_array
-from ferrule.onnx._vendor import converters_for
+from ferrule.onnx._registry import SymbolicShape
+from ferrule.onnx._serialization import StrippedModel, with_weights
+from ferrule.onnx._tensors import load_tensor
 
 __all__ = ["Model", "TensorInfo", "load"]
 
 _PICKLE_VERSION = 1
-_MAX_PROGRAMS = 4  # One for each choice of the inputs with defaults that runs are given.
+_MAX_EXECUTORS = 4  # One for each set of overridden initializers.
 _NONE_OVERRIDDEN: frozenset[Value] = frozenset()
 
 
@@ -62,14 +62,14 @@ def load(
         raise DTypeError(f"onnx.load: takes a path, not {type(path).__name__}")
     place, file = devices.resolve(device), Path(path)
     with ExitStack() as stack:
-        with reading(file):
-            proto, left_out = read_model(stack.enter_context(file.open("rb")))
-        return Model(proto, file, place, disable_passes, left_out)
+        with load_errors(file):
+            proto, deferred = read_model(stack.enter_context(file.open("rb")))
+        return Model(proto, file, place, disable_passes, deferred)
 
 
 @contextmanager
-def reading(path: Path | None) -> Iterator[None]:
-    """Give whatever goes wrong its type, and the model's name."""
+def load_errors(path: Path | None) -> Iterator[None]:
+    """Turn any error from loading into a Ferrule error that names the model."""
     name = path or "the model"
     try:
         yield
@@ -82,7 +82,7 @@ def reading(path: Path | None) -> Iterator[None]:
         raise kind(f"cannot read {error.filename or name}: {error.strerror or error}") from None
     except LimitError as error:
         raise ModelError(f"{name} is too large: {error}") from None
-    except INVALID as error:
+    except VALIDATION_ERRORS as error:
         raise ModelError(f"{name} is not a valid ONNX model: {error}") from None
 
 
@@ -95,34 +95,34 @@ class Model:
         path: Path | None,
         device: Device,
         disable_passes: Iterable[str] = (),
-        left_out: Mapping[int, LeftOut] | None = None,
+        deferred: Mapping[int, DeferredTensor] | None = None,
     ) -> None:
         disabled = sorted(checked_passes(disable_passes))
-        with reading(path):
-            reader = Reader(
+        with load_errors(path):
+            importer = Importer(
                 proto, path, converters_for(device), functools.partial(can_upcast_matmul, device)
             )
-            constants = Constants(dict(_stored_arrays(reader, path, left_out or {}, device)))
-            self._outline = Outline(proto, path, reader.stored, constants.arrays)
-        graph = reader.graph
-        if upcast := [dtype for dtype in reader.dtypes if can_upcast(device, dtype)]:
-            graph = upcast_intermediates(graph, device, upcast, reader.stored)
+            constants = Constants(dict(_load_initializers(importer, path, deferred or {}, device)))
+            self._stripped = StrippedModel(proto, path, importer.initializers, constants.arrays)
+        graph = importer.graph
+        if upcast := [dtype for dtype in importer.dtypes if can_upcast(device, dtype)]:
+            graph = upcast_intermediates(graph, device, upcast, importer.initializers)
 
-        @functools.lru_cache(_MAX_PROGRAMS)
-        def program_for(overridden: frozenset[Value]) -> Program:
-            return Program(
+        @functools.lru_cache(_MAX_EXECUTORS)
+        def executor_for(overridden: frozenset[Value]) -> GraphExecutor:
+            return GraphExecutor(
                 "model", graph, Placement(graph, device, constants, overridden), disabled
             )
 
         self._device = device
         self._disabled = disabled
         self._constants = constants
-        self._program_for = program_for
+        self._executor_for = executor_for
         self._values = {value.name: value for value in graph.inputs}
         self._inputs = {
             x.name: TensorInfo(x.name, x.dtype, x.shape) for x in graph.inputs if x.dtype
         }
-        self._needed = [x.name for x in graph.inputs if x not in reader.stored]
+        self._required = [x.name for x in graph.inputs if x not in importer.initializers]
         self._outputs = [output.name for output in proto.graph.output]
 
     @property
@@ -133,7 +133,7 @@ class Model:
     @property
     def inputs(self) -> list[TensorInfo]:
         """The inputs that `run` needs."""
-        return [self._inputs[name] for name in self._needed]
+        return [self._inputs[name] for name in self._required]
 
     @property
     def output_names(self) -> list[str]:
@@ -144,11 +144,11 @@ class Model:
         """Take NumPy or Ferrule arrays by name, and return Ferrule arrays in the model's order."""
         given = self._checked_inputs(inputs)
         overridden = _NONE_OVERRIDDEN
-        if len(given) > len(self._needed):
-            overridden = frozenset([self._values[name] for name in given.keys() - self._needed])
-        results = self._program_for(overridden).run({}, *map(given.get, self._values))
+        if len(given) > len(self._required):
+            overridden = frozenset([self._values[name] for name in given.keys() - self._required])
+        results = self._executor_for(overridden).run({}, *map(given.get, self._values))
 
-        # A result is the caller's to change, so it may share no memory, not even with itself.
+        # The caller may write to a result, so it must not alias anything or be a broadcast view.
         taken, weights = {x._storage for x in given.values()}, self._constants.storages
         for position, result in enumerate(results):
             if result._storage in taken or result._storage in weights or not result._is_contiguous:
@@ -157,28 +157,28 @@ class Model:
         return dict(zip(self._outputs, results))  # noqa: B905 (`strict` would double its time)
 
     def explain(self, inputs: Mapping[str, object]) -> Explanation:
-        """Show the plans for these inputs, and the nodes that run outside them.
+        """Show the plans for these inputs, and the nodes that run eagerly between them.
 
         This runs the model, since what comes later may depend on the data.
         """
-        told: dict[object, Explanation | str] = {}
-        token = account.set(told)
+        collected: dict[object, Explanation | str] = {}
+        token = explanations.set(collected)
         try:
             self.run(inputs)
         finally:
-            account.reset(token)
-        return Explanation._join(told.values())
+            explanations.reset(token)
+        return Explanation._join(collected.values())
 
     def to_device(self, device: DeviceLike, /) -> "Model":
         """Copy the model to another device. If it is there already, return it."""
         place = devices.resolve_required(device)
         if place is self._device:
             return self
-        return Model(joined(*self._outline.serialized()), None, place, self._disabled)
+        return Model(with_weights(*self._stripped.serialized()), None, place, self._disabled)
 
     def __reduce__(self) -> Reduction:
         """The pickle holds all the weights, so it needs none of the model's files."""
-        graph, weights = self._outline.serialized()
+        graph, weights = self._stripped.serialized()
         return restore, (_PICKLE_VERSION, self._device, tuple(self._disabled), graph, weights)
 
     def _checked_inputs(self, inputs: Mapping[str, object]) -> dict[str, Array]:
@@ -187,7 +187,7 @@ class Model:
         if inputs.keys() != self._inputs.keys():
             for problem, names in (
                 ("unknown", [name for name in inputs if name not in self._inputs]),
-                ("missing", [name for name in self._needed if name not in inputs]),
+                ("missing", [name for name in self._required if name not in inputs]),
             ):
                 if names:
                     listed = ", ".join(map(repr, names))
@@ -195,7 +195,7 @@ class Model:
         return {name: self._checked_input(self._inputs[name], x) for name, x in inputs.items()}
 
     def _listing(self) -> str:
-        return f"the model's inputs are {', '.join(map(repr, self._needed)) or 'none'}"
+        return f"the model's inputs are {', '.join(map(repr, self._required)) or 'none'}"
 
     def _checked_input(self, info: TensorInfo, value: object) -> Array:
         if self._device._is_host and _is_plain_numpy(value, info.dtype):
@@ -217,7 +217,7 @@ class Model:
 
 
 def _is_plain_numpy(value: object, dtype: DType) -> bool:
-    """Whether `asarray` would only wrap it, which takes longer to find out there."""
+    """A fast check for an array that `asarray` would wrap without a copy."""
     if type(value) is not np.ndarray or dtype is bool_ or value.dtype is not to_numpy_dtype(dtype):
         return False
     flags = value.flags
@@ -225,7 +225,7 @@ def _is_plain_numpy(value: object, dtype: DType) -> bool:
 
 
 def _dtype_for(value: object, wanted: DType) -> DType | None:
-    """Python's numbers take the model's dtype, except that floats are never cut to integers."""
+    """Python numbers take the model's dtype, except that floats are never truncated to ints."""
     if hasattr(value, "dtype"):
         return None
     if is_floating(wanted):
@@ -235,7 +235,7 @@ def _dtype_for(value: object, wanted: DType) -> DType | None:
 
 
 @caches.lru_cache(1024)
-def _fits(shape: tuple[int, ...], wanted: Lengths) -> bool:
+def _fits(shape: tuple[int, ...], wanted: SymbolicShape) -> bool:
     return len(shape) == len(wanted) and all(
         n == m or not isinstance(m, int) for n, m in zip(shape, wanted, strict=True)
     )
@@ -251,17 +251,17 @@ def restore(version: int, *fields: object) -> Model:
     match fields:
         case Device() as device, tuple(disabled), bytes(graph), tuple(weights):
             try:
-                return Model(joined(graph, weights), None, devices.resolve(device), disabled)
+                return Model(with_weights(graph, weights), None, devices.resolve(device), disabled)
             except (DecodeError, ModelError) as error:
                 raise PickleError(f"this pickle is damaged: {error}") from None
     raise PickleError("this pickle is damaged: it holds no model")
 
 
-def _stored_arrays(
-    reader: Reader, path: Path | None, left_out: Mapping[int, LeftOut], device: Device
+def _load_initializers(
+    importer: Importer, path: Path | None, deferred: Mapping[int, DeferredTensor], device: Device
 ) -> Iterator[tuple[Value, Array]]:
-    for value in (*reader.graph.inputs, *reader.graph.captures):
-        if (tensor := reader.stored.get(value)) is not None:
+    for value in (*importer.graph.inputs, *importer.graph.captures):
+        if (tensor := importer.initializers.get(value)) is not None:
             place = devices.host() if belongs_on_host(value, math.prod(tensor.dims)) else device
-            raw_data = left_out[id(tensor)].raw_data if id(tensor) in left_out else None
-            yield value, stored_array(tensor, path, place, raw_data)
+            raw_data = deferred[id(tensor)].raw_data if id(tensor) in deferred else None
+            yield value, load_tensor(tensor, path, place, raw_data)

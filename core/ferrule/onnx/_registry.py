@@ -1,8 +1,8 @@
-"""The table of ONNX ops.
+"""The registry of converters, each of which computes an ONNX op with Ferrule's ops.
 
-A converter takes a node's inputs by position and its attributes by keyword, so a setting that moved
-from attribute to input between opsets arrives in the same parameter either way. An attribute that
-it has no parameter for, or whose value is not in the parameter's `Literal`, is refused at load.
+A converter takes a node's inputs by position and its attributes by keyword, so an argument such as
+`axes`, which a later opset turned from an attribute into an input, has one parameter. An attribute
+with no parameter, or with a value outside the parameter's `Literal`, is unsupported at load.
 A parameter named `outputs` gets the number of the node's outputs.
 """
 
@@ -12,10 +12,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, TypeVar, get_args, get_origin
 
-OLDEST_OPSET = 7  # An op of an older one is read only if it still had the same meaning here.
+OLDEST_OPSET = 7  # An op from an older opset is accepted only if it is unchanged in this one.
 NEWEST_OPSET = 29  # A later one may give an op another meaning.
 
-Lengths = tuple[int | str | None, ...]  # One that is free is a name or None.
+SymbolicShape = tuple[int | str | None, ...]  # A dynamic dimension is a name or None.
 
 # What a node does with float16 and bfloat16 inputs (see `_mixed_precision`):
 #   "declared"  reads them rounded to the dtype that the model declares
@@ -32,32 +32,34 @@ class Converter:
     since: int = 1
     # The inputs that the host reads. Each is checked against its parameter's annotation, and
     # arrives as a Python number or list or, if that is `Array`, as an array on the host.
-    settings: Sequence[str] = ()
+    host_inputs: Sequence[str] = ()
     precision: Precision = "declared"
-    untraceable: str = ""  # Why the op can never be part of a plan.
+    eager_reason: str = ""  # Why the op can never be traced.
     is_random: bool = False
     needs_device: bool = False  # The host cannot compute it.
     reads_shape_only: bool = False
     # Names a form that is not supported, from the first input's shape and the attributes. It is
-    # asked at load, when some lengths may be unknown, and again when all are known.
-    refuses: Callable[[Lengths | None, Mapping[str, Any]], str] | None = None
-    attributes_of: Callable[..., Any] | None = None  # The converter that it passes them all on to.
+    # called at load, when some dimensions may be unknown, and again when all are known.
+    unsupported_form: Callable[[SymbolicShape | None, Mapping[str, Any]], str] | None = None
+    attributes_of: Callable[..., Any] | None = None  # The converter that gets its attributes.
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
         return inspect.signature(self.attributes_of or self.function).parameters
 
     @cached_property
-    def setting_positions(self) -> dict[int, inspect.Parameter]:
-        """The parameter of each setting, by its position among the inputs."""
+    def host_parameters(self) -> dict[int, inspect.Parameter]:
+        """The parameter of each host input, by its position among the inputs."""
         return {
             position: parameter
             for position, parameter in enumerate(self.parameters.values())
-            if parameter.name in self.settings
+            if parameter.name in self.host_inputs
         }
 
-    def refusals(self, shape: Lengths | None, attributes: Mapping[str, object]) -> Iterator[str]:
-        if self.refuses and (form := self.refuses(shape, attributes)):
+    def unsupported_forms(
+        self, shape: SymbolicShape | None, attributes: Mapping[str, object]
+    ) -> Iterator[str]:
+        if self.unsupported_form and (form := self.unsupported_form(shape, attributes)):
             yield form
         for name, value in attributes.items():
             if (parameter := self.parameters.get(name)) is None:
@@ -75,7 +77,7 @@ CONVERTERS: dict[str, list[Converter]] = {}
 
 
 def converter(*names: str, **traits: Any) -> Callable[[_Function], _Function]:
-    """Register the meaning that ops have from opset `since` until their next registered one."""
+    """Register a converter for these ops, from opset `since` until their next converter's."""
 
     def register(function: _Function) -> _Function:
         for name in names:

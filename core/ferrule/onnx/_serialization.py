@@ -1,4 +1,4 @@
-"""What a loaded model keeps of its file, so that it can be copied without holding weights twice."""
+"""Serializes a loaded model, for pickling and `to_device`, without keeping its weights twice."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,21 +13,21 @@ from ferrule.onnx._ir import Value
 from ferrule.onnx._tensors import read_tensor
 
 
-class Outline:
-    """The model without the initializers of its main graph, and the arrays that hold those."""
+class StrippedModel:
+    """The ModelProto without its main graph's initializers, and the arrays that hold them."""
 
     def __init__(
         self,
         proto: ModelProto,
         path: Path | None,
-        stored: Mapping[Value, TensorProto],
+        initializers: Mapping[Value, TensorProto],
         arrays: Mapping[Value, Array],
     ) -> None:
-        initializers = {id(tensor): tensor for tensor in proto.graph.initializer}
+        in_main_graph = {id(tensor): tensor for tensor in proto.graph.initializer}
         self._weights = {
-            stored[value].name: x
+            initializers[value].name: x
             for value, x in arrays.items()
-            if id(stored[value]) in initializers
+            if id(initializers[value]) in in_main_graph
         }
         self._proto = ModelProto(
             ir_version=proto.ir_version, opset_import=proto.opset_import, functions=proto.functions
@@ -40,7 +40,7 @@ class Outline:
                 tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, path), tensor.name))
 
     def serialized(self) -> tuple[bytes, tuple[bytes, ...]]:
-        """The model, and apart from it each weight, since one message holds at most 2 GiB."""
+        """The model and each weight as separate messages, since one message holds at most 2 GiB."""
         weights = [
             numpy_helper.from_array(peek(x), name).SerializeToString()
             for name, x in self._weights.items()
@@ -48,7 +48,7 @@ class Outline:
         return self._proto.SerializeToString(), tuple(weights)
 
 
-def joined(graph: bytes, weights: Sequence[bytes]) -> ModelProto:
+def with_weights(graph: bytes, weights: Sequence[bytes]) -> ModelProto:
     proto = ModelProto.FromString(graph)
     for weight in weights:
         if not isinstance(weight, bytes):
@@ -58,7 +58,7 @@ def joined(graph: bytes, weights: Sequence[bytes]) -> ModelProto:
 
 
 def _tensors_in(message: Any) -> Iterator[TensorProto]:
-    """Those in attributes, subgraphs and functions."""
+    """The tensors in attributes, subgraphs and functions."""
     if isinstance(message, TensorProto):
         yield message
         return

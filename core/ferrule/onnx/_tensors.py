@@ -1,4 +1,4 @@
-"""ONNX's dtypes and stored tensors."""
+"""ONNX's dtypes, and reading a TensorProto, with any external data, into an array."""
 
 import math
 import os
@@ -14,7 +14,7 @@ from ferrule._array.conversion import asarray, peek, with_canonical_bools
 from ferrule._base.tracing import untraced
 from ferrule._core import Array, Device, DType, dtypes
 from ferrule._device import devices
-from ferrule.onnx._file import Span
+from ferrule.onnx._lazy_loading import FileSpan
 from ferrule.onnx._limits import checked_size
 
 _ONNX_NAMES = {"float32": "FLOAT", "float64": "DOUBLE"}
@@ -25,7 +25,7 @@ DTYPES: dict[int, DType] = {
 }
 
 
-CODES = {dtype: code for code, dtype in DTYPES.items()}
+DTYPE_CODES = {dtype: code for code, dtype in DTYPES.items()}
 
 
 def dtype_name(code: int) -> str:
@@ -33,18 +33,20 @@ def dtype_name(code: int) -> str:
     return str(TensorProto.DataType.Name(code)) if known else f"number {code}"
 
 
-def owned(values: ArrayLike, dtype: DType | None = None, device: Device | None = None) -> Array:
-    """A copy in memory that nobody else can write, which a plan therefore need not watch."""
+def constant_array(
+    values: ArrayLike, dtype: DType | None = None, device: Device | None = None
+) -> Array:
+    """A private copy. Nobody else can write to it, so a plan needs no guard on its contents."""
     place = devices.resolve(device)
     with untraced():
         x = asarray(np.asarray(values), dtype=dtype, device=devices.host())
         return _core.contiguous_copy(x) if place is x.device else x.to_device(place)
 
 
-def stored_array(
-    tensor: TensorProto, model_path: Path | None, device: Device, raw_data: Span | None = None
+def load_tensor(
+    tensor: TensorProto, model_path: Path | None, device: Device, raw_data: FileSpan | None = None
 ) -> Array:
-    """As `owned`, for a tensor whose `raw_data` may still be in the model's file.
+    """As `constant_array`, for a tensor whose `raw_data` may still be in the model's file.
 
     `model_path` is None for a model that came from no file, and so has no folder.
     """
@@ -52,11 +54,11 @@ def stored_array(
     shape = checked_size(tensor.dims, dtype)
     size = math.prod(shape) * dtype.itemsize
     if external_data_helper.uses_external_data(tensor):
-        path, offset = _external_place(tensor, model_path, size)
+        path, offset = _external_location(tensor, model_path, size)
         with path.open("rb") as file:
-            return _read_array(Span(file, offset, size), shape, dtype, device)
+            return _read_array(FileSpan(file, offset, size), shape, dtype, device)
     if raw_data is None:
-        return owned(numpy_helper.to_array(tensor), device=device)
+        return constant_array(numpy_helper.to_array(tensor), device=device)
     if raw_data.size != size:
         raise ValueError(f"{tensor.name!r} has {raw_data.size} bytes, but its shape takes {size}")
     return _read_array(raw_data, shape, dtype, device)
@@ -64,20 +66,24 @@ def stored_array(
 
 def read_tensor(tensor: TensorProto, model_path: Path | None) -> NDArray[Any]:
     with untraced():
-        return peek(stored_array(tensor, model_path, devices.host()))
+        return peek(load_tensor(tensor, model_path, devices.host()))
 
 
-def _read_array(span: Span, shape: tuple[int, ...], dtype: DType, device: Device) -> Array:
+def _read_array(span: FileSpan, shape: tuple[int, ...], dtype: DType, device: Device) -> Array:
     with untraced():
         x = _core.empty(shape, dtype, devices.host())
         span.file.seek(span.start)
         if span.size and span.file.readinto(peek(x).reshape(-1).view(np.uint8).data) != span.size:
             raise ValueError("its weights were truncated while they were read")
         canonical = with_canonical_bools(x)
-        return x.to_device(device) if canonical is x else owned(peek(canonical), device=device)
+        return (
+            x.to_device(device)
+            if canonical is x
+            else constant_array(peek(canonical), device=device)
+        )
 
 
-def _external_place(tensor: TensorProto, model_path: Path | None, size: int) -> tuple[Path, int]:
+def _external_location(tensor: TensorProto, model_path: Path | None, size: int) -> tuple[Path, int]:
     info = external_data_helper.ExternalDataInfo(tensor)
     what = f"the data of {tensor.name!r}, {info.location!r},"
     if model_path is None:
@@ -92,7 +98,7 @@ def _external_place(tensor: TensorProto, model_path: Path | None, size: int) -> 
 
 
 def _file_beside(model_path: Path, location: str, what: str) -> Path:
-    """Follow links, as long as they end in the model's folder.
+    """Follow symlinks, as long as they end in the model's folder.
 
     In a download cache the model and its weights are all links into one folder of blobs, so a link
     may also end right beside the file that the model's own link leads to.

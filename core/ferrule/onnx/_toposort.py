@@ -1,15 +1,15 @@
-"""ONNX wants each node after those that it reads from, but tools that edit models forget that."""
+"""Topological sort. ONNX requires sorted nodes, but tools that edit models often break that."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 
 from onnx import NodeProto
 
-from ferrule.onnx._functions import graphs_of
+from ferrule.onnx._functions import subgraphs_of
 
 
-def in_order(nodes: Sequence[NodeProto], known: Container[str]) -> Iterator[NodeProto]:
-    """Put off each node until its inputs are given. Those in a cycle come last."""
+def topologically_sorted(nodes: Sequence[NodeProto], known: Container[str]) -> Iterator[NodeProto]:
+    """Defer each node until its inputs are defined. Nodes in a cycle come last."""
     to_come = {name for node in nodes for name in node.output if name and name not in known}
     waiting = defaultdict[str, list[tuple[NodeProto, Iterator[str]]]](list)
     for first in nodes:
@@ -27,9 +27,9 @@ def in_order(nodes: Sequence[NodeProto], known: Container[str]) -> Iterator[Node
 
 
 def _names_read(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and what its bodies capture."""
+    """Its inputs, and what its subgraphs capture."""
     yield from node.input
-    for graph in graphs_of(node):
+    for graph in subgraphs_of(node):
         own = {x.name for x in graph.input} | {x.name for x in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         read = [name for inner in graph.node for name in _names_read(inner)]

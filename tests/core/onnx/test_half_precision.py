@@ -14,7 +14,7 @@ from onnx.reference import ReferenceEvaluator
 
 import ferrule as fr
 from ferrule.onnx import _mixed_precision
-from ferrule.onnx._ops import products
+from ferrule.onnx._ops import matmul
 from ferrule.onnx._registry import CONVERTERS
 from support.models import save_text_model
 from support.node_cases import as_numpy, node_cases
@@ -237,7 +237,7 @@ def test_gemm_adds_its_bias_before_it_rounds(target, path):
 
 
 def test_gemm_scales_first_on_a_device_with_no_float32_product(path, monkeypatch):
-    monkeypatch.setattr(products, "can_upcast_matmul", lambda *_: False)
+    monkeypatch.setattr(matmul, "can_upcast_matmul", lambda *_: False)
     assert gemm(path, "<alpha = 0.001>", 10, 10, 0) == pytest.approx([102.4] * 2, rel=2e-3)
 
 

@@ -10,7 +10,7 @@ import pytest
 
 import ferrule as fr
 from ferrule.onnx._limits import MAX_DEPTH
-from ferrule.onnx._ops import control
+from ferrule.onnx._ops import control_flow
 from support.models import save_linear_model, save_text_model
 
 CALL = "(float[1] x) => (y) { y = local.F0(x) }"
@@ -81,7 +81,7 @@ def test_an_endless_loop_can_be_interrupted(path):
 
 
 @pytest.mark.parametrize("scanned", [("", "", ""), (", z", ", u", "u = Abs(t)")])
-def test_a_loop_keeps_no_object_for_each_round(path, scanned):
+def test_a_loop_keeps_no_object_for_each_iteration(path, scanned):
     model = loop_model(path, *scanned)
 
     def peak(rounds):
@@ -104,7 +104,7 @@ def test_a_loop_keeps_only_the_part_of_a_tensor_that_it_collects(target, path, m
         live.append(fr.memory_stats().live)
         return fr.stack(results)
 
-    monkeypatch.setattr(control, "stack", stack_at_the_end)
+    monkeypatch.setattr(control_flow, "stack", stack_at_the_end)
     assert model.run({"x": x, "rounds": 100})["z"].tolist() == [[-1], [1]] * 50
     assert live[1] - live[0] < 10 * x.nbytes
 

@@ -121,7 +121,7 @@ def test_an_invalid_graph(path, nodes, message):
         ),
     ],
 )
-def test_settings_that_make_no_sense(path, node, message):
+def test_host_inputs_that_make_no_sense(path, node, message):
     constants = "int64 zero = {0}, int64 two = {2}, int64[2] pair = {-2, -3}"
     outputs = "y, z" if "TopK" in node else "y"
     save_text_model(path, f"(float[1] x) => (y) <{constants}> {{ {outputs} = {node} }}")

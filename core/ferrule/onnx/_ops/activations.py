@@ -13,18 +13,18 @@ from ferrule._array.inspection import finfo
 from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._base.dtypes import float16
 from ferrule._core import Array, ops
-from ferrule.onnx._ops.common import along, rounded_once, widened
+from ferrule.onnx._ops.common import along_axis, in_float32, upcast
 from ferrule.onnx._registry import converter
 
 
 @converter("LeakyRelu", precision="float32")
-@rounded_once
+@in_float32
 def leaky_relu(x: Array, *, alpha: float = 0.01) -> Array:
     return where(x < 0, x * alpha, x)
 
 
 @converter("PRelu", precision="float32")
-def parametric_relu(x: Array, slope: Array) -> Array:
+def prelu(x: Array, slope: Array) -> Array:
     return where(x < 0, x * broadcast_to(slope, x.shape), x)
 
 
@@ -34,13 +34,13 @@ def thresholded_relu(x: Array, *, alpha: float = 1.0) -> Array:
 
 
 @converter("Elu", precision="float32")
-@rounded_once
+@in_float32
 def elu(x: Array, *, alpha: float = 1.0) -> Array:
     return where(x < 0, ops.expm1(x) * alpha, x)
 
 
 @converter("Selu", precision="float32")
-@rounded_once
+@in_float32
 def selu(
     x: Array, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Array:
@@ -48,36 +48,36 @@ def selu(
 
 
 @converter("Celu", precision="float32")
-@rounded_once
+@in_float32
 def celu(x: Array, *, alpha: float = 1.0) -> Array:
     return where(x < 0, ops.expm1(x / alpha) * alpha, x)
 
 
 @converter("Gelu", precision="float32")
 def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
-    return ops.gelu(x) if approximate == "none" else _gelu_by_tanh(x)
+    return ops.gelu(x) if approximate == "none" else _gelu_tanh(x)
 
 
-@rounded_once
-def _gelu_by_tanh(x: Array) -> Array:
+@in_float32
+def _gelu_tanh(x: Array) -> Array:
     """(1 + tanh(y)) / 2 is sigmoid(2 y), which does not cancel where y is very negative."""
     return x * ops.sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
 
 
 @converter("HardSigmoid", precision="float32")
-@rounded_once
+@in_float32
 def hard_sigmoid(x: Array, *, alpha: float = 0.2, beta: float = 0.5) -> Array:
     return clip(x * alpha + beta, 0, 1)
 
 
 @converter("HardSwish", precision="float32")
-@rounded_once
+@in_float32
 def hard_swish(x: Array) -> Array:
     return x * hard_sigmoid(x, alpha=1 / 6)
 
 
 @converter("Swish", precision="float32")
-@rounded_once
+@in_float32
 def swish(x: Array, *, alpha: float = 1.0) -> Array:
     return x * ops.sigmoid(x if alpha == 1 else x * alpha)
 
@@ -88,19 +88,19 @@ def softplus(x: Array) -> Array:
 
 
 @converter("Softsign", precision="float32")
-@rounded_once
+@in_float32
 def softsign(x: Array) -> Array:
     return x / (ops.abs(x) + 1)
 
 
 @converter("Mish", precision="float32")
-@rounded_once
+@in_float32
 def mish(x: Array) -> Array:
     return x * ops.tanh(softplus(x))
 
 
 @converter("Shrink", precision="float32")
-@rounded_once
+@in_float32
 def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
     return where(x < -lambd, x + bias, where(x > lambd, x - bias, 0))
 
@@ -110,7 +110,7 @@ def _softmax(x: Array, axis: int) -> Array:
     axis = checked_axis("Softmax", axis, x.ndim)
     if x.dtype is not float16 or not 0 < x.shape[axis] <= finfo(float16).max:
         return ops.softmax(x, axis=axis)
-    wide = widened(x)  # A rounded difference would cost up to eight units in the last place.
+    wide = upcast(x)  # A rounded difference would cost up to eight units in the last place.
     weights = _core.cast(ops.exp(wide - ops.max(wide, axes=1 << axis)), float16)
     return weights / ops.sum(weights, axes=1 << axis)
 
@@ -120,7 +120,7 @@ def _hardmax(x: Array, axis: int) -> Array:
     if x.size == 0:
         return x
     return _core.cast(
-        along(arange(x.shape[axis]), axis, x.ndim) == ops.argmax(x, axis=axis), x.dtype
+        along_axis(arange(x.shape[axis]), axis, x.ndim) == ops.argmax(x, axis=axis), x.dtype
     )
 
 

@@ -1,4 +1,4 @@
-"""What many converters share. They run with the device that they compute on as the default."""
+"""Helpers for converters. A converter runs with its node's device as the default device."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -21,9 +21,9 @@ Floats = Sequence[float]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def listed(setting: Any) -> Any:
+def as_list(value: Any) -> Any:
     """Some exporters give a scalar where the op's definition asks for a list of one."""
-    return [setting] if isinstance(setting, int | float) else setting
+    return [value] if isinstance(value, int | float) else value
 
 
 def as_scalar(name: str, x: Array) -> Array:
@@ -38,7 +38,7 @@ def check_rank(name: str, x: Array, rank: int, *, or_more: bool = False) -> None
         raise ArgumentError(f"{name} must have rank {expected}, but has shape {x.shape}")
 
 
-def along(vector: Array, axis: int, ndim: int) -> Array:
+def along_axis(vector: Array, axis: int, ndim: int) -> Array:
     """Shape a vector so that it broadcasts along one axis."""
     return reshape(vector, with_length((1,) * ndim, axis, vector.size))
 
@@ -47,32 +47,33 @@ def check_broadcast(*arrays: Array) -> None:
     checked_size(broadcast_shapes(*[x.shape for x in arrays]), arrays[-1].dtype)
 
 
-def joined(parts: Sequence[Array], axis: int) -> Array:
+def checked_concat(parts: Sequence[Array], axis: int) -> Array:
     if parts:
         checked_size([sum(part.size for part in parts)], parts[0].dtype)
     return concat(parts, axis=axis)
 
 
-def saturated(x: Array, dtype: DType) -> Array:
-    """Round floats to the nearest integer that the dtype has."""
+def saturate_cast(x: Array, dtype: DType) -> Array:
+    """Round floats to an integer dtype, and clamp those that are out of its range."""
     return _core.cast(clip(ops.round(x), float(iinfo(dtype).min), float(iinfo(dtype).max)), dtype)
 
 
-def widened(x: Any) -> Any:
+def upcast(x: Any) -> Any:
+    """Cast a half-float array to float32, and return anything else as it is."""
     return _core.cast(x, working_dtype(x.dtype)) if isinstance(x, Array) else x
 
 
 def upcast_if_supported(x: Array) -> Array:
-    """As `widened`, but a device that would fall back in float32 keeps the half float."""
-    return widened(x) if can_upcast(x.device, x.dtype) else x
+    """As `upcast`, but a device that would fall back in float32 keeps the half float."""
+    return upcast(x) if can_upcast(x.device, x.dtype) else x
 
 
-def rounded_once(function: _Function) -> _Function:
-    """Compute half floats in float32, for an op of several steps."""
+def in_float32(function: _Function) -> _Function:
+    """Compute a converter of several ops in float32, and round only its results to a half float."""
 
     @functools.wraps(function)
     def wrapper(x: Array, *inputs: object, **attributes: object) -> Any:
-        results = function(widened(x), *map(widened, inputs), **attributes)
+        results = function(upcast(x), *map(upcast, inputs), **attributes)
         if isinstance(results, Array):
             return _core.cast(results, x.dtype)
         return tuple(_core.cast(result, x.dtype) for result in results)

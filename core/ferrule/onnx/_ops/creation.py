@@ -1,4 +1,4 @@
-"""Tensors made from settings."""
+"""Ops that create a tensor from a shape, a range or indices."""
 
 import math
 from typing import Any
@@ -15,15 +15,15 @@ from ferrule._base.dtypes import float32, from_numpy_dtype, int64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, along, as_scalar, check_rank, listed
+from ferrule.onnx._ops.common import Ints, along_axis, as_list, as_scalar, check_rank
 from ferrule.onnx._registry import converter
-from ferrule.onnx._tensors import DTYPES, owned
+from ferrule.onnx._tensors import DTYPES, constant_array
 
 
-@converter("ConstantOfShape", settings=["shape"])
+@converter("ConstantOfShape", host_inputs=["shape"])
 def constant_of_shape(shape: Ints | int, *, value: NDArray[Any] | None = None) -> Array:
     dtype, number = (float32, 0) if value is None else (from_numpy_dtype(value.dtype), value.item())
-    return full(checked_size(listed(shape), dtype), number, dtype=dtype)
+    return full(checked_size(as_list(shape), dtype), number, dtype=dtype)
 
 
 @converter("EyeLike")
@@ -33,7 +33,7 @@ def eye_like(x: Array, *, dtype: int = 0, k: int = 0) -> Array:
     return eye(rows, columns, k=k, dtype=DTYPES[dtype] if dtype else x.dtype)
 
 
-@converter("Range", settings=["start", "limit", "delta"])
+@converter("Range", host_inputs=["start", "limit", "delta"])
 def range_of(start: Array, limit: float, delta: float, *, stash_type: int = 1) -> Array:
     """Floats are rounded once, from float64, whatever `stash_type` asks for."""
     first = as_scalar("start", start).item()
@@ -43,14 +43,14 @@ def range_of(start: Array, limit: float, delta: float, *, stash_type: int = 1) -
         checked_size([max(0, (limit - first) // delta)], start.dtype)
         return arange(first, limit, delta, dtype=start.dtype)
     (count,) = checked_size([max(0, math.ceil((limit - first) / delta))], start.dtype)
-    return owned(np.arange(count) * delta + first, start.dtype)
+    return constant_array(np.arange(count) * delta + first, start.dtype)
 
 
-@converter("OneHot", settings=["depth"])
+@converter("OneHot", host_inputs=["depth"])
 def one_hot(indices: Array, depth: float, values: Array, *, axis: int = -1) -> Array:
     axis, depth = checked_axis("OneHot", axis, indices.ndim + 1), int(depth)
     classes = expand_dims(_core.cast(indices, int64), axis)
     checked_size(with_length(classes.shape, axis, depth), values.dtype)
     classes = where(classes < 0, classes + depth, classes)
     off, on = reshape(values, 2)
-    return where(classes == along(arange(depth), axis, classes.ndim), on, off)
+    return where(classes == along_axis(arange(depth), axis, classes.ndim), on, off)

@@ -11,19 +11,19 @@ from ferrule._array.manipulation import broadcast_shapes, broadcast_to, permute_
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import rounded_once
+from ferrule.onnx._ops.common import in_float32
 from ferrule.onnx._registry import converter
 
 
 class _Operand(NamedTuple):
     array: Array
-    labels: list[str]  # A letter for each axis or, inside an ellipsis, a number from its end.
+    labels: list[str]  # A letter for each axis or, inside an ellipsis, its distance from the end.
 
     def lengths(self, labels: list[str]) -> list[int]:
         return [self.array.shape[self.labels.index(label)] for label in labels]
 
     def arranged(self, *groups: list[str]) -> Array:
-        """With the axes in the order of the groups, and those of each group merged."""
+        """Permute the axes into the order of the groups, and flatten each group into one axis."""
         order = [self.labels.index(label) for group in groups for label in group]
         shape = [math.prod(self.lengths(group)) for group in groups]
         return reshape(permute_dims(self.array, order), shape)
@@ -35,7 +35,7 @@ class _Operand(NamedTuple):
 
 
 @converter("Einsum", precision="float32")
-@rounded_once
+@in_float32
 def einsum(*arrays: Array, equation: str) -> Array:
     """Contract the operands from left to right, each pair as one matrix product."""
     terms, arrow, wanted = equation.replace(" ", "").partition("->")
@@ -67,7 +67,7 @@ def _labels(term: str, ndim: int) -> list[str]:
 
 
 def _aligned(arrays: tuple[Array, ...], labels: list[list[str]]) -> list[_Operand]:
-    """Views in which each label has one axis, a diagonal if need be, and one length throughout."""
+    """Broadcast each label to one length, and take the diagonal where an operand repeats one."""
     lengths: dict[str, int] = {}
     for x, term in zip(arrays, labels, strict=True):
         for label, length in zip(term, x.shape, strict=True):

@@ -10,7 +10,7 @@ from ferrule._array import elementwise
 from ferrule._array.creation import zeros_like
 from ferrule._base.dtypes import bool_, float64, int64, is_floating, working_dtype
 from ferrule._core import Array, ops
-from ferrule.onnx._ops.common import as_scalar, check_broadcast, rounded_once, upcast_if_supported
+from ferrule.onnx._ops.common import as_scalar, check_broadcast, in_float32, upcast_if_supported
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import DTYPES
 
@@ -48,7 +48,7 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
 }
 
 # Max and Min take any number of inputs, and the others two.
-_FOLDS: dict[str, Callable[[Array, Array], Array]] = {
+_BINARY: dict[str, Callable[[Array, Array], Array]] = {
     "Add": ops.add,
     "And": ops.bitwise_and,
     "BitwiseAnd": ops.bitwise_and,
@@ -69,11 +69,11 @@ _FOLDS: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def _apply(op: Callable[[Array], Array], x: Array, /) -> Array:
+def _apply_unary(op: Callable[[Array], Array], x: Array, /) -> Array:
     return op(x)
 
 
-def _fold(op: Callable[[Array, Array], Array], /, *arrays: Array) -> Array:
+def _apply_binary(op: Callable[[Array, Array], Array], /, *arrays: Array) -> Array:
     check_broadcast(*arrays)
     return functools.reduce(op, arrays)
 
@@ -82,48 +82,52 @@ def _fold(op: Callable[[Array, Array], Array], /, *arrays: Array) -> Array:
 _PRECISIONS = dict.fromkeys(["Abs", "Max", "Min", "Neg", "Relu"], "follow") | {"IsNaN": "declared"}
 
 for _name, _unary in _UNARY.items():
-    converter(_name, precision=_PRECISIONS.get(_name, "float32"))(functools.partial(_apply, _unary))
-for _name, _binary in _FOLDS.items():
-    converter(_name, precision=_PRECISIONS.get(_name, "float32"))(functools.partial(_fold, _binary))
+    converter(_name, precision=_PRECISIONS.get(_name, "float32"))(
+        functools.partial(_apply_unary, _unary)
+    )
+for _name, _binary in _BINARY.items():
+    converter(_name, precision=_PRECISIONS.get(_name, "float32"))(
+        functools.partial(_apply_binary, _binary)
+    )
 
 
 @converter("Sum", precision="float32")
 def sum_of(*arrays: Array) -> Array:
     terms = [upcast_if_supported(x) for x in arrays] if len(arrays) > 2 else arrays
-    return _core.cast(_fold(ops.add, *terms), arrays[0].dtype)
+    return _core.cast(_apply_binary(ops.add, *terms), arrays[0].dtype)
 
 
 @converter("Mean", precision="float32")
-@rounded_once
+@in_float32
 def mean(*arrays: Array) -> Array:
-    return _fold(ops.add, *arrays) / len(arrays)
+    return _apply_binary(ops.add, *arrays) / len(arrays)
 
 
 @converter("Pow", precision="float32")
 def power(base: Array, exponent: Array) -> Array:
     """The two dtypes may differ, and the result has that of the base."""
     if base.dtype is exponent.dtype:
-        return _fold(ops.pow, base, exponent)
+        return _apply_binary(ops.pow, base, exponent)
     if is_floating(base.dtype):
         dtype = working_dtype(base.dtype)
     else:
         dtype = float64 if is_floating(exponent.dtype) else int64
-    result = _fold(ops.pow, _core.cast(base, dtype), _core.cast(exponent, dtype))
+    result = _apply_binary(ops.pow, _core.cast(base, dtype), _core.cast(exponent, dtype))
     return _core.cast(result, base.dtype)
 
 
 @converter("Mod", precision="float32")
 def modulo(a: Array, b: Array, *, fmod: Literal[0, 1] = 0) -> Array:
     if not fmod:
-        return _fold(ops.remainder, a, b)
+        return _apply_binary(ops.remainder, a, b)
     if is_floating(a.dtype):
-        return ops.copysign(_fold(ops.remainder, ops.abs(a), ops.abs(b)), a)
-    return a - _fold(ops.divide, a, b) * b
+        return ops.copysign(_apply_binary(ops.remainder, ops.abs(a), ops.abs(b)), a)
+    return a - _apply_binary(ops.divide, a, b) * b
 
 
 @converter("BitShift")
 def bit_shift(x: Array, count: Array, *, direction: Literal["LEFT", "RIGHT"]) -> Array:
-    return _fold(
+    return _apply_binary(
         ops.bitwise_left_shift if direction == "LEFT" else ops.bitwise_right_shift, x, count
     )
 
@@ -135,7 +139,7 @@ def where(condition: Array, a: Array, b: Array) -> Array:
 
 
 @converter("IsInf")
-def is_infinite(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
+def is_inf(x: Array, *, detect_negative: int = 1, detect_positive: int = 1) -> Array:
     if detect_negative and detect_positive:
         return elementwise.isinf(x)
     if detect_negative or detect_positive:

@@ -1,4 +1,4 @@
-"""Picking elements by position."""
+"""The Gather family, and other ops that select elements by index."""
 
 import math
 
@@ -11,7 +11,7 @@ from ferrule._base.dtypes import int64
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import along, check_rank
+from ferrule.onnx._ops.common import along_axis, check_rank
 from ferrule.onnx._registry import converter
 
 _DATA_DEPENDENT = "the shape of its result depends on the data"
@@ -31,7 +31,7 @@ def gather_elements(x: Array, indices: Array, *, axis: int = 0) -> Array:
 
 
 def cropped_to(indices: Array, x: Array, axis: int) -> Array:
-    """The indices may cover only a corner of the other axes."""
+    """Slice x to the shape of the indices, which may be shorter on every axis but `axis`."""
     others = [other for other in range(x.ndim) if other != axis]
     if indices.ndim != x.ndim or any(indices.shape[other] > x.shape[other] for other in others):
         raise ArgumentError(f"indices of shape {indices.shape} do not fit in shape {x.shape}")
@@ -45,7 +45,7 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     batch = x.shape[:batch_dims]
     if not 0 <= batch_dims < indices.ndim or indices.shape[:batch_dims] != batch:
         raise ArgumentError(f"shapes {x.shape} and {indices.shape} lack {batch_dims} common axes")
-    positions = flat_positions(indices, x.shape[batch_dims:])
+    positions = flat_indices(indices, x.shape[batch_dims:])
     indexed = batch_dims + indices.shape[-1]
     starts = arange(math.prod(batch)) * math.prod(x.shape[batch_dims:indexed])
     if batch:
@@ -53,18 +53,18 @@ def gather_nd(x: Array, indices: Array, *, batch_dims: int = 0) -> Array:
     return gather(reshape(x, (math.prod(x.shape[:indexed]), *x.shape[indexed:])), positions)
 
 
-def flat_positions(indices: Array, shape: Shape) -> Array:
-    """Turn each tuple along the last axis into a position in the merged first axes of `shape`."""
+def flat_indices(indices: Array, shape: Shape) -> Array:
+    """Turn each index tuple on the last axis into a flat index into the first axes of `shape`."""
     if indices.ndim == 0 or indices.shape[-1] > len(shape):
         raise ArgumentError(f"indices of shape {indices.shape} cannot index shape {shape}")
     positions = zeros(indices.shape[:-1], dtype=int64)
     for axis, length in enumerate(shape[: indices.shape[-1]]):
-        positions = positions * length + _checked_positions(indices[..., axis], length)
+        positions = positions * length + _checked_indices(indices[..., axis], length)
     return positions
 
 
-def _checked_positions(indices: Array, length: int) -> Array:
-    """Looking an index up checks it, and counts a negative one back from the end."""
+def _checked_indices(indices: Array, length: int) -> Array:
+    """Check bounds and wrap negative indices, both by a gather from `arange`."""
     return take(arange(length), indices)
 
 
@@ -78,17 +78,17 @@ def reverse_sequence(x: Array, lengths: Array, *, batch_axis: int = 1, time_axis
     check_rank("the input", x, 2, or_more=True)
     if {batch_axis, time_axis} != {0, 1} or lengths.shape != (x.shape[batch_axis],):
         raise ArgumentError(f"lengths of shape {lengths.shape} do not fit shape {x.shape}")
-    times = along(arange(x.shape[time_axis]), time_axis, x.ndim)
-    ends = along(as_indices("lengths", lengths), batch_axis, x.ndim)
+    times = along_axis(arange(x.shape[time_axis]), time_axis, x.ndim)
+    ends = along_axis(as_indices("lengths", lengths), batch_axis, x.ndim)
     return take_along_axis(x, where(times < ends, ends - 1 - times, times), axis=time_axis)
 
 
-@converter("NonZero", untraceable=_DATA_DEPENDENT)
-def positions_of_nonzero(x: Array) -> Array:
+@converter("NonZero", eager_reason=_DATA_DEPENDENT)
+def non_zero(x: Array) -> Array:
     return stack(nonzero(x)) if x.ndim else zeros((0, flat_nonzero(x).size), dtype=int64)
 
 
-@converter("Compress", untraceable=_DATA_DEPENDENT, precision="follow")
+@converter("Compress", eager_reason=_DATA_DEPENDENT, precision="follow")
 def compress(x: Array, condition: Array, *, axis: int | None = None) -> Array:
     x = reshape(x, x.size) if axis is None else x
     return take(x, flat_nonzero(condition), axis=axis or 0)

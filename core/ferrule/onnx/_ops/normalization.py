@@ -1,4 +1,4 @@
-"""The norms."""
+"""Batch, layer, group, instance, mean-variance, Lp and local response normalization."""
 
 import math
 from typing import Literal
@@ -13,13 +13,13 @@ from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._ops.common import (
     Ints,
-    along,
+    along_axis,
     check_rank,
-    rounded_once,
+    in_float32,
+    upcast,
     upcast_if_supported,
-    widened,
 )
-from ferrule.onnx._ops.reductions import extreme, total
+from ferrule.onnx._ops.reductions import max_or_min, sum_over
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import DTYPES
 
@@ -39,11 +39,11 @@ def batch_normalization(
     running = statistics = running_mean, running_variance
     channels = reshape(x, (x.size, 1)) if x.ndim == 1 else x
     if training_mode:
-        others, wide = (0, *range(2, x.ndim)), widened(channels)
+        others, wide = (0, *range(2, x.ndim)), upcast(channels)
         statistics = mean(wide, axis=others), var(wide, axis=others)
     y = ops.batch_norm(channels, *statistics, scale, bias, eps=epsilon)
     updated = [
-        _core.cast(widened(old) * momentum + new * (1 - momentum), old.dtype)
+        _core.cast(upcast(old) * momentum + new * (1 - momentum), old.dtype)
         for old, new in zip(running, statistics, strict=True)
         if training_mode
     ]
@@ -51,7 +51,7 @@ def batch_normalization(
 
 
 @converter("BatchNormalization", precision="float32")
-def early_batch_normalization(
+def legacy_batch_normalization(
     x: Array,
     *parameters: Array,
     outputs: Literal[1],  # More would ask for training, whose outputs these opsets leave vague.
@@ -88,7 +88,7 @@ def layer_normalization(
         y = _core.cast(y if bias is None else y + broadcast_to(bias, x.shape), x.dtype)
     if outputs == 1:
         return (y,)
-    wide, axes = widened(x), range(axis, x.ndim)
+    wide, axes = upcast(x), range(axis, x.ndim)
     center, variance = mean(wide, axis=axes, keepdims=True), var(wide, axis=axes, keepdims=True)
     return y, *[
         _core.cast(z, DTYPES[stash_type]) for z in (center, 1 / ops.sqrt(variance + epsilon))
@@ -96,7 +96,7 @@ def layer_normalization(
 
 
 @converter("GroupNormalization", since=21, precision="float32")
-@rounded_once
+@in_float32
 def group_normalization(
     x: Array,
     scale: Array,
@@ -112,14 +112,15 @@ def group_normalization(
         )
     groups = reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
     y = reshape(ops.layer_norm(groups, None, None, eps=epsilon), x.shape)
-    scale, bias = (broadcast_to(along(part, 1, x.ndim), x.shape) for part in (scale, bias))
+    scale, bias = (broadcast_to(along_axis(part, 1, x.ndim), x.shape) for part in (scale, bias))
     return y * scale + bias
 
 
 @converter("GroupNormalization", precision="float32")
-def group_normalization_with_a_scale_per_group(
+def legacy_group_normalization(
     x: Array, scale: Array, bias: Array, *, num_groups: int, epsilon: float = 1e-5
 ) -> Array:
+    """Before opset 21, the scale and the bias are per group, not per channel."""
     groups = reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
     return reshape(instance_normalization(groups, scale, bias, epsilon=epsilon), x.shape)
 
@@ -131,7 +132,7 @@ def instance_normalization(x: Array, scale: Array, bias: Array, *, epsilon: floa
 
 
 @converter("MeanVarianceNormalization", since=9, precision="float32")
-@rounded_once
+@in_float32
 def mean_variance_normalization(
     x: Array, *, axes: Ints = (0, 2, 3), epsilon: float = 1e-9
 ) -> Array:
@@ -141,24 +142,24 @@ def mean_variance_normalization(
     return centered / (ops.sqrt(mean(centered * centered, axis=chosen, keepdims=True)) + epsilon)
 
 
-def norm(x: Array, axes: tuple[int, ...], p: int) -> tuple[Array, Array]:
+def factored_norm(x: Array, axes: tuple[int, ...], p: int) -> tuple[Array, Array]:
     """The p-norm as two factors: a scale, and the norm of x / scale, which cannot overflow."""
     magnitudes = ops.abs(x)
-    largest = extreme(ops.max, magnitudes, axes)
+    largest = max_or_min(ops.max, magnitudes, axes)
     scale = where(isfinite(largest) & (largest > 0), largest, 1)
-    return scale, total((magnitudes / scale) ** p, axes) ** (1 / p)
+    return scale, sum_over((magnitudes / scale) ** p, axes) ** (1 / p)
 
 
 @converter("LpNormalization", precision="float32")
-@rounded_once
+@in_float32
 def lp_normalization(x: Array, *, axis: int = -1, p: Literal[1, 2] = 2) -> Array:
-    scale, scaled_norm = norm(x, (checked_axis("LpNormalization", axis, x.ndim),), p)
+    scale, scaled_norm = factored_norm(x, (checked_axis("LpNormalization", axis, x.ndim),), p)
     return x / scale / where(scaled_norm == 0, 1, scaled_norm)
 
 
 @converter("LRN", precision="float32")
-@rounded_once
-def local_response_normalization(
+@in_float32
+def lrn(
     x: Array, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Array:
     if size < 1:
@@ -168,5 +169,5 @@ def local_response_normalization(
     before, after = min((size - 1) // 2, channels), min(size // 2, channels)
     squares = reshape(x * x, (batch, 1, channels, math.prod(x.shape[2:])))
     geometry = squares.shape, (before + 1 + after, 1), (1, 1), (1, 1), (before, 0)
-    sums = total(padded_windows(squares, *geometry, 0), (4,))
+    sums = sum_over(padded_windows(squares, *geometry, 0), (4,))
     return x / (reshape(sums, x.shape) * (alpha / size) + bias) ** beta

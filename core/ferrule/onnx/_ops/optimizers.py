@@ -1,7 +1,7 @@
 """The update rules of ai.onnx.preview.training.
 
-After the rate and the count of steps, the inputs are every tensor, then every gradient, then every
-state of each kind. The outputs are laid out likewise.
+After the learning rate and the step count, the inputs are all the parameters, then their
+gradients, then all the states of each kind. The outputs are laid out likewise.
 """
 
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Pooling, and the ops that spread windows back over an image."""
+"""Pooling, MaxUnpool and Col2Im."""
 
 import math
 from collections.abc import Mapping
@@ -16,12 +16,12 @@ from ferrule._base.dtypes import float32, int64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, check_rank, rounded_once, upcast_if_supported
-from ferrule.onnx._ops.normalization import norm
-from ferrule.onnx._ops.reductions import extreme
-from ferrule.onnx._ops.windows import AutoPad, window_counts, window_settings
-from ferrule.onnx._registry import Lengths, converter
-from ferrule.onnx._tensors import owned
+from ferrule.onnx._ops.common import Ints, check_rank, in_float32, upcast_if_supported
+from ferrule.onnx._ops.normalization import factored_norm
+from ferrule.onnx._ops.reductions import max_or_min
+from ferrule.onnx._ops.window_attributes import AutoPad, output_lengths, window_attrs
+from ferrule.onnx._registry import SymbolicShape, converter
+from ferrule.onnx._tensors import constant_array
 
 
 @converter("MaxPool", precision="follow")
@@ -37,37 +37,35 @@ def max_pool(
     storage_order: int = 0,
     strides: Ints | None = None,
 ) -> tuple[Array, ...]:
-    settings = window_settings(x, kernel_shape, strides, dilations, auto_pad, pads)
-    values = x if is_floating(x.dtype) else _core.cast(x, float32)  # Bytes, so exact both ways.
-    pooled = ops.max_pool(values, window=kernel_shape, ceil_mode=int(ceil_mode != 0), **settings)
+    attrs = window_attrs(x, kernel_shape, strides, dilations, auto_pad, pads)
+    values = x if is_floating(x.dtype) else _core.cast(x, float32)  # 8-bit, so this is exact.
+    pooled = ops.max_pool(values, window=kernel_shape, ceil_mode=int(ceil_mode != 0), **attrs)
     if outputs == 1:
         return (_core.cast(pooled, x.dtype),)
-    positions = max_pool_indices(pooled, values, kernel_shape, settings)
+    positions = max_pool_indices(pooled, values, kernel_shape, attrs)
     if storage_order:
         lengths = x.shape[2:]
         area = math.prod(lengths)
-        by_columns = owned(np.arange(area).reshape(lengths[::-1]).T.ravel())
+        by_columns = constant_array(np.arange(area).reshape(lengths[::-1]).T.ravel())
         positions = positions // area * area + take(by_columns, positions % area)
     return _core.cast(pooled, x.dtype), positions
 
 
-def _disputed(shape: Lengths | None, settings: Mapping[str, Any]) -> str:
+def _ambiguous_average_pool(shape: SymbolicShape | None, attrs: Mapping[str, Any]) -> str:
     """ONNX's reference and onnxruntime divide an overhanging last window differently here."""
-    is_unpadded = not settings.get("pads") and settings.get("auto_pad", "NOTSET") == "NOTSET"
-    if not (
-        shape and is_unpadded and settings.get("ceil_mode") and settings.get("count_include_pad")
-    ):
+    is_unpadded = not attrs.get("pads") and attrs.get("auto_pad", "NOTSET") == "NOTSET"
+    if not (shape and is_unpadded and attrs.get("ceil_mode") and attrs.get("count_include_pad")):
         return ""
-    steps, gaps = (settings.get(name) or [1] * len(shape) for name in ("strides", "dilations"))
-    for length, size, step, gap in zip(
-        shape[2:], settings["kernel_shape"], steps, gaps, strict=False
+    strides, dilations = (attrs.get(name) or [1] * len(shape) for name in ("strides", "dilations"))
+    for length, size, stride, dilation in zip(
+        shape[2:], attrs["kernel_shape"], strides, dilations, strict=False
     ):
-        if isinstance(length, int) and (length - (size - 1) * gap - 1) % max(step, 1):
+        if isinstance(length, int) and (length - (size - 1) * dilation - 1) % max(stride, 1):
             return "ceil_mode, count_include_pad and no pads (give pads, even as zeros)"
     return ""
 
 
-@converter("AveragePool", refuses=_disputed, precision="float32")
+@converter("AveragePool", unsupported_form=_ambiguous_average_pool, precision="float32")
 def average_pool(
     x: Array,
     *,
@@ -79,13 +77,13 @@ def average_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    settings = window_settings(x, kernel_shape, strides, dilations, auto_pad, pads)
-    flags = {"ceil_mode": int(ceil_mode != 0), "count_padding": int(count_include_pad != 0)}
-    return ops.avg_pool(x, window=kernel_shape, **flags, **settings)
+    attrs = window_attrs(x, kernel_shape, strides, dilations, auto_pad, pads)
+    attrs |= {"ceil_mode": int(ceil_mode != 0), "count_padding": int(count_include_pad != 0)}
+    return ops.avg_pool(x, window=kernel_shape, **attrs)
 
 
 @converter("LpPool", precision="float32")
-@rounded_once
+@in_float32
 def lp_pool(
     x: Array,
     *,
@@ -97,10 +95,10 @@ def lp_pool(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    settings = window_settings(x, kernel_shape, strides, dilations, auto_pad, pads)
-    # A pool of no images gives the lengths, with all the rules of ceil_mode, for nothing.
-    empty = ops.max_pool(x[:0], window=kernel_shape, ceil_mode=int(ceil_mode != 0), **settings)
-    windows = pool_windows(ops.abs(x) ** p, empty.shape, kernel_shape, settings, 0)
+    attrs = window_attrs(x, kernel_shape, strides, dilations, auto_pad, pads)
+    # Pooling an empty batch gives the output shape, with ceil_mode's rules, at no cost.
+    empty = ops.max_pool(x[:0], window=kernel_shape, ceil_mode=int(ceil_mode != 0), **attrs)
+    windows = pool_windows(ops.abs(x) ** p, empty.shape, kernel_shape, attrs, 0)
     return reductions.sum(windows, axis=range(x.ndim, windows.ndim)) ** (1 / p)
 
 
@@ -111,42 +109,44 @@ def global_average_pool(x: Array) -> Array:
 
 @converter("GlobalMaxPool", precision="follow")
 def global_max_pool(x: Array) -> Array:
-    return extreme(ops.max, x, tuple(range(2, x.ndim)))
+    return max_or_min(ops.max, x, tuple(range(2, x.ndim)))
 
 
 @converter("GlobalLpPool", precision="float32")
-@rounded_once
+@in_float32
 def global_lp_pool(x: Array, *, p: int = 2) -> Array:
-    scale, scaled_norm = norm(x, tuple(range(2, x.ndim)), p)
+    scale, scaled_norm = factored_norm(x, tuple(range(2, x.ndim)), p)
     return scale * scaled_norm
 
 
-@converter("MaxUnpool", settings=["shape"], precision="follow")
+@converter("MaxUnpool", host_inputs=["output_shape"], precision="follow")
 def max_unpool(
     x: Array,
     positions: Array,
-    shape: Ints | None = None,
+    output_shape: Ints | None = None,
     *,
     kernel_shape: Ints,
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
-    if shape is None:
-        settings = window_settings(x, kernel_shape, strides, None, "NOTSET", pads)
-        ends = settings["pad_before"], settings["pad_after"]
-        axes = zip(x.shape[2:], settings["stride"], kernel_shape, *ends, strict=True)
-        lengths = [(n - 1) * step + size - before - after for n, step, size, before, after in axes]
-        shape = [*x.shape[:2], *lengths]
-    canvas = zeros(math.prod(checked_size(shape, x.dtype)), dtype=x.dtype)
+    if output_shape is None:
+        attrs = window_attrs(x, kernel_shape, strides, None, "NOTSET", pads)
+        ends = attrs["pad_before"], attrs["pad_after"]
+        axes = zip(x.shape[2:], attrs["stride"], kernel_shape, *ends, strict=True)
+        lengths = [
+            (n - 1) * stride + size - before - after for n, stride, size, before, after in axes
+        ]
+        output_shape = [*x.shape[:2], *lengths]
+    output = zeros(math.prod(checked_size(output_shape, x.dtype)), dtype=x.dtype)
     flat = reshape(positions, positions.size), reshape(x, x.size)
-    return reshape(ops.scatter(canvas, *flat, axis=0), shape)
+    return reshape(ops.scatter(output, *flat, axis=0), output_shape)
 
 
-@converter("Col2Im", settings=["image_shape", "window"], precision="float32")
-def columns_to_image(
+@converter("Col2Im", host_inputs=["image_shape", "block_shape"], precision="float32")
+def col2im(
     x: Array,
     image_shape: Ints,
-    window: Ints,
+    block_shape: Ints,
     *,
     dilations: Ints | None = None,
     pads: Ints | None = None,
@@ -154,17 +154,17 @@ def columns_to_image(
 ) -> Array:
     check_rank("the input", x, 3)
     batch, rows, blocks = x.shape
-    channels, area = rows // math.prod(window), math.prod(checked_size(image_shape, int64))
+    channels, area = rows // math.prod(block_shape), math.prod(checked_size(image_shape, int64))
     shape = checked_size((batch, channels, *image_shape), x.dtype)
     image = reshape(arange(area), (1, 1, *image_shape))
-    settings = window_settings(image, window, strides, dilations, "NOTSET", pads)
-    counts = window_counts(image_shape, window, settings)
+    attrs = window_attrs(image, block_shape, strides, dilations, "NOTSET", pads)
+    counts = output_lengths(image_shape, block_shape, attrs)
     if math.prod(counts) != blocks:
         raise ArgumentError(f"x has {blocks} blocks, but the image has {counts}")
-    # What falls in the padding goes to one more position, which is then dropped.
-    targets = pool_windows(image, (1, 1, *counts), window, settings, area)
+    # What falls in the padding goes to an extra element, which is then dropped.
+    targets = pool_windows(image, (1, 1, *counts), block_shape, attrs, area)
     targets = reshape(reshape(targets, (blocks, -1)).mT, -1)
     updates = reshape(upcast_if_supported(x), (batch, channels, targets.size))
-    canvas = zeros((batch, channels, area + 1), dtype=updates.dtype)
-    sums = ops.scatter_add(canvas, broadcast_to(targets, updates.shape), updates, axis=2)
+    output = zeros((batch, channels, area + 1), dtype=updates.dtype)
+    sums = ops.scatter_add(output, broadcast_to(targets, updates.shape), updates, axis=2)
     return _core.cast(reshape(sums[..., :area], shape), x.dtype)

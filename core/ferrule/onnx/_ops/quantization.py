@@ -9,39 +9,47 @@ from ferrule._array.gather import take
 from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._base.dtypes import float32, float64, int32, int64, is_floating, uint8
 from ferrule._core import Array, DType, ops
-from ferrule.onnx._ops.common import along, saturated, widened
+from ferrule.onnx._ops.common import along_axis, saturate_cast, upcast
 from ferrule.onnx._ops.convolution import conv
-from ferrule.onnx._ops.products import matmul
+from ferrule.onnx._ops.matmul import matmul
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import DTYPES
 
 
-def _spread(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Array:
-    """A scale or a zero point is for all of x, for each position on an axis, or for each block."""
+def _broadcast_parameter(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Array:
+    """Broadcast a per-tensor, per-axis or blocked scale or zero point against x."""
     if parameter.size == 1:
         return reshape(parameter, ())
     axis = checked_axis("axis", axis, x.ndim)
     if block_size:
         parameter = take(parameter, ops.divide(arange(x.shape[axis]), block_size), axis=axis)
     return broadcast_to(
-        along(parameter, axis, x.ndim) if parameter.ndim == 1 else parameter, x.shape
+        along_axis(parameter, axis, x.ndim) if parameter.ndim == 1 else parameter, x.shape
     )
 
 
-def _centered(x: Array, zero: Array | None, axis: int, dtype: DType = float64) -> Array:
+def _minus_zero_point(
+    x: Array, zero_point: Array | None, axis: int, dtype: DType = float64
+) -> Array:
     x = _core.cast(x, dtype)
-    return x if zero is None else x - _spread(_core.cast(zero, dtype), x, axis)
+    return (
+        x
+        if zero_point is None
+        else x - _broadcast_parameter(_core.cast(zero_point, dtype), x, axis)
+    )
 
 
-def _requantized(sums: Array, factor: Array, zero: Array) -> Array:
-    return saturated(ops.round(sums * factor) + _core.cast(zero, float64), zero.dtype)
+def _requantized(sums: Array, factor: Array, zero_point: Array) -> Array:
+    return saturate_cast(
+        ops.round(sums * factor) + _core.cast(zero_point, float64), zero_point.dtype
+    )
 
 
 @converter("QuantizeLinear")
-def quantize(
+def quantize_linear(
     x: Array,
     scale: Array,
-    zero: Array | None = None,
+    zero_point: Array | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
@@ -51,82 +59,99 @@ def quantize(
 ) -> Array:
     """`saturate` concerns only 8-bit floats, which are refused at load."""
     dtype = DTYPES[precision] if precision else scale.dtype if is_floating(scale.dtype) else float64
-    steps = _core.cast(x, dtype) / _spread(_core.cast(scale, dtype), x, axis, block_size)
-    steps = widened(ops.round(steps))
-    if zero is None:
-        return saturated(steps, DTYPES[output_dtype] if output_dtype else uint8)
-    return saturated(
-        steps + _spread(_core.cast(zero, steps.dtype), x, axis, block_size), zero.dtype
+    steps = _core.cast(x, dtype) / _broadcast_parameter(
+        _core.cast(scale, dtype), x, axis, block_size
+    )
+    steps = upcast(ops.round(steps))
+    if zero_point is None:
+        return saturate_cast(steps, DTYPES[output_dtype] if output_dtype else uint8)
+    return saturate_cast(
+        steps + _broadcast_parameter(_core.cast(zero_point, steps.dtype), x, axis, block_size),
+        zero_point.dtype,
     )
 
 
 @converter("DequantizeLinear")
-def dequantize(
+def dequantize_linear(
     x: Array,
     scale: Array,
-    zero: Array | None = None,
+    zero_point: Array | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Array:
     steps = _core.cast(x, float32)
-    if zero is not None:
-        steps = steps - _spread(_core.cast(zero, float32), x, axis, block_size)
-    y = steps * _spread(widened(scale), x, axis, block_size)
+    if zero_point is not None:
+        steps = steps - _broadcast_parameter(_core.cast(zero_point, float32), x, axis, block_size)
+    y = steps * _broadcast_parameter(upcast(scale), x, axis, block_size)
     return _core.cast(y, DTYPES[output_dtype] if output_dtype else scale.dtype)
 
 
-def _wrapped(sums: Array) -> Array:
+def _wrap_to_int32(sums: Array) -> Array:
     return _core.cast(_core.cast(sums, int64), int32)
 
 
 @converter("MatMulInteger")
-def integer_matmul(
-    a: Array, b: Array, a_zero: Array | None = None, b_zero: Array | None = None
+def matmul_integer(
+    a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None
 ) -> Array:
-    return _wrapped(matmul(_centered(a, a_zero, -2), _centered(b, b_zero, -1)))
+    return _wrap_to_int32(
+        matmul(_minus_zero_point(a, a_zero_point, -2), _minus_zero_point(b, b_zero_point, -1))
+    )
 
 
 @converter("QLinearMatMul")
-def quantized_matmul(
+def qlinear_matmul(
     a: Array,
     a_scale: Array,
-    a_zero: Array,
+    a_zero_point: Array,
     b: Array,
     b_scale: Array,
-    b_zero: Array,
+    b_zero_point: Array,
     scale: Array,
-    zero: Array,
+    zero_point: Array,
 ) -> Array:
-    sums = matmul(_centered(a, a_zero, -2), _centered(b, b_zero, -1))
+    sums = matmul(_minus_zero_point(a, a_zero_point, -2), _minus_zero_point(b, b_zero_point, -1))
     factor = (
-        _spread(widened(a_scale), sums, -2) * _spread(b_scale, sums, -1) / _spread(scale, sums, -2)
+        _broadcast_parameter(upcast(a_scale), sums, -2)
+        * _broadcast_parameter(b_scale, sums, -1)
+        / _broadcast_parameter(scale, sums, -2)
     )
-    return _requantized(sums, _core.cast(factor, float64), _spread(zero, sums, -2))
+    return _requantized(
+        sums, _core.cast(factor, float64), _broadcast_parameter(zero_point, sums, -2)
+    )
 
 
 @converter("ConvInteger", attributes_of=conv)
-def integer_conv(
-    x: Array, w: Array, x_zero: Array | None = None, w_zero: Array | None = None, **settings: Any
+def conv_integer(
+    x: Array,
+    w: Array,
+    x_zero_point: Array | None = None,
+    w_zero_point: Array | None = None,
+    **attrs: Any,
 ) -> Array:
-    return _wrapped(conv(_centered(x, x_zero, 1), _centered(w, w_zero, 0), **settings))
+    return _wrap_to_int32(
+        conv(_minus_zero_point(x, x_zero_point, 1), _minus_zero_point(w, w_zero_point, 0), **attrs)
+    )
 
 
 @converter("QLinearConv", attributes_of=conv)
-def quantized_conv(
+def qlinear_conv(
     x: Array,
     x_scale: Array,
-    x_zero: Array,
+    x_zero_point: Array,
     w: Array,
     w_scale: Array,
-    w_zero: Array,
+    w_zero_point: Array,
     scale: Array,
-    zero: Array,
+    zero_point: Array,
     bias: Array | None = None,
-    **settings: Any,
+    **attrs: Any,
 ) -> Array:
     bias = None if bias is None else _core.cast(bias, float64)
-    sums = conv(_centered(x, x_zero, 1), _centered(w, w_zero, 0), bias, **settings)
-    factor = reshape(x_scale, ()) * _spread(w_scale, sums, 1) / reshape(scale, ())
-    return _requantized(sums, _core.cast(factor, float64), reshape(zero, ()))
+    sums = conv(
+        _minus_zero_point(x, x_zero_point, 1), _minus_zero_point(w, w_zero_point, 0), bias, **attrs
+    )
+    factor = reshape(x_scale, ()) * _broadcast_parameter(w_scale, sums, 1) / reshape(scale, ())
+    return _requantized(sums, _core.cast(factor, float64), reshape(zero_point, ()))

@@ -10,11 +10,11 @@ from ferrule._base.dtypes import bool_, float32, int64
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, check_rank, widened
+from ferrule.onnx._ops.common import Ints, check_rank, upcast
 from ferrule.onnx._registry import converter
-from ferrule.onnx._tensors import CODES, DTYPES
+from ferrule.onnx._tensors import DTYPE_CODES, DTYPES
 
-# A node with a seed has a generator of its own, which goes on from run to run.
+# A node with a seed has a generator of its own, whose state persists between runs.
 _Seed = np.random.Generator | None
 
 
@@ -40,21 +40,25 @@ def normal(
 def uniform_like(
     x: Array, *, dtype: int = 0, low: float = 0.0, high: float = 1.0, seed: _Seed = None
 ) -> Array:
-    return uniform(shape=x.shape, dtype=dtype or CODES[x.dtype], low=low, high=high, seed=seed)
+    return uniform(
+        shape=x.shape, dtype=dtype or DTYPE_CODES[x.dtype], low=low, high=high, seed=seed
+    )
 
 
 @converter("RandomNormalLike", is_random=True)
 def normal_like(
     x: Array, *, dtype: int = 0, mean: float = 0.0, scale: float = 1.0, seed: _Seed = None
 ) -> Array:
-    return normal(shape=x.shape, dtype=dtype or CODES[x.dtype], mean=mean, scale=scale, seed=seed)
+    return normal(
+        shape=x.shape, dtype=dtype or DTYPE_CODES[x.dtype], mean=mean, scale=scale, seed=seed
+    )
 
 
 @converter("Bernoulli", is_random=True)
-def bernoulli(chances: Array, *, dtype: int = 0, seed: _Seed = None) -> Array:
-    wide = widened(chances)
-    draws = random.uniform(chances.shape, seed=seed, dtype=wide.dtype)
-    return _core.cast(draws < wide, DTYPES[dtype] if dtype else chances.dtype)
+def bernoulli(probabilities: Array, *, dtype: int = 0, seed: _Seed = None) -> Array:
+    wide = upcast(probabilities)
+    draws = random.uniform(probabilities.shape, seed=seed, dtype=wide.dtype)
+    return _core.cast(draws < wide, DTYPES[dtype] if dtype else probabilities.dtype)
 
 
 @converter("Multinomial", is_random=True)
@@ -64,26 +68,28 @@ def multinomial(
     check_rank("the input", logits, 2)
     batch, classes = logits.shape
     checked_size((batch, sample_size, classes), int64)
-    totals = ops.cumulative_sum(ops.softmax(widened(logits), axis=1), axis=1)[:, None]
+    totals = ops.cumulative_sum(ops.softmax(upcast(logits), axis=1), axis=1)[:, None]
     draws = (
         random.uniform((batch, sample_size, 1), seed=seed, dtype=totals.dtype) * totals[..., -1:]
     )
     return _core.cast(count_nonzero(totals[..., :-1] <= draws, axis=2), DTYPES[dtype])
 
 
-@converter("Dropout", since=10, settings=["ratio", "training"], is_random=True, precision="follow")
+@converter(
+    "Dropout", since=10, host_inputs=["ratio", "training_mode"], is_random=True, precision="follow"
+)
 def dropout(
-    x: Array, ratio: float | None = None, training: bool | None = None, *, seed: _Seed = None
+    x: Array, ratio: float | None = None, training_mode: bool | None = None, *, seed: _Seed = None
 ) -> tuple[Array, Array]:
     ratio = 0.5 if ratio is None else ratio
-    if not training or ratio == 0:
+    if not training_mode or ratio == 0:
         return x, ones_like(x, dtype=bool_)
     if not 0 < ratio < 1:
         raise ArgumentError(f"the ratio must be at least 0 and less than 1, not {ratio}")
     is_kept = random.uniform(x.shape, seed=seed, dtype=float32) >= ratio
-    return _core.cast(where(is_kept, widened(x) / (1 - ratio), 0), x.dtype), is_kept
+    return _core.cast(where(is_kept, upcast(x) / (1 - ratio), 0), x.dtype), is_kept
 
 
 @converter("Dropout", precision="follow")
-def dropout_with_float_mask(x: Array, *, ratio: float = 0.5) -> tuple[Array, Array]:
+def legacy_dropout(x: Array, *, ratio: float = 0.5) -> tuple[Array, Array]:
     return x, ones_like(x)

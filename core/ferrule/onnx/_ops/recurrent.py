@@ -15,8 +15,8 @@ from ferrule._base.tracing import host_step
 from ferrule._core import Array, ops
 from ferrule._graph import Compiled, pytree
 from ferrule.onnx._ops import activations as named
-from ferrule.onnx._ops.common import Floats, check_rank, rounded_once
-from ferrule.onnx._ops.shapes import parts_of
+from ferrule.onnx._ops.common import Floats, check_rank, in_float32
+from ferrule.onnx._ops.shapes import checked_split
 from ferrule.onnx._registry import converter
 
 _Direction = Literal["forward", "reverse", "bidirectional"]
@@ -49,11 +49,11 @@ class _Activation(NamedTuple):
 
 
 class _Cell(NamedTuple):
-    """What one direction has for its steps."""
+    """The weights and options of one direction."""
 
     step: Callable[..., _State]
     recurrence: Array  # (hidden, gates * hidden)
-    bias: Array  # Of the recurrence.
+    bias: Array  # The recurrent bias.
     peepholes: Array | None
     activations: Sequence[_Activation]
     clip: float | None
@@ -65,7 +65,7 @@ class _Cell(NamedTuple):
 
 
 def _gates(x: Array, count: int) -> list[Array]:
-    return parts_of(x, [x.shape[-1] // count] * count, x.ndim - 1)
+    return checked_split(x, [x.shape[-1] // count] * count, x.ndim - 1)
 
 
 def _rnn_step(cell: _Cell, x: Array, hidden: Array) -> _State:
@@ -77,23 +77,25 @@ def _gru_step(cell: _Cell, x: Array, hidden: Array) -> _State:
     both = hidden @ cell.recurrence[:, :cut] + cell.bias[:cut] + x[:, :cut]
     update, reset = _gates(cell.gate(0, both), 2)
     if cell.variant:
-        recalled = (hidden @ cell.recurrence[:, cut:] + cell.bias[cut:]) * reset
+        recurrent = (hidden @ cell.recurrence[:, cut:] + cell.bias[cut:]) * reset
     else:
-        recalled = (hidden * reset) @ cell.recurrence[:, cut:] + cell.bias[cut:]
-    return ((1 - update) * cell.gate(1, recalled + x[:, cut:]) + update * hidden,)
+        recurrent = (hidden * reset) @ cell.recurrence[:, cut:] + cell.bias[cut:]
+    return ((1 - update) * cell.gate(1, recurrent + x[:, cut:]) + update * hidden,)
 
 
-def _lstm_step(cell: _Cell, x: Array, hidden: Array, memory: Array) -> _State:
-    def peeping(gate: Array, number: int, seen: Array) -> Array:
+def _lstm_step(cell: _Cell, x: Array, hidden: Array, cell_state: Array) -> _State:
+    def with_peephole(gate: Array, number: int, state: Array) -> Array:
         if cell.peepholes is not None:
-            gate = gate + _gates(cell.peepholes, 3)[number] * seen
+            gate = gate + _gates(cell.peepholes, 3)[number] * state
         return cell.gate(0, gate)
 
-    admit, emit, keep, candidate = _gates(hidden @ cell.recurrence + cell.bias + x, 4)
-    admit = peeping(admit, 0, memory)
-    keep = 1 - admit if cell.variant else peeping(keep, 2, memory)
-    memory = keep * memory + admit * cell.gate(1, candidate)
-    return peeping(emit, 1, memory) * cell.activations[2](memory), memory
+    input_gate, output_gate, forget_gate, candidate = _gates(
+        hidden @ cell.recurrence + cell.bias + x, 4
+    )
+    input_gate = with_peephole(input_gate, 0, cell_state)
+    forget_gate = 1 - input_gate if cell.variant else with_peephole(forget_gate, 2, cell_state)
+    cell_state = forget_gate * cell_state + input_gate * cell.gate(1, candidate)
+    return with_peephole(output_gate, 1, cell_state) * cell.activations[2](cell_state), cell_state
 
 
 class _Kind(NamedTuple):
@@ -122,38 +124,38 @@ def _activations(names: Sequence[str], alphas: Floats, betas: Floats) -> list[_A
     return functions
 
 
-def _unrolled(cell: _Cell, x: Array, is_live: Array | None, state: _State) -> _State:
-    """Every hidden state, and then the last state. A step that is not live gives zeros."""
+def _unrolled(cell: _Cell, x: Array, mask: Array | None, state: _State) -> _State:
+    """Every hidden state, and then the last state. A step that the mask excludes gives zeros."""
     results = []
     for time in range(len(x)):
         new = cell.step(cell, x[time], *state)
-        if is_live is None:
+        if mask is None:
             state = new
             results.append(new[0])
         else:
-            state = tuple(where(is_live[time], *pair) for pair in zip(new, state, strict=True))
-            results.append(where(is_live[time], new[0], 0))
+            state = tuple(where(mask[time], *pair) for pair in zip(new, state, strict=True))
+            results.append(where(mask[time], new[0], 0))
     return stack(results) if results else state[0][None][:0], *state
 
 
 _run_chunk = Compiled(_unrolled)  # The weights are arguments, so its plans serve every model.
 
 
-def _in_chunks(cell: _Cell, x: Array, is_live: Array | None, state: _State) -> _State:
-    """The same results from one node, so that the plan does not grow with the sequence."""
-    arguments = cell, x, is_live, state
+def _in_chunks(cell: _Cell, x: Array, mask: Array | None, state: _State) -> _State:
+    """The same results from one host step, so that the plan does not grow with the sequence."""
+    arguments = cell, x, mask, state
     inputs = [array for _, array in pytree.leaves(arguments)]
     shapes = [(len(x), *state[0].shape), *[part.shape for part in state]]
     outputs = [_core.empty(shape, x.dtype, x.device) for shape in shapes]
 
     def run(*arrays: Array) -> None:
-        cell, x, is_live, state = pytree.rebuilt(arguments, iter(arrays))
+        cell, x, mask, state = pytree.rebuilt(arguments, iter(arrays))
         sequence, *last = arrays[len(inputs) :]
         whole = len(x) - len(x) % _CHUNK
         starts = [*range(0, whole, _CHUNK), *range(whole, len(x) + 1)]
         for span in itertools.starmap(slice, itertools.pairwise(starts)):
-            live = None if is_live is None else is_live[span]
-            sequence[span], *state = _run_chunk(cell, x[span], live, tuple(state))
+            chunk_mask = None if mask is None else mask[span]
+            sequence[span], *state = _run_chunk(cell, x[span], chunk_mask, tuple(state))
         for out, part in zip(last, state, strict=True):
             out[...] = part
 
@@ -161,11 +163,13 @@ def _in_chunks(cell: _Cell, x: Array, is_live: Array | None, state: _State) -> _
     return tuple(outputs)
 
 
-def _sweep(cell: _Cell, x: Array, lengths: Array | None, state: _State, backwards: bool) -> _State:
+def _run_direction(
+    cell: _Cell, x: Array, lengths: Array | None, state: _State, backwards: bool
+) -> _State:
     order = slice(None, None, -1 if backwards else 1)
-    is_live = None if lengths is None else (lengths[:, None] > arange(len(x))[order, None, None])
+    mask = None if lengths is None else (lengths[:, None] > arange(len(x))[order, None, None])
     run = _unrolled if len(x) <= _CHUNK else _in_chunks
-    sequence, *last = run(cell, x[order], is_live, state)
+    sequence, *last = run(cell, x[order], mask, state)
     return sequence[order], *last
 
 
@@ -177,7 +181,7 @@ def _recurrent(
     bias: Array | None = None,
     lengths: Array | None = None,
     hidden: Array | None = None,
-    memory: Array | None = None,
+    cell_state: Array | None = None,
     peepholes: Array | None = None,
     *,
     activation_alpha: Floats = (),
@@ -200,26 +204,26 @@ def _recurrent(
     x = moveaxis(x, layout, 0)
     states = [
         zeros((count, x.shape[1], size), dtype=x.dtype) if s is None else moveaxis(s, layout, 0)
-        for s in (hidden, memory)[: kind.states]
+        for s in (hidden, cell_state)[: kind.states]
     ]
     bias = zeros((count, 2 * kind.gates * size), dtype=x.dtype) if bias is None else bias
     functions = _activations(
         activations or kind.activations * count, activation_alpha, activation_beta
     )
     runs = []
-    for way in range(count):
-        input_bias, recurrence_bias = _gates(bias[way], 2)
-        own = functions[way * len(kind.activations) :]
-        holes = None if peepholes is None else peepholes[way]
+    for index in range(count):
+        input_bias, recurrence_bias = _gates(bias[index], 2)
+        own = functions[index * len(kind.activations) :]
+        own_peepholes = None if peepholes is None else peepholes[index]
         variant = input_forget or linear_before_reset
-        cell = _Cell(kind.step, r[way].mT, recurrence_bias, holes, own, clip, variant)
-        inputs, state = x @ w[way].mT + input_bias, tuple(s[way] for s in states)
-        backwards = way == 1 or direction == "reverse"
-        runs.append(_sweep(cell, inputs, lengths, state, backwards))
+        cell = _Cell(kind.step, r[index].mT, recurrence_bias, own_peepholes, own, clip, variant)
+        inputs, state = x @ w[index].mT + input_bias, tuple(s[index] for s in states)
+        backwards = index == 1 or direction == "reverse"
+        runs.append(_run_direction(cell, inputs, lengths, state, backwards))
     sequences, *last = zip(*runs, strict=True)
     y = stack(sequences, axis=1)
     return moveaxis(y, 2, 0) if layout else y, *[stack(parts, axis=layout) for parts in last]
 
 
 for _name, _kind in _KINDS.items():
-    converter(_name, precision="float32")(rounded_once(partial(_recurrent, _kind)))
+    converter(_name, precision="float32")(in_float32(partial(_recurrent, _kind)))

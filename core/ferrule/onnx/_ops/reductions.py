@@ -1,4 +1,4 @@
-"""Reductions, running totals and the largest elements."""
+"""The Reduce family, ArgMax and ArgMin, cumulative ops and TopK."""
 
 import math
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from ferrule._array.manipulation import flip, pad, slice_axis, squeeze
 from ferrule._base.dtypes import bool_, float64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, Op, ops
-from ferrule.onnx._ops.common import Ints, listed, widened
+from ferrule.onnx._ops.common import Ints, as_list, upcast
 from ferrule.onnx._registry import converter
 
 _Axes = tuple[int, ...]
@@ -23,12 +23,12 @@ _Axes = tuple[int, ...]
 _Reduction = Callable[[Array, _Axes], Array]
 
 
-def total(x: Array, axes: _Axes) -> Array:
+def sum_over(x: Array, axes: _Axes) -> Array:
     return ops.sum(x, axes=reductions.axes_mask(axes))
 
 
-def extreme(op: Op, x: Array, axes: _Axes) -> Array:
-    """The largest of no elements is the least value of the dtype, and the other way round."""
+def max_or_min(op: Op, x: Array, axes: _Axes) -> Array:
+    """Reduce by max or min. An empty reduction gives the dtype's lowest or highest value."""
     if all(x.shape[axis] for axis in axes):
         return op(x, axes=reductions.axes_mask(axes))
     if is_floating(x.dtype):
@@ -42,7 +42,7 @@ def extreme(op: Op, x: Array, axes: _Axes) -> Array:
 
 
 def _as_floats(x: Array) -> Array:
-    return widened(x) if is_floating(x.dtype) else _core.cast(x, float64)
+    return upcast(x) if is_floating(x.dtype) else _core.cast(x, float64)
 
 
 def _mean(x: Array, axes: _Axes) -> Array:
@@ -53,27 +53,27 @@ def _mean(x: Array, axes: _Axes) -> Array:
 
 
 def _sum_of_squares(x: Array, axes: _Axes) -> Array:
-    x = widened(x)
-    return total(x * x, axes)
+    x = upcast(x)
+    return sum_over(x * x, axes)
 
 
 def _log_sum_exp(x: Array, axes: _Axes) -> Array:
     x = _as_floats(x)
-    largest = extreme(ops.max, x, axes)
+    largest = max_or_min(ops.max, x, axes)
     shift = where(isfinite(largest), largest, 0)
-    return ops.log(total(ops.exp(x - shift), axes)) + shift
+    return ops.log(sum_over(ops.exp(x - shift), axes)) + shift
 
 
 _REDUCTIONS: dict[str, _Reduction] = {
-    "ReduceL1": lambda x, axes: total(ops.abs(x), axes),
+    "ReduceL1": lambda x, axes: sum_over(ops.abs(x), axes),
     "ReduceL2": lambda x, axes: ops.sqrt(_sum_of_squares(_as_floats(x), axes)),
-    "ReduceLogSum": lambda x, axes: ops.log(total(_as_floats(x), axes)),
+    "ReduceLogSum": lambda x, axes: ops.log(sum_over(_as_floats(x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
-    "ReduceMax": partial(extreme, ops.max),
+    "ReduceMax": partial(max_or_min, ops.max),
     "ReduceMean": _mean,
-    "ReduceMin": partial(extreme, ops.min),
+    "ReduceMin": partial(max_or_min, ops.min),
     "ReduceProd": lambda x, axes: ops.prod(x, axes=reductions.axes_mask(axes)),
-    "ReduceSum": total,
+    "ReduceSum": sum_over,
     "ReduceSumSquare": _sum_of_squares,
 }
 
@@ -86,12 +86,12 @@ def _reduce(
     keepdims: int = 1,
     noop_with_empty_axes: int = 0,
 ) -> Array:
-    chosen = checked_axes("axes", listed(axes) or (() if noop_with_empty_axes else None), x.ndim)
+    chosen = checked_axes("axes", as_list(axes) or (() if noop_with_empty_axes else None), x.ndim)
     result = _core.cast(reduction(x, chosen), x.dtype)
     return result if keepdims else squeeze(result, chosen)
 
 
-def _position(
+def _arg_reduce(
     op: Op, x: Array, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0
 ) -> Array:
     axis = checked_axis(op.name, axis, x.ndim)
@@ -102,7 +102,7 @@ def _position(
     return found if keepdims else squeeze(found, axis)
 
 
-def _running(
+def _cumulative(
     op: Op, identity: int, x: Array, axis: int, *, exclusive: int = 0, reverse: int = 0
 ) -> Array:
     axis = checked_axis(op.name, axis, x.ndim)
@@ -116,22 +116,22 @@ def _running(
 
 for _name, _reduction in _REDUCTIONS.items():
     _precision = "follow" if _name in ("ReduceMax", "ReduceMin") else "float32"
-    converter(_name, settings=["axes"], precision=_precision)(partial(_reduce, _reduction))
-converter("ArgMax", precision="float32")(partial(_position, ops.argmax))
-converter("ArgMin", precision="float32")(partial(_position, ops.argmin))
-converter("CumSum", settings=["axis"], precision="float32")(
-    partial(_running, ops.cumulative_sum, 0)
+    converter(_name, host_inputs=["axes"], precision=_precision)(partial(_reduce, _reduction))
+converter("ArgMax", precision="float32")(partial(_arg_reduce, ops.argmax))
+converter("ArgMin", precision="float32")(partial(_arg_reduce, ops.argmin))
+converter("CumSum", host_inputs=["axis"], precision="float32")(
+    partial(_cumulative, ops.cumulative_sum, 0)
 )
-converter("CumProd", settings=["axis"], precision="float32")(
-    partial(_running, ops.cumulative_prod, 1)
+converter("CumProd", host_inputs=["axis"], precision="float32")(
+    partial(_cumulative, ops.cumulative_prod, 1)
 )
 
 
-@converter("TopK", settings=["k"], precision="float32")
+@converter("TopK", host_inputs=["k"], precision="float32")
 def top_k(
     x: Array, k: int, *, axis: int = -1, largest: int = 1, sorted: int = 1
 ) -> tuple[Array, Array]:
-    """The result is always in order, which `sorted=0` allows too."""
+    """The result is always sorted, which `sorted=0` allows too."""
     axis = checked_axis("TopK", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ArgumentError(f"cannot take {k} of the {x.shape[axis]} elements on axis {axis}")

@@ -1,4 +1,4 @@
-"""Reading an image between its pixels, at places that the data gives."""
+"""GridSample, DeformConv and RoiAlign, which interpolate at data-dependent coordinates."""
 
 import itertools
 import math
@@ -19,16 +19,16 @@ from ferrule._base.dtypes import int64
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Floats, Ints, along, check_rank, rounded_once
-from ferrule.onnx._ops.resizing import cubic_far, cubic_near
-from ferrule.onnx._ops.windows import window_counts, window_of, window_settings
+from ferrule.onnx._ops.common import Floats, Ints, along_axis, check_rank, in_float32
+from ferrule.onnx._ops.resize import cubic_far, cubic_near
+from ferrule.onnx._ops.window_attributes import kernel_shape_of, output_lengths, window_attrs
 from ferrule.onnx._registry import converter
-from ferrule.onnx._tensors import owned
+from ferrule.onnx._tensors import constant_array
 
 _Mode = Literal["nearest", "linear", "bilinear", "cubic", "bicubic"]
 _Padding = Literal["zeros", "border", "reflection"]
 
-# Along one axis: positions that are whole numbers, though perhaps outside, and their weights.
+# Along one axis: whole-number coordinates, which may be out of bounds, and their weights.
 _Tap = tuple[Array, Array | float]
 
 
@@ -44,10 +44,10 @@ def _taps(at: Array, mode: _Mode) -> list[_Tap]:
     return [(below + shift, weight) for shift, weight in enumerate(weights, start=-1)]
 
 
-def _terms(x: Array, taps: Sequence[list[_Tap]]) -> list[Array]:
-    """For x of (N, C, spatial...) and taps of (N, 1, P), each corner's share of (N, C, P).
+def _weighted_corners(x: Array, taps: Sequence[list[_Tap]]) -> list[Array]:
+    """For x of (N, C, spatial...) and taps of (N, 1, P), each corner's weighted (N, C, P) values.
 
-    Outside x lie zeros.
+    A coordinate that is out of bounds reads zero.
     """
     pixels = reshape(x, (*x.shape[:2], math.prod(x.shape[2:])))
     terms = []
@@ -65,7 +65,7 @@ def _terms(x: Array, taps: Sequence[list[_Tap]]) -> list[Array]:
     return terms
 
 
-def _kept_inside(at: Array, length: int, padding: _Padding, align_corners: int) -> Array:
+def _apply_padding_mode(at: Array, length: int, padding: _Padding, align_corners: int) -> Array:
     if padding == "zeros":
         return at
     low, span = (0.0, length - 1) if align_corners else (-0.5, length)
@@ -77,7 +77,7 @@ def _kept_inside(at: Array, length: int, padding: _Padding, align_corners: int) 
 
 
 @converter("GridSample", precision="float32")
-@rounded_once
+@in_float32
 def grid_sample(
     x: Array,
     grid: Array,
@@ -97,15 +97,15 @@ def grid_sample(
         at = share / 2 * (length - 1) if align_corners else (share * length - 1) / 2
         edge = length, padding_mode, align_corners
         if mode.endswith("cubic"):
-            taps.append([(_kept_inside(p, *edge), weight) for p, weight in _taps(at, mode)])
+            taps.append([(_apply_padding_mode(p, *edge), weight) for p, weight in _taps(at, mode)])
         else:
-            taps.append(_taps(_kept_inside(at, *edge), mode))
-    return reshape(reduce(ops.add, _terms(x, taps)), shape)
+            taps.append(_taps(_apply_padding_mode(at, *edge), mode))
+    return reshape(reduce(ops.add, _weighted_corners(x, taps)), shape)
 
 
 @converter("DeformConv", precision="float32")
-@rounded_once
-def deformable_conv(
+@in_float32
+def deform_conv(
     x: Array,
     w: Array,
     offset: Array,
@@ -120,9 +120,9 @@ def deformable_conv(
     strides: Ints | None = None,
 ) -> Array:
     check_rank("the input", x, 3, or_more=True)
-    (batch, channels, *lengths), window = x.shape, window_of(w, kernel_shape)
-    settings = window_settings(x, window, strides, dilations, "NOTSET", pads)
-    counts, rank = window_counts(lengths, window, settings), len(lengths)
+    (batch, channels, *lengths), window = x.shape, kernel_shape_of(w, kernel_shape)
+    attrs = window_attrs(x, window, strides, dilations, "NOTSET", pads)
+    counts, rank = output_lengths(lengths, window, attrs), len(lengths)
     size, area, images = math.prod(window), math.prod(counts), batch * offset_group
     if offset.shape != (expected := (batch, offset_group * size * rank, *counts)):
         raise ArgumentError(f"offset must have shape {expected}, not {offset.shape}")
@@ -130,27 +130,27 @@ def deformable_conv(
     within = np.indices(window).reshape(rank, -1, 1)
     across = np.indices(counts).reshape(rank, 1, -1)
     taps = []
-    for axis, (step, gap, before, _) in enumerate(zip(*settings.values(), strict=True)):
-        regular = owned(across[axis] * step + within[axis] * gap - before, x.dtype)
+    for axis, (stride, dilation, before, _) in enumerate(zip(*attrs.values(), strict=True)):
+        regular = constant_array(across[axis] * stride + within[axis] * dilation - before, x.dtype)
         taps.append(
             _taps(reshape(shifts[:, :, axis] + regular, (images, 1, size * area)), "linear")
         )
     planes = reshape(x, (images, channels // offset_group, *lengths))
-    columns = reduce(ops.add, _terms(planes, taps))
+    columns = reduce(ops.add, _weighted_corners(planes, taps))
     if mask is not None:
         columns = columns * reshape(mask, (images, 1, size * area))
     columns = reshape(columns, (batch, group, channels // group * size, area))
     y = ops.matmul(reshape(w, (group, w.shape[0] // group, -1)), columns)
     y = reshape(y, (batch, w.shape[0], *counts))
-    return y if bias is None else y + along(bias, 1, y.ndim)
+    return y if bias is None else y + along_axis(bias, 1, y.ndim)
 
 
-@converter("RoiAlign", since=16, settings=["boxes", "images"], precision="float32")
-@rounded_once
+@converter("RoiAlign", since=16, host_inputs=["rois", "batch_indices"], precision="float32")
+@in_float32
 def roi_align(
     x: Array,
-    boxes: Sequence[Floats],
-    images: Ints,
+    rois: Sequence[Floats],
+    batch_indices: Ints,
     *,
     coordinate_transformation_mode: Literal["half_pixel", "output_half_pixel"] = "half_pixel",
     mode: Literal["avg", "max"] = "avg",
@@ -161,14 +161,16 @@ def roi_align(
 ) -> Array:
     """The host reads the boxes, since the number of samples in a bin depends on their sizes."""
     check_rank("the input", x, 4)
-    if len(boxes) != len(images) or any(len(box) != 4 for box in boxes):
-        raise ArgumentError(f"rois must have shape ({len(images)}, 4), to match batch_indices")
+    if len(rois) != len(batch_indices) or any(len(box) != 4 for box in rois):
+        raise ArgumentError(
+            f"rois must have shape ({len(batch_indices)}, 4), to match batch_indices"
+        )
     bins = output_height, output_width
     is_centered = coordinate_transformation_mode == "half_pixel"
-    shape = checked_size((len(boxes), x.shape[1], *bins), x.dtype)
+    shape = checked_size((len(rois), x.shape[1], *bins), x.dtype)
     combine, pool = (ops.add, reductions.mean) if mode == "avg" else (ops.maximum, reductions.max)
     results = []
-    for box, image in zip(boxes, images, strict=True):
+    for box, image in zip(rois, batch_indices, strict=True):
         left, top, right, bottom = np.array(box, np.float32) * spatial_scale - 0.5 * is_centered
         extents = [n if is_centered else max(n, 1) for n in (bottom - top, right - left)]
         counts = [sampling_ratio or math.ceil(n / m) for n, m in zip(extents, bins, strict=True)]
@@ -176,22 +178,25 @@ def roi_align(
             results.append(zeros(shape[1:], dtype=x.dtype))
             continue
         grid = checked_size((x.shape[1], bins[0], counts[0], bins[1], counts[1]), x.dtype)
-        rows = _samples(top, extents[0], bins[0] * counts[0], x.shape[2])
-        columns = _samples(left, extents[1], bins[1] * counts[1], x.shape[3])
+        rows = _sample_coordinates(top, extents[0], bins[0] * counts[0], x.shape[2])
+        columns = _sample_coordinates(left, extents[1], bins[1] * counts[1], x.shape[3])
         points = [
-            owned(at.reshape(1, 1, -1), x.dtype) for at in np.meshgrid(rows, columns, indexing="ij")
+            constant_array(at.reshape(1, 1, -1), x.dtype)
+            for at in np.meshgrid(rows, columns, indexing="ij")
         ]
-        terms = _terms(x[image][None], [_taps(at, "linear") for at in points])
+        terms = _weighted_corners(x[image][None], [_taps(at, "linear") for at in points])
         results.append(pool(reshape(reduce(combine, terms), grid), axis=(2, 4)))
     return stack(results) if results else zeros(shape, dtype=x.dtype)
 
 
-def _samples(start: float, extent: float, count: int, length: int) -> NDArray[np.float64]:
-    """Evenly spaced places. Those within a pixel of the image move onto it, and others well off."""
+def _sample_coordinates(
+    start: float, extent: float, count: int, length: int
+) -> NDArray[np.float64]:
+    """Evenly spaced coordinates: clamped within a pixel of the image, or else out of bounds."""
     at = start + (np.arange(count) + 0.5) * extent / count
     return np.where((at < -1) | (at > length), -2, at.clip(0, length - 1))
 
 
-converter("RoiAlign", settings=["boxes", "images"], precision="float32")(
+converter("RoiAlign", host_inputs=["rois", "batch_indices"], precision="float32")(
     partial(roi_align, coordinate_transformation_mode="output_half_pixel")
 )

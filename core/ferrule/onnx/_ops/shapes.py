@@ -1,4 +1,4 @@
-"""Ops that change a shape, or lay the elements out anew."""
+"""Shape queries, views, and ops that only rearrange or pad elements."""
 
 import math
 from typing import Literal
@@ -13,9 +13,9 @@ from ferrule._base.dtypes import int64
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Floats, Ints, check_rank, joined, listed
+from ferrule.onnx._ops.common import Floats, Ints, as_list, check_rank, checked_concat
 from ferrule.onnx._registry import converter
-from ferrule.onnx._tensors import owned
+from ferrule.onnx._tensors import constant_array
 
 
 @converter("Identity", precision="follow")
@@ -25,17 +25,17 @@ def identity(x: Array) -> Array:
 
 @converter("Shape", reads_shape_only=True)
 def shape_of(x: Array, *, start: int = 0, end: int | None = None) -> Array:
-    return owned(np.array(x.shape[start:end], np.int64))
+    return constant_array(np.array(x.shape[start:end], np.int64))
 
 
 @converter("Size", reads_shape_only=True)
 def size_of(x: Array) -> Array:
-    return owned(math.prod(x.shape), int64)
+    return constant_array(math.prod(x.shape), int64)
 
 
-@converter("Reshape", settings=["shape"], precision="follow")
+@converter("Reshape", host_inputs=["shape"], precision="follow")
 def reshape(x: Array, shape: Ints | int, *, allowzero: int = 0) -> Array:
-    lengths = listed(shape)
+    lengths = as_list(shape)
     if not allowzero:
         if 0 in lengths[x.ndim :]:
             raise ArgumentError(f"a 0 in {lengths} copies an axis that shape {x.shape} lacks")
@@ -50,12 +50,12 @@ def flatten(x: Array, *, axis: int = 1) -> Array:
     return manipulation.reshape(x, (math.prod(x.shape[:axis]), math.prod(x.shape[axis:])))
 
 
-@converter("Unsqueeze", settings=["axes"], precision="follow")
+@converter("Unsqueeze", host_inputs=["axes"], precision="follow")
 def unsqueeze(x: Array, axes: Ints | int) -> Array:
     return manipulation.expand_dims(x, axes)
 
 
-@converter("Squeeze", settings=["axes"], precision="follow")
+@converter("Squeeze", host_inputs=["axes"], precision="follow")
 def squeeze(x: Array, axes: Ints | int | None = None) -> Array:
     if axes is None:
         axes = [axis for axis, length in enumerate(x.shape) if length == 1]
@@ -67,13 +67,13 @@ def transpose(x: Array, *, perm: Ints | None = None) -> Array:
     return permute_dims(x, range(x.ndim)[::-1] if perm is None else perm)
 
 
-@converter("Expand", settings=["shape"], precision="follow")
+@converter("Expand", host_inputs=["shape"], precision="follow")
 def expand(x: Array, shape: Ints | int) -> Array:
-    lengths = manipulation.broadcast_shapes(x.shape, tuple(listed(shape)))
+    lengths = manipulation.broadcast_shapes(x.shape, tuple(as_list(shape)))
     return manipulation.broadcast_to(x, checked_size(lengths, x.dtype))
 
 
-@converter("Tile", settings=["repeats"], precision="follow")
+@converter("Tile", host_inputs=["repeats"], precision="follow")
 def tile(x: Array, repeats: Ints) -> Array:
     if len(repeats) != x.ndim:
         raise ArgumentError(f"{len(repeats)} repeats for shape {x.shape}")
@@ -83,11 +83,11 @@ def tile(x: Array, repeats: Ints) -> Array:
 
 @converter("Concat", precision="follow")
 def concat(*parts: Array, axis: int) -> Array:
-    return joined(parts, axis)
+    return checked_concat(parts, axis)
 
 
-@converter("Split", settings=["split"], precision="follow")
-def split_up(
+@converter("Split", host_inputs=["split"], precision="follow")
+def split_tensor(
     x: Array, split: Ints | None = None, *, outputs: int, axis: int = 0, num_outputs: int = 0
 ) -> tuple[Array, ...]:
     axis = checked_axis("Split", axis, x.ndim)
@@ -98,16 +98,16 @@ def split_up(
         split = [size] * (outputs - 1) + [length - size * (outputs - 1) if num_outputs else size]
     if len(split) != outputs or num_outputs not in (0, outputs):
         raise ArgumentError(f"{num_outputs or len(split)} parts for {outputs} outputs")
-    return tuple(parts_of(x, split, axis))
+    return tuple(checked_split(x, split, axis))
 
 
-def parts_of(x: Array, lengths: Ints, axis: int) -> list[Array]:
+def checked_split(x: Array, lengths: Ints, axis: int) -> list[Array]:
     if sum(lengths) != x.shape[axis] or min(lengths, default=0) < 0:
         raise ArgumentError(f"cannot split axis {axis} of shape {x.shape} into {lengths}")
     return manipulation.split_axis(x, axis, lengths)
 
 
-@converter("Slice", settings=["starts", "ends", "axes", "steps"], precision="follow")
+@converter("Slice", host_inputs=["starts", "ends", "axes", "steps"], precision="follow")
 def slice_of(
     x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
 ) -> Array:
@@ -124,7 +124,7 @@ def slice_of(
     return x
 
 
-@converter("Pad", settings=["pads", "value", "axes"], precision="follow")
+@converter("Pad", host_inputs=["pads", "value", "axes"], precision="follow")
 def pad(
     x: Array,
     pads: Ints,
@@ -141,24 +141,24 @@ def pad(
         length = x.shape[axis]
         if length + before + after < 0:
             raise ArgumentError(f"cannot cut {-before - after} from axis {axis} of shape {x.shape}")
-        # Negative pads cut, and do so first.
+        # Negative pads crop, before any padding is added.
         x = slice_axis(x, axis, slice(max(-before, 0), max(length + min(after, 0), 0)))
         added = length + before + after - x.shape[axis]
         widths[axis] = (first := min(max(before, 0), added), added - first)
     checked_size([n + sum(width) for n, width in zip(x.shape, widths, strict=True)], x.dtype)
     if mode == "constant":
-        fill, *others = listed(value) or [False]  # An empty tensor stands for no value.
+        fill, *others = as_list(value) or [False]  # An empty tensor stands for no value.
         if others:
             raise ArgumentError(f"expected a single value to pad with, not {1 + len(others)}")
         return manipulation.pad(x, widths, fill)
     for axis, width in enumerate(widths):
         if any(width):
-            x = take(x, owned(np.pad(np.arange(x.shape[axis]), width, mode)), axis=axis)
+            x = take(x, constant_array(np.pad(np.arange(x.shape[axis]), width, mode)), axis=axis)
     return x
 
 
-@converter("Trilu", settings=["k"], precision="follow")
-def triangle(x: Array, k: int | None = None, *, upper: int = 1) -> Array:
+@converter("Trilu", host_inputs=["k"], precision="follow")
+def trilu(x: Array, k: int | None = None, *, upper: int = 1) -> Array:
     return (rearranging.triu if upper else rearranging.tril)(x, k=k or 0)
 
 

@@ -1,4 +1,4 @@
-"""Matrix products and determinants."""
+"""MatMul, Gemm and Det."""
 
 import math
 
@@ -10,7 +10,7 @@ from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._capabilities import can_upcast_matmul, supports
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import rounded_once, widened
+from ferrule.onnx._ops.common import in_float32, upcast
 from ferrule.onnx._registry import converter
 
 
@@ -40,12 +40,12 @@ def gemm(
     if dtype in HALF_FLOATS and (alpha != 1 or (c is not None and beta != 1)):
         # The product may be out of range until it is scaled.
         if can_upcast_matmul(a.device, dtype):
-            a, b, c = widened(a), widened(b), widened(c)
+            a, b, c = upcast(a), upcast(b), upcast(c)
         elif 0 < abs(alpha) < 1:
             alpha, exponent = math.frexp(alpha)
             a, alpha = a * 2.0 ** (exponent - 1), alpha * 2
     elif c is not None and a.ndim == 2 and _adds_in_float32(a):
-        return _rounded_after_the_sum(a, b, c)
+        return _fused_gemm(a, b, c)
     y = matmul(a, b)
     if alpha != 1:
         y = y * _factor(alpha)
@@ -61,7 +61,7 @@ def _adds_in_float32(a: Array) -> bool:
     )
 
 
-def _rounded_after_the_sum(a: Array, b: Array, c: Array) -> Array:
+def _fused_gemm(a: Array, b: Array, c: Array) -> Array:
     shape = checked_size((a.shape[0], b.shape[1]), a.dtype)
     if c.shape == shape[1:]:
         return ops.fused_matmul(a, b, c, None, activation=0)
@@ -69,11 +69,11 @@ def _rounded_after_the_sum(a: Array, b: Array, c: Array) -> Array:
 
 
 def _factor(number: float) -> float:
-    """A whole factor leaves integers exact."""
+    """Return a whole factor as an int, so that an integer product stays exact."""
     return int(number) if number.is_integer() and 0 <= number < 2**31 else number
 
 
 @converter("Det", precision="float32")
-@rounded_once
-def determinant(x: Array) -> Array:
+@in_float32
+def det(x: Array) -> Array:
     return linalg.det(x)

@@ -1,4 +1,4 @@
-"""Reads a model into checked steps and stored tensors, or says all that it lacks support for."""
+"""Imports a ModelProto as a checked graph, or lists everything in it that is unsupported."""
 
 import math
 from collections import ChainMap
@@ -17,37 +17,37 @@ from onnx.shape_inference import InferenceError
 
 from ferrule._base.errors import UnsupportedError
 from ferrule._core import DType
-from ferrule.onnx import _functions, _ops, _types  # noqa: F401 (_ops fills the table)
+from ferrule.onnx import _functions, _ops, _type_inference  # noqa: F401 (_ops fills the registry)
 from ferrule.onnx._attributes import attributes_of, constant_of
-from ferrule.onnx._functions import CALLERS, LocalFunctions, domain_of, op_name
-from ferrule.onnx._ir import Graph, Step, Value
+from ferrule.onnx._functions import CALLER_PREFIX, LocalFunctions, domain_of, op_name
+from ferrule.onnx._ir import Graph, Node, Value
 from ferrule.onnx._limits import LimitError, check_depth, check_node_count
 from ferrule.onnx._registry import NEWEST_OPSET, OLDEST_OPSET, Converter, find_converter
-from ferrule.onnx._tensors import CODES, DTYPES, dtype_name, read_tensor
-from ferrule.onnx._toposort import in_order
+from ferrule.onnx._tensors import DTYPE_CODES, DTYPES, dtype_name, read_tensor
+from ferrule.onnx._toposort import topologically_sorted
 
-INVALID = (checker.ValidationError, InferenceError, ValueError, TypeError)
+VALIDATION_ERRORS = (checker.ValidationError, InferenceError, ValueError, TypeError)
 
-_LARGEST_SETTING = 64  # Type inference sees the values of constants up to this size.
+_MAX_INFERENCE_CONSTANT = 64  # Type inference sees the values of constants up to this size.
 
 
 @dataclass
 class _Scope:
-    """The graph or function body that is being read."""
+    """The graph or function body that is being imported."""
 
     opsets: dict[str, int]
-    steps: list[Step] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
     names: ChainMap[str, Value] = field(default_factory=ChainMap)
     declared: dict[str, TypeProto] = field(default_factory=dict)
     caller: "_Scope | None" = None
-    prefix: str = ""  # Of labels: the calls that lead here.
+    prefix: str = ""  # For labels: the function calls that lead here.
     depth: int = 0
 
     def find(self, name: str) -> Value:
         if name in self.names:
             return self.names[name]
-        if self.caller and name.startswith(CALLERS):
-            return self.caller.find(name.removeprefix(CALLERS))
+        if self.caller and name.startswith(CALLER_PREFIX):
+            return self.caller.find(name.removeprefix(CALLER_PREFIX))
         raise ValueError(f"nothing before it gives {name!r}")
 
 
@@ -58,8 +58,8 @@ def _is_outdated(schema: OpSchema, opset: int) -> bool:
     )
 
 
-class Reader:
-    """`graph` is the model, and `stored` has its constants, whose data is yet to be read.
+class Importer:
+    """`graph` is the model, and `initializers` has its constants, whose data is not yet read.
 
     `find` gives the converter for an op's name and opset. An op in a vendor's domain needs no
     schema: the types of its results are then those that the model declares, if any. `can_upcast`
@@ -76,42 +76,42 @@ class Reader:
         if not model.graph.output or not model.opset_import:
             lack = "opset" if model.graph.output else "outputs"
             raise ValueError(f"it has no {lack}, so it may be empty or truncated")
-        self.stored: dict[Value, TensorProto] = {}
+        self.initializers: dict[Value, TensorProto] = {}
         self.dtypes: set[DType] = set()  # All that the model uses.
         self._path = path
         self._find = find
         self._can_upcast = can_upcast
         self._types: dict[Value, TypeProto] = {}
-        self._settings: dict[Value, TensorProto] = {}
-        self._gaps: set[str] = set()
-        self._faults: list[str] = []
+        self._small_constants: dict[Value, TensorProto] = {}
+        self._unsupported: set[str] = set()
+        self._errors: list[str] = []
         self._node_count = 0
         self._functions = LocalFunctions(model.functions)
         self._functions.check_expansion(model.graph.node)
 
         scope = _Scope(self._opsets(model.opset_import))
-        self.graph = self._graph(model.graph, scope, [TypeProto()] * len(model.graph.input))
+        self.graph = self._import_graph(model.graph, scope, [TypeProto()] * len(model.graph.input))
         for role, values in (("input", self.graph.inputs), ("output", self.graph.outputs)):
-            self._gaps.update(
+            self._unsupported.update(
                 f"the {role} {x.name!r}, which is not a tensor" for x in values if not x.is_tensor
             )
-        # A fault may only be the effect of a gap, so gaps come first.
-        if self._gaps:
-            raise UnsupportedError("; ".join(sorted(self._gaps)))
+        # An error may only be the effect of something unsupported, so that is reported first.
+        if self._unsupported:
+            raise UnsupportedError("; ".join(sorted(self._unsupported)))
         untyped = [f"the input {x.name!r} has no dtype" for x in self.graph.inputs if not x.dtype]
-        if faults := untyped + self._faults:
-            raise ValueError(faults[0])
+        if errors := untyped + self._errors:
+            raise ValueError(errors[0])
 
     def _opsets(self, imports: Iterable[onnx.OperatorSetIdProto]) -> dict[str, int]:
         opsets = {domain_of(entry.domain): entry.version for entry in imports}
         newest = min(NEWEST_OPSET, onnx.defs.onnx_opset_version())
         if opsets.get("", newest) > newest:
-            self._gaps.add(f"opset {opsets['']} (the newest that it reads is {newest})")
+            self._unsupported.add(f"opset {opsets['']} (the newest that it reads is {newest})")
         return {domain: min(max(version, 0), newest) for domain, version in opsets.items()}
 
-    def _graph(self, graph: GraphProto, outer: _Scope, given: Sequence[TypeProto]) -> Graph:
+    def _import_graph(self, graph: GraphProto, outer: _Scope, given: Sequence[TypeProto]) -> Graph:
         declared = {x.name: x.type for x in (*graph.value_info, *graph.output, *graph.input)}
-        scope = replace(outer, steps=[], names=outer.names.new_child(), declared=declared)
+        scope = replace(outer, nodes=[], names=outer.names.new_child(), declared=declared)
         inputs = [self._define(x.name, t, scope) for x, t in zip(graph.input, given, strict=True)]
         with_defaults = {value.name: value for value in inputs}
         for tensor in graph.initializer:
@@ -119,60 +119,60 @@ class Reader:
                 self._constant(tensor.name, tensor, scope)
             elif not scope.depth:
                 self._check_dtype(tensor.data_type)
-                self.stored[with_defaults[tensor.name]] = tensor
+                self.initializers[with_defaults[tensor.name]] = tensor
         for sparse in graph.sparse_initializer:
-            self._gaps.add("sparse tensors")
+            self._unsupported.add("sparse tensors")
             self._define(sparse.values.name, TypeProto(), scope)
-        self._nodes(graph.node, scope)
+        self._import_nodes(graph.node, scope)
         if missing := [x.name for x in graph.output if x.name not in scope.names]:
             raise ValueError(f"nothing gives its output {missing[0]!r}")
-        return Graph(inputs, scope.steps, [scope.find(x.name) for x in graph.output])
+        return Graph(inputs, scope.nodes, [scope.find(x.name) for x in graph.output])
 
-    def _nodes(self, nodes: Sequence[NodeProto], scope: _Scope) -> None:
+    def _import_nodes(self, nodes: Sequence[NodeProto], scope: _Scope) -> None:
         self._node_count += len(nodes)
         check_node_count(self._node_count)
         check_depth(scope.depth)
-        for node in in_order(nodes, scope.names):
-            name = str(node.name or next(filter(None, node.output), "")).replace(CALLERS, "")
+        for node in topologically_sorted(nodes, scope.names):
+            name = str(node.name or next(filter(None, node.output), "")).replace(CALLER_PREFIX, "")
             label = f"{scope.prefix}{node.op_type} node {name!r}"
             try:
-                self._node(node, label, scope)
+                self._import_node(node, label, scope)
             except LimitError:
                 raise
-            except INVALID as error:
-                self._faults.append(f"{label}: {error}")
-            # Read on, to find every gap.
+            except VALIDATION_ERRORS as error:
+                self._errors.append(f"{label}: {error}")
+            # Continue, to find everything that is unsupported.
             for name in filter(None, node.output):
                 if name not in scope.names:
                     self._define(name, TypeProto(), scope)
 
-    def _node(self, node: NodeProto, label: str, scope: _Scope) -> None:
+    def _import_node(self, node: NodeProto, label: str, scope: _Scope) -> None:
         domain = domain_of(node.domain)
         name, opset = op_name(domain, node.op_type), scope.opsets.get(domain, 0)
         has_schema = onnx.defs.has(node.op_type, opset, domain)
         schema = onnx.defs.get_schema(node.op_type, opset, domain) if has_schema else None
         if name == "Constant":
             if (tensor := constant_of(node)) is None:
-                self._gaps.add("sparse tensors")
+                self._unsupported.add("sparse tensors")
             else:
                 self._constant(node.output[0], tensor, scope)
         elif function := self._functions.called_by(node):
-            self._call(function, _functions.as_call(node), label, scope)
+            self._inline(function, _functions.as_call(node), label, scope)
         elif schema and not domain and _is_outdated(schema, opset):
-            self._gaps.add(f"the op {name} as it was before opset {OLDEST_OPSET}")
+            self._unsupported.add(f"the op {name} as it was before opset {OLDEST_OPSET}")
         elif converter := self._find(name, opset):
             if schema is None and not domain:
                 raise ValueError(f"opset {opset} has no such op")
-            self._step(converter, schema, node, label, scope)
+            self._add_node(converter, schema, node, label, scope)
         elif schema and _functions.has_body(schema):
-            self._standard_call(schema, opset, node, label, scope)
+            self._inline_standard_op(schema, opset, node, label, scope)
         else:
-            self._gaps.add(f"the op {name}")
-            for body in _functions.graphs_of(node):
+            self._unsupported.add(f"the op {name}")
+            for body in _functions.subgraphs_of(node):
                 inner = replace(scope, depth=scope.depth + 1)
-                self._graph(body, inner, [TypeProto()] * len(body.input))
+                self._import_graph(body, inner, [TypeProto()] * len(body.input))
 
-    def _step(
+    def _add_node(
         self,
         converter: Converter,
         schema: OpSchema | None,
@@ -186,92 +186,100 @@ class Reader:
         if converter.is_random and "seed" in attributes:
             attributes["seed"] = np.random.default_rng(np.float32(attributes["seed"]).view("u4"))
         inputs = [scope.find(name) if name else None for name in node.input]
-        refusals = converter.refusals(inputs[0].shape if inputs and inputs[0] else None, attributes)
-        self._gaps.update(f"{node.op_type} with {form}" for form in refusals)
-        bodies, types = {}, []
+        shape = inputs[0].shape if inputs and inputs[0] else None
+        forms = converter.unsupported_forms(shape, attributes)
+        self._unsupported.update(f"{node.op_type} with {form}" for form in forms)
+        subgraphs, types = {}, []
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                given = _types.of_body_inputs(node, attribute.g, self._types_of(inputs))
-                body = self._graph(attribute.g, replace(scope, depth=scope.depth + 1), given)
-                bodies[attribute.name] = body
-                types = _types.of_body_results(node, self._types_of(body.outputs))
-        if schema and not bodies:
+                given = _type_inference.of_body_inputs(node, attribute.g, self._types_of(inputs))
+                body = self._import_graph(attribute.g, replace(scope, depth=scope.depth + 1), given)
+                subgraphs[attribute.name] = body
+                types = _type_inference.of_body_results(node, self._types_of(body.outputs))
+        if schema and not subgraphs:
             types = self._inferred(schema, node, scope)
         outputs = [
-            self._define(name, kind or TypeProto(), scope) if name else None
-            for name, kind in zip_longest(node.output, types[: len(node.output)])
+            self._define(name, type_proto or TypeProto(), scope) if name else None
+            for name, type_proto in zip_longest(node.output, types[: len(node.output)])
         ]
-        scope.steps.append(
-            Step(node.op_type, label, converter, inputs, outputs, attributes, bodies)
+        scope.nodes.append(
+            Node(node.op_type, label, converter, inputs, outputs, attributes, subgraphs)
         )
 
-    def _standard_call(
+    def _inline_standard_op(
         self, schema: OpSchema, opset: int, node: NodeProto, label: str, scope: _Scope
     ) -> None:
         types = self._types_of([scope.find(name) if name else None for name in node.input])
-        results = [] if any(_functions.graphs_of(node)) else self._inferred(schema, node, scope)
+        results = [] if any(_functions.subgraphs_of(node)) else self._inferred(schema, node, scope)
         call = _functions.as_call(node)
         if node.op_type in _functions.RUN_IN_FLOAT32 and results:
-            dtypes = {DTYPES.get(kind.tensor_type.elem_type) for kind in types}
-            halves = {CODES[dtype] for dtype in dtypes if dtype and self._can_upcast(dtype)}
+            dtypes = {DTYPES.get(type_proto.tensor_type.elem_type) for type_proto in types}
+            halves = {DTYPE_CODES[dtype] for dtype in dtypes if dtype and self._can_upcast(dtype)}
             if halves:
-                self._call(_functions.in_float32(node, types, results, halves), call, label, scope)
+                wrapper = _functions.float32_wrapper(node, types, results, halves)
+                self._inline(wrapper, call, label, scope)
                 return
         is_typed = all(
-            _types.is_known(t) for t, name in zip(types, node.input, strict=True) if name
+            _type_inference.is_known(t) for t, name in zip(types, node.input, strict=True) if name
         )
         if is_typed and (function := _functions.standard_body(schema, opset, call, types)):
-            self._call(function, call, label, scope)
-        elif is_typed or not (self._gaps or self._faults):
-            self._gaps.add(f"the op {node.op_type} in this form, or with inputs of unknown rank")
+            self._inline(function, call, label, scope)
+        elif is_typed or not (self._unsupported or self._errors):
+            self._unsupported.add(
+                f"the op {node.op_type} in this form, or with inputs of unknown rank"
+            )
 
-    def _call(self, function: FunctionProto, call: NodeProto, label: str, scope: _Scope) -> None:
+    def _inline(self, function: FunctionProto, call: NodeProto, label: str, scope: _Scope) -> None:
         if len(call.input) > len(function.input) or len(call.output) > len(function.output):
             raise ValueError("it has more inputs or outputs than its function")
         arguments = dict(zip_longest(function.input, call.input, fillvalue=""))
         inner = _Scope(
             scope.opsets | self._opsets(function.opset_import),
-            scope.steps,
+            scope.nodes,
             ChainMap({name: scope.find(given) for name, given in arguments.items() if given}),
             caller=scope,
             prefix=f"{label}, ",
             depth=scope.depth + 1,
         )
-        self._nodes(_functions.bound_nodes(function, call), inner)
+        self._import_nodes(_functions.bound_nodes(function, call), inner)
         for name, result in zip(call.output, function.output, strict=False):
             if name:
-                self._name(name, inner.find(result), scope)
+                self._bind_name(name, inner.find(result), scope)
 
     def _inferred(self, schema: OpSchema, node: NodeProto, scope: _Scope) -> list[TypeProto]:
         inputs = {name: scope.find(name) for name in node.input if name}
         types = {name: self._types[x] for name, x in inputs.items()}
-        data = {name: self._settings[x] for name, x in inputs.items() if x in self._settings}
-        return _types.inferred(schema, node, types, data, scope.opsets)
+        data = {
+            name: self._small_constants[x]
+            for name, x in inputs.items()
+            if x in self._small_constants
+        }
+        return _type_inference.inferred(schema, node, types, data, scope.opsets)
 
     def _types_of(self, values: Sequence[Value | None]) -> list[TypeProto]:
         return [self._types[value] if value else TypeProto() for value in values]
 
     def _constant(self, name: str, tensor: TensorProto, scope: _Scope) -> None:
         self._check_dtype(tensor.data_type)
-        kind = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
-        value = self._define(name, kind, scope)
-        self.stored[value] = tensor
-        if math.prod(tensor.dims) <= _LARGEST_SETTING and not tensor.external_data:
-            self._settings[value] = tensor
+        type_proto = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        value = self._define(name, type_proto, scope)
+        self.initializers[value] = tensor
+        if math.prod(tensor.dims) <= _MAX_INFERENCE_CONSTANT and not tensor.external_data:
+            self._small_constants[value] = tensor
 
     def _attribute_tensor(self, tensor: TensorProto) -> NDArray[Any] | None:
         return read_tensor(tensor, self._path) if self._check_dtype(tensor.data_type) else None
 
     def _define(self, name: str, found: TypeProto, scope: _Scope) -> Value:
-        kind = _types.merged(found, scope.declared.get(name))
-        if code := _types.element_type(kind):
+        type_proto = _type_inference.merged(found, scope.declared.get(name))
+        if code := _type_inference.element_type(type_proto):
             self._check_dtype(code)
-        value = _types.value_of_type(name, kind)
-        self._types[value] = kind
-        self._name(name, value, scope)
+        value = _type_inference.value_of_type(name, type_proto)
+        self._types[value] = type_proto
+        self._bind_name(name, value, scope)
         return value
 
-    def _name(self, name: str, value: Value, scope: _Scope) -> None:
+    def _bind_name(self, name: str, value: Value, scope: _Scope) -> None:
         if name in scope.names.maps[0]:
             raise ValueError(f"{name!r} is given twice")
         scope.names[name] = value
@@ -280,5 +288,5 @@ class Reader:
         if code in DTYPES:
             self.dtypes.add(DTYPES[code])
         else:
-            self._gaps.add(f"the dtype {dtype_name(code)}")
+            self._unsupported.add(f"the dtype {dtype_name(code)}")
         return code in DTYPES

@@ -1,4 +1,4 @@
-"""Writing elements by position."""
+"""The Scatter family."""
 
 import math
 from typing import Literal
@@ -11,8 +11,8 @@ from ferrule._array.manipulation import broadcast_to, reshape
 from ferrule._array.scatter import Reduction, scatter_rows
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
-from ferrule.onnx._ops.common import along, check_rank, upcast_if_supported
-from ferrule.onnx._ops.indexing import cropped_to, flat_positions
+from ferrule.onnx._ops.common import along_axis, check_rank, upcast_if_supported
+from ferrule.onnx._ops.indexing import cropped_to, flat_indices
 from ferrule.onnx._registry import converter
 
 
@@ -42,7 +42,7 @@ def scatter_elements(
 
 @converter("ScatterND", precision="follow")
 def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: Reduction = "none") -> Array:
-    positions = flat_positions(indices, x.shape)
+    positions = flat_indices(indices, x.shape)
     indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
     if updates.shape != positions.shape + rest:
         raise ArgumentError(
@@ -63,9 +63,9 @@ def tensor_scatter(
 ) -> Array:
     axis = checked_axis("TensorScatter", axis, cache.ndim)
     check_rank("update", update, cache.ndim)
-    positions = along(arange(update.shape[axis]), axis, cache.ndim)
+    positions = along_axis(arange(update.shape[axis]), axis, cache.ndim)
     if starts is not None:
-        positions = positions + along(starts, 0, cache.ndim)
+        positions = positions + along_axis(starts, 0, cache.ndim)
     if mode == "circular":
         positions = positions % cache.shape[axis]
     return ops.scatter(cache, broadcast_to(positions, update.shape), update, axis=axis)

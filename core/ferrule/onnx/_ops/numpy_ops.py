@@ -1,4 +1,4 @@
-"""Ops that the op layer cannot express. NumPy runs them, which on another device is fallback."""
+"""Ops that the op layer cannot express. They run in NumPy, which is fallback on a device."""
 
 import functools
 import itertools
@@ -16,7 +16,7 @@ from ferrule._device.fallback import fall_back
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Floats, Ints
 from ferrule.onnx._registry import converter
-from ferrule.onnx._tensors import DTYPES, owned
+from ferrule.onnx._tensors import DTYPES, constant_array
 
 _Values = NDArray[Any]
 _Function = Callable[..., _Values | tuple[_Values, ...]]
@@ -24,15 +24,17 @@ _Function = Callable[..., _Values | tuple[_Values, ...]]
 _IN_NUMPY = "it runs in NumPy, on the host"
 
 
-def _in_numpy(name: str, settings: Sequence[str] = ()) -> Callable[[_Function], _Function]:
+def _in_numpy(name: str, host_inputs: Sequence[str] = ()) -> Callable[[_Function], _Function]:
     def register(function: _Function) -> _Function:
-        @converter(name, settings=settings, untraceable=_IN_NUMPY)
+        @converter(name, host_inputs=host_inputs, eager_reason=_IN_NUMPY)
         @functools.wraps(function)
         def run(x: Array, *others: object, **attributes: object) -> tuple[Array, ...]:
             def work() -> tuple[Array, ...]:
                 values = [peek(y) if isinstance(y, Array) else y for y in (x, *others)]
                 results = function(*values, **attributes)
-                return tuple(map(owned, results if isinstance(results, tuple) else [results]))
+                return tuple(
+                    map(constant_array, results if isinstance(results, tuple) else [results])
+                )
 
             return work() if x.device._is_host else fall_back(name, x.dtype, x.device, work)
 
@@ -57,11 +59,14 @@ def unique(x: _Values, *, axis: int | None = None, sorted: int = 1) -> tuple[_Va
     return np.take(x, firsts[order], axis), firsts[order], places, counts[order]
 
 
-@_in_numpy("NonMaxSuppression", settings=["most", "iou_threshold", "score_threshold"])
+@_in_numpy(
+    "NonMaxSuppression",
+    host_inputs=["max_output_boxes_per_class", "iou_threshold", "score_threshold"],
+)
 def non_max_suppression(
     boxes: _Values,
     scores: _Values,
-    most: int | None = None,
+    max_output_boxes_per_class: int | None = None,
     iou_threshold: float | None = None,
     score_threshold: float | None = None,
     *,
@@ -78,13 +83,16 @@ def non_max_suppression(
         ranked = np.argsort(-scores[image, kind], kind="stable")
         if score_threshold is not None:
             ranked = ranked[scores[image, kind, ranked] > score_threshold]
-        survivors = _survivors(low[image], high[image], ranked, iou_threshold or 0)
-        chosen += [(image, kind, box) for box in itertools.islice(survivors, max(most or 0, 0))]
+        kept = _unsuppressed(low[image], high[image], ranked, iou_threshold or 0)
+        chosen += [
+            (image, kind, box)
+            for box in itertools.islice(kept, max(max_output_boxes_per_class or 0, 0))
+        ]
     return np.array(chosen, np.int64).reshape(-1, 3)
 
 
-def _survivors(low: _Values, high: _Values, ranked: _Values, threshold: float) -> Iterator[int]:
-    """Each box in turn that overlaps no earlier survivor by more than the threshold."""
+def _unsuppressed(low: _Values, high: _Values, ranked: _Values, threshold: float) -> Iterator[int]:
+    """Each box in turn that overlaps no earlier kept box by more than the threshold."""
     areas = (high - low).prod(axis=1)
     while ranked.size:
         best, ranked = ranked[0], ranked[1:]
@@ -96,7 +104,7 @@ def _survivors(low: _Values, high: _Values, ranked: _Values, threshold: float) -
 
 
 @_in_numpy("TfIdfVectorizer")
-def tf_idf(
+def tf_idf_vectorizer(
     x: _Values,
     *,
     max_gram_length: int,

@@ -1,6 +1,6 @@
-"""The attributes with which convolutions and pools place their windows."""
+"""The kernel_shape, strides, dilations and pads attributes of convolution and pooling."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from ferrule._base.errors import ArgumentError
 from ferrule._base.padding import Padding, same_padding
@@ -17,46 +17,46 @@ def per_axis(x: Array, name: str, values: Ints | None, default: int, each: int =
     return values or [default] * count
 
 
-def window_of(w: Array, kernel_shape: Ints | None) -> Ints:
+def kernel_shape_of(w: Array, kernel_shape: Ints | None) -> Ints:
     if kernel_shape and tuple(kernel_shape) != w.shape[2:]:
         raise ArgumentError(f"kernel_shape is {kernel_shape}, but w has shape {w.shape}")
     return w.shape[2:]
 
 
-def stated_padding(x: Array, auto_pad: AutoPad, pads: Ints | None) -> Padding | None:
-    """None if the padding is SAME, and has to be worked out."""
+def explicit_padding(x: Array, auto_pad: AutoPad, pads: Ints | None) -> Padding | None:
+    """None if the padding is SAME, and so depends on the input's shape."""
     if auto_pad in ("SAME_UPPER", "SAME_LOWER"):
         return None
     pads = per_axis(x, "pads", None if auto_pad == "VALID" else pads, 0, each=2)
     return list(pads[: x.ndim - 2]), list(pads[x.ndim - 2 :])
 
 
-def window_settings(
+def window_attrs(
     x: Array,
     window: Ints,
     strides: Ints | None,
     dilations: Ints | None,
     auto_pad: AutoPad,
     pads: Ints | None,
-) -> dict[str, Ints]:
+) -> dict[str, Any]:
     window = per_axis(x, "the window", window, 0)
     strides = per_axis(x, "strides", strides, 1)
     dilations = per_axis(x, "dilations", dilations, 1)
-    before, after = stated_padding(x, auto_pad, pads) or same_padding(
+    before, after = explicit_padding(x, auto_pad, pads) or same_padding(
         x.shape[2:], window, strides, dilations, extra_first=auto_pad == "SAME_LOWER"
     )
     return {"stride": strides, "dilation": dilations, "pad_before": before, "pad_after": after}
 
 
-def window_counts(lengths: Ints, window: Ints, settings: dict[str, Ints]) -> list[int]:
-    """How many windows fit along each spatial axis."""
-    if min(*window, *settings["stride"], *settings["dilation"]) < 1:
+def output_lengths(lengths: Ints, window: Ints, attrs: dict[str, Ints]) -> list[int]:
+    """The output length of each spatial axis."""
+    if min(*window, *attrs["stride"], *attrs["dilation"]) < 1:
         raise ArgumentError("the window, the strides and the dilations must be positive")
-    if min(*settings["pad_before"], *settings["pad_after"]) < 0:
+    if min(*attrs["pad_before"], *attrs["pad_after"]) < 0:
         raise ArgumentError("the pads cannot be negative")
     return [
-        (length + before + after - (size - 1) * gap - 1) // step + 1
-        for length, size, step, gap, before, after in zip(
-            lengths, window, *settings.values(), strict=True
+        (length + before + after - (size - 1) * dilation - 1) // stride + 1
+        for length, size, stride, dilation, before, after in zip(
+            lengths, window, *attrs.values(), strict=True
         )
     ]

@@ -1,4 +1,4 @@
-"""Resize, an axis at a time. The host works out which elements to mix, and the device does it."""
+"""Resize, one axis at a time. The host computes indices and weights; the device applies them."""
 
 import math
 from collections.abc import Callable
@@ -17,9 +17,9 @@ from ferrule._base.dtypes import bool_, float32, float64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Floats, Ints, along, listed, saturated, widened
+from ferrule.onnx._ops.common import Floats, Ints, along_axis, as_list, saturate_cast, upcast
 from ferrule.onnx._registry import converter
-from ferrule.onnx._tensors import owned
+from ferrule.onnx._tensors import constant_array
 
 _Reals = NDArray[np.float64]
 _Policy = Literal["stretch", "not_larger", "not_smaller"]
@@ -49,7 +49,7 @@ class _Axis(NamedTuple):
     crop: tuple[float, float]
 
     def coordinates(self, transformation: _Transformation) -> _Reals:
-        """Where each new element lies among the old ones."""
+        """The input coordinate of each output element."""
         steps = np.arange(self.new, dtype=np.float64)
         centers = (steps + 0.5) / self.scale - 0.5
         match transformation:
@@ -70,7 +70,7 @@ class _Axis(NamedTuple):
         return centers
 
 
-@converter("Resize", since=11, settings=["roi", "scales", "sizes"], precision="float32")
+@converter("Resize", since=11, host_inputs=["roi", "scales", "sizes"], precision="float32")
 def resize(
     x: Array,
     roi: Floats | float | None = None,
@@ -90,33 +90,35 @@ def resize(
     ] = "round_prefer_floor",
 ) -> Array:
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    changes = _changes(
-        x, axes, listed(roi) if crops else None, scales, sizes, keep_aspect_ratio_policy
+    resized = _resized_axes(
+        x, axes, as_list(roi) if crops else None, scales, sizes, keep_aspect_ratio_policy
     )
-    y = x if mode == "nearest" else widened(x) if is_floating(x.dtype) else _core.cast(x, float32)
-    kernel, reach = (_cubic(cubic_coeff_a), 2) if mode == "cubic" else (_linear, 1)
+    y = x if mode == "nearest" else upcast(x) if is_floating(x.dtype) else _core.cast(x, float32)
+    kernel, support = (_cubic(cubic_coeff_a), 2) if mode == "cubic" else (_linear, 1)
     outside = []
-    for axis in changes:
+    for axis in resized:
         coordinates = axis.coordinates(coordinate_transformation_mode)
         # Scales are float32, so only in that precision does 3 / 0.6 land on 5.
         rounded = coordinates.astype(np.float32).astype(np.float64)
         if mode == "nearest":
-            y = _taken(y, _ROUNDINGS[nearest_mode](rounded), axis.number)
+            y = _gather_clamped(y, _ROUNDINGS[nearest_mode](rounded), axis.number)
         else:
             spread = max(1, 1 / axis.scale) if antialias else 1
-            y = _mixed(y, axis.number, coordinates, kernel, reach, spread, exclude_outside)
+            y = _interpolate(y, axis.number, coordinates, kernel, support, spread, exclude_outside)
         if crops:
             outside.append(
-                along(owned((rounded < 0) | (rounded > axis.old - 1)), axis.number, x.ndim)
+                along_axis(
+                    constant_array((rounded < 0) | (rounded > axis.old - 1)), axis.number, x.ndim
+                )
             )
     for is_outside in outside:
-        y = where(is_outside, owned(extrapolation_value, y.dtype), y)
+        y = where(is_outside, constant_array(extrapolation_value, y.dtype), y)
     is_rounded = is_floating(y.dtype) and not is_floating(x.dtype) and x.dtype is not bool_
-    return saturated(y, x.dtype) if is_rounded else _core.cast(y, x.dtype)
+    return saturate_cast(y, x.dtype) if is_rounded else _core.cast(y, x.dtype)
 
 
-@converter("Resize", "Upsample", settings=["scales"], precision="float32")
-def early_resize(
+@converter("Resize", "Upsample", host_inputs=["scales"], precision="float32")
+def legacy_resize(
     x: Array, scales: Floats, *, mode: Literal["nearest", "linear"] = "nearest"
 ) -> Array:
     """These opsets do not say which element is nearest, so this follows onnxruntime."""
@@ -134,7 +136,7 @@ def early_resize(
     return x
 
 
-def _changes(
+def _resized_axes(
     x: Array,
     axes: Ints | None,
     roi: Floats | None,
@@ -160,8 +162,8 @@ def _changes(
     lengths = dict(enumerate(x.shape)) | dict(zip(axes, sizes, strict=True))
     checked_size(list(lengths.values()), x.dtype)
     crops = zip(roi[: len(axes)], roi[len(axes) :], strict=True)
-    changes = map(_Axis, axes, old, sizes, [scale or 1.0 for scale in scales], crops)
-    changed = [a for a in changes if (a.new, a.scale, a.crop) != (a.old, 1, (0, 1))]
+    resized = map(_Axis, axes, old, sizes, [scale or 1.0 for scale in scales], crops)
+    changed = [a for a in resized if (a.new, a.scale, a.crop) != (a.old, 1, (0, 1))]
     return sorted(changed, key=lambda axis: axis.scale)
 
 
@@ -183,21 +185,21 @@ def cubic_far(distance: Any, a: float) -> Any:
     return (((distance - 5) * distance + 8) * distance - 4) * a
 
 
-def _taken(x: Array, positions: _Reals, axis: int) -> Array:
-    return take(x, owned(positions.clip(0, x.shape[axis] - 1).astype(np.int64)), axis=axis)
+def _gather_clamped(x: Array, positions: _Reals, axis: int) -> Array:
+    return take(x, constant_array(positions.clip(0, x.shape[axis] - 1).astype(np.int64)), axis=axis)
 
 
-def _mixed(
+def _interpolate(
     x: Array,
     axis: int,
     coordinates: _Reals,
     kernel: Callable[[_Reals], _Reals],
-    reach: int,
+    support: int,
     spread: float,
     exclude_outside: int,
 ) -> Array:
-    """A weighted sum of the elements within `reach * spread` of each coordinate."""
-    side = math.ceil(reach * spread)
+    """A weighted sum of the elements within `support * spread` of each coordinate."""
+    side = math.ceil(support * spread)
     checked_size((2 * side, coordinates.size), float64)
     positions: _Reals = (
         np.floor(coordinates) + np.arange(1 - side, side + 1, dtype=np.float64)[:, None]
@@ -207,5 +209,5 @@ def _mixed(
         weights *= (positions >= 0) & (positions < x.shape[axis])
     sums = weights.sum(axis=0)
     weights /= np.where(sums == 0, 1, sums)
-    factors = reshape(owned(weights, x.dtype), weights.shape + (1,) * (x.ndim - axis - 1))
-    return reductions.sum(_taken(x, positions, axis) * factors, axis=axis)
+    factors = reshape(constant_array(weights, x.dtype), weights.shape + (1,) * (x.ndim - axis - 1))
+    return reductions.sum(_gather_clamped(x, positions, axis) * factors, axis=axis)

@@ -58,7 +58,7 @@ GRAPHS = {
             t = Add(s, s)
         }>
     }""",
-    "many rounds": """(float[n, 3] x) => (y, z) <int64 many = {300}, int64 first = {0}> {
+    "many iterations": """(float[n, 3] x) => (y, z) <int64 many = {300}, int64 first = {0}> {
         y, z = Loop(many, , x) <body = step(int64 i, bool c, float[n, 3] s) => (d, t, row) {
             d = Identity(c)
             t = Add(s, x)
@@ -75,7 +75,7 @@ GRAPHS = {
         least = ReduceMin<keepdims = 0>(x)
         captured = Abs(x)
     }""",
-    "a loop of no rounds": """(float[n, 3] x) => (y, z) <int64 none = {0}> {
+    "a loop of no iterations": """(float[n, 3] x) => (y, z) <int64 none = {0}> {
         y, z = Loop(none, , x) <body = step(int64 i, bool c, float[n, 3] s) => (d, t, float[3] r) {
             d = Identity(c)
             t = Neg(s)
@@ -102,7 +102,7 @@ GRAPHS = {
         shape = Concat<axis = 0>(before, after)
         y = Expand(values, shape)
     }""",
-    "float settings from shapes": """(float[n, 3] x) => (y) <float[2] wanted = {12, 6}> {
+    "float host inputs from shapes": """(float[n, 3] x) => (y) <float[2] wanted = {12, 6}> {
         shape = Shape(x)
         lengths = Cast<to = 1>(shape)
         scales = Div(wanted, lengths)
@@ -149,10 +149,10 @@ def test_explain_shows_what_runs_outside_the_plans_and_why(path):
     text = explained(path, "nested captures")
     assert text.count("Loop node 'y' runs outside the plans: it is control flow") == 1
     assert "body of Loop node 'y'(" in text
-    assert "runs outside" not in explained(path, "float settings from shapes")
+    assert "runs outside" not in explained(path, "float host inputs from shapes")
 
 
-def test_a_setting_that_is_an_input_is_read_at_each_run(target, path):
+def test_a_host_input_that_is_a_graph_input_is_read_at_each_run(target, path):
     graph = "(float[6] x, int64[2] s) => (y) { a = Reshape(x, s) y = Neg(a) }"
     model = fr.onnx.load(save_text_model(path, graph))
     for shape in ((2, 3), (3, 2)):

@@ -1,4 +1,4 @@
-"""If, Loop and Scan. They run outside the plans, and each of their bodies has plans of its own."""
+"""If, Loop and Scan. They run eagerly, and each of their subgraphs has plans of its own."""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -15,18 +15,18 @@ from ferrule.onnx._ops.common import Ints
 from ferrule.onnx._registry import converter
 
 _CONTROL_FLOW = "it is control flow"
-_ROUNDS_IN_A_BLOCK = 256  # Small results would cost far more as arrays of their own.
+_ITERATIONS_PER_BLOCK = 256  # Small outputs would take far more memory as separate arrays.
 
 
 class Body(NamedTuple):
-    """A subgraph, with the values of the graphs around it."""
+    """A subgraph, bound to the values of the enclosing graphs."""
 
     run: Callable[..., list[Any]]
     outputs: Sequence[Value]
 
 
-class _Collected:
-    """The results that a body gives anew in each round, which come after those it carries over."""
+class _ScanOutputs:
+    """Stacks a body's scan outputs, which come after its loop-carried outputs."""
 
     def __init__(self, body: Body, carried: int) -> None:
         self._outputs = body.outputs[carried:]
@@ -41,7 +41,7 @@ class _Collected:
         for x in results:
             checked_size((self._count, *x.shape), x.dtype)
         self._recent.append([_compact(x) for x in results])
-        if len(self._recent) == _ROUNDS_IN_A_BLOCK:
+        if len(self._recent) == _ITERATIONS_PER_BLOCK:
             self._close_block()
 
     def _close_block(self) -> None:
@@ -60,34 +60,36 @@ class _Collected:
 
 
 def _compact(x: Array) -> Array:
-    """A view would keep all that it is a view of."""
+    """Copy a view, which would keep its whole storage alive."""
     return _core.contiguous_copy(x) if x._storage_size > x.size * x.dtype.itemsize else x
 
 
-@converter("If", settings=["condition"], untraceable=_CONTROL_FLOW)
-def branch(condition: bool, *, then_branch: Body, else_branch: Body) -> tuple[Data, ...]:
+@converter("If", host_inputs=["condition"], eager_reason=_CONTROL_FLOW)
+def if_then_else(condition: bool, *, then_branch: Body, else_branch: Body) -> tuple[Data, ...]:
     return tuple((then_branch if condition else else_branch).run())
 
 
-@converter("Loop", settings=["limit"], untraceable=_CONTROL_FLOW)
+@converter("Loop", host_inputs=["trip_count"], eager_reason=_CONTROL_FLOW)
 def loop(
-    limit: int | None = None, condition: Array | None = None, *initial: Data, body: Body
+    trip_count: int | None = None, condition: Array | None = None, *initial: Data, body: Body
 ) -> tuple[Data, ...]:
     """As in onnxruntime and ONNX's reference, the body can end even a loop with no condition."""
-    goes_on = full((), True) if condition is None else condition
-    carried, collected = list(initial), _Collected(body, 1 + len(initial))
-    for count in itertools.count() if limit is None else range(limit):
-        if goes_on.size != 1:
-            raise ArgumentError(f"the condition must be a single value, not shape {goes_on.shape}")
-        if not goes_on.item():
+    keep_going = full((), True) if condition is None else condition
+    carried, scan_outputs = list(initial), _ScanOutputs(body, 1 + len(initial))
+    for count in itertools.count() if trip_count is None else range(trip_count):
+        if keep_going.size != 1:
+            raise ArgumentError(
+                f"the condition must be a single value, not shape {keep_going.shape}"
+            )
+        if not keep_going.item():
             break
-        goes_on, *results = body.run(full((), count), goes_on, *carried)
+        keep_going, *results = body.run(full((), count), keep_going, *carried)
         carried = results[: len(carried)]
-        collected.add(results[len(carried) :])
-    return *carried, *collected.stacked()
+        scan_outputs.add(results[len(carried) :])
+    return *carried, *scan_outputs.stacked()
 
 
-@converter("Scan", since=9, untraceable=_CONTROL_FLOW)
+@converter("Scan", since=9, eager_reason=_CONTROL_FLOW)
 def scan(
     *inputs: Array,
     body: Body,
@@ -102,36 +104,44 @@ def scan(
     state, scanned = inputs[:-num_scan_inputs], inputs[-num_scan_inputs:]
     sequences = [
         moveaxis(flip(x, axis=axis) if backwards else x, axis, 0)
-        for x, axis, backwards in _with_settings(scanned, scan_input_axes, scan_input_directions)
+        for x, axis, backwards in _with_axes_and_directions(
+            scanned, scan_input_axes, scan_input_directions
+        )
     ]
     if len({len(x) for x in sequences}) > 1:
         raise ArgumentError(f"the scanned inputs differ in length: {[len(x) for x in sequences]}")
-    collected = _Collected(body, len(state))
+    scan_outputs = _ScanOutputs(body, len(state))
     for items in zip(*sequences, strict=True):
         results = body.run(*state, *items)
         state = tuple(results[: len(state)])
-        collected.add(results[len(state) :])
-    stacks = _with_settings(collected.stacked(), scan_output_axes, scan_output_directions)
+        scan_outputs.add(results[len(state) :])
+    stacks = _with_axes_and_directions(
+        scan_outputs.stacked(), scan_output_axes, scan_output_directions
+    )
     return *state, *[
         moveaxis(x[::-1] if backwards else x, 0, axis) for x, axis, backwards in stacks
     ]
 
 
-def _with_settings(
+def _with_axes_and_directions(
     arrays: Sequence[Array], axes: Ints, directions: Ints
 ) -> list[tuple[Array, int, int]]:
     unset = [0] * len(arrays)
     return list(zip(arrays, axes or unset, directions or unset, strict=True))
 
 
-@converter("Scan", settings=["lengths"], untraceable=_CONTROL_FLOW)
-def batched_scan(
-    lengths: Ints | None, *inputs: Array, body: Body, num_scan_inputs: int, directions: Ints = ()
+@converter("Scan", host_inputs=["sequence_lens"], eager_reason=_CONTROL_FLOW)
+def legacy_scan(
+    sequence_lens: Ints | None,
+    *inputs: Array,
+    body: Body,
+    num_scan_inputs: int,
+    directions: Ints = (),
 ) -> tuple[Array, ...]:
     """In opset 8 every input has a batch axis first, and each sequence may have its own length."""
     states, longest = len(inputs) - num_scan_inputs, inputs[-1].shape[1]
     runs = []
-    for item, length in enumerate(lengths or [longest] * len(inputs[-1])):
+    for item, length in enumerate(sequence_lens or [longest] * len(inputs[-1])):
         own = [x[item] for x in inputs[:states]] + [x[item, :length] for x in inputs[states:]]
         results = scan(
             *own, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions

@@ -15,7 +15,7 @@ _VARINT, _DELIMITED = 0, 2  # Wire types, as are the keys below.
 _FIXED_SIZES = {1: 8, 5: 4}
 
 
-class Span(NamedTuple):
+class FileSpan(NamedTuple):
     file: io.BufferedIOBase
     start: int
     size: int
@@ -25,17 +25,19 @@ class Span(NamedTuple):
         return self.file.read(self.size)
 
 
-class LeftOut(NamedTuple):
-    tensor: TensorProto  # Held, so that it keeps its id.
-    raw_data: Span
+class DeferredTensor(NamedTuple):
+    tensor: TensorProto  # Kept alive, so that its id stays valid.
+    raw_data: FileSpan
 
 
-def read_model(file: io.BufferedIOBase) -> tuple[ModelProto, dict[int, LeftOut]]:
-    """Return the model, and what each of its initializers lacks, by that one's id."""
+def read_model(file: io.BufferedIOBase) -> tuple[ModelProto, dict[int, DeferredTensor]]:
+    """Return the model, and the initializers whose data is still in the file, by their id."""
     if not file.seekable():
         file = io.BytesIO(file.read())
-    whole, graphs = _split(Span(file, 0, file.seek(0, io.SEEK_END)), ModelProto.GRAPH_FIELD_NUMBER)
-    model, left_out = ModelProto.FromString(whole), {}
+    whole, graphs = _split(
+        FileSpan(file, 0, file.seek(0, io.SEEK_END)), ModelProto.GRAPH_FIELD_NUMBER
+    )
+    model, deferred = ModelProto.FromString(whole), {}
     for graph in graphs:
         rest, initializers = _split(graph, GraphProto.INITIALIZER_FIELD_NUMBER)
         model.graph.MergeFromString(rest)
@@ -47,14 +49,14 @@ def read_model(file: io.BufferedIOBase) -> tuple[ModelProto, dict[int, LeftOut]]
             rest, raw_data = _split(span, TensorProto.RAW_DATA_FIELD_NUMBER)
             tensor.MergeFromString(rest)
             if raw_data and raw_data[-1].size > _LARGEST_INLINE:
-                left_out[id(tensor)] = LeftOut(tensor, raw_data[-1])
+                deferred[id(tensor)] = DeferredTensor(tensor, raw_data[-1])
             elif raw_data:
                 tensor.raw_data = raw_data[-1].read()
-    return model, left_out
+    return model, deferred
 
 
-def _split(message: Span, number: int) -> tuple[bytes, list[Span]]:
-    """Return a message without one of its fields, and where each value of that field lies."""
+def _split(message: FileSpan, number: int) -> tuple[bytes, list[FileSpan]]:
+    """Return a message without one of its fields, and the span of each value of that field."""
     file, position, end = message.file, message.start, message.start + message.size
     rest, values, rest_start = [], [], position
     while position < end:
@@ -67,11 +69,11 @@ def _split(message: Span, number: int) -> tuple[bytes, list[Span]]:
         if start + size > end:
             raise DecodeError("a field is longer than its message")
         if (field, wire_type) == (number, _DELIMITED):
-            rest.append(Span(file, rest_start, position - rest_start))
-            values.append(Span(file, start, size))
+            rest.append(FileSpan(file, rest_start, position - rest_start))
+            values.append(FileSpan(file, start, size))
             rest_start = start + size
         position = start + size
-    rest.append(Span(file, rest_start, end - rest_start))
+    rest.append(FileSpan(file, rest_start, end - rest_start))
     return b"".join([span.read() for span in rest if span.size]), values
 
 

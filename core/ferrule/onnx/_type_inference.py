@@ -1,7 +1,7 @@
-"""The types of a model's values, as far as they are known at load.
+"""Type and shape inference at load, one node at a time.
 
-They choose the bodies of functions, show which dtypes a model needs, and catch nodes whose inputs
-do not go together. A run relies on none of the shapes.
+The types choose function bodies, show which dtypes a model needs, and catch nodes with mismatched
+inputs. A run relies on none of the shapes.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,38 +11,43 @@ from onnx import NodeProto, TensorProto, TypeProto, helper, shape_inference
 from onnx.defs import OpSchema
 
 from ferrule.onnx._ir import Value
-from ferrule.onnx._registry import Lengths
+from ferrule.onnx._registry import SymbolicShape
 from ferrule.onnx._tensors import DTYPES
 
 _ITERATION = helper.make_tensor_type_proto(TensorProto.INT64, [])
 _CONDITION = helper.make_tensor_type_proto(TensorProto.BOOL, None)
 
 
-def is_known(kind: TypeProto) -> bool:
-    return kind.WhichOneof("value") is not None and element_type(kind) != TensorProto.UNDEFINED
+def is_known(type_proto: TypeProto) -> bool:
+    return (
+        type_proto.WhichOneof("value") is not None
+        and element_type(type_proto) != TensorProto.UNDEFINED
+    )
 
 
-def element_type(kind: TypeProto) -> int | None:
+def element_type(type_proto: TypeProto) -> int | None:
     """The code of the dtype, inside any sequence or optional. None for a map, say."""
-    match kind.WhichOneof("value"):
+    match type_proto.WhichOneof("value"):
         case "sequence_type" | "optional_type" as container:
-            return element_type(getattr(kind, container).elem_type)
+            return element_type(getattr(type_proto, container).elem_type)
         case "tensor_type" | None:
-            return int(kind.tensor_type.elem_type)
+            return int(type_proto.tensor_type.elem_type)
     return None
 
 
-def value_of_type(name: str, kind: TypeProto) -> Value:
-    is_tensor = kind.WhichOneof("value") in ("tensor_type", None)
-    return Value(name, DTYPES.get(kind.tensor_type.elem_type), _lengths(kind), is_tensor)
+def value_of_type(name: str, type_proto: TypeProto) -> Value:
+    is_tensor = type_proto.WhichOneof("value") in ("tensor_type", None)
+    return Value(
+        name, DTYPES.get(type_proto.tensor_type.elem_type), _lengths(type_proto), is_tensor
+    )
 
 
-def _lengths(kind: TypeProto) -> Lengths | None:
-    if not kind.tensor_type.HasField("shape"):
+def _lengths(type_proto: TypeProto) -> SymbolicShape | None:
+    if not type_proto.tensor_type.HasField("shape"):
         return None
     return tuple(
         dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in kind.tensor_type.shape.dim
+        for dim in type_proto.tensor_type.shape.dim
     )
 
 
@@ -55,13 +60,15 @@ def merged(found: TypeProto, declared: TypeProto | None) -> TypeProto:
     return declared if not is_known(found) or (lacks_shape and agrees) else found
 
 
-def without_shape(kind: TypeProto) -> TypeProto:
-    match kind.WhichOneof("value"):
+def without_shape(type_proto: TypeProto) -> TypeProto:
+    match type_proto.WhichOneof("value"):
         case "tensor_type":
-            return helper.make_tensor_type_proto(kind.tensor_type.elem_type, None)
+            return helper.make_tensor_type_proto(type_proto.tensor_type.elem_type, None)
         case "sequence_type":
-            return helper.make_sequence_type_proto(without_shape(kind.sequence_type.elem_type))
-    return kind
+            return helper.make_sequence_type_proto(
+                without_shape(type_proto.sequence_type.elem_type)
+            )
+    return type_proto
 
 
 def inferred(
@@ -74,8 +81,10 @@ def inferred(
     """The type of each output. Raises for a node that does not fit its schema."""
     if not all(map(is_known, types.values())):
         return []
-    if schema.deprecated:  # ONNX will not look at these. Each keeps the dtype of its first input.
-        return [without_shape(kind) for kind in types.values()][:1]
+    if (
+        schema.deprecated
+    ):  # ONNX has no inference for these. Each keeps the dtype of its first input.
+        return [without_shape(type_proto) for type_proto in types.values()][:1]
     imports = [helper.make_opsetid(*opset) for opset in opsets.items()]
     try:
         found = shape_inference.infer_node_outputs(
@@ -83,7 +92,7 @@ def inferred(
         )
     except shape_inference.InferenceError:
         # Shapes that do not fit are for the run to report: the node may be in a branch never taken.
-        bare = {name: without_shape(kind) for name, kind in types.items()}
+        bare = {name: without_shape(type_proto) for name, type_proto in types.items()}
         try:
             found = shape_inference.infer_node_outputs(schema, node, bare, opset_imports=imports)
         except shape_inference.InferenceError:
@@ -98,9 +107,9 @@ def of_body_inputs(
     given = [_ITERATION, _CONDITION, *given[2:]] if node.op_type == "Loop" else given
     if len(body.input) > len(given):
         raise ValueError(f"its body takes {len(body.input)} inputs, but gets {len(given)}")
-    return [without_shape(kind) for kind in given[len(given) - len(body.input) :]]
+    return [without_shape(type_proto) for type_proto in given[len(given) - len(body.input) :]]
 
 
 def of_body_results(node: NodeProto, results: Sequence[TypeProto]) -> list[TypeProto]:
-    """A Loop keeps its body's first result, the condition, to itself."""
-    return [without_shape(kind) for kind in results[node.op_type == "Loop" :]]
+    """The first output of a Loop's body is the condition, which is not an output of the Loop."""
+    return [without_shape(type_proto) for type_proto in results[node.op_type == "Loop" :]]
