@@ -9,16 +9,15 @@ ferrule_add_plugin(ferrule_cpu
     engine/arena.cpp
     engine/builder.cpp
     engine/convolution.cpp
-    engine/direct_convolution.cpp
     engine/elementwise_fusion.cpp
     engine/engine.cpp
     engine/fused_loop.cpp
     engine/matmul.cpp
-    engine/nchw_convolution.cpp
     engine/pooling.cpp
     engine/schedule.cpp
     engine/view.cpp
     engine/winograd.cpp
+    funcs/base/headroom.cpp
     funcs/base/library_call.cpp
     funcs/base/memory.cpp
     funcs/base/parallel.cpp
@@ -39,6 +38,7 @@ ferrule_add_plugin(ferrule_cpu
     funcs/nn/attention.cpp
     funcs/nn/epilogue.cpp
     funcs/nn/nchw_convolution.cpp
+    funcs/nn/nhwc_convolution.cpp
     funcs/nn/pooling.cpp
     funcs/nn/window.cpp
   PACKAGE ferrule_cpu)

@@ -41,6 +41,9 @@ FrCode allocate(FrDevice* /*device*/, int64_t size, FrBuffer* buffer, FrError* e
 
 void deallocate(FrDevice* /*device*/, FrBuffer buffer) { free_block(address(buffer)); }
 
+// The plugin has no cache of its own, but malloc keeps what the runtime has just deallocated.
+void empty_cache(FrDevice* /*device*/) { trim_heap(); }
+
 FrCode copy_to_device(FrDevice* /*device*/, FrStream* /*stream*/, FrBuffer buffer, int64_t offset,
                       const void* source, int64_t size, FrError* /*error*/) {
   std::memmove(address(buffer) + offset, source, size);
@@ -142,7 +145,7 @@ const FrPlugin* start() {
       .close_device = nullptr,
       .total_memory = total_memory,
       .alignment = 0,
-      .empty_cache = nullptr,
+      .empty_cache = empty_cache,
   };
   return &plugin;
 }

@@ -26,7 +26,7 @@ print(config.locate().resolve().parent)
 endif()
 
 string(COMPARE EQUAL "${obstacle}" "" valid)
-option(FERRULE_WITH_ONEDNN "Use oneDNN for float32 convolutions and matrix products" ${valid})
+option(FERRULE_WITH_ONEDNN "Use oneDNN for float32 matrix products" ${valid})
 if(NOT FERRULE_WITH_ONEDNN)
   message(STATUS "CPU plugin: OpenBLAS, without oneDNN")
   return()
@@ -37,12 +37,7 @@ if(NOT valid)
 endif()
 message(STATUS "CPU plugin: oneDNN ${dnnl_VERSION}")
 
-target_sources(ferrule_cpu PRIVATE
-  engine/onednn_convolution.cpp
-  funcs/blas/onednn.cpp
-  funcs/blas/onednn_library.cpp
-  funcs/nn/onednn_convolution.cpp
-  funcs/nn/onednn_primitives.cpp)
+target_sources(ferrule_cpu PRIVATE funcs/blas/onednn.cpp)
 target_compile_definitions(ferrule_cpu PRIVATE FERRULE_WITH_ONEDNN)
 target_link_libraries(ferrule_cpu PRIVATE DNNL::dnnl)
 

@@ -11,12 +11,13 @@
 #include <string_view>
 
 #include "engine/lowering.h"
+#include "funcs/base/dtypes.h"
 #include "funcs/base/memory.h"
-#include "funcs/base/simd.h"
 #include "funcs/base/tensor.h"
-#include "funcs/blas/onednn.h"
 #include "funcs/loops/strided_copy.h"
+#include "funcs/nn/conv_algorithm.h"
 #include "funcs/nn/nchw_convolution.h"
+#include "funcs/nn/nhwc_convolution.h"
 
 namespace ferrule::cpu::engine {
 namespace {
@@ -33,24 +34,8 @@ int64_t activation_of(const FrNode& node) {
   return is_fused ? attrs_of<FrFusedConvAttrs>(node).activation : FR_ACTIVATION_NONE;
 }
 
-[[maybe_unused]] bool direct_beats_onednn(const Convolution& conv) {
-  constexpr int64_t kFewestInputs = 64;
-  // About what could be done in the time that calling oneDNN takes.
-  constexpr int64_t kFewProducts = int64_t{1} << 20;
-  if (!suits_direct(conv, FR_FLOAT32)) return false;
-  const int64_t weights = conv.groups * conv.in_channels * conv.out_channels * conv.window.taps();
-  if (conv.batch * conv.window.positions() < kFewProducts / weights) return true;
-  // AVX2 is the one level at which the two have been measured against each other.
-  return current_simd() == Simd::kAvx2 && (conv.transposed || conv.in_channels >= kFewestInputs);
-}
-
 bool suits_channels_last(const FrNode& node, const Convolution& conv) {
-  const FrDType dtype = node.outputs[0]->dtype;
-  if (suits_direct(conv, dtype)) return true;
-  if constexpr (onednn::kEnabled) {
-    return dtype == FR_FLOAT32 && suits_onednn(conv, input_or_null(node, 2) != nullptr);
-  }
-  return false;
+  return node.outputs[0]->dtype == FR_FLOAT32 ? suits_nhwc<float>(conv) : suits_nhwc<double>(conv);
 }
 
 bool is_last_convolution(const FrGraph& graph, const FrNode& node) {
@@ -61,25 +46,48 @@ bool is_last_convolution(const FrGraph& graph, const FrNode& node) {
   return *std::find_if(nodes.rbegin(), nodes.rend(), is_convolution) == &node;
 }
 
-// A layer among others shares with them the cost of making the image channels-last, and back.
+// The layers that follow are assumed to want NHWC, and the last one's result is needed in NCHW.
 MemoryFormat format_for(const Builder& builder, const FrNode& node, const Convolution& conv) {
-  if (!suits_nchw(conv)) return MemoryFormat::kChannelsLast;
-  const bool is_alone =
-      !builder.is_channels_last(*node.inputs[0]) && is_last_convolution(builder.graph(), node);
-  const bool is_nchw =
-      (is_alone && nchw_beats_reordering(conv)) || !suits_channels_last(node, conv);
+  if (suits_winograd(builder.graph(), conv, *node.inputs[1])) return MemoryFormat::kChannelsLast;
+  int64_t nchw_reorders = 0;
+  int64_t nhwc_reorders = 0;
+  (builder.is_channels_last(*node.inputs[0]) ? nchw_reorders : nhwc_reorders) += conv.x_count();
+  (is_last_convolution(builder.graph(), node) ? nhwc_reorders : nchw_reorders) += conv.out_count();
+  const bool is_nchw = node.outputs[0]->dtype == FR_FLOAT32
+                           ? prefers_nchw<float>(conv, nchw_reorders, nhwc_reorders)
+                           : prefers_nchw<double>(conv, nchw_reorders, nhwc_reorders);
   return is_nchw ? MemoryFormat::kContiguous : MemoryFormat::kChannelsLast;
 }
 
-}  // namespace
-
-void with_row_major(const FrTensor& w, const std::function<void(const std::byte*)>& body) {
-  if (View::of(w, 0).is_contiguous(MemoryFormat::kContiguous)) return body(data(w));
-  const Workspace<std::byte> memory(fr_tensor_count(&w) * element_size(w));
-  const std::array slots = {memory.data()};
-  copy_tensor(Frame(slots).tensor(View::contiguous(w, MemoryFormat::kContiguous, 0)), w);
-  body(memory.data());
+template <class T>
+void lower_nchw(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
+  builder.add([layer, weights = builder.read(&w, MemoryFormat::kContiguous),
+               run = prepare_nchw<T>(layer.conv, layer.activation)](const Frame& frame) {
+    run(layer.operands<T>(frame, weights));
+  });
 }
+
+template <class T>
+void lower_nhwc(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
+  const auto pack = [conv = layer.conv](std::byte* packed, const FrTensor& source) {
+    auto* to = reinterpret_cast<T*>(packed);
+    if (View::of(source, 0).is_contiguous(MemoryFormat::kContiguous)) {
+      return pack_nhwc_weights(to, conv, data<T>(source));
+    }
+    const Workspace<T> copy(fr_tensor_count(&source));
+    const std::array slots = {reinterpret_cast<std::byte*>(copy.data())};
+    copy_tensor(Frame(slots).tensor(View::contiguous(source, MemoryFormat::kContiguous, 0)),
+                source);
+    pack_nhwc_weights(to, conv, copy.data());
+  };
+  const int64_t size = nhwc_weight_count<T>(layer.conv) * sizeof(T);
+  const View weights = builder.read_packed(w, nhwc_weight_format(layer.conv), size, pack);
+  builder.add([layer, weights](const Frame& frame) {
+    convolve_nhwc(layer.conv, layer.operands<T>(frame, weights), layer.activation);
+  });
+}
+
+}  // namespace
 
 bool claims_convolution(const FrGraph& /*graph*/, const FrNode& node) {
   const Convolution conv = convolution_of(node);
@@ -97,13 +105,15 @@ void lower_convolution(Builder& builder, const FrNode& node) {
                            .bias = builder.read(input_or_null(node, 2), MemoryFormat::kContiguous),
                            .residual = builder.read(input_or_null(node, 3), format),
                            .out = builder.write(*node.outputs[0], format)};
-  if (format == MemoryFormat::kContiguous) return lower_nchw(builder, layer, w);
-  if (suits_winograd(builder.graph(), layer.conv, w)) return lower_winograd(builder, layer, w);
-  if constexpr (onednn::kEnabled) {
-    const bool prefers_onednn = w.dtype == FR_FLOAT32 && !direct_beats_onednn(layer.conv);
-    if (prefers_onednn && lower_onednn(builder, layer, w)) return;
-  }
-  lower_direct(builder, layer, w);
+  Reals::dispatch(w.dtype, [&]<class T>() {
+    if (format == MemoryFormat::kContiguous) {
+      lower_nchw<T>(builder, layer, w);
+    } else if (suits_winograd(builder.graph(), conv, w)) {
+      lower_winograd(builder, layer, w);
+    } else {
+      lower_nhwc<T>(builder, layer, w);
+    }
+  });
 }
 
 }  // namespace ferrule::cpu::engine

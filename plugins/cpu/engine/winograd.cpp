@@ -40,7 +40,7 @@ void pack_points(float* packed, const Convolution& conv, const float* w) {
                   });
 }
 
-void convolve(const ConvLayer& layer, const Frame& frame, float* packed, const float* w) {
+void convolve(const ConvLayer& layer, const ConvOperands<float>& operands, float* packed) {
   constexpr int64_t kMaxTiles = 54;
   constexpr int64_t kFewestTiles = 12;
   const int64_t tiles = tile_count(layer.conv);
@@ -51,8 +51,8 @@ void convolve(const ConvLayer& layer, const Frame& frame, float* packed, const f
   const int64_t work = tiles / blocks * layer.conv.in_channels * kBand;
   parallel_for_2d(blocks, bands, work, [&](int64_t number, int64_t band, int64_t end) {
     const int64_t first = number * tiles / blocks;
-    const Block block(layer, frame, first, ((number + 1) * tiles / blocks) - first);
-    for (; band < end; ++band) block.compute_band(band, packed, w);
+    const Block block(layer, operands, first, ((number + 1) * tiles / blocks) - first);
+    for (; band < end; ++band) block.compute_band(band, packed, operands.w);
   });
 }
 
@@ -86,7 +86,7 @@ void lower_winograd(Builder& builder, const ConvLayer& layer, const FrTensor& w)
   const View plain = builder.read(&w, MemoryFormat::kContiguous);
 
   builder.add([=](const Frame& frame) {
-    convolve(layer, frame, frame.data<float>(packed), frame.data<float>(plain));
+    convolve(layer, layer.operands<float>(frame, plain), frame.data<float>(packed));
   });
 }
 

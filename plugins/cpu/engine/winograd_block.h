@@ -39,11 +39,11 @@ inline PackedMatrix<float> weights_at(float* start, const Convolution& conv, int
 // Some neighbouring tiles. Their patches are transformed once, and serve every band.
 class Block {
  public:
-  Block(const ConvLayer& layer, const Frame& frame, int64_t first, int64_t count)
+  Block(const ConvLayer& layer, const ConvOperands<float>& operands, int64_t first, int64_t count)
       : conv_(layer.conv),
-        x_(layer.input<float>(frame)),
-        out_(layer.output<float>(frame)),
-        epilogue_(layer.epilogue<float>(frame)),
+        x_(conv_.nhwc_input(operands.x)),
+        out_(conv_.nhwc_output(operands.out)),
+        epilogue_(conv_.nhwc_epilogue(operands, layer.activation)),
         first_(first),
         count_(count),
         // The odd line keeps the points of a tile out of each other's sets of the cache.

@@ -9,9 +9,10 @@
 #include "funcs/base/simd.h"
 #include "funcs/base/tensor.h"
 #include "funcs/blas/gemm.h"
+#include "funcs/nn/conv_algorithm.h"
 #include "funcs/nn/convolution.h"
 #include "funcs/nn/nchw_convolution.h"
-#include "funcs/nn/onednn_convolution.h"
+#include "funcs/nn/nhwc_convolution.h"
 #include "funcs/nn/window.h"
 
 namespace ferrule::cpu {
@@ -86,10 +87,9 @@ void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
 template <class T>
 void convolve(const FrCall& call) {
   const Convolution conv(call, attrs_of<FrConvTransposeAttrs>(call), /*is_transposed=*/true);
-  if (convolve_nchw<T>(call, conv)) return;
-  if constexpr (onednn::kEnabled && std::same_as<T, float>) {
-    if (onednn::convolve(call, conv)) return;
-  }
+  const ConvAlgorithm algorithm = choose_kernel_algorithm<T>(conv);
+  if (algorithm == ConvAlgorithm::kNchw) return convolve_nchw<T>(call, conv);
+  if (algorithm == ConvAlgorithm::kNhwc) return convolve_as_nhwc<T>(call, conv);
   convolve_by_gemm<T>(call, conv);
 }
 

@@ -18,6 +18,12 @@ thread_local bool is_exclusive_caller = false;
 
 void wait_briefly() { std::this_thread::sleep_for(std::chrono::microseconds(50)); }
 
+bool has_headroom_for(int count) {
+  // Other threads allocate too, between this check and the library's use of it.
+  constexpr int64_t kSpare = 256 * kMiB;
+  return count == 1 || has_headroom(kSpare + (count * kLibraryBufferSize));
+}
+
 }  // namespace
 
 void prepare_for_forks() {
@@ -38,9 +44,17 @@ void prepare_for_forks() {
 
 LibraryCall::LibraryCall(int max_callers) {
   if (is_exclusive_caller) return;
-  while (++callers > max_callers || forks > 0 || reserved) {
+  for (int count = ++callers;
+       count > max_callers || forks > 0 || reserved || !has_headroom_for(count);
+       count = ++callers) {
     --callers;
     wait_briefly();
+  }
+  try {
+    require_headroom(kLibraryBufferSize, "the BLAS library");
+  } catch (...) {
+    --callers;
+    throw;
   }
 }
 

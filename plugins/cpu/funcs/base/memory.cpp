@@ -1,5 +1,6 @@
 #include "funcs/base/memory.h"
 
+#include <algorithm>
 #include <string>
 
 #include "funcs/base/error.h"
@@ -14,7 +15,7 @@ const FrRuntime* runtime = nullptr;
 }  // namespace
 
 std::byte* allocate_block(int64_t size) {
-  void* block = allocate_aligned(size, kCacheLine);
+  void* block = allocate_aligned(std::max<int64_t>(size, 1), kCacheLine);
   if (block == nullptr) {
     throw Error(FR_OUT_OF_MEMORY, "the host could not allocate " + std::to_string(size) + " bytes");
   }

@@ -1,4 +1,5 @@
-// The plugin's one way to use several cores.
+// The plugin's one way to use several cores. How work is split depends only on the `threads`
+// option, never on how many threads the pool is granted, so neither do the bits of a result.
 #pragma once
 
 #include <algorithm>
@@ -25,7 +26,7 @@ int default_thread_count();
 // Holds for the whole process, unlike OpenMP's own setting.
 void set_thread_count(int count);
 
-// The threads that work started here may use: 1 inside a parallel_for.
+// How many ways to split work that starts here: the `threads` option, or 1 inside a parallel_for.
 int available_threads();
 
 void invoke_parallel(int64_t count, int64_t max_parts,

@@ -14,7 +14,12 @@
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <unistd.h>
+#endif
+
+#ifdef __GLIBC__
+#include <malloc.h>
 #endif
 
 namespace ferrule::cpu {
@@ -45,6 +50,10 @@ int64_t physical_memory() {
   if (GlobalMemoryStatusEx(&status) != 0) return static_cast<int64_t>(status.ullTotalPhys);
   throw Error(FR_FAILED, "the system does not say how much memory it has");
 }
+
+bool fits_address_space(int64_t /*bytes*/) { return true; }
+
+int64_t default_stack_size() { return int64_t{1} << 20; }
 
 void on_fork(void (*)(), void (*)(), void (*)()) {}
 
@@ -79,6 +88,29 @@ int64_t physical_memory() {
   throw Error(FR_FAILED, "the system does not say how much memory it has");
 }
 
+bool fits_address_space(int64_t bytes) {
+  const auto is_limited = [](auto resource) {
+    rlimit limit{};
+    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  };
+  if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA)) return true;
+  void* probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
+                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (probe == MAP_FAILED) return false;
+  munmap(probe, bytes);
+  return true;
+}
+
+int64_t default_stack_size() {
+  size_t size = 0;
+  pthread_attr_t attributes;
+  if (pthread_attr_init(&attributes) == 0) {
+    pthread_attr_getstacksize(&attributes, &size);
+    pthread_attr_destroy(&attributes);
+  }
+  return static_cast<int64_t>(size);
+}
+
 void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
   if (pthread_atfork(before, in_parent, in_child) != 0) {
     throw Error(FR_FAILED, "could not register the fork handlers");
@@ -86,6 +118,12 @@ void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)()) {
 }
 
 #endif
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
 
 int usable_cores() {
 #ifdef __linux__

@@ -19,7 +19,16 @@ void* find_symbol(void* library, const std::string& symbol);
 void* allocate_aligned(size_t size, size_t alignment);
 void free_aligned(void* block);
 
+// Gives the pages of freed blocks back to the system, where malloc would keep them.
+void trim_heap();
+
 int64_t physical_memory();
+
+// Whether the process's limits would let it map this many more bytes.
+bool fits_address_space(int64_t bytes);
+
+// The address space that a new thread's stack takes.
+int64_t default_stack_size();
 
 // The cores that this process may run on.
 int usable_cores();

@@ -2,6 +2,7 @@
 // (thread_pool_native.cpp).
 #pragma once
 
+#include <cstdint>
 #include <functional>
 
 namespace ferrule::cpu::thread_pool {
@@ -9,12 +10,12 @@ namespace ferrule::cpu::thread_pool {
 // OMP_NUM_THREADS, or else the cores that this process may use.
 int default_size();
 
-// Whether this thread is doing a part of some run().
-bool in_parallel_region();
+// The address space that each thread's stack takes.
+int64_t stack_size();
 
-// Calls `work(part, parts)` for each part in [0, parts), and returns when all are done. It chooses
-// `parts`, from 1 to the lesser of `size` and `max_parts`. `work` must not throw or call run().
-void run(int size, int max_parts, const std::function<void(int, int)>& work);
+// Calls `task(i)` once for each i in [0, tasks), and returns when all are done. It uses up to
+// `threads` threads, but may get fewer. `task` must not throw or call run().
+void run(int threads, int tasks, const std::function<void(int)>& task);
 
 // Ends any threads that spin while they wait for this thread's next run(), or that a forked child
 // would wait for.

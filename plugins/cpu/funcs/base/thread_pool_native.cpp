@@ -15,32 +15,24 @@
 namespace ferrule::cpu::thread_pool {
 namespace {
 
-using Work = std::function<void(int, int)>;
-
-thread_local bool working = false;
-
-void do_part(const Work& work, int part, int parts) {
-  working = true;
-  work(part, parts);
-  working = false;
-}
+using Task = std::function<void(int)>;
 
 // It serves one caller at a time. Its threads start when they are first needed, sleep between
 // runs and never end, so a pool is never destroyed.
 class ThreadPool {
  public:
   // Does nothing, and returns false, if another caller has the pool.
-  bool try_run(int parts, const Work& work) {
+  bool try_run(int threads, int tasks, const Task& task) {
     std::unique_lock lock(mutex_);
-    if (work_ != nullptr) return false;
-    grow_to(parts - 1);
-    work_ = &work;
-    parts_ = unfinished_ = parts;
-    next_part_ = 0;
-    for (int part = 1; part < parts; ++part) offered_.notify_one();
-    take_parts(lock);
+    if (task_ != nullptr) return false;
+    grow_to(threads - 1);
+    task_ = &task;
+    tasks_ = unfinished_ = tasks;
+    next_task_ = 0;
+    for (int i = 1; i < threads; ++i) offered_.notify_one();
+    take_tasks(lock);
     finished_.wait(lock, [&] { return unfinished_ == 0; });
-    work_ = nullptr;
+    task_ = nullptr;
     return true;
   }
 
@@ -49,23 +41,23 @@ class ThreadPool {
     try {
       for (; workers_ < workers; ++workers_) std::thread([this] { serve(); }).detach();
     } catch (const std::system_error&) {
-      return;  // The threads that there are take the other parts too.
+      return;  // The existing threads take the other tasks too.
     }
   }
 
   [[noreturn]] void serve() {
     std::unique_lock lock(mutex_);
     while (true) {
-      offered_.wait(lock, [&] { return next_part_ < parts_; });
-      take_parts(lock);
+      offered_.wait(lock, [&] { return next_task_ < tasks_; });
+      take_tasks(lock);
     }
   }
 
-  void take_parts(std::unique_lock<std::mutex>& lock) {
-    while (next_part_ < parts_) {
-      const int part = next_part_++;
+  void take_tasks(std::unique_lock<std::mutex>& lock) {
+    while (next_task_ < tasks_) {
+      const int index = next_task_++;
       lock.unlock();
-      do_part(*work_, part, parts_);  // Neither changes while a part is unfinished.
+      (*task_)(index);  // task_ does not change while a task is unfinished.
       lock.lock();
       if (--unfinished_ == 0) finished_.notify_one();
     }
@@ -74,9 +66,9 @@ class ThreadPool {
   std::mutex mutex_;
   std::condition_variable offered_;
   std::condition_variable finished_;
-  const Work* work_ = nullptr;
-  int parts_ = 0;
-  int next_part_ = 0;
+  const Task* task_ = nullptr;
+  int tasks_ = 0;
+  int next_task_ = 0;
   int unfinished_ = 0;
   int workers_ = 0;
 };
@@ -103,11 +95,12 @@ int default_size() {
   return size > 0 ? size : usable_cores();
 }
 
-bool in_parallel_region() { return working; }
+int64_t stack_size() { return default_stack_size(); }
 
-void run(int size, int max_parts, const Work& work) {
+void run(int threads, int tasks, const Task& task) {
   // While another caller has the cores, more threads would gain nothing.
-  if (!pool().try_run(std::min(size, max_parts), work)) do_part(work, 0, 1);
+  if (threads > 1 && pool().try_run(std::min(threads, tasks), tasks, task)) return;
+  for (int i = 0; i < tasks; ++i) task(i);
 }
 
 void release_threads() {}

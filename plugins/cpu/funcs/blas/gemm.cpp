@@ -1,8 +1,10 @@
 #include "funcs/blas/gemm.h"
 
+#include <limits>
 #include <vector>
 
 #include "funcs/base/dtypes.h"
+#include "funcs/base/memory.h"
 #include "funcs/base/simd.h"
 #include "funcs/blas/onednn.h"
 #include "funcs/blas/openblas.h"
@@ -121,32 +123,96 @@ void multiply(const GemmArgs<T>& whole) {
   multiply_with(openblas::gemm<T>, whole);
 }
 
+// The lengths of one thread's share of a GEMM.
+struct Share {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+};
+
+// Tries each way to factor the threads into a grid over m, n and k, and takes the cheapest.
+Share choose_share(int64_t m, int64_t n, int64_t k, int threads) {
+  // In multiplications: to read an element of a or b, to add an element of c to another thread's,
+  // and to start the threads again for that.
+  constexpr double kRead = 16;
+  constexpr double kMerge = 64;
+  constexpr double kRestart = 8.0 * kGrainSize;
+  const auto cut = [](int64_t length, int parts) {
+    return std::min(length, ceil_div(ceil_div(length, kPanel), parts) * kPanel);
+  };
+  Share best = {m, n, k};
+  double least = std::numeric_limits<double>::infinity();
+  for (int k_parts = 1; k_parts <= threads; ++k_parts) {
+    if (threads % k_parts != 0) continue;
+    const int grid = threads / k_parts;
+    for (int n_parts = 1; n_parts <= grid; ++n_parts) {
+      if (grid % n_parts != 0) continue;
+      const Share share = {cut(m, grid / n_parts), cut(n, n_parts), cut(k, k_parts)};
+      const auto area = static_cast<double>(share.rows * share.columns);
+      const double cost = ((area + (kRead * (share.rows + share.columns))) * share.depth) +
+                          (k_parts > 1 ? (kMerge * area) + kRestart : 0);
+      if (cost < least) {
+        least = cost;
+        best = share;
+      }
+    }
+  }
+  return best;
+}
+
+// Each thread calls `serial_gemm` on its share. Those that start past the first column of a leave
+// partial sums, which are then added in order.
+template <class T>
+void parallel_gemm(const GemmArgs<T>& whole, int threads, void (*serial_gemm)(const GemmArgs<T>&)) {
+  const Matrix<T>& c = whole.c;
+  const Share share = choose_share(c.rows, c.columns, whole.a.columns, threads);
+  const int64_t across = ceil_div(c.columns, share.columns);
+  const int64_t tiles = ceil_div(c.rows, share.rows) * across;
+  const int64_t layers = ceil_div(whole.a.columns, share.depth);
+  const Workspace<T> partial_sums((layers - 1) * c.rows * c.columns);
+  const auto sums_of = [&](int64_t layer) -> Matrix<T> {
+    if (layer == 0) return c;
+    return {partial_sums.data() + ((layer - 1) * c.rows * c.columns), c.rows, c.columns, c.columns};
+  };
+
+  parallel_for(layers * tiles, kGrainSize, [&](int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) {
+      const int64_t layer = index / tiles;
+      const int64_t i = index % tiles / across * share.rows;
+      const int64_t j = index % across * share.columns;
+      const int64_t k = layer * share.depth;
+      serial_gemm({.a = whole.a.row_range(i, share.rows).column_range(k, share.depth),
+                   .b = whole.b.row_range(k, share.depth).column_range(j, share.columns),
+                   .c = sums_of(layer).row_range(i, share.rows).column_range(j, share.columns),
+                   .accumulate = whole.accumulate && layer == 0});
+    }
+  });
+  if (layers == 1) return;
+  parallel_for_2d(c.rows, c.columns, layers, [&](int64_t i, int64_t begin, int64_t end) {
+    for (int64_t layer = 1; layer < layers; ++layer) {
+      const Matrix<T> sums = sums_of(layer);
+      for (int64_t j = begin; j < end; ++j) c(i, j) = Add{}(c(i, j), sums(i, j));
+    }
+  });
+}
+
 }  // namespace
 
 template <class T>
 void gemm(const GemmArgs<T>& product) {
   const Matrix<T>& c = product.c;
   if (c.rows * c.columns <= kTinyProduct / product.a.columns) return multiply_tiny(product);
+  void (*serial_gemm)(const GemmArgs<T>&) = [](const GemmArgs<T>& part) { multiply(part); };
   if constexpr (onednn::kEnabled && std::same_as<T, float>) {
-    // oneDNN shares out the work itself, on our threads.
-    if (!suits_openblas(product)) return multiply_with(onednn::gemm, product);
-  }
-  const bool by_rows = c.rows >= c.columns;
-  const int64_t panels = ceil_div(std::max(c.rows, c.columns), kPanel);
-  const int64_t work = gemm_cost(kPanel, std::min(c.rows, c.columns), product.a.columns);
-  parallel_for(panels, work, [&](int64_t begin, int64_t end) {
-    const int64_t first = begin * kPanel;
-    const int64_t count = (end - begin) * kPanel;
-    GemmArgs<T> part = product;
-    if (by_rows) {
-      part.a = part.a.row_range(first, count);
-      part.c = part.c.row_range(first, count);
-    } else {
-      part.b = part.b.column_range(first, count);
-      part.c = part.c.column_range(first, count);
+    if (!suits_openblas(product)) {
+      serial_gemm = [](const GemmArgs<T>& part) { multiply_with(onednn::gemm, part); };
     }
-    multiply(part);
-  });
+  }
+  // Even one row or column has to read all of the other operand.
+  const int64_t cost = gemm_cost(c.rows + 1, c.columns + 1, product.a.columns);
+  const int64_t threads = std::min<int64_t>(available_threads(), cost / kGrainSize);
+  if (threads < 2) return serial_gemm(product);
+  parallel_gemm(product, static_cast<int>(threads), serial_gemm);
 }
 
 template void gemm(const GemmArgs<float>&);

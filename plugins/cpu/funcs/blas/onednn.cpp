@@ -1,23 +1,43 @@
 #include "funcs/blas/onednn.h"
 
-#include "funcs/base/parallel.h"
-#include "funcs/blas/gemm.h"
-#include "funcs/blas/onednn_library.h"
+#include <omp.h>
+#include <oneapi/dnnl/dnnl.h>
+
+#include "funcs/base/error.h"
+#include "funcs/base/library_call.h"
 
 namespace ferrule::cpu::onednn {
+namespace {
 
-void gemm(const GemmArgs<float>& product) {
-  const BlasOperand<float> a(product.a);
-  const BlasOperand<float> b(product.b);
-  const Matrix<float>& c = product.c;
-  const int64_t depth = product.a.columns;
-  const bool small = gemm_cost(c.rows, c.columns, depth) < 2 * kGrainSize;
-  in_library(small ? 1 : available_threads(), [&] {
-    check(dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', c.rows, c.columns, depth,
-                     1.0F, a.start, a.leading_dimension, b.start, b.leading_dimension,
-                     product.accumulate ? 1.0F : 0.0F, c.start, c.leading_dimension()),
-          "the matrix product failed");
-  });
+// oneDNN takes its thread count from the calling thread's OpenMP setting. That is restored
+// afterwards, since other libraries in the process read it too.
+class SingleThreadScope {
+ public:
+  SingleThreadScope() { omp_set_num_threads(1); }
+  ~SingleThreadScope() { omp_set_num_threads(previous_); }
+  SingleThreadScope(const SingleThreadScope&) = delete;
+  SingleThreadScope& operator=(const SingleThreadScope&) = delete;
+
+ private:
+  int previous_ = omp_get_max_threads();
+};
+
+}  // namespace
+
+void gemm(const GemmArgs<float>& args) {
+  const BlasOperand<float> a(args.a);
+  const BlasOperand<float> b(args.b);
+  const Matrix<float>& c = args.c;
+  const LibraryCall call;
+  const SingleThreadScope scope;
+  const dnnl_status_t status =
+      dnnl_sgemm(a.transposed ? 'T' : 'N', b.transposed ? 'T' : 'N', c.rows, c.columns,
+                 args.a.columns, 1.0F, a.start, a.leading_dimension, b.start, b.leading_dimension,
+                 args.accumulate ? 1.0F : 0.0F, c.start, c.leading_dimension());
+  if (status == dnnl_out_of_memory) {
+    throw Error(FR_OUT_OF_MEMORY, "oneDNN could not allocate its workspace");
+  }
+  if (status != dnnl_success) throw Error(FR_FAILED, "oneDNN: the matrix product failed");
 }
 
 }  // namespace ferrule::cpu::onednn

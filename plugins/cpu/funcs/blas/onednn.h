@@ -1,4 +1,8 @@
-// float32 GEMM through oneDNN. Functions in this namespace are defined only where kEnabled is true.
+// float32 GEMM through oneDNN. The function is defined only where kEnabled is true.
+//
+// Two parts of oneDNN 3.2 must stay unused. Its own threading splits work for the threads that it
+// asks OpenMP for, and skips the shares of any that it is not granted. Its convolution primitives
+// generate code for each shape, which the brgemm ones keep until the process ends.
 #pragma once
 
 #include "funcs/base/matrix.h"
@@ -11,7 +15,7 @@ inline constexpr bool kEnabled = true;
 inline constexpr bool kEnabled = false;
 #endif
 
-// Each matrix has a leading dimension.
-void gemm(const GemmArgs<float>& product);
+// Runs on the caller's thread. Each matrix has a leading dimension.
+void gemm(const GemmArgs<float>& args);
 
 }  // namespace ferrule::cpu::onednn

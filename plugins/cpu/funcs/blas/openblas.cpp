@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <filesystem>
 #include <string_view>
 #include <type_traits>
 
 #include "funcs/base/dtypes.h"
 #include "funcs/base/error.h"
+#include "funcs/base/headroom.h"
 #include "funcs/base/library_call.h"
 #include "funcs/base/parallel.h"
 #include "funcs/base/platform.h"
@@ -27,6 +29,20 @@ void* required_symbol(void* handle, const std::string& name) {
                              "; it must be the one from scipy-openblas32");
 }
 
+// The address space that OpenBLAS's own pool takes: a stack and a buffer for each thread.
+int64_t pool_size(int threads) { return threads * (default_stack_size() + kLibraryBufferSize); }
+
+// The pool that OpenBLAS starts when it is loaded.
+int initial_threads() {
+  const int most = std::min(usable_cores(), kMaxCallers);
+  for (const char* name : {"OPENBLAS_NUM_THREADS", "GOTO_NUM_THREADS", "OMP_NUM_THREADS"}) {
+    const char* text = std::getenv(name);
+    const int64_t count = text != nullptr ? std::strtoll(text, nullptr, 10) : 0;
+    if (count > 0) return static_cast<int>(std::min<int64_t>(count, most));
+  }
+  return most;
+}
+
 using SetThreads = void (*)(int);
 
 void* opened_library() {
@@ -35,6 +51,10 @@ void* opened_library() {
   if (path == nullptr) {
     throw Error(FR_UNSUPPORTED, "this needs OpenBLAS: pip install scipy-openblas32");
   }
+  const LibraryCall call;
+  if (void* handle = library) return handle;
+  constexpr int64_t kCodeSize = 48 * kMiB;
+  require_headroom(kCodeSize + pool_size(initial_threads()), "loading OpenBLAS");
   void* handle = open_library(*path, "OpenBLAS");
   reinterpret_cast<SetThreads>(required_symbol(handle, "openblas_set_num_threads"))(1);
   library = handle;
@@ -106,7 +126,13 @@ void with_all_threads(const std::function<void()>& body) {
   const ExclusiveLibraryCall sole;
   // Its threads spin while they wait for each other, so with more of them than cores they crawl.
   static constinit Routine<int()> count_cores("openblas_get_num_procs");
-  set_threads(std::min(available_threads(), count_cores()));
+  const int threads = std::min(available_threads(), count_cores());
+  if (!has_headroom(pool_size(threads + 1))) {
+    require_headroom(kLibraryBufferSize, "OpenBLAS");
+    body();
+    return;
+  }
+  set_threads(threads);
   try {
     body();
   } catch (...) {

@@ -9,7 +9,7 @@
 namespace ferrule::cpu {
 namespace {
 
-// The rows of a panel to use at once, so that they stay in the first-level cache.
+// The rows of a panel to use at once, so that they stay in the cache.
 constexpr int64_t kMaxDepth = 384;
 
 // The product of some rows of a, and some rows of a panel, or of several whole ones.
@@ -28,13 +28,33 @@ struct Tile {
   int64_t ahead_step = 0;
 };
 
-// As many rows as leave their sums in registers.
-template <int Bytes>
-constexpr int kTileRows = Bytes == 64 ? 12 : (Bytes * kVectorRegisters >= 512 ? 6 : 3);
+// With so few rows that the latency of the additions would be the limit, a tile takes more panels.
+constexpr int kFewRows = 2;
 
-// With so few rows that each sum would wait for its last addition, a tile takes this many panels.
-constexpr int kWideTilePanels = 3;
-constexpr int64_t kMaxWideTileRows = 2;
+// In AVX-512 a panel is one vector wide, so a tile always takes several. Otherwise it would load an
+// element of a for each multiplication.
+template <int Bytes>
+constexpr int kMaxTilePanels = Bytes == 64 ? 4 : 3;
+
+// How many panels the next tile takes, when this many columns are left.
+template <class T, int Bytes>
+int64_t tile_panels(int64_t rows, int64_t columns) {
+  constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
+  constexpr int64_t kMost = kMaxTilePanels<Bytes>;
+  if constexpr (Bytes == 64) {
+    const int64_t left = ceil_div(columns, kWidth);
+    return left == kMost + 1 ? kMost - 1 : std::min(left, kMost);  // Leaves no lone panel.
+  } else {
+    return rows <= kFewRows && columns >= kMost * kWidth ? kMost : 1;
+  }
+}
+
+// As many rows as keep their accumulators and their pointers in registers.
+template <int Bytes, int Panels>
+constexpr int tile_rows() {
+  if (Bytes == 64) return Panels > 2 ? 6 : 8;
+  return (Bytes * kVectorRegisters >= 512 ? 6 : 3) / Panels;
+}
 
 template <class T, int Bytes, int Panels, int Rows>
 void multiply_tile(const Tile<T>& tile) {
@@ -50,7 +70,7 @@ void multiply_tile(const Tile<T>& tile) {
   unrolled<Rows>([&](int i) { prefetch(tile.c[i] + tile.column); });
   CPU_UNROLL
   for (int64_t k = tile.begin; k < tile.end; ++k, b += PackedMatrix<T>::kWidth) {
-    if constexpr (Panels == 1) prefetch(ahead);
+    if constexpr (Panels == 1 || Rows > kFewRows) prefetch(ahead);
     ahead += tile.ahead_step;
     unrolled<Rows>([&](int i) {
       unrolled<kVectors>([&](int j) {
@@ -60,7 +80,7 @@ void multiply_tile(const Tile<T>& tile) {
     });
   }
 
-  if (Panels > 1 || tile.columns == PackedMatrix<T>::kWidth) {
+  if (tile.columns == Panels * PackedMatrix<T>::kWidth) {
     unrolled<Rows>([&](int i) {
       auto* c = reinterpret_cast<Lanes*>(tile.c[i] + tile.column);
       unrolled<kVectors>([&](int j) { c[j] = tile.accumulate ? c[j] + sums[i][j] : sums[i][j]; });
@@ -78,7 +98,7 @@ void multiply_tile(const Tile<T>& tile) {
   }
 }
 
-template <class T, int Bytes, int Panels, int Rows = kTileRows<Bytes> / Panels>
+template <class T, int Bytes, int Panels, int Rows = tile_rows<Bytes, Panels>()>
 void multiply_rows(const Tile<T>& tile, int64_t rows) {
   if (rows == Rows) {
     multiply_tile<T, Bytes, Panels, Rows>(tile);
@@ -87,24 +107,61 @@ void multiply_rows(const Tile<T>& tile, int64_t rows) {
   }
 }
 
-// Takes `rows` rows through one piece of a panel, and meanwhile fetches the piece that comes next.
-template <int Panels, class T>
-void multiply_piece(const Tile<T>& first, int64_t rows) {
-  with_vector_width([&]<int Bytes>() {
-    Tile<T> tile = first;
-    const int64_t tiles = ceil_div(rows, kTileRows<Bytes> / Panels);
-    tile.ahead_step = ceil_div(kCacheLine, tiles);
-    // A tile of few rows waits on its own sums, so all get nearly the same number.
-    const int64_t fewest = rows / tiles;
-    const int64_t taller = rows % tiles;
-    for (int64_t i = 0; i < tiles; ++i) {
-      const int64_t count = fewest + (i < taller ? 1 : 0);
-      multiply_rows<T, Bytes, Panels>(tile, count);
-      tile.a += count;
-      tile.c += count;
-      tile.ahead += tile.ahead_step * (tile.end - tile.begin);
+// Multiplies `rows` rows by the tile's block of b, while prefetching the next block.
+template <class T, int Bytes, int Panels = kMaxTilePanels<Bytes>>
+void multiply_block(Tile<T> tile, int64_t rows, int64_t panels) {
+  if constexpr (Panels > 1) {
+    constexpr int kFewer = Bytes == 64 ? Panels - 1 : 1;
+    if (panels < Panels) return multiply_block<T, Bytes, kFewer>(tile, rows, panels);
+  }
+  const int64_t tiles = ceil_div(rows, tile_rows<Bytes, Panels>());
+  // The tiles take turns at the panels of the next block, and each prefetches a part of one.
+  const std::byte* next = tile.ahead;
+  tile.ahead_step = ceil_div(kCacheLine, std::max<int64_t>(tiles / Panels, 1));
+  // A tile of few rows is bound by latency, so all get nearly the same number.
+  const int64_t fewest = rows / tiles;
+  const int64_t taller = rows % tiles;
+  for (int64_t i = 0; i < tiles; ++i) {
+    const int64_t count = fewest + (i < taller ? 1 : 0);
+    tile.ahead = next + (i % Panels * tile.panel_size * sizeof(T)) +
+                 (i / Panels * tile.ahead_step * (tile.end - tile.begin));
+    multiply_rows<T, Bytes, Panels>(tile, count);
+    tile.a += count;
+    tile.c += count;
+  }
+}
+
+template <class T, int Bytes>
+void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, T* const* c, bool accumulate) {
+  constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
+  const int64_t rows = std::ssize(a);
+  const int64_t depth = even_chunk_size(b.rows, kMaxDepth);
+  const auto block_at = [&](int64_t row, int64_t column) {
+    return b.start + (column * b.rows) + (row * kWidth);
+  };
+  for (int64_t begin = 0; begin < b.rows; begin += depth) {
+    const int64_t end = std::min(begin + depth, b.rows);
+    // Callers lay out what they multiply next right after b.
+    const T* after_these = end < b.rows ? block_at(end, 0) : b.start + b.size();
+    for (int64_t column = 0; column < b.columns;) {
+      const int64_t left = b.columns - column;
+      const int64_t panels = tile_panels<T, Bytes>(rows, left);
+      const int64_t columns = std::min(panels * kWidth, left);
+      const T* next = columns < left ? block_at(begin, column + columns) : after_these;
+      const Tile<T> tile = {.a = a.data(),
+                            .begin = begin,
+                            .end = end,
+                            .b = block_at(begin, column),
+                            .panel_size = b.rows * kWidth,
+                            .c = c,
+                            .column = column,
+                            .columns = columns,
+                            .accumulate = accumulate || begin > 0,
+                            .ahead = reinterpret_cast<const std::byte*>(next)};
+      multiply_block<T, Bytes>(tile, rows, panels);
+      column += columns;
     }
-  });
+  }
 }
 
 }  // namespace
@@ -122,35 +179,7 @@ void PackedMatrix<T>::pack(const Matrix<const T>& from) const {
 template <class T>
 void packed_gemm(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
                  bool accumulate) {
-  constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
-  const int64_t depth = even_chunk_size(b.rows, kMaxDepth);
-  const auto piece = [&](int64_t row, int64_t column) {
-    return b.start + (column * b.rows) + (row * kWidth);
-  };
-  for (int64_t begin = 0; begin < b.rows; begin += depth) {
-    const int64_t end = std::min(begin + depth, b.rows);
-    // Callers lay out what they multiply next right after b.
-    const T* after_these = end < b.rows ? piece(end, 0) : b.start + b.size();
-    for (int64_t column = 0; column < b.columns; column += kWidth) {
-      const T* next = column + kWidth < b.columns ? piece(begin, column + kWidth) : after_these;
-      const Tile<T> tile = {.a = a.data(),
-                            .begin = begin,
-                            .end = end,
-                            .b = piece(begin, column),
-                            .panel_size = b.rows * kWidth,
-                            .c = c,
-                            .column = column,
-                            .columns = std::min(kWidth, b.columns - column),
-                            .accumulate = accumulate || begin > 0,
-                            .ahead = reinterpret_cast<const std::byte*>(next)};
-      if (std::ssize(a) <= kMaxWideTileRows && column + (kWideTilePanels * kWidth) <= b.columns) {
-        multiply_piece<kWideTilePanels>(tile, std::ssize(a));
-        column += (kWideTilePanels - 1) * kWidth;
-      } else {
-        multiply_piece<1>(tile, std::ssize(a));
-      }
-    }
-  }
+  with_vector_width([&]<int Bytes>() { multiply_blocks<T, Bytes>(a, b, c, accumulate); });
 }
 
 template <class T>

@@ -36,6 +36,9 @@ struct PackedMatrix {
 // Rows to multiply at once: enough to repay loading a panel, and few enough to stay in the cache.
 inline constexpr int64_t kMaxBlockRows = 144;
 
+// Panels to multiply at once, so that the block of the output stays in the cache too.
+inline constexpr int64_t kMaxBlockPanels = 16;
+
 // Sets the contiguous rows that start at `c` to a * b, or adds that to them, on the caller's
 // thread. `a` gives the start of as many contiguous rows.
 template <class T>
@@ -51,11 +54,11 @@ void packed_gemm(const Matrix<const T>& a, const PackedMatrix<T>& b, const Matri
 template <class T, class Body>
 void parallel_for_gemm_blocks(int64_t blocks, int64_t rows, int64_t depth, int64_t panels,
                               const Body& body) {
-  constexpr int64_t kMaxPanels = 16;
   // However few the rows, each element of a panel has to be read.
   const int64_t work = (rows + 4) * PackedMatrix<T>::kWidth * depth / 8;
   parallel_for_2d(blocks, panels, work, [&](int64_t block, int64_t begin, int64_t end) {
-    const int64_t step = even_chunk_size(end - begin, kMaxPanels);
+    // A multiple of four, since the AVX-512 microkernel takes that many panels at once.
+    const int64_t step = 4 * even_chunk_size(ceil_div(end - begin, 4), kMaxBlockPanels / 4);
     for (; begin < end; begin += step) body(block, begin, std::min(step, end - begin));
   });
 }

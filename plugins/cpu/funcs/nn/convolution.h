@@ -6,10 +6,22 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "funcs/base/matrix.h"
 #include "funcs/base/parallel.h"
+#include "funcs/nn/epilogue.h"
 #include "funcs/nn/window.h"
 
 namespace ferrule::cpu {
+
+// The images are contiguous, and all NCHW or all NHWC.
+template <class T>
+struct ConvOperands {
+  const T* x;
+  const T* w;
+  const T* bias;      // May be null.
+  const T* residual;  // May be null.
+  T* out;
+};
 
 // The window slides over x in a convolution, and over the output in a transposed one.
 struct Convolution {
@@ -37,7 +49,33 @@ struct Convolution {
   [[nodiscard]] int64_t out_pixels() const {
     return transposed ? window.pixels() : window.positions();
   }
-  auto operator<=>(const Convolution&) const = default;
+  [[nodiscard]] int64_t x_count() const { return batch * groups * in_channels * x_pixels(); }
+  [[nodiscard]] int64_t out_count() const { return batch * groups * out_channels * out_pixels(); }
+  [[nodiscard]] int64_t weight_count() const {
+    return groups * in_channels * out_channels * window.taps();
+  }
+  [[nodiscard]] double multiplications() const {
+    return static_cast<double>(weight_count()) * static_cast<double>(batch * window.positions());
+  }
+  [[nodiscard]] bool is_depthwise() const { return in_channels == 1 && out_channels == 1; }
+
+  // An NHWC image is a matrix with a row for each pixel of each batch item, and a column for each
+  // channel.
+  template <class T>
+  [[nodiscard]] Matrix<const T> nhwc_input(const T* x) const {
+    return {x, batch * x_pixels(), groups * in_channels, groups * in_channels};
+  }
+  template <class T>
+  [[nodiscard]] Matrix<T> nhwc_output(T* out) const {
+    return {out, batch * out_pixels(), groups * out_channels, groups * out_channels};
+  }
+  template <class T>
+  [[nodiscard]] Epilogue<T> nhwc_epilogue(const ConvOperands<T>& operands,
+                                          int64_t activation) const {
+    return {.bias = {operands.bias, batch * out_pixels(), groups * out_channels, 0},
+            .residual = nhwc_output(operands.residual),
+            .activation = activation};
+  }
 };
 
 // Both are matrix products with the unfolded image, which has a row for each channel and tap, and a

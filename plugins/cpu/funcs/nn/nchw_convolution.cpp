@@ -6,6 +6,7 @@
 #include "funcs/base/memory.h"
 #include "funcs/base/tensor.h"
 #include "funcs/nn/epilogue.h"
+#include "funcs/nn/image_copy.h"
 #include "funcs/nn/nchw_microkernel.h"
 #include "funcs/nn/nchw_tiling.h"
 
@@ -35,7 +36,7 @@ class NchwLayer {
     }
   }
 
-  void operator()(const NchwOperands<T>& operands) const {
+  void operator()(const ConvOperands<T>& operands) const {
     const int64_t work = boxes_.places() * ceil_div(conv_.in_channels * conv_.window.taps(), 4);
     parallel_for(conv_.batch * conv_.groups * boxes_.count() * bands_, work,
                  [&](int64_t begin, int64_t end) { compute(operands, begin, end); });
@@ -59,7 +60,7 @@ class NchwLayer {
 
   // The parts are counted by image, which is one group of one item, then by box, and then by band
   // of output channels.
-  void compute(const NchwOperands<T>& operands, int64_t part, int64_t end) const {
+  void compute(const ConvOperands<T>& operands, int64_t part, int64_t end) const {
     const int64_t size = plane_at(conv_.in_channels, 0) + kNchwSlack;
     const Workspace<T> memory(size + (kNchwChannels * sums_stride()));
     T* planes = memory.data();
@@ -81,14 +82,14 @@ class NchwLayer {
     const int64_t row_stride = boxes_.height.x_step * boxes_.width.x_length;
     for (int64_t channel = 0; channel < conv_.in_channels; ++channel) {
       for (const auto& [phase, place, pixel, rows, columns] : box.reads) {
-        copy_places<T>({planes + plane_at(channel, phase) + place, rows, columns, boxes_.pitch()},
+        copy_pixels<T>({planes + plane_at(channel, phase) + place, rows, columns, boxes_.pitch()},
                        {x + pixel, rows, columns, row_stride, boxes_.width.x_step});
       }
       x += conv_.x_pixels();
     }
   }
 
-  void compute_band(const NchwOperands<T>& operands, const T* planes, T* sums, const NchwTile& box,
+  void compute_band(const ConvOperands<T>& operands, const T* planes, T* sums, const NchwTile& box,
                     int64_t image, int64_t band) const {
     const int64_t first = band * conv_.out_channels / bands_;
     const int64_t count = ((band + 1) * conv_.out_channels / bands_) - first;
@@ -115,7 +116,7 @@ class NchwLayer {
           .compute(count);
       for (int64_t c = 0; c < count; ++c) {
         T* out = operands.out + start + (c * area) + pixel;
-        copy_places<T>({out, rows, columns, row_stride, boxes_.width.out_step},
+        copy_pixels<T>({out, rows, columns, row_stride, boxes_.width.out_step},
                        {sums + (c * sums_stride()), rows, columns, boxes_.pitch()});
       }
     }
@@ -124,7 +125,7 @@ class NchwLayer {
   }
 
   // The residual and the activation, for the box of the channel that begins at element `start`.
-  void finish(const NchwOperands<T>& operands, int64_t start, const NchwTile& box) const {
+  void finish(const ConvOperands<T>& operands, int64_t start, const NchwTile& box) const {
     const int64_t length = boxes_.width.out_length;
     const int64_t rows = box.rows.end - box.rows.begin;
     const int64_t columns = box.columns.end - box.columns.begin;
@@ -160,40 +161,34 @@ bool suits_nchw(const Convolution& conv) {
          boxes.plane_size() <= 4 * boxes.places();
 }
 
-bool nchw_beats_reordering(const Convolution& conv) {
-  // In multiplications of the channels-last methods.
-  constexpr double kCostOfProduct = 1.25;
-  constexpr double kCostOfMove = 25;
+double nchw_cost(const Convolution& conv) {
+  constexpr double kCostOfBox = 12000;
+  const double cost_of_multiplication = current_simd() == Simd::kAvx512 ? 1.15 : 1.25;
   const NchwTiling boxes(conv);
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double waste = real(ceil_div(boxes.span(), 16) * 16) / real(boxes.places());
-  const double products = real(conv.in_channels * conv.out_channels) *
-                          real(conv.window.taps() * conv.window.positions());
-  const double moves =
-      real((conv.in_channels * conv.x_pixels()) + (conv.out_channels * conv.out_pixels()));
-  return products * waste * kCostOfProduct < products + (moves * kCostOfMove);
+  return (conv.multiplications() * waste * cost_of_multiplication) +
+         (real(conv.batch * conv.groups * boxes.count()) * kCostOfBox);
 }
 
 template <class T>
-std::function<void(const NchwOperands<T>&)> prepare_nchw(const Convolution& conv,
+std::function<void(const ConvOperands<T>&)> prepare_nchw(const Convolution& conv,
                                                          int64_t activation) {
   return NchwLayer<T>(conv, activation);
 }
 
 template <class T>
-bool convolve_nchw(const FrCall& call, const Convolution& conv) {
-  if (!suits_nchw(conv) || !nchw_beats_reordering(conv)) return false;
+void convolve_nchw(const FrCall& call, const Convolution& conv) {
   NchwLayer<T>(conv, FR_ACTIVATION_NONE)({.x = data<T>(*call.inputs[0]),
                                           .w = data<T>(*call.inputs[1]),
                                           .bias = optional_input<T>(call, 2),
                                           .residual = nullptr,
                                           .out = data<T>(*call.outputs[0])});
-  return true;
 }
 
-template std::function<void(const NchwOperands<float>&)> prepare_nchw(const Convolution&, int64_t);
-template std::function<void(const NchwOperands<double>&)> prepare_nchw(const Convolution&, int64_t);
-template bool convolve_nchw<float>(const FrCall&, const Convolution&);
-template bool convolve_nchw<double>(const FrCall&, const Convolution&);
+template std::function<void(const ConvOperands<float>&)> prepare_nchw(const Convolution&, int64_t);
+template std::function<void(const ConvOperands<double>&)> prepare_nchw(const Convolution&, int64_t);
+template void convolve_nchw<float>(const FrCall&, const Convolution&);
+template void convolve_nchw<double>(const FrCall&, const Convolution&);
 
 }  // namespace ferrule::cpu
