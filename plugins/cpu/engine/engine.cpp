@@ -92,7 +92,10 @@ FrCode run(FrProgram* program, const FrCall* call, FrError* error) {
       }
     }
     const Frame frame(program->slots);
-    for (const Step& step : program->steps) step(frame);
+    for (const Step& step : program->steps) {
+      check_interrupt(*call);
+      step(frame);
+    }
   });
 }
 

@@ -41,4 +41,9 @@ const FrTensor& allocate_output(const FrCall& call, int index, const int64_t* sh
   return *tensor;
 }
 
+void check_interrupt(const FrCall& call) {
+  const bool can_ask = runtime->struct_size >= FR_SIZE_THROUGH(FrRuntime, is_interrupted);
+  if (can_ask && runtime->is_interrupted(&call) != 0) throw Error(FR_FAILED, "interrupted");
+}
+
 }  // namespace ferrule::cpu

@@ -35,4 +35,7 @@ void set_runtime(const FrRuntime* table);
 std::byte* allocate_scratch(const FrCall& call, int64_t size);
 const FrTensor& allocate_output(const FrCall& call, int index, const int64_t* shape);
 
+// Throws if FrRuntime.is_interrupted says that the user has pressed Ctrl-C. Hold no lock.
+void check_interrupt(const FrCall& call);
+
 }  // namespace ferrule::cpu
