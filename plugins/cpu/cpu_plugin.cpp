@@ -1,4 +1,4 @@
-// The CPU plugin's entry: one device, whose buffers are plain addresses.
+// The CPU plugin's entry point: one device, whose buffers are host pointers.
 #include <ferrule/engine.h>
 #include <ferrule/extension.h>
 #include <ferrule/interop.h>

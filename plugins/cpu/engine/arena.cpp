@@ -11,8 +11,8 @@
 namespace ferrule::cpu::engine {
 
 int64_t assign_arena_offsets(std::span<Temporary> temporaries) {
-  // Each temporary takes the smallest free region that is large enough, or else the largest, which
-  // grows. Regions get their places only at the end.
+  // Best fit: each temporary takes the smallest free region that is large enough, or else grows the
+  // largest. Regions get their offsets only at the end.
   std::vector<int64_t> sizes;
   std::vector<size_t> region_of;
   std::multimap<int, size_t> busy_until;

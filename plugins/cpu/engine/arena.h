@@ -1,4 +1,4 @@
-// Fitting temporaries into one piece of memory.
+// Memory planning: placing an executable's temporaries in one arena, by their live ranges.
 #pragma once
 
 #include <cstdint>
@@ -14,8 +14,8 @@ struct Temporary {
   int64_t offset = 0;
 };
 
-// Sets the offsets, so that temporaries share memory only if their uses do not overlap, and returns
-// the size of the whole. They must be in order of first use.
+// Sets the offsets so that temporaries share memory only if their live ranges do not overlap, and
+// returns the arena's size. They must be sorted by first use.
 int64_t assign_arena_offsets(std::span<Temporary> temporaries);
 
 }  // namespace ferrule::cpu::engine

@@ -10,7 +10,7 @@
 
 namespace ferrule::cpu::engine {
 
-bool is_whole(const FrGraph& graph, const FrTensor& input) {
+bool is_whole_value(const FrGraph& graph, const FrTensor& input) {
   const FrTensor& value = *graph.values[input.buffer]->layout;
   return input.dtype == value.dtype && input.offset == 0 &&
          std::ranges::equal(std::span(input.shape, input.rank),
@@ -18,34 +18,35 @@ bool is_whole(const FrGraph& graph, const FrTensor& input) {
          View::of(input, 0).is_contiguous(MemoryFormat::kContiguous);
 }
 
-Builder::Builder(const FrGraph& graph) : graph_(graph), forms_(graph.value_count) {
-  for (int i = 0; i < graph.input_count; ++i) forms_[i].row_major = add_slot(nullptr);
+Builder::Builder(const FrGraph& graph) : graph_(graph), value_slots_(graph.value_count) {
+  for (int i = 0; i < graph.input_count; ++i) value_slots_[i].contiguous = add_slot(nullptr);
   for (int i = 0; i < graph.output_count; ++i) add_slot(nullptr);
 }
 
 bool Builder::is_channels_last(const FrTensor& input) const {
-  return forms_[input.buffer].was_computed_channels_last && is_whole(graph_, input);
+  return value_slots_[input.buffer].was_computed_channels_last && is_whole_value(graph_, input);
 }
 
 View Builder::read(const FrTensor* input) {
   if (input == nullptr) return {};
-  const Forms& forms = forms_[input->buffer];
+  const ValueSlots& slots = value_slots_[input->buffer];
   if (is_channels_last(*input)) {
-    return View::contiguous(*input, MemoryFormat::kChannelsLast, use(forms.channels_last));
+    return View::contiguous(*input, MemoryFormat::kChannelsLast, use(slots.channels_last));
   }
-  if (forms.row_major < 0) {
+  if (slots.contiguous < 0) {
     const FrTensor& value = *graph_.values[input->buffer]->layout;
-    copy_to_row_major(input->buffer, contiguous_temporary(value, MemoryFormat::kContiguous).slot);
+    reorder_to_contiguous(input->buffer,
+                          contiguous_temporary(value, MemoryFormat::kContiguous).slot);
   }
-  return View::of(*input, use(forms.row_major));
+  return View::of(*input, use(slots.contiguous));
 }
 
 View Builder::read(const FrTensor* input, MemoryFormat format) {
   if (input == nullptr) return {};
-  Forms& forms = forms_[input->buffer];
+  ValueSlots& slots = value_slots_[input->buffer];
   int unshared = -1;
-  int& ordered = format == MemoryFormat::kContiguous ? forms.row_major : forms.channels_last;
-  int& slot = is_whole(graph_, *input) ? ordered : unshared;
+  int& ordered = format == MemoryFormat::kContiguous ? slots.contiguous : slots.channels_last;
+  int& slot = is_whole_value(graph_, *input) ? ordered : unshared;
   if (slot >= 0) return View::contiguous(*input, format, use(slot));
 
   View found = read(input);
@@ -57,11 +58,11 @@ View Builder::read(const FrTensor* input, MemoryFormat format) {
 }
 
 View Builder::read_packed(const FrTensor& input, const std::string& packing, int64_t size,
-                          const Pack& pack) {
+                          const PackFn& pack) {
   if (!is_constant(graph_, input)) {
     const View source = read(&input);
     View packed = temporary(size);
-    add([=](const Frame& frame) { pack(frame.data(packed), frame.tensor(source)); });
+    add([=](const SlotTable& table) { pack(table.data(packed), table.tensor(source)); });
     return packed;
   }
 
@@ -83,60 +84,61 @@ View Builder::read_packed(const FrTensor& input, const std::string& packing, int
 }
 
 View Builder::write(const FrTensor& output, MemoryFormat format) {
-  Forms& forms = forms_[output.buffer];
+  ValueSlots& slots = value_slots_[output.buffer];
   if (!View::contiguous(output, format, 0).is_contiguous(MemoryFormat::kContiguous)) {
     View view = contiguous_temporary(output, format);
-    forms.channels_last = view.slot;
-    forms.was_computed_channels_last = true;
+    slots.channels_last = view.slot;
+    slots.was_computed_channels_last = true;
     if (is_output(output.buffer)) outputs_to_copy_.push_back(output.buffer);
     return view;
   }
-  forms.row_major = is_output(output.buffer) ? static_cast<int>(output.buffer)
-                                             : contiguous_temporary(output, format).slot;
-  return View::contiguous(output, format, forms.row_major);
+  slots.contiguous = is_output(output.buffer) ? static_cast<int>(output.buffer)
+                                              : contiguous_temporary(output, format).slot;
+  return View::contiguous(output, format, slots.contiguous);
 }
 
 View Builder::temporary(int64_t size) {
   const int slot = add_slot(nullptr);
-  temporary_of_slot_[slot] = static_cast<int>(program_.temporaries.size());
-  program_.temporaries.push_back(
-      {.slot = slot, .size = size, .first_use = unit_, .last_use = unit_});
+  temporary_of_slot_[slot] = static_cast<int>(executable_.temporaries.size());
+  executable_.temporaries.push_back(
+      {.slot = slot, .size = size, .first_use = group_, .last_use = group_});
   return {.slot = slot};
 }
 
 void Builder::end_group() {
   for (const FrBuffer value : std::exchange(outputs_to_copy_, {})) {
-    copy_to_row_major(value, static_cast<int>(value));
+    reorder_to_contiguous(value, static_cast<int>(value));
   }
-  ++unit_;
+  ++group_;
 }
 
 FrProgram Builder::finish() && {
-  program_.scratch_size = assign_arena_offsets(program_.temporaries);
-  return std::move(program_);
+  executable_.scratch_size = assign_arena_offsets(executable_.temporaries);
+  return std::move(executable_);
 }
 
 int Builder::add_slot(std::byte* address) {
-  program_.slots.push_back(address);
+  executable_.slots.push_back(address);
   temporary_of_slot_.push_back(-1);
-  return static_cast<int>(program_.slots.size()) - 1;
+  return static_cast<int>(executable_.slots.size()) - 1;
 }
 
 int Builder::use(int slot) {
   if (const int index = temporary_of_slot_[slot]; index >= 0)
-    program_.temporaries[index].last_use = unit_;
+    executable_.temporaries[index].last_use = group_;
   return slot;
 }
 
 void Builder::add_copy(const View& to, const View& from) {
-  add([=](const Frame& frame) { copy_tensor(frame.tensor(to), frame.tensor(from)); });
+  add([=](const SlotTable& table) { copy_tensor(table.tensor(to), table.tensor(from)); });
 }
 
-void Builder::copy_to_row_major(FrBuffer value, int slot) {
+void Builder::reorder_to_contiguous(FrBuffer value, int slot) {
   const FrTensor& layout = *graph_.values[value]->layout;
   add_copy(View::contiguous(layout, MemoryFormat::kContiguous, slot),
-           View::contiguous(layout, MemoryFormat::kChannelsLast, use(forms_[value].channels_last)));
-  forms_[value].row_major = slot;
+           View::contiguous(layout, MemoryFormat::kChannelsLast,
+                            use(value_slots_[value].channels_last)));
+  value_slots_[value].contiguous = slot;
 }
 
 View Builder::contiguous_temporary(const FrTensor& like, MemoryFormat format) {

@@ -1,4 +1,4 @@
-// Choosing how to compute each convolution.
+// Lowers convolutions: chooses each one's memory format and algorithm.
 #include "engine/convolution.h"
 
 #include <ferrule/kernels/conv_kernel.h>
@@ -62,8 +62,8 @@ MemoryFormat format_for(const Builder& builder, const FrNode& node, const Convol
 template <class T>
 void lower_nchw(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
   builder.add([layer, weights = builder.read(&w, MemoryFormat::kContiguous),
-               run = prepare_nchw<T>(layer.conv, layer.activation)](const Frame& frame) {
-    run(layer.operands<T>(frame, weights));
+               run = prepare_nchw<T>(layer.conv, layer.activation)](const SlotTable& table) {
+    run(layer.operands<T>(table, weights));
   });
 }
 
@@ -76,14 +76,14 @@ void lower_nhwc(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
     }
     const Workspace<T> copy(fr_tensor_count(&source));
     const std::array slots = {reinterpret_cast<std::byte*>(copy.data())};
-    copy_tensor(Frame(slots).tensor(View::contiguous(source, MemoryFormat::kContiguous, 0)),
+    copy_tensor(SlotTable(slots).tensor(View::contiguous(source, MemoryFormat::kContiguous, 0)),
                 source);
     pack_nhwc_weights(to, conv, copy.data());
   };
   const int64_t size = nhwc_weight_count<T>(layer.conv) * sizeof(T);
   const View weights = builder.read_packed(w, nhwc_weight_format(layer.conv), size, pack);
-  builder.add([layer, weights](const Frame& frame) {
-    convolve_nhwc(layer.conv, layer.operands<T>(frame, weights), layer.activation);
+  builder.add([layer, weights](const SlotTable& table) {
+    convolve_nhwc(layer.conv, layer.operands<T>(table, weights), layer.activation);
   });
 }
 

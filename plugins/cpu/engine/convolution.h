@@ -1,4 +1,4 @@
-// A convolution or transposed convolution, and the ways to compute one.
+// A convolution or transposed convolution in an executable.
 #pragma once
 
 #include <ferrule/engine.h>
@@ -20,16 +20,16 @@ struct ConvLayer {
   View out;
 
   template <class T>
-  [[nodiscard]] ConvOperands<T> operands(const Frame& frame, const View& w) const {
-    return {.x = frame.data<T>(x),
-            .w = frame.data<T>(w),
-            .bias = frame.data<T>(bias),
-            .residual = frame.data<T>(residual),
-            .out = frame.data<T>(out)};
+  [[nodiscard]] ConvOperands<T> operands(const SlotTable& table, const View& w) const {
+    return {.x = table.data<T>(x),
+            .w = table.data<T>(w),
+            .bias = table.data<T>(bias),
+            .residual = table.data<T>(residual),
+            .out = table.data<T>(out)};
   }
 };
 
-// Fewer multiplications for 3x3 windows.
+// Winograd's algorithm, for 3x3 kernels on NHWC images.
 bool suits_winograd(const FrGraph& graph, const Convolution& conv, const FrTensor& w);
 void lower_winograd(Builder& builder, const ConvLayer& layer, const FrTensor& w);
 

@@ -1,4 +1,4 @@
-// Elementwise nodes become the terms of one pass, which uses their kernels' own loops.
+// Lowers a group of elementwise nodes to one fused loop, which calls their kernels' inner loops.
 #include <algorithm>
 #include <map>
 #include <span>
@@ -15,9 +15,9 @@ std::span<const FrTensor* const> inputs_of(const FrNode* node) {
   return {node->inputs, node->inputs + node->input_count};
 }
 
-// A chain that follows a convolution keeps its order, for the sake of the next.
-MemoryFormat format_of(const Builder& builder, const FusionGroup& chain) {
-  for (const FrNode* node : chain.nodes) {
+// A group that follows a convolution keeps its memory format, for the next convolution's sake.
+MemoryFormat format_of(const Builder& builder, const FusionGroup& group) {
+  for (const FrNode* node : group.nodes) {
     for (const FrTensor* input : inputs_of(node)) {
       if (builder.is_channels_last(*input)) return MemoryFormat::kChannelsLast;
     }
@@ -32,7 +32,7 @@ bool is_one_element(const FrTensor& input) {
   return true;
 }
 
-// The loop for a node, and which input it repeats by itself, or -1.
+// A node's inner loop, and the input that this loop takes as a scalar, or -1.
 std::pair<InnerLoop, int> choose_loop(const InnerLoops& loops, const FrNode& node) {
   if (loops.scalar_second != nullptr && is_one_element(*node.inputs[1]))
     return {loops.scalar_second, 1};
@@ -43,36 +43,36 @@ std::pair<InnerLoop, int> choose_loop(const InnerLoops& loops, const FrNode& nod
 
 }  // namespace
 
-void lower_elementwise(Builder& builder, const FusionGroup& chain) {
-  const MemoryFormat format = format_of(builder, chain);
-  std::vector<FusedValue> terms;
+void lower_elementwise(Builder& builder, const FusionGroup& group) {
+  const MemoryFormat format = format_of(builder, group);
+  std::vector<FusedValue> values;
   std::unordered_map<FrBuffer, int> computed;
-  std::map<std::pair<View, bool>, int> reads;
-  const auto term_for = [&](const FrTensor* input, bool is_single) {
+  std::map<std::pair<View, bool>, int> loads;
+  const auto value_for = [&](const FrTensor* input, bool is_scalar) {
     if (const auto found = computed.find(input->buffer); found != computed.end())
       return found->second;
     const auto [entry, is_new] =
-        reads.emplace(std::pair(builder.read(input), is_single), terms.size());
+        loads.emplace(std::pair(builder.read(input), is_scalar), values.size());
     if (is_new)
-      terms.push_back(
-          {.dtype = input->dtype, .memory = entry->first.first, .is_single = is_single});
+      values.push_back(
+          {.dtype = input->dtype, .memory = entry->first.first, .is_scalar = is_scalar});
     return entry->second;
   };
 
-  for (size_t i = 0; i < chain.nodes.size(); ++i) {
-    const FrNode* node = chain.nodes[i];
+  for (size_t i = 0; i < group.nodes.size(); ++i) {
+    const FrNode* node = group.nodes[i];
     const FrTensor& output = *node->outputs[0];
     const ElementwiseOp& op = elementwise_ops().at(node->op);
-    const auto [loop, repeated] =
+    const auto [loop, scalar_input] =
         choose_loop(op.loops_for(node->inputs[0]->dtype, output.dtype), *node);
-    FusedValue term = {.dtype = output.dtype, .loop = loop, .cost = op.cost};
+    FusedValue value = {.dtype = output.dtype, .loop = loop, .cost = op.cost};
     for (int j = 0; j < node->input_count; ++j)
-      term.inputs.push_back(term_for(node->inputs[j], j == repeated));
-    if (chain.is_needed_outside[i]) term.memory = builder.write(output, format);
-    computed.emplace(output.buffer, terms.size());
-    terms.push_back(std::move(term));
+      value.inputs.push_back(value_for(node->inputs[j], j == scalar_input));
+    if (group.escapes[i]) value.memory = builder.write(output, format);
+    computed.emplace(output.buffer, values.size());
+    values.push_back(std::move(value));
   }
-  builder.add(make_fused_loop(std::move(terms), format));
+  builder.add(make_fused_loop(std::move(values), format));
 }
 
 }  // namespace ferrule::cpu::engine

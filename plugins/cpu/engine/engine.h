@@ -1,5 +1,5 @@
-// The CPU's engine: packed weights, channels-last images between layers, and chains of elementwise
-// ops in one pass.
+// The CPU's engine. It packs weights once, keeps images NHWC between layers, and fuses elementwise
+// ops into one pass over memory.
 #pragma once
 
 #include <ferrule/engine.h>

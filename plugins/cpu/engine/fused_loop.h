@@ -1,4 +1,4 @@
-// Running a chain of elementwise ops in one pass over memory, a tile at a time.
+// A fused loop runs several elementwise ops in one pass over memory, a tile at a time.
 #pragma once
 
 #include <cstdint>
@@ -9,17 +9,17 @@
 
 namespace ferrule::cpu::engine {
 
-// Each term is a read of memory, or an op on earlier terms. All have one shape.
+// A load from memory, or an op on earlier values. All the values of a loop have one shape.
 struct FusedValue {
   FrDType dtype;
-  View memory{};  // What is read, or where the op's result is stored. It may be absent for an op.
+  View memory{};  // The load's source, or where an op's result is stored, if anywhere.
   InnerLoop loop = nullptr;
   std::vector<int> inputs{};
   int64_t cost = kCheap;
-  bool is_single = false;  // A read of one element, by loops that repeat it themselves.
+  bool is_scalar = false;  // One element, which the inner loops broadcast themselves.
 };
 
-// Goes through the elements in `order`.
-Step make_fused_loop(std::vector<FusedValue> terms, MemoryFormat format);
+// The loop visits the elements in the order of `format`.
+Step make_fused_loop(std::vector<FusedValue> values, MemoryFormat format);
 
 }  // namespace ferrule::cpu::engine

@@ -1,4 +1,4 @@
-// For each family of ops: which nodes the engine gains by taking, and the steps that they become.
+// For each family of ops: which nodes the engine claims, and their lowering to steps.
 #pragma once
 
 #include <ferrule/engine.h>
@@ -8,7 +8,7 @@
 
 namespace ferrule::cpu::engine {
 
-void lower_elementwise(Builder& builder, const FusionGroup& chain);
+void lower_elementwise(Builder& builder, const FusionGroup& group);
 
 bool claims_matmul(const FrGraph& graph, const FrNode& node);
 void lower_matmul(Builder& builder, const FrNode& node);

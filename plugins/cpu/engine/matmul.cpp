@@ -1,4 +1,4 @@
-// A product with constant weights, which are packed once.
+// Lowers a matmul with constant weights, which are packed once.
 #include <ferrule/kernels/fused_kernel.h>
 
 #include <string_view>
@@ -17,9 +17,9 @@ int64_t activation_of(const FrNode& node) {
   return is_fused ? attrs_of<FrFusedMatmulAttrs>(node).activation : FR_ACTIVATION_NONE;
 }
 
-// The one matrix that a whole batch shares. Without the batch, all sizes of batch share its
-// packing.
-FrTensor shared_matrix(FrTensor b) {
+// The one weight matrix that is broadcast over the batch. Dropping the batch axes lets every batch
+// size share one packed copy.
+FrTensor broadcast_matrix(FrTensor b) {
   b.shape += b.rank - 2;
   b.strides += b.rank - 2;
   b.rank = 2;
@@ -27,7 +27,7 @@ FrTensor shared_matrix(FrTensor b) {
 }
 
 template <class T>
-struct PackedProduct {
+struct PackedMatmul {
   int64_t rows;
   int64_t depth;
   int64_t columns;
@@ -39,20 +39,20 @@ struct PackedProduct {
   View residual;
   View out;
 
-  void operator()(const Frame& frame) const {
-    const Matrix<const T> left = {frame.data<T>(a), rows, depth, a_stride};
-    const PackedMatrix<T> right = {frame.data<T>(b), depth, columns};
-    const Matrix<T> product = {frame.data<T>(out), rows, columns, columns};
-    Epilogue<T> epilogue = {.bias = {frame.data<T>(bias), rows, columns, 0},
+  void operator()(const SlotTable& table) const {
+    const Matrix<const T> left = {table.data<T>(a), rows, depth, a_stride};
+    const PackedMatrix<T> right = {table.data<T>(b), depth, columns};
+    const Matrix<T> result = {table.data<T>(out), rows, columns, columns};
+    Epilogue<T> epilogue = {.bias = {table.data<T>(bias), rows, columns, 0},
                             .activation = activation};
-    if (residual.slot >= 0) epilogue.residual = matrix_of<const T>(frame.tensor(residual));
+    if (residual.slot >= 0) epilogue.residual = matrix_of<const T>(table.tensor(residual));
 
     const int64_t height = even_chunk_size(rows, kMaxBlockRows);
     const auto compute = [&](int64_t block, int64_t panel, int64_t panels) {
       const int64_t row = block * height;
       const int64_t column = panel * PackedMatrix<T>::kWidth;
       const PackedMatrix<T> weights = right.panel_range(panel, panels);
-      const Matrix<T> part = product.row_range(row, height).column_range(column, weights.columns);
+      const Matrix<T> part = result.row_range(row, height).column_range(column, weights.columns);
       packed_gemm(left.row_range(row, height), weights, part);
       epilogue.apply(part, row, column);
     };
@@ -63,7 +63,7 @@ struct PackedProduct {
 template <class T>
 void lower(Builder& builder, const FrNode& node) {
   const FrTensor& a = *node.inputs[0];
-  const FrTensor b = shared_matrix(*node.inputs[1]);
+  const FrTensor b = broadcast_matrix(*node.inputs[1]);
   const int64_t depth = b.shape[0];
   const int64_t columns = b.shape[1];
   const auto pack = [=](std::byte* packed, const FrTensor& source) {
@@ -76,7 +76,7 @@ void lower(Builder& builder, const FrNode& node) {
   };
   const int64_t size = PackedMatrix<T>{nullptr, depth, columns}.size() * sizeof(T);
   const bool has_dense_rows = a.rank == 2 && a.strides[1] == 1;
-  builder.add(PackedProduct<T>{
+  builder.add(PackedMatmul<T>{
       .rows = fr_tensor_count(&a) / depth,
       .depth = depth,
       .columns = columns,

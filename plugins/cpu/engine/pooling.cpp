@@ -1,4 +1,4 @@
-// Pooling, in whichever order its input lies.
+// Lowers pooling, in whichever memory format its input has.
 #include "funcs/nn/pooling.h"
 
 #include <algorithm>
@@ -12,7 +12,8 @@
 namespace ferrule::cpu::engine {
 namespace {
 
-// Reduces every channel of one window, taking its taps in the order that the kernel does.
+// Reduces every channel of one window. It takes the taps in the eager kernel's order, so the bits
+// are the same.
 template <class Op, class Total, class T>
 void reduce_window(Total* totals, const T* image, const Pooling& pool, int64_t position) {
   const auto& [depth, height, width] = pool.window.axes;
@@ -71,11 +72,11 @@ void lower_pooling(Builder& builder, const FrNode& node) {
   const View x = builder.read(node.inputs[0], format);
   const View out = builder.write(*node.outputs[0], format);
   Reals::dispatch(x.dtype, [&]<class T>() {
-    builder.add([=](const Frame& frame) {
+    builder.add([=](const SlotTable& table) {
       if (format == MemoryFormat::kChannelsLast) {
-        pool_channels_last(pool, frame.data<T>(out), frame.data<const T>(x));
+        pool_channels_last(pool, table.data<T>(out), table.data<const T>(x));
       } else {
-        pool.run(frame.data<T>(out), frame.data<const T>(x));
+        pool.run(table.data<T>(out), table.data<const T>(x));
       }
     });
   });

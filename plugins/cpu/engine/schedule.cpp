@@ -10,40 +10,41 @@
 namespace ferrule::cpu::engine {
 namespace {
 
-// A chain runs only once all that it reads exists. This bounds how many results wait for it, as in
-// a running sum of a thousand products.
-constexpr int kMaxAwaited = 16;
+// A group runs only once all its inputs exist, so fusing keeps them live. This bounds how many, as
+// in a running sum of a thousand matmuls.
+constexpr int kMaxLiveInputs = 16;
 
-// Nodes go by their index. A unit runs in the place of its last node, and goes by that one's.
+// A union-find over node indices. A group has the index of its last node, and runs in that node's
+// place.
 class Scheduler {
  public:
   explicit Scheduler(const FrGraph& graph)
       : graph_(graph),
-        writer_(graph.value_count, -1),
-        joined_to_(graph.node_count),
+        producer_(graph.value_count, -1),
+        parent_(graph.node_count),
         deadline_(graph.node_count, graph.node_count),
-        awaited_(graph.node_count) {
-    std::iota(joined_to_.begin(), joined_to_.end(), 0);
-    for (int node = 0; node < graph.node_count; ++node) writer_[output_of(node)] = node;
+        live_inputs_(graph.node_count) {
+    std::iota(parent_.begin(), parent_.end(), 0);
+    for (int node = 0; node < graph.node_count; ++node) producer_[output_of(node)] = node;
     for (int node = 0; node < graph.node_count; ++node) set_deadlines(node);
-    for (int node = 0; node < graph.node_count; ++node) join_writers(node);
+    for (int node = 0; node < graph.node_count; ++node) fuse_producers(node);
   }
 
-  std::vector<FusionGroup> units() {
+  std::vector<FusionGroup> groups() {
     std::vector<bool> escapes(graph_.value_count);
     std::fill_n(escapes.begin(), graph_.input_count + graph_.output_count, true);
     for (int node = 0; node < graph_.node_count; ++node) {
-      for_each_writer(node, [&](int writer, const FrTensor& input) {
-        if (unit_of(writer) != unit_of(node)) escapes[input.buffer] = true;
+      for_each_producer(node, [&](int producer, const FrTensor& input) {
+        if (group_of(producer) != group_of(node)) escapes[input.buffer] = true;
       });
     }
     std::vector<FusionGroup> result(graph_.node_count);
     for (int node = 0; node < graph_.node_count; ++node) {
-      FusionGroup& unit = result[unit_of(node)];
-      unit.nodes.push_back(graph_.nodes[node]);
-      unit.is_needed_outside.push_back(escapes[output_of(node)]);
+      FusionGroup& group = result[group_of(node)];
+      group.nodes.push_back(graph_.nodes[node]);
+      group.escapes.push_back(escapes[output_of(node)]);
     }
-    std::erase_if(result, [](const FusionGroup& unit) { return unit.nodes.empty(); });
+    std::erase_if(result, [](const FusionGroup& group) { return group.nodes.empty(); });
     return result;
   }
 
@@ -53,53 +54,54 @@ class Scheduler {
   }
 
   template <class Body>
-  void for_each_writer(int node, const Body& body) const {
+  void for_each_producer(int node, const Body& body) const {
     const FrNode& reader = *graph_.nodes[node];
     for (const FrTensor* input : std::span(reader.inputs, reader.input_count)) {
-      if (input != nullptr && writer_[input->buffer] >= 0) body(writer_[input->buffer], *input);
+      if (input != nullptr && producer_[input->buffer] >= 0) body(producer_[input->buffer], *input);
     }
   }
 
-  int unit_of(int node) {
-    while (joined_to_[node] != node) node = joined_to_[node] = joined_to_[joined_to_[node]];
+  int group_of(int node) {
+    while (parent_[node] != node) node = parent_[node] = parent_[parent_[node]];
     return node;
   }
 
   void set_deadlines(int node) {
-    for_each_writer(node, [&](int writer, const FrTensor& input) {
-      const bool can_chain = is_elementwise(*graph_.nodes[node]) &&
-                             is_elementwise(*graph_.nodes[writer]) && is_whole(graph_, input);
-      if (!can_chain) deadline_[writer] = std::min(deadline_[writer], node);
+    for_each_producer(node, [&](int producer, const FrTensor& input) {
+      const bool can_fuse = is_elementwise(*graph_.nodes[node]) &&
+                            is_elementwise(*graph_.nodes[producer]) &&
+                            is_whole_value(graph_, input);
+      if (!can_fuse) deadline_[producer] = std::min(deadline_[producer], node);
     });
   }
 
-  // Puts off each unit that this node reads until the node runs, if nothing needs it sooner.
-  void join_writers(int node) {
-    for_each_writer(node, [&](int writer, const FrTensor& /*input*/) {
-      const int unit = unit_of(writer);
-      if (unit == node) return;
-      if (deadline_[unit] > node && awaited_[unit] < kMaxAwaited) {
-        joined_to_[unit] = node;
-        deadline_[node] = std::min(deadline_[node], deadline_[unit]);
-        awaited_[node] += awaited_[unit];
+  // Fuses each group that this node reads into the node's own, unless its result is needed sooner.
+  void fuse_producers(int node) {
+    for_each_producer(node, [&](int producer, const FrTensor& /*input*/) {
+      const int group = group_of(producer);
+      if (group == node) return;
+      if (deadline_[group] > node && live_inputs_[group] < kMaxLiveInputs) {
+        parent_[group] = node;
+        deadline_[node] = std::min(deadline_[node], deadline_[group]);
+        live_inputs_[node] += live_inputs_[group];
       } else {
-        deadline_[unit] = std::min(deadline_[unit], node);
-        ++awaited_[node];
+        deadline_[group] = std::min(deadline_[group], node);
+        ++live_inputs_[node];
       }
     });
   }
 
   const FrGraph& graph_;
-  std::vector<int> writer_;  // Of each value, or -1.
-  std::vector<int> joined_to_;
-  std::vector<int> deadline_;  // The first node that needs a result of this unit in memory.
-  std::vector<int> awaited_;   // How many times this unit reads the results of others.
+  std::vector<int> producer_;  // The node that produces each value, or -1.
+  std::vector<int> parent_;
+  std::vector<int> deadline_;     // The first node that needs a result of this group in memory.
+  std::vector<int> live_inputs_;  // How many of this group's inputs come from other groups.
 };
 
 }  // namespace
 
 bool is_elementwise(const FrNode& node) { return elementwise_ops().contains(node.op); }
 
-std::vector<FusionGroup> schedule(const FrGraph& graph) { return Scheduler(graph).units(); }
+std::vector<FusionGroup> schedule(const FrGraph& graph) { return Scheduler(graph).groups(); }
 
 }  // namespace ferrule::cpu::engine

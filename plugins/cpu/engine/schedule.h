@@ -1,4 +1,4 @@
-// Deciding which elementwise nodes run together, and in what order everything runs.
+// Groups elementwise nodes for fusion, and orders the groups.
 #pragma once
 
 #include <ferrule/engine.h>
@@ -9,14 +9,14 @@ namespace ferrule::cpu::engine {
 
 bool is_elementwise(const FrNode& node);
 
-// One node, or a chain: elementwise nodes of one shape, each of which reads the others' results
-// only at the element that it is computing.
+// One node, or several elementwise nodes of one shape, each of which reads the others' results only
+// at the element that it is computing.
 struct FusionGroup {
   std::vector<const FrNode*> nodes;
-  std::vector<bool> is_needed_outside;  // For the output of each.
+  std::vector<bool> escapes;  // For each node, whether its output must be stored.
 };
 
-// Each unit comes after those that it reads, and so does each node within a unit.
+// The groups, and the nodes within each, are in topological order.
 std::vector<FusionGroup> schedule(const FrGraph& graph);
 
 }  // namespace ferrule::cpu::engine

@@ -41,7 +41,7 @@ bool View::is_contiguous(MemoryFormat format) const {
   return true;
 }
 
-FrTensor Frame::tensor(const View& view) const {
+FrTensor SlotTable::tensor(const View& view) const {
   return {.struct_size = FR_TENSOR_SIZE,
           .dtype = view.dtype,
           .buffer = reinterpret_cast<uintptr_t>(slots_[view.slot]),

@@ -1,4 +1,4 @@
-// How a program refers to memory whose address it learns only when it runs.
+// How an executable refers to memory whose address is known only at run time.
 #pragma once
 
 #include <ferrule/extension.h>
@@ -12,14 +12,15 @@
 
 namespace ferrule::cpu::engine {
 
-// How a value without gaps is laid out. Channels-last moves axis 1 to the end. It is what oneDNN's
-// convolutions prefer, and ours too, and it never leaves a program.
+// As torch.memory_format: NCHW or NHWC, for any rank. Channels-last makes axis 1 the innermost.
+// Most convolutions prefer it, and it never leaves an executable.
 enum class MemoryFormat : uint8_t { kContiguous, kChannelsLast };
 
 // The axes of a tensor of this rank, innermost first.
 std::vector<int> axes_in(MemoryFormat format, int rank);
 
-// A strided view of a slot, which is an input, an output, held memory or a part of the scratch.
+// A strided view of a slot, which is the base address of an input, an output, a packed constant or
+// a temporary.
 struct View {
   int slot = -1;  // Negative for an input that is absent.
   FrDType dtype = 0;
@@ -35,9 +36,9 @@ struct View {
 };
 
 // The address of each slot, in one run.
-class Frame {
+class SlotTable {
  public:
-  explicit Frame(std::span<std::byte* const> slots) : slots_(slots) {}
+  explicit SlotTable(std::span<std::byte* const> slots) : slots_(slots) {}
 
   // Null if the view is absent.
   template <class T = std::byte>
@@ -45,14 +46,15 @@ class Frame {
     return view.slot < 0 ? nullptr : reinterpret_cast<T*>(slots_[view.slot] + view.offset);
   }
 
-  // It points into the view.
+  // The result's shape and strides point into `view`.
   [[nodiscard]] FrTensor tensor(const View& view) const;
 
  private:
   std::span<std::byte* const> slots_;
 };
 
-// A program is a list of these. One may keep state, since the runs of a program never overlap.
-using Step = std::function<void(const Frame&)>;
+// An executable is a list of steps. A step may keep state, since an executable's runs never
+// overlap.
+using Step = std::function<void(const SlotTable&)>;
 
 }  // namespace ferrule::cpu::engine

@@ -18,38 +18,39 @@
 namespace ferrule::cpu {
 namespace {
 
-// Copies what each tap sees of `image` into a row of `unfolded`. It leaves the padding unwritten.
+// Copies what each tap reads of one channel into a row of `columns`. It leaves the padding
+// unwritten.
 template <class T>
-void im2col(Matrix<T> unfolded, const T* image, std::span<const WindowRun> runs, int64_t stride) {
+void im2col(Matrix<T> columns, const T* image, std::span<const WindowRun> runs, int64_t stride) {
   with_simd<T>([=] {
     for (const WindowRun& run : runs) {
-      T* to = &unfolded(run.tap, run.position);
+      T* to = &columns(run.tap, run.position);
       const T* from = image + run.pixel;
       for_each_step(run.length, stride, [=](int64_t i, int64_t pixel) { to[i] = from[pixel]; });
     }
   });
 }
 
-// Sets an image's result to w * unfolded + bias, at the positions from `first` on.
+// Sets an image's output to w * columns + bias, at the positions from `first` on.
 template <class T>
-void multiply_unfolded(const FrCall& call, const Convolution& conv, int64_t image, int64_t first,
-                       const Matrix<const T>& unfolded) {
+void multiply_columns(const FrCall& call, const Convolution& conv, int64_t image, int64_t first,
+                      const Matrix<const T>& columns) {
   const int64_t positions = conv.window.positions();
-  const int64_t depth = unfolded.rows;
+  const int64_t depth = columns.rows;
   const int64_t channel = image % conv.groups * conv.out_channels;
   T* planes = data<T>(*call.outputs[0]) + (image * conv.out_channels * positions);
-  const Matrix<T> out = {planes + first, conv.out_channels, unfolded.columns, positions};
+  const Matrix<T> out = {planes + first, conv.out_channels, columns.columns, positions};
   const T* bias = optional_input<T>(call, 2);
   for (int64_t m = 0; bias != nullptr && m < out.rows; ++m) {
     std::fill_n(&out(m, 0), out.columns, bias[channel + m]);
   }
   gemm<T>({.a = {data<T>(*call.inputs[1]) + (channel * depth), out.rows, depth, depth},
-           .b = unfolded,
+           .b = columns,
            .c = out,
            .accumulate = bias != nullptr});
 }
 
-// out = w * unfolded(x) + bias, at `count` positions from `first`, for images [begin, end). Each
+// out = w * im2col(x) + bias, at `count` positions from `first`, for images [begin, end). Each
 // group of channels counts as an image of its own.
 template <class T>
 void compute_positions(const FrCall& call, const Convolution& conv, int64_t first, int64_t count,
@@ -59,15 +60,15 @@ void compute_positions(const FrCall& call, const Convolution& conv, int64_t firs
   const int64_t depth = conv.in_channels * taps;
   const std::vector<WindowRun> runs = window_runs(window, first, first + count);
   std::vector<T> storage(depth * count);
-  const Matrix<T> unfolded = {storage.data(), depth, count, count};
+  const Matrix<T> columns = {storage.data(), depth, count, count};
 
   for (int64_t image = begin; image < end; ++image) {
     const T* x = data<T>(*call.inputs[0]) + (image * conv.in_channels * window.pixels());
     for (int64_t c = 0; c < conv.in_channels; ++c) {
-      im2col(unfolded.row_range(c * taps, taps), x + (c * window.pixels()), runs,
+      im2col(columns.row_range(c * taps, taps), x + (c * window.pixels()), runs,
              window.axes[2].stride);
     }
-    multiply_unfolded<T>(call, conv, image, first, {storage.data(), depth, count, count});
+    multiply_columns<T>(call, conv, image, first, {storage.data(), depth, count, count});
   }
 }
 
@@ -84,7 +85,7 @@ void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
   parallel_for_2d(ceil_div(positions, width), conv.batch * conv.groups, work, compute);
 }
 
-// The image is its own unfolding.
+// The image is its own im2col matrix.
 template <class T>
 void convolve_pointwise(const FrCall& call, const Convolution& conv) {
   const int64_t pixels = conv.window.pixels();
@@ -92,7 +93,7 @@ void convolve_pointwise(const FrCall& call, const Convolution& conv) {
   parallel_for_gemms(conv.batch * conv.groups, work, [&](int64_t begin, int64_t end) {
     for (int64_t image = begin; image < end; ++image) {
       const T* x = data<T>(*call.inputs[0]) + (image * conv.in_channels * pixels);
-      multiply_unfolded<T>(call, conv, image, 0, {x, conv.in_channels, pixels, pixels});
+      multiply_columns<T>(call, conv, image, 0, {x, conv.in_channels, pixels, pixels});
     }
   });
 }

@@ -18,21 +18,21 @@
 namespace ferrule::cpu {
 namespace {
 
-constexpr int64_t kUnfoldedRows = 512;
+constexpr int64_t kCol2imRows = 512;
 
-// Adds each row of `unfolded` to the pixels of `image` that its tap reaches.
+// Adds each row of `columns` to the pixels of `image` that its tap reaches.
 template <class T>
-void col2im(T* image, Matrix<T> unfolded, std::span<const WindowRun> runs, int64_t stride) {
+void col2im(T* image, Matrix<T> columns, std::span<const WindowRun> runs, int64_t stride) {
   with_simd<T>([=] {
     for (const WindowRun& run : runs) {
       T* to = image + run.pixel;
-      const T* from = &unfolded(run.tap, run.position);
+      const T* from = &columns(run.tap, run.position);
       for_each_step(run.length, stride, [=](int64_t i, int64_t pixel) { to[pixel] += from[i]; });
     }
   });
 }
 
-// out = folded(transposed(w) * x) + bias, for `count` output channels of one image, from `channel`
+// out = col2im(transposed(w) * x) + bias, for `count` output channels of one image, from `channel`
 // on. Each group of channels counts as an image of its own.
 template <class T>
 void compute_channels(const FrCall& call, const Convolution& conv, int64_t image, int64_t channel,
@@ -59,21 +59,21 @@ void compute_channels(const FrCall& call, const Convolution& conv, int64_t image
   std::vector<T> storage(count * taps * width);
   for (int64_t first = 0; first < positions; first += width) {
     const Matrix<const T> block = x.column_range(first, width);
-    const Matrix<T> unfolded = {storage.data(), count * taps, block.columns, block.columns};
-    gemm<T>({w.column_range(channel * taps, count * taps).transposed(), block, unfolded});
+    const Matrix<T> columns = {storage.data(), count * taps, block.columns, block.columns};
+    gemm<T>({w.column_range(channel * taps, count * taps).transposed(), block, columns});
     const std::vector<WindowRun> runs = window_runs(window, first, first + block.columns);
     for (int64_t m = 0; m < count; ++m) {
-      col2im(out + (m * window.pixels()), unfolded.row_range(m * taps, taps), runs,
+      col2im(out + (m * window.pixels()), columns.row_range(m * taps, taps), runs,
              window.axes[2].stride);
     }
   }
 }
 
-// Windows overlap in the output, so threads share it by channel.
+// Windows overlap in the output, so threads split it by channel.
 template <class T>
 void convolve_by_gemm(const FrCall& call, const Convolution& conv) {
   const int64_t taps = conv.window.taps();
-  const int64_t step = ceil_div(kUnfoldedRows, taps);
+  const int64_t step = ceil_div(kCol2imRows, taps);
   const int64_t positions = conv.window.positions();
   const int64_t work = gemm_cost(taps, positions, conv.in_channels) + (taps * positions);
   const auto compute = [&](int64_t image, int64_t begin, int64_t end) {

@@ -29,9 +29,9 @@ void fused_matmul(const FrCall& call) {
   epilogue.apply(out);
 }
 
-// Calls the kernel of the plain op, whose attributes are `Attrs`, and finishes its result.
+// Calls the unfused op's kernel, whose attributes are `Attrs`, and then applies the epilogue.
 template <class T, class Attrs>
-void fused_convolution(const FrCall& call, FrKernelFn plain_kernel, uint32_t attrs_size) {
+void fused_convolution(const FrCall& call, FrKernelFn unfused_kernel, uint32_t attrs_size) {
   const auto& fused = attrs_of<FrFusedConvAttrs>(call);
   Attrs attrs{};
   attrs.struct_size = attrs_size;
@@ -40,10 +40,10 @@ void fused_convolution(const FrCall& call, FrKernelFn plain_kernel, uint32_t att
   std::ranges::copy(fused.pad_before, attrs.pad_before);
   std::ranges::copy(fused.pad_after, attrs.pad_after);
   attrs.groups = fused.groups;
-  FrCall plain = call;
-  plain.input_count = std::min(call.input_count, 3);
-  plain.attrs = &attrs;
-  throw_on_error([&](FrError* error) { return plain_kernel(&plain, error); });
+  FrCall unfused = call;
+  unfused.input_count = std::min(call.input_count, 3);
+  unfused.attrs = &attrs;
+  throw_on_error([&](FrError* error) { return unfused_kernel(&unfused, error); });
 
   const int64_t count = fr_tensor_count(call.outputs[0]);
   const Epilogue<T> epilogue = {.residual = {optional_input<T>(call, 3), 1, count, count},

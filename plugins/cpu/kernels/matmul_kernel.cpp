@@ -12,7 +12,7 @@
 namespace ferrule::cpu {
 namespace {
 
-// Wrapping products have the same bits whether signed or not.
+// Signed integers use the unsigned GEMM, since wrapping arithmetic gives the same bits.
 template <class T>
 using Element = std::conditional_t<Integer<T>, std::make_unsigned<T>, std::type_identity<T>>::type;
 
@@ -20,16 +20,16 @@ template <class T>
 void matmul(const FrTensor& out, const FrTensor& a, const FrTensor& b) {
   const uint64_t leading_axes = (uint64_t{1} << (out.rank - 2)) - 1;
   const LoopNest batch = LoopNest::over(std::array{&out, &a, &b}, leading_axes);
-  const auto product_at = [&](const Offsets& at) {
-    GemmArgs<T> product = {matrix_of<const T>(a, at[1]), matrix_of<const T>(b, at[2]),
-                           matrix_of<T>(out, at[0])};
+  const auto args_at = [&](const Offsets& at) {
+    GemmArgs<T> args = {matrix_of<const T>(a, at[1]), matrix_of<const T>(b, at[2]),
+                        matrix_of<T>(out, at[0])};
     // The runtime may give any stride to an axis of length 1.
-    product.c.column_stride = 1;
-    return product;
+    args.c.column_stride = 1;
+    return args;
   };
 
-  // Where the whole batch shares b, and the rows of a are evenly spaced, it is one tall product.
-  GemmArgs<T> first = product_at({});
+  // If b is broadcast over the batch, and the rows of a are evenly spaced, this is one tall GEMM.
+  GemmArgs<T> first = args_at({});
   const Loop& inner = batch.loops[0];
   if (batch.depth == 1 && inner.stride[2] == 0) {
     const int64_t step = inner.stride[1] / element_size(a);
@@ -45,7 +45,7 @@ void matmul(const FrTensor& out, const FrTensor& a, const FrTensor& b) {
   const int64_t work = gemm_cost(first.c.rows, first.c.columns, first.a.columns);
   parallel_for_gemms(batch.count(), work, [&](int64_t begin, int64_t end) {
     for (LoopIterator cursor(batch, begin); begin < end; ++begin, cursor.advance()) {
-      gemm(product_at(cursor.offsets()));
+      gemm(args_at(cursor.offsets()));
     }
   });
 }

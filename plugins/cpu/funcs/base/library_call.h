@@ -12,12 +12,12 @@ namespace ferrule::cpu {
 inline constexpr int64_t kLibraryBufferSize = 33 * kMiB;
 
 // Call once. Before each fork, this waits for the LibraryCalls in progress and ends the forking
-// thread's OpenMP team, for which the child would otherwise wait for ever.
+// thread's OpenMP team, since the child would deadlock waiting for it.
 void prepare_for_forks();
 
-// Hold one around each call into oneDNN or OpenBLAS, so that no child inherits a lock of theirs
-// that is taken. They must not nest. It waits while `max_callers` others are held, or while
-// there is no headroom for one more caller, and throws if there is none even for one.
+// Hold one around each call into oneDNN or OpenBLAS, so that no child is forked while one of their
+// locks is held. They must not nest. The constructor waits while `max_callers` others are held or
+// there is no headroom for another caller, and throws if there is none even for one.
 class LibraryCall {
  public:
   explicit LibraryCall(int max_callers = 1 << 30);
@@ -26,9 +26,8 @@ class LibraryCall {
   LibraryCall& operator=(const LibraryCall&) = delete;
 };
 
-// Waits for the LibraryCalls in progress and keeps other threads' out, while those of this thread
-// pass. It also ends this thread's OpenMP team, which would spin on the cores that the library
-// wants.
+// Waits for the LibraryCalls in progress, and then blocks those of other threads. It also ends this
+// thread's OpenMP team, which would spin on the cores that the library's own pool needs.
 class ExclusiveLibraryCall {
  public:
   ExclusiveLibraryCall();

@@ -1,4 +1,4 @@
-// The arguments of a matrix product.
+// Strided matrix views, and the arguments of a GEMM.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +32,7 @@ struct Matrix {
     return transposed().row_range(first, count).transposed();
   }
 
-  // What BLAS calls the leading dimension, if this is row-major in a way that it takes, or else 0.
+  // BLAS's leading dimension, or 0 if this is not a row-major matrix that BLAS accepts.
   [[nodiscard]] int64_t leading_dimension() const {
     const int64_t step = rows == 1 ? columns : row_stride;
     const bool contiguous = columns == 1 || column_stride == 1;
@@ -40,11 +40,11 @@ struct Matrix {
   }
 };
 
-// An operand as a library takes it: row-major, or the transpose of that.
+// An operand as BLAS takes it: row-major, or the transpose of that.
 template <class T>
 struct BlasOperand {
   const T* start;
-  int64_t leading_dimension;  // 0 if the strides suit neither.
+  int64_t leading_dimension;  // 0 if the strides fit neither form.
   bool transposed;
 
   explicit BlasOperand(const Matrix<const T>& matrix)

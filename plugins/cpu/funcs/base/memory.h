@@ -1,4 +1,4 @@
-// Host memory: blocks for the runtime to cache, and what a kernel borrows back from it.
+// Host memory, and the runtime's services to a call: scratch memory, outputs and interrupts.
 #pragma once
 
 #include <ferrule/extension.h>
@@ -14,7 +14,8 @@ inline constexpr size_t kCacheLine = 64;
 std::byte* allocate_block(int64_t size);
 void free_block(std::byte* block);
 
-// Uninitialised elements for one thread's own use, aligned to a cache line.
+// An uninitialised temporary buffer, aligned to a cache line. Unlike scratch memory, any thread may
+// allocate one.
 template <class T>
 class Workspace {
  public:

@@ -8,11 +8,11 @@
 
 namespace ferrule::cpu {
 
-// Opens a library for good, without adding its symbols to the process's global ones. On failure,
-// throws "could not open <description>: <reason>".
+// Loads a shared library permanently, without making its symbols global. On failure, throws "could
+// not open <description>: <reason>".
 void* open_library(const std::filesystem::path& path, const std::string& description);
 
-// Null if the library lacks the symbol. Outside Windows, those that it depends on count too.
+// Null if the library lacks the symbol. Except on Windows, its dependencies are searched too.
 void* find_symbol(void* library, const std::string& symbol);
 
 // Null if there is no memory. A large block gets huge pages, where the system has them.
@@ -33,7 +33,7 @@ int64_t default_stack_size();
 // The cores that this process may run on.
 int usable_cores();
 
-// Registers what to run around each fork, where processes can fork.
+// Registers pthread_atfork handlers, where processes can fork.
 void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
 
 }  // namespace ferrule::cpu

@@ -14,30 +14,30 @@
 namespace ferrule::cpu {
 namespace {
 
-// The libraries count in 32 bits, so longer sides are cut into pieces.
-constexpr int64_t kLibrarySide = int64_t{1} << 30;
+// The libraries take 32-bit dimensions, so larger GEMMs are split into blocks.
+constexpr int64_t kMaxLibraryDimension = int64_t{1} << 30;
 
-// Operands that must be copied are taken in blocks with sides of at most this length.
-constexpr int64_t kPackedSide = 512;
+// Operands that need a contiguous copy are taken in blocks of at most this many rows and columns.
+constexpr int64_t kCopyBlockSize = 512;
 
-// In multiplications.
-constexpr int64_t kTinyProduct = 256;
+// Up to this many multiplications, calling a library costs more than the work.
+constexpr int64_t kTinyGemm = 256;
 
 constexpr int64_t kFewRows = 16;
 constexpr int64_t kLargeOperand = 1 << 19;  // In elements.
 
-// Threads share rows or columns in multiples of this.
-constexpr int64_t kPanel = 16;
+// Threads split each dimension in multiples of this.
+constexpr int64_t kSplitMultiple = 16;
 
-// Calls `body` with products whose sides are at most `side`, and that add up to `whole`.
+// Calls `body` on blocks of `whole` with no dimension above `limit`.
 template <class T, class Body>
-void for_each_block(const GemmArgs<T>& whole, int64_t side, const Body& body) {
-  for (int64_t j = 0; j < whole.c.columns; j += side) {
-    for (int64_t i = 0; i < whole.c.rows; i += side) {
-      for (int64_t k = 0; k < whole.a.columns; k += side) {
-        body(GemmArgs<T>{.a = whole.a.row_range(i, side).column_range(k, side),
-                         .b = whole.b.row_range(k, side).column_range(j, side),
-                         .c = whole.c.row_range(i, side).column_range(j, side),
+void for_each_block(const GemmArgs<T>& whole, int64_t limit, const Body& body) {
+  for (int64_t j = 0; j < whole.c.columns; j += limit) {
+    for (int64_t i = 0; i < whole.c.rows; i += limit) {
+      for (int64_t k = 0; k < whole.a.columns; k += limit) {
+        body(GemmArgs<T>{.a = whole.a.row_range(i, limit).column_range(k, limit),
+                         .b = whole.b.row_range(k, limit).column_range(j, limit),
+                         .c = whole.c.row_range(i, limit).column_range(j, limit),
                          .accumulate = whole.accumulate || k > 0});
       }
     }
@@ -45,16 +45,16 @@ void for_each_block(const GemmArgs<T>& whole, int64_t side, const Body& body) {
 }
 
 template <class T>
-Matrix<const T> packed(const Matrix<const T>& matrix, std::vector<T>& storage) {
+Matrix<const T> contiguous_copy(const Matrix<const T>& matrix, std::vector<T>& storage) {
   storage.resize(matrix.rows * matrix.columns);
   copy_matrix<T>({storage.data(), matrix.rows, matrix.columns, matrix.columns}, matrix);
   return {storage.data(), matrix.rows, matrix.columns, matrix.columns};
 }
 
-// For products so small that calling a library would take longer.
+// The naive triple loop.
 template <class T>
-void multiply_tiny(GemmArgs<T> product) {
-  const auto& [a, b, c, accumulate] = product;
+void tiny_gemm(GemmArgs<T> args) {
+  const auto& [a, b, c, accumulate] = args;
   for (int64_t i = 0; i < c.rows; ++i) {
     for (int64_t j = 0; j < c.columns; ++j) {
       T total = accumulate ? c(i, j) : T{};
@@ -66,10 +66,10 @@ void multiply_tiny(GemmArgs<T> product) {
 }
 
 template <Integer T>
-void multiply(const GemmArgs<T>& whole) {
+void default_gemm(const GemmArgs<T>& whole) {
   std::vector<T> storage;
-  for_each_block(whole, kPackedSide, [&](GemmArgs<T> block) {
-    if (block.b.column_stride != 1) block.b = packed(block.b, storage);
+  for_each_block(whole, kCopyBlockSize, [&](GemmArgs<T> block) {
+    if (block.b.column_stride != 1) block.b = contiguous_copy(block.b, storage);
     with_simd<std::make_signed_t<T>>([block] {
       const auto& [a, b, c, accumulate] = block;
       for (int64_t i = 0; i < c.rows; ++i) {
@@ -90,27 +90,27 @@ void multiply(const GemmArgs<T>& whole) {
 
 // oneDNN is slow to pack a large transposed a, and a large b that only a few rows will use.
 template <class T>
-bool suits_openblas(const GemmArgs<T>& product) {
-  const auto& [a, b, c, accumulate] = product;
+bool suits_openblas(const GemmArgs<T>& args) {
+  const auto& [a, b, c, accumulate] = args;
   if (a.rows == 1 || b.columns == 1) return false;
   if (a.column_stride != 1 && a.rows * a.columns >= kLargeOperand / 4) return true;
   return a.rows <= kFewRows && b.rows * b.columns >= kLargeOperand;
 }
 
 template <class T>
-bool library_takes(const Matrix<const T>& matrix) {
+bool has_blas_layout(const Matrix<const T>& matrix) {
   return BlasOperand<T>(matrix).leading_dimension != 0;
 }
 
 template <class T>
-void multiply_with(void (*library)(const GemmArgs<T>&), const GemmArgs<T>& whole) {
+void library_gemm(void (*library)(const GemmArgs<T>&), const GemmArgs<T>& whole) {
   std::vector<T> a_storage;
   std::vector<T> b_storage;
-  const bool direct = library_takes(whole.a) && library_takes(whole.b);
-  for_each_block(whole, direct ? kLibrarySide : kPackedSide, [&](GemmArgs<T> block) {
-    if (!library_takes(block.a)) block.a = packed(block.a, a_storage);
-    if (!library_takes(block.b)) block.b = packed(block.b, b_storage);
-    // Rows of c too far apart for a 32-bit stride go one at a time.
+  const bool direct = has_blas_layout(whole.a) && has_blas_layout(whole.b);
+  for_each_block(whole, direct ? kMaxLibraryDimension : kCopyBlockSize, [&](GemmArgs<T> block) {
+    if (!has_blas_layout(block.a)) block.a = contiguous_copy(block.a, a_storage);
+    if (!has_blas_layout(block.b)) block.b = contiguous_copy(block.b, b_storage);
+    // If the row stride of c exceeds 32 bits, its rows go one at a time.
     const int64_t step = block.c.leading_dimension() != 0 ? block.c.rows : 1;
     for (int64_t i = 0; i < block.c.rows; i += step) {
       library({block.a.row_range(i, step), block.b, block.c.row_range(i, step), block.accumulate});
@@ -119,11 +119,11 @@ void multiply_with(void (*library)(const GemmArgs<T>&), const GemmArgs<T>& whole
 }
 
 template <class T>
-void multiply(const GemmArgs<T>& whole) {
-  multiply_with(openblas::gemm<T>, whole);
+void default_gemm(const GemmArgs<T>& whole) {
+  library_gemm(openblas::gemm<T>, whole);
 }
 
-// The lengths of one thread's share of a GEMM.
+// The dimensions of one thread's share of a GEMM.
 struct Share {
   int64_t rows;
   int64_t columns;
@@ -138,7 +138,7 @@ Share choose_share(int64_t m, int64_t n, int64_t k, int threads) {
   constexpr double kMerge = 64;
   constexpr double kRestart = 8.0 * kGrainSize;
   const auto cut = [](int64_t length, int parts) {
-    return std::min(length, ceil_div(ceil_div(length, kPanel), parts) * kPanel);
+    return std::min(length, ceil_div(ceil_div(length, kSplitMultiple), parts) * kSplitMultiple);
   };
   Share best = {m, n, k};
   double least = std::numeric_limits<double>::infinity();
@@ -160,8 +160,8 @@ Share choose_share(int64_t m, int64_t n, int64_t k, int threads) {
   return best;
 }
 
-// Each thread calls `serial_gemm` on its share. Those that start past the first column of a leave
-// partial sums, which are then added in order.
+// Each thread calls `serial_gemm` on its share. If k is split, the partial sums are then added in
+// order.
 template <class T>
 void parallel_gemm(const GemmArgs<T>& whole, int threads, void (*serial_gemm)(const GemmArgs<T>&)) {
   const Matrix<T>& c = whole.c;
@@ -199,20 +199,20 @@ void parallel_gemm(const GemmArgs<T>& whole, int threads, void (*serial_gemm)(co
 }  // namespace
 
 template <class T>
-void gemm(const GemmArgs<T>& product) {
-  const Matrix<T>& c = product.c;
-  if (c.rows * c.columns <= kTinyProduct / product.a.columns) return multiply_tiny(product);
-  void (*serial_gemm)(const GemmArgs<T>&) = [](const GemmArgs<T>& part) { multiply(part); };
+void gemm(const GemmArgs<T>& args) {
+  const Matrix<T>& c = args.c;
+  if (c.rows * c.columns <= kTinyGemm / args.a.columns) return tiny_gemm(args);
+  void (*serial_gemm)(const GemmArgs<T>&) = [](const GemmArgs<T>& part) { default_gemm(part); };
   if constexpr (onednn::kEnabled && std::same_as<T, float>) {
-    if (!suits_openblas(product)) {
-      serial_gemm = [](const GemmArgs<T>& part) { multiply_with(onednn::gemm, part); };
+    if (!suits_openblas(args)) {
+      serial_gemm = [](const GemmArgs<T>& part) { library_gemm(onednn::gemm, part); };
     }
   }
   // Even one row or column has to read all of the other operand.
-  const int64_t cost = gemm_cost(c.rows + 1, c.columns + 1, product.a.columns);
+  const int64_t cost = gemm_cost(c.rows + 1, c.columns + 1, args.a.columns);
   const int64_t threads = std::min<int64_t>(available_threads(), cost / kGrainSize);
-  if (threads < 2) return serial_gemm(product);
-  parallel_gemm(product, static_cast<int>(threads), serial_gemm);
+  if (threads < 2) return serial_gemm(args);
+  parallel_gemm(args, static_cast<int>(threads), serial_gemm);
 }
 
 template void gemm(const GemmArgs<float>&);

@@ -1,4 +1,4 @@
-// Matrix products, through whichever library suits the type.
+// GEMM (matrix multiplication): splits it among the threads, and picks a library for the dtype.
 #pragma once
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 
 namespace ferrule::cpu {
 
-// The cost of a product, in the units of parallel_for.
+// The cost of a GEMM, in the units of kGrainSize.
 inline int64_t gemm_cost(int64_t m, int64_t n, int64_t k) {
   constexpr int64_t kEnough = kGrainSize * kMaxThreads;
   constexpr int64_t kPerCall = 256;
@@ -18,10 +18,10 @@ inline int64_t gemm_cost(int64_t m, int64_t n, int64_t k) {
 
 // For a real, complex or unsigned T, with any strides and sizes. Uses the available threads.
 template <class T>
-void gemm(const GemmArgs<T>& product);
+void gemm(const GemmArgs<T>& args);
 
-// A parallel_for over products, each of `work`. Threads take whole products as far as those divide
-// evenly, and share each of the rest.
+// A parallel_for over a batch of GEMMs, each costing `work`. Threads take whole GEMMs as far as the
+// batch divides evenly, and each remaining GEMM is split among them all.
 template <class Body>
 void parallel_for_gemms(int64_t count, int64_t work, const Body& body) {
   const int64_t shared = work < 2 * kGrainSize ? 0 : count % available_threads();

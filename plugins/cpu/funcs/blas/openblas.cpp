@@ -17,8 +17,8 @@
 namespace ferrule::cpu::openblas {
 namespace {
 
-// No lock guards these, since a fork could strand it. Opening the library twice is harmless, and a
-// path that is replaced is never freed, as another thread may be reading it.
+// No mutex guards these, since a fork could leave it locked. Loading the library twice is harmless,
+// and a path that is replaced is never freed, as another thread may be reading it.
 std::atomic<const std::filesystem::path*> library_path = nullptr;
 std::atomic<void*> library = nullptr;
 
@@ -45,7 +45,7 @@ int initial_threads() {
 
 using SetThreads = void (*)(int);
 
-void* opened_library() {
+void* loaded_library() {
   if (void* handle = library) return handle;
   const std::filesystem::path* path = library_path;
   if (path == nullptr) {
@@ -99,7 +99,7 @@ auto scalar(const T& value) {
 }
 
 constexpr int kRowMajor = 101;
-constexpr int kAsIs = 111;
+constexpr int kNoTranspose = 111;
 constexpr int kTransposed = 112;
 
 int narrow(int64_t size) { return static_cast<int>(size); }
@@ -119,12 +119,12 @@ void set_path(const std::string& path) {
   }
 }
 
-void* find_routine(const std::string& name) { return required_symbol(opened_library(), name); }
+void* find_routine(const std::string& name) { return required_symbol(loaded_library(), name); }
 
 void with_all_threads(const std::function<void()>& body) {
-  // The thread count holds for the whole library, so nobody else may call it meanwhile.
+  // The thread count is global to the library, so no other thread may call it meanwhile.
   const ExclusiveLibraryCall sole;
-  // Its threads spin while they wait for each other, so with more of them than cores they crawl.
+  // Its threads spin-wait for each other, so more of them than cores is very slow.
   static constinit Routine<int()> count_cores("openblas_get_num_procs");
   const int threads = std::min(available_threads(), count_cores());
   if (!has_headroom(pool_size(threads + 1))) {
@@ -143,20 +143,20 @@ void with_all_threads(const std::function<void()>& body) {
 }
 
 template <class T>
-void gemm(const GemmArgs<T>& product) {
+void gemm(const GemmArgs<T>& args) {
   using Scalar = decltype(scalar(T{}));
   static constinit Routine<void(int, int, int, int, int, int, Scalar, const T*, int, const T*, int,
                                 Scalar, T*, int)>
       routine(name_for<T>("cblas_sgemm", "cblas_dgemm", "cblas_cgemm", "cblas_zgemm"));
-  const BlasOperand<T> a(product.a);
-  const BlasOperand<T> b(product.b);
-  const Matrix<T>& c = product.c;
+  const BlasOperand<T> a(args.a);
+  const BlasOperand<T> b(args.b);
+  const Matrix<T>& c = args.c;
   const T alpha = 1;
-  const T beta = product.accumulate ? 1 : 0;
-  routine(kRowMajor, a.transposed ? kTransposed : kAsIs, b.transposed ? kTransposed : kAsIs,
-          narrow(c.rows), narrow(c.columns), narrow(product.a.columns), scalar(alpha), a.start,
-          narrow(a.leading_dimension), b.start, narrow(b.leading_dimension), scalar(beta), c.start,
-          narrow(c.leading_dimension()));
+  const T beta = args.accumulate ? 1 : 0;
+  routine(kRowMajor, a.transposed ? kTransposed : kNoTranspose,
+          b.transposed ? kTransposed : kNoTranspose, narrow(c.rows), narrow(c.columns),
+          narrow(args.a.columns), scalar(alpha), a.start, narrow(a.leading_dimension), b.start,
+          narrow(b.leading_dimension), scalar(beta), c.start, narrow(c.leading_dimension()));
 }
 
 template void gemm(const GemmArgs<float>&);

@@ -1,5 +1,5 @@
-// The typed face of scipy-openblas32, which is opened on first use. OpenBLAS runs on its caller's
-// thread alone, outside with_all_threads: two pools would spin against each other.
+// Typed wrappers for scipy-openblas32, which is loaded on first use. Outside with_all_threads,
+// OpenBLAS runs only on its caller's thread, since two thread pools would spin against each other.
 #pragma once
 
 #include <functional>
@@ -18,11 +18,11 @@ void set_path(const std::string& path);
 // The address of a function, named without the prefix "scipy_". Throws if there is none.
 void* find_routine(const std::string& name);
 
-// Hands the cores to OpenBLAS's own pool while `body` runs, for work that only it can divide.
+// Lets OpenBLAS use its own thread pool while `body` runs, for work that only it can parallelize.
 void with_all_threads(const std::function<void()>& body);
 
-// For a real or complex T. Each matrix has a leading dimension, and each side fits in 32 bits.
+// For a real or complex T. Each matrix has a leading dimension, and its dimensions fit in 32 bits.
 template <class T>
-void gemm(const GemmArgs<T>& product);
+void gemm(const GemmArgs<T>& args);
 
 }  // namespace ferrule::cpu::openblas

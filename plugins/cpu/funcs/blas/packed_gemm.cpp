@@ -12,7 +12,7 @@ namespace {
 // The rows of a panel to use at once, so that they stay in the cache.
 constexpr int64_t kMaxDepth = 384;
 
-// The product of some rows of a, and some rows of a panel, or of several whole ones.
+// The microkernel's arguments: a few rows of a, times rows [begin, end) of one or more panels.
 template <class T>
 struct Tile {
   const T* const* a;
@@ -24,8 +24,8 @@ struct Tile {
   int64_t column;
   int64_t columns;
   bool accumulate;
-  const std::byte* ahead;  // What to fetch meanwhile, and by how much to move on for each row of b.
-  int64_t ahead_step = 0;
+  const std::byte* upcoming;  // To prefetch. It advances by prefetch_step for each row of b.
+  int64_t prefetch_step = 0;
 };
 
 // With so few rows that the latency of the additions would be the limit, a tile takes more panels.
@@ -57,7 +57,7 @@ constexpr int tile_rows() {
 }
 
 template <class T, int Bytes, int Panels, int Rows>
-void multiply_tile(const Tile<T>& tile) {
+void microkernel(const Tile<T>& tile) {
   using Lanes = Vector<T, Bytes>;
   constexpr int kLanes = sizeof(Lanes) / sizeof(T);
   constexpr int kPerPanel = PackedMatrix<T>::kWidth / kLanes;
@@ -66,12 +66,12 @@ void multiply_tile(const Tile<T>& tile) {
   Lanes sums[Rows][kVectors];
   unrolled<Rows>([&](int i) { unrolled<kVectors>([&](int j) { sums[i][j] = Lanes{}; }); });
   const T* b = tile.b;
-  const std::byte* ahead = tile.ahead;
+  const std::byte* upcoming = tile.upcoming;
   unrolled<Rows>([&](int i) { prefetch(tile.c[i] + tile.column); });
   CPU_UNROLL
   for (int64_t k = tile.begin; k < tile.end; ++k, b += PackedMatrix<T>::kWidth) {
-    if constexpr (Panels == 1 || Rows > kFewRows) prefetch(ahead);
-    ahead += tile.ahead_step;
+    if constexpr (Panels == 1 || Rows > kFewRows) prefetch(upcoming);
+    upcoming += tile.prefetch_step;
     unrolled<Rows>([&](int i) {
       unrolled<kVectors>([&](int j) {
         const T* line = b + (j / kPerPanel * tile.panel_size);
@@ -99,11 +99,11 @@ void multiply_tile(const Tile<T>& tile) {
 }
 
 template <class T, int Bytes, int Panels, int Rows = tile_rows<Bytes, Panels>()>
-void multiply_rows(const Tile<T>& tile, int64_t rows) {
+void dispatch_rows(const Tile<T>& tile, int64_t rows) {
   if (rows == Rows) {
-    multiply_tile<T, Bytes, Panels, Rows>(tile);
+    microkernel<T, Bytes, Panels, Rows>(tile);
   } else if constexpr (Rows > 1) {
-    multiply_rows<T, Bytes, Panels, Rows - 1>(tile, rows);
+    dispatch_rows<T, Bytes, Panels, Rows - 1>(tile, rows);
   }
 }
 
@@ -116,16 +116,16 @@ void multiply_block(Tile<T> tile, int64_t rows, int64_t panels) {
   }
   const int64_t tiles = ceil_div(rows, tile_rows<Bytes, Panels>());
   // The tiles take turns at the panels of the next block, and each prefetches a part of one.
-  const std::byte* next = tile.ahead;
-  tile.ahead_step = ceil_div(kCacheLine, std::max<int64_t>(tiles / Panels, 1));
+  const std::byte* next = tile.upcoming;
+  tile.prefetch_step = ceil_div(kCacheLine, std::max<int64_t>(tiles / Panels, 1));
   // A tile of few rows is bound by latency, so all get nearly the same number.
   const int64_t fewest = rows / tiles;
   const int64_t taller = rows % tiles;
   for (int64_t i = 0; i < tiles; ++i) {
     const int64_t count = fewest + (i < taller ? 1 : 0);
-    tile.ahead = next + (i % Panels * tile.panel_size * sizeof(T)) +
-                 (i / Panels * tile.ahead_step * (tile.end - tile.begin));
-    multiply_rows<T, Bytes, Panels>(tile, count);
+    tile.upcoming = next + (i % Panels * tile.panel_size * sizeof(T)) +
+                    (i / Panels * tile.prefetch_step * (tile.end - tile.begin));
+    dispatch_rows<T, Bytes, Panels>(tile, count);
     tile.a += count;
     tile.c += count;
   }
@@ -142,12 +142,12 @@ void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, T* const* c
   for (int64_t begin = 0; begin < b.rows; begin += depth) {
     const int64_t end = std::min(begin + depth, b.rows);
     // Callers lay out what they multiply next right after b.
-    const T* after_these = end < b.rows ? block_at(end, 0) : b.start + b.size();
+    const T* next_rows = end < b.rows ? block_at(end, 0) : b.start + b.size();
     for (int64_t column = 0; column < b.columns;) {
       const int64_t left = b.columns - column;
       const int64_t panels = tile_panels<T, Bytes>(rows, left);
       const int64_t columns = std::min(panels * kWidth, left);
-      const T* next = columns < left ? block_at(begin, column + columns) : after_these;
+      const T* next = columns < left ? block_at(begin, column + columns) : next_rows;
       const Tile<T> tile = {.a = a.data(),
                             .begin = begin,
                             .end = end,
@@ -157,7 +157,7 @@ void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, T* const* c
                             .column = column,
                             .columns = columns,
                             .accumulate = accumulate || begin > 0,
-                            .ahead = reinterpret_cast<const std::byte*>(next)};
+                            .upcoming = reinterpret_cast<const std::byte*>(next)};
       multiply_block<T, Bytes>(tile, rows, panels);
       column += columns;
     }

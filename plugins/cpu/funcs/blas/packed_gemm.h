@@ -1,5 +1,5 @@
-// Our own matrix product, for a real T. Its right operand is packed beforehand, and the rows of the
-// others may lie anywhere, which lets a convolution read its image in place.
+// Our own GEMM, for a real T. Its right operand is packed beforehand. The rows of the other two are
+// given by pointers, as in an indirect GEMM, so a convolution can read its image in place.
 #pragma once
 
 #include <cstdint>
@@ -11,7 +11,7 @@
 
 namespace ferrule::cpu {
 
-// A matrix cut into panels that are one cache line wide, each row-major. Zeros fill the last.
+// A matrix cut into row-major panels that are one cache line wide. The last is padded with zeros.
 template <class T>
 struct PackedMatrix {
   static constexpr int64_t kWidth = kCacheLine / sizeof(T);
@@ -33,24 +33,24 @@ struct PackedMatrix {
   void pack(const Matrix<const T>& from) const;
 };
 
-// Rows to multiply at once: enough to repay loading a panel, and few enough to stay in the cache.
+// Rows to multiply at once: enough to amortize loading a panel, and few enough to stay in cache.
 inline constexpr int64_t kMaxBlockRows = 144;
 
 // Panels to multiply at once, so that the block of the output stays in the cache too.
 inline constexpr int64_t kMaxBlockPanels = 16;
 
-// Sets the contiguous rows that start at `c` to a * b, or adds that to them, on the caller's
-// thread. `a` gives the start of as many contiguous rows.
+// c = a * b, or c += a * b, on the caller's thread. `a` and `c` point to the same number of
+// contiguous rows.
 template <class T>
 void packed_gemm(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
                  bool accumulate);
 
-// The same where the rows are evenly spaced.
+// c = a * b, where the rows have a constant stride.
 template <class T>
 void packed_gemm(const Matrix<const T>& a, const PackedMatrix<T>& b, const Matrix<T>& c);
 
-// Shares a product among the threads. It has `blocks` blocks of `rows` rows, and an inner dimension
-// of `depth`. Calls `body(block, first_panel, panels)` for parts that fit in the cache.
+// Splits a packed GEMM among the threads. It has `blocks` blocks of `rows` rows, and an inner
+// dimension of `depth`. Calls `body(block, first_panel, panels)` for parts that fit in the cache.
 template <class T, class Body>
 void parallel_for_gemm_blocks(int64_t blocks, int64_t rows, int64_t depth, int64_t panels,
                               const Body& body) {

@@ -1,4 +1,4 @@
-// What convolution and transposed convolution have in common.
+// The geometry and operands that all convolution algorithms share. window.h defines the terms.
 #pragma once
 
 #include <ferrule/extension.h>
@@ -78,12 +78,12 @@ struct Convolution {
   }
 };
 
-// Both are matrix products with the unfolded image, which has a row for each channel and tap, and a
-// column for each position. This is how many columns to hold at once: about a cache's worth.
+// The im2col matrix has a row for each channel and tap, and a column for each position. This is how
+// many of its columns to hold at once, so that they roughly fit in the L2 cache.
 inline int64_t im2col_block_size(int64_t rows, int64_t positions) {
   constexpr int64_t kElements = 131072;
-  constexpr int64_t kWorthAProduct = 128;
-  const int64_t most = std::clamp<int64_t>(kElements / rows, kWorthAProduct, 4096);
+  constexpr int64_t kFewestColumns = 128;
+  const int64_t most = std::clamp<int64_t>(kElements / rows, kFewestColumns, 4096);
   return even_chunk_size(positions, most);
 }
 

@@ -1,8 +1,8 @@
-// One axis of a convolution, cut into parts that have stride 1.
+// The polyphase decomposition of one axis of a convolution, which turns any stride into stride 1.
 //
-// A convolution reads x in steps, and a transposed one writes its output in steps. The pixels that
-// are whole steps apart make a phase, in which they are counted as places. Each tap then connects
-// one phase of x with one phase of the output, at a fixed shift.
+// A convolution reads x with a stride, and a transposed one writes its output with one. The pixels
+// that are whole strides apart form a phase, and a sample is a pixel's index within its phase. Each
+// tap then connects one phase of x with one phase of the output, at a fixed shift.
 #pragma once
 
 #include <algorithm>
@@ -15,7 +15,7 @@
 namespace ferrule::cpu {
 
 struct NchwAxis {
-  // Place p of the output's phase takes place p + shift of the phase of x.
+  // Sample p of the output's phase reads sample p + shift of the phase of x.
   struct Tap {
     int64_t x_phase;
     int64_t out_phase;
@@ -26,7 +26,7 @@ struct NchwAxis {
   int64_t out_length;
   int64_t x_step;
   int64_t out_step;
-  std::vector<int64_t> x_starts;  // The pixel at place 0 of each phase that some tap reads.
+  std::vector<int64_t> x_starts;  // The pixel at sample 0 of each phase that some tap reads.
   std::vector<Tap> taps;
   int64_t halo = 0;  // The largest shift.
 
@@ -47,29 +47,29 @@ struct NchwAxis {
     halo = last - first;
   }
 
-  [[nodiscard]] int64_t places() const { return ceil_div(out_length, out_step); }
+  [[nodiscard]] int64_t samples() const { return ceil_div(out_length, out_step); }
 
-  [[nodiscard]] int64_t x_pixel(int64_t phase, int64_t place) const {
-    return x_starts[phase] + (place * x_step);
+  [[nodiscard]] int64_t x_pixel(int64_t phase, int64_t sample) const {
+    return x_starts[phase] + (sample * x_step);
   }
-  [[nodiscard]] int64_t out_pixel(int64_t phase, int64_t place) const {
-    return phase + (place * out_step);
-  }
-
-  // The places of a phase of x that these places of the output need, without those in the padding.
-  [[nodiscard]] Range x_places(int64_t phase, Range places) const {
-    return {std::max(places.begin, ceil_div(-x_starts[phase], x_step)),
-            std::min(places.end + halo, ceil_div(x_length - x_starts[phase], x_step))};
+  [[nodiscard]] int64_t out_pixel(int64_t phase, int64_t sample) const {
+    return phase + (sample * out_step);
   }
 
-  // Those of these places that a phase of the output has.
-  [[nodiscard]] Range out_places(int64_t phase, Range places) const {
-    return {places.begin, std::min(places.end, ceil_div(out_length - phase, out_step))};
+  // The samples of a phase of x that these output samples read, leaving out the padding.
+  [[nodiscard]] Range x_samples(int64_t phase, Range samples) const {
+    return {std::max(samples.begin, ceil_div(-x_starts[phase], x_step)),
+            std::min(samples.end + halo, ceil_div(x_length - x_starts[phase], x_step))};
   }
 
-  // The pixels at these places, in all phases of the output.
-  [[nodiscard]] Range out_pixels(Range places) const {
-    return {places.begin * out_step, std::min(places.end * out_step, out_length)};
+  // Those of these samples that exist in a phase of the output.
+  [[nodiscard]] Range out_samples(int64_t phase, Range samples) const {
+    return {samples.begin, std::min(samples.end, ceil_div(out_length - phase, out_step))};
+  }
+
+  // The pixels at these samples, in all phases of the output.
+  [[nodiscard]] Range out_pixels(Range samples) const {
+    return {samples.begin * out_step, std::min(samples.end * out_step, out_length)};
   }
 
  private:

@@ -19,26 +19,26 @@ class NchwLayer {
   NchwLayer(const Convolution& conv, int64_t activation)
       : conv_(conv),
         activation_(activation),
-        boxes_(conv),
-        // An odd number of lines keeps the planes out of each other's sets of the cache.
-        plane_stride_((ceil_div(boxes_.plane_size(), kLine) | 1) * kLine),
-        bands_(ceil_div(conv.out_channels, kNchwChannels)),
-        terms_(boxes_.out_phases()) {
+        tiling_(conv),
+        // An odd number of cache lines keeps the planes from mapping to the same cache sets.
+        plane_stride_((ceil_div(tiling_.plane_size(), kLine) | 1) * kLine),
+        channel_blocks_(ceil_div(conv.out_channels, kNchwChannels)),
+        terms_(tiling_.out_phases()) {
     for (int64_t channel = 0; channel < conv.in_channels; ++channel) {
       int64_t weight = channel * conv.window.taps() * (conv.transposed ? conv.out_channels : 1);
-      for (const NchwAxis::Tap& down : boxes_.height.taps) {
-        for (const NchwAxis::Tap& across : boxes_.width.taps) {
-          const int64_t plane = plane_at(channel, boxes_.x_phase(down.x_phase, across.x_phase));
-          terms_[boxes_.out_phase(down.out_phase, across.out_phase)].push_back(
-              {plane + (down.shift * boxes_.pitch()) + across.shift, weight++});
+      for (const NchwAxis::Tap& down : tiling_.height.taps) {
+        for (const NchwAxis::Tap& across : tiling_.width.taps) {
+          const int64_t plane = plane_at(channel, tiling_.x_phase(down.x_phase, across.x_phase));
+          terms_[tiling_.out_phase(down.out_phase, across.out_phase)].push_back(
+              {plane + (down.shift * tiling_.pitch()) + across.shift, weight++});
         }
       }
     }
   }
 
   void operator()(const ConvOperands<T>& operands) const {
-    const int64_t work = boxes_.places() * ceil_div(conv_.in_channels * conv_.window.taps(), 4);
-    parallel_for(conv_.batch * conv_.groups * boxes_.count() * bands_, work,
+    const int64_t work = tiling_.samples() * ceil_div(conv_.in_channels * conv_.window.taps(), 4);
+    parallel_for(conv_.batch * conv_.groups * tiling_.count() * channel_blocks_, work,
                  [&](int64_t begin, int64_t end) { compute(operands, begin, end); });
   }
 
@@ -46,10 +46,10 @@ class NchwLayer {
   static constexpr int64_t kLine = kCacheLine / sizeof(T);
 
   [[nodiscard]] int64_t plane_at(int64_t channel, int64_t phase) const {
-    return ((channel * boxes_.x_phases()) + phase) * plane_stride_;
+    return ((channel * tiling_.x_phases()) + phase) * plane_stride_;
   }
 
-  [[nodiscard]] int64_t sums_stride() const { return plane_stride_ + kNchwSlack; }
+  [[nodiscard]] int64_t sums_stride() const { return plane_stride_ + kNchwOverrun; }
 
   [[nodiscard]] bool has_padding() const {
     const auto is_padded = [](const WindowAxis& axis) {
@@ -58,79 +58,80 @@ class NchwLayer {
     return conv_.transposed || std::ranges::any_of(conv_.window.axes, is_padded);
   }
 
-  // The parts are counted by image, which is one group of one item, then by box, and then by band
+  // Work items are ordered by image (one group of one batch item), then by tile, and then by block
   // of output channels.
-  void compute(const ConvOperands<T>& operands, int64_t part, int64_t end) const {
-    const int64_t size = plane_at(conv_.in_channels, 0) + kNchwSlack;
-    const Workspace<T> memory(size + (kNchwChannels * sums_stride()));
-    T* planes = memory.data();
-    const int64_t boxes = boxes_.count();
-    NchwTile box{};
-    for (bool is_first = true; part < end; is_first = false) {
-      const int64_t image = part / bands_ / boxes;
-      if (is_first || boxes > 1) {
-        box = boxes_.box(part / bands_ % boxes);
+  void compute(const ConvOperands<T>& operands, int64_t item, int64_t end) const {
+    const int64_t size = plane_at(conv_.in_channels, 0) + kNchwOverrun;
+    const Workspace<T> workspace(size + (kNchwChannels * sums_stride()));
+    T* planes = workspace.data();
+    const int64_t tiles = tiling_.count();
+    NchwTile tile{};
+    for (bool is_first = true; item < end; is_first = false) {
+      const int64_t image = item / channel_blocks_ / tiles;
+      if (is_first || tiles > 1) {
+        tile = tiling_.tile(item / channel_blocks_ % tiles);
         if (is_first || has_padding()) std::fill_n(planes, size, T{});
       }
-      load(planes, operands.x + (image * conv_.in_channels * conv_.x_pixels()), box);
-      for (int64_t band = part % bands_; band < bands_ && part < end; ++band, ++part)
-        compute_band(operands, planes, planes + size, box, image, band);
+      load(planes, operands.x + (image * conv_.in_channels * conv_.x_pixels()), tile);
+      for (int64_t block = item % channel_blocks_; block < channel_blocks_ && item < end;
+           ++block, ++item)
+        compute_channel_block(operands, planes, planes + size, tile, image, block);
     }
   }
 
-  void load(T* planes, const T* x, const NchwTile& box) const {
-    const int64_t row_stride = boxes_.height.x_step * boxes_.width.x_length;
+  void load(T* planes, const T* x, const NchwTile& tile) const {
+    const int64_t row_stride = tiling_.height.x_step * tiling_.width.x_length;
     for (int64_t channel = 0; channel < conv_.in_channels; ++channel) {
-      for (const auto& [phase, place, pixel, rows, columns] : box.reads) {
-        copy_pixels<T>({planes + plane_at(channel, phase) + place, rows, columns, boxes_.pitch()},
-                       {x + pixel, rows, columns, row_stride, boxes_.width.x_step});
+      for (const auto& [phase, sample, pixel, rows, columns] : tile.reads) {
+        copy_pixels<T>({planes + plane_at(channel, phase) + sample, rows, columns, tiling_.pitch()},
+                       {x + pixel, rows, columns, row_stride, tiling_.width.x_step});
       }
       x += conv_.x_pixels();
     }
   }
 
-  void compute_band(const ConvOperands<T>& operands, const T* planes, T* sums, const NchwTile& box,
-                    int64_t image, int64_t band) const {
-    const int64_t first = band * conv_.out_channels / bands_;
-    const int64_t count = ((band + 1) * conv_.out_channels / bands_) - first;
+  void compute_channel_block(const ConvOperands<T>& operands, const T* planes, T* sums,
+                             const NchwTile& tile, int64_t image, int64_t block) const {
+    const int64_t first = block * conv_.out_channels / channel_blocks_;
+    const int64_t count = ((block + 1) * conv_.out_channels / channel_blocks_) - first;
     const int64_t earlier =
         image % conv_.groups * conv_.out_channels;  // The channels of other groups.
     const int64_t w_stride = conv_.window.taps() * (conv_.transposed ? 1 : conv_.in_channels);
     const T* w = operands.w + (earlier * conv_.in_channels * conv_.window.taps());
     const T* bias = operands.bias;
-    // The commonest activation is done in registers, unless the residual must come first.
-    const bool rectifies = activation_ == FR_ACTIVATION_RELU && operands.residual == nullptr;
+    // relu is applied in registers, unless a residual must be added first.
+    const bool applies_relu = activation_ == FR_ACTIVATION_RELU && operands.residual == nullptr;
     const int64_t area = conv_.out_pixels();
     const int64_t start = ((image * conv_.out_channels) + first) * area;
-    const int64_t row_stride = boxes_.height.out_step * boxes_.width.out_length;
-    for (const auto& [phase, place, pixel, rows, columns] : box.writes) {
+    const int64_t row_stride = tiling_.height.out_step * tiling_.width.out_length;
+    for (const auto& [phase, sample, pixel, rows, columns] : tile.writes) {
       NchwMicrokernel<T>{.terms = terms_[phase],
                          .x = planes,
                          .w = w + (first * w_stride),
                          .w_stride = w_stride,
                          .bias = bias != nullptr ? bias + earlier + first : nullptr,
-                         .rectifies = rectifies,
+                         .applies_relu = applies_relu,
                          .out = sums,
                          .out_stride = sums_stride(),
-                         .length = ((rows - 1) * boxes_.pitch()) + columns}
+                         .length = ((rows - 1) * tiling_.pitch()) + columns}
           .compute(count);
       for (int64_t c = 0; c < count; ++c) {
         T* out = operands.out + start + (c * area) + pixel;
-        copy_pixels<T>({out, rows, columns, row_stride, boxes_.width.out_step},
-                       {sums + (c * sums_stride()), rows, columns, boxes_.pitch()});
+        copy_pixels<T>({out, rows, columns, row_stride, tiling_.width.out_step},
+                       {sums + (c * sums_stride()), rows, columns, tiling_.pitch()});
       }
     }
-    if (rectifies || (operands.residual == nullptr && activation_ == FR_ACTIVATION_NONE)) return;
-    for (int64_t c = 0; c < count; ++c) finish(operands, start + (c * area), box);
+    if (applies_relu || (operands.residual == nullptr && activation_ == FR_ACTIVATION_NONE)) return;
+    for (int64_t c = 0; c < count; ++c) apply_epilogue(operands, start + (c * area), tile);
   }
 
-  // The residual and the activation, for the box of the channel that begins at element `start`.
-  void finish(const ConvOperands<T>& operands, int64_t start, const NchwTile& box) const {
-    const int64_t length = boxes_.width.out_length;
-    const int64_t rows = box.rows.end - box.rows.begin;
-    const int64_t columns = box.columns.end - box.columns.begin;
+  // Applies the residual and the activation to one tile of the channel that begins at `start`.
+  void apply_epilogue(const ConvOperands<T>& operands, int64_t start, const NchwTile& tile) const {
+    const int64_t length = tiling_.width.out_length;
+    const int64_t rows = tile.rows.end - tile.rows.begin;
+    const int64_t columns = tile.columns.end - tile.columns.begin;
     const int64_t joined = columns == length ? rows : 1;
-    const int64_t corner = start + (box.rows.begin * length) + box.columns.begin;
+    const int64_t corner = start + (tile.rows.begin * length) + tile.columns.begin;
     const Epilogue<T> epilogue = {.residual = {operands.residual, 0, 0, length},
                                   .activation = activation_};
     epilogue.apply({operands.out + corner, rows / joined, columns * joined, length}, 0, corner);
@@ -138,9 +139,9 @@ class NchwLayer {
 
   Convolution conv_;
   int64_t activation_;
-  NchwTiling boxes_;
+  NchwTiling tiling_;
   int64_t plane_stride_;
-  int64_t bands_;
+  int64_t channel_blocks_;
   std::vector<std::vector<NchwTerm>> terms_;  // For each phase of the output.
 };
 
@@ -150,25 +151,25 @@ bool suits_nchw(const Convolution& conv) {
   constexpr int64_t kMaxStride = 4;
   constexpr int64_t kMaxReach = 1024;
   constexpr int64_t kMaxPlanes = 512;
-  constexpr int64_t kFewestPlaces = 32;
-  const auto is_modest = [](const WindowAxis& axis) {
+  constexpr int64_t kFewestSamples = 32;
+  const auto is_supported = [](const WindowAxis& axis) {
     return axis.stride <= kMaxStride && axis.dilation <= kMaxReach / axis.taps;
   };
-  if (conv.window.axes[0] != WindowAxis{} || !std::ranges::all_of(conv.window.axes, is_modest))
+  if (conv.window.axes[0] != WindowAxis{} || !std::ranges::all_of(conv.window.axes, is_supported))
     return false;
-  const NchwTiling boxes(conv);
-  return conv.in_channels * boxes.x_phases() <= kMaxPlanes && boxes.places() >= kFewestPlaces &&
-         boxes.plane_size() <= 4 * boxes.places();
+  const NchwTiling tiling(conv);
+  return conv.in_channels * tiling.x_phases() <= kMaxPlanes && tiling.samples() >= kFewestSamples &&
+         tiling.plane_size() <= 4 * tiling.samples();
 }
 
 double nchw_cost(const Convolution& conv) {
-  constexpr double kCostOfBox = 12000;
+  constexpr double kCostOfTile = 12000;
   const double cost_of_multiplication = current_simd() == Simd::kAvx512 ? 1.15 : 1.25;
-  const NchwTiling boxes(conv);
+  const NchwTiling tiling(conv);
   const auto real = [](int64_t count) { return static_cast<double>(count); };
-  const double waste = real(ceil_div(boxes.span(), 16) * 16) / real(boxes.places());
+  const double waste = real(ceil_div(tiling.span(), 16) * 16) / real(tiling.samples());
   return (conv.multiplications() * waste * cost_of_multiplication) +
-         (real(conv.batch * conv.groups * boxes.count()) * kCostOfBox);
+         (real(conv.batch * conv.groups * tiling.count()) * kCostOfTile);
 }
 
 template <class T>

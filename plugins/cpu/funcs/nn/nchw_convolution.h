@@ -1,6 +1,6 @@
-// A convolution on row-major images, with vectors along the pixels, so that it needs neither a
-// change of order nor many channels. The rows of a plane are computed as one, and what falls
-// between them is dropped.
+// Direct convolution on NCHW images, vectorized along the pixels, so that it needs neither a
+// reorder nor many channels. The rows of a plane are computed as one long row, and the results that
+// fall between them are dropped.
 #pragma once
 
 #include <ferrule/extension.h>
@@ -17,7 +17,7 @@ bool suits_nchw(const Convolution& conv);
 // The estimated time, in the units of conv_algorithm.h.
 double nchw_cost(const Convolution& conv);
 
-// Works out once what all the runs of a convolution that suits_nchw share.
+// Precomputes the tiling and offsets of a convolution that suits_nchw, and returns what runs it.
 template <class T>
 std::function<void(const ConvOperands<T>&)> prepare_nchw(const Convolution& conv,
                                                          int64_t activation);

@@ -1,4 +1,5 @@
-// The inner loops of a convolution on row-major images, which is a weighted sum of shifted planes.
+// The microkernel of NCHW convolution, which is a weighted sum of shifted planes. nchw_tiling.h
+// defines a plane.
 #pragma once
 
 #include <cstdint>
@@ -12,10 +13,10 @@ namespace ferrule::cpu {
 // The output channels to compute at once.
 inline constexpr int kNchwChannels = 6;
 
-// Sums are computed in whole tiles, so up to this many more are read and written.
-inline constexpr int64_t kNchwSlack = 128;
+// The microkernel works in whole vectors, so it may read and write this many elements past the end.
+inline constexpr int64_t kNchwOverrun = 128;
 
-// Where one input channel at one tap finds its pixels and its weight.
+// The offsets of the pixels and the weight for one input channel at one tap.
 struct NchwTerm {
   int64_t x;
   int64_t w;
@@ -28,8 +29,8 @@ struct NchwMicrokernel {
   const T* x;
   const T* w;
   int64_t w_stride;
-  const T* bias;   // May be null.
-  bool rectifies;  // Whether relu follows.
+  const T* bias;      // May be null.
+  bool applies_relu;  // Whether to apply relu.
   T* out;
   int64_t out_stride;
   int64_t length;
@@ -47,16 +48,17 @@ struct NchwMicrokernel {
     if (channels == Channels) {
       int64_t i = 0;
       if constexpr (Bytes == 64 && Channels > 1) {
-        for (; i + kStep < length; i += 2 * kStep) compute_tile<Bytes, Channels, 2 * kVectors>(i);
+        for (; i + kStep < length; i += 2 * kStep)
+          compute_vectors<Bytes, Channels, 2 * kVectors>(i);
       }
-      for (; i < length; i += kStep) compute_tile<Bytes, Channels, kVectors>(i);
+      for (; i < length; i += kStep) compute_vectors<Bytes, Channels, kVectors>(i);
     } else if constexpr (Channels > 1) {
       dispatch<Bytes, Channels - 1>(channels);
     }
   }
 
   template <int Bytes, int Channels, int Vectors>
-  void compute_tile(int64_t first) const {
+  void compute_vectors(int64_t first) const {
     using Lanes = Vector<T, Bytes>;
     Lanes sums[Channels][Vectors];
     unrolled<Channels>([&](int c) { unrolled<Vectors>([&](int j) { sums[c][j] = Lanes{}; }); });
@@ -66,7 +68,7 @@ struct NchwMicrokernel {
         unrolled<Vectors>([&](int j) { sums[c][j] += w[(c * w_stride) + term.w] * pixels[j]; });
       });
     }
-    const Lanes floor = Lanes{} + (rectifies ? T{} : -std::numeric_limits<T>::infinity());
+    const Lanes floor = Lanes{} + (applies_relu ? T{} : -std::numeric_limits<T>::infinity());
     unrolled<Channels>([&](int c) {
       const T addend = bias != nullptr ? bias[c] : T{};
       auto* to = reinterpret_cast<Lanes*>(out + (c * out_stride) + first);
