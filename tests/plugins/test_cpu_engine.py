@@ -24,7 +24,7 @@ dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 
 @pytest.fixture(autouse=True, params=["auto", "portable"])
 def each_simd_level_on_three_threads(request):
-    """In a build with oneDNN, the level also decides which convolutions go to it."""
+    """The level also has a say in each convolution's algorithm."""
     fr.configure("cpu", simd=request.param, threads=3)
     yield
     fr.configure("cpu", simd="auto", threads=torch.get_num_threads())
@@ -147,7 +147,7 @@ def test_convolutions_with_constant_and_changing_weights(draw, dtype, transposed
 
 
 def random_layer(rng):
-    """Few channels, on an image that may take several boxes of the row-major method."""
+    """Few channels, on an image that may take several tiles of the NCHW algorithm."""
     groups, inputs, outputs = rng.choice([1, 1, 2, 5]), *rng.choice([1, 1, 2, 3, 7, 13], 2)
     window, stride, dilation = (tuple(rng.integers(1, most, 2).tolist()) for most in (6, 5, 3))
     images = [(9, 9), (11, 30), (37, 41), (150, 70), (9, 4500)]
@@ -176,14 +176,63 @@ def test_lone_convolutions_with_few_channels(draw, dtype, transposed):
             expected = functional.conv2d(padded, exact(w), exact(bias), **settings)
         op = ops.conv_transpose if transposed else ops.conv
         layer = partial(op, pad_before=before, pad_after=after, **settings)
-        assert_with_each_ending(layer, (x, w, bias), expected, draw(*expected.shape, dtype=dtype))
+        assert_with_each_epilogue(layer, (x, w, bias), expected, draw(*expected.shape, dtype=dtype))
 
 
-def assert_with_each_ending(layer, operands, expected, skip):
-    def endings(skip, *operands):
+# Groups, and each group's input and output channels.
+NHWC_CHANNELS = {
+    "depthwise": [(16, 1, 1), (19, 1, 1), (77, 1, 1), (600, 1, 1)],
+    "im2col": [(1, 1, 16), (1, 3, 20), (1, 3, 83), (3, 8, 9), (1, 23, 40)],
+    "implicit GEMM": [(1, 24, 8), (2, 25, 33), (1, 32, 80), (1, 40, 120)],
+}
+
+
+@dtypes
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize("algorithm", NHWC_CHANNELS)
+def test_nhwc_convolutions(draw, dtype, transposed, algorithm):
+    """With a depth axis, the NCHW algorithm is ruled out. Some windows lie wholly in padding."""
+    rng = np.random.default_rng(2)
+    for case in range(10):
+        groups, inputs, outputs = NHWC_CHANNELS[algorithm][case % len(NHWC_CHANNELS[algorithm])]
+        image = [(2, 9, 9), (3, 5, 23), (2, 5, 160), (2, 11, 7)][case % 4 if groups < 100 else 1]
+        window, stride, dilation, before, after = (
+            tuple(rng.integers(least, np.add(most, 1)).tolist())
+            for least, most in [(1, [2, 3, 4]), (1, [1, 2, 3]), (1, [1, 2, 2])]
+            + 2 * [(0, [0, 2, 3])]
+        )
+        first, second = (inputs, outputs) if transposed else (outputs, inputs)
+        x = draw(1 + case % 2, groups * inputs, *image, dtype=dtype)
+        w = draw(groups * first, second, *window, dtype=dtype)
+        bias = draw(groups * outputs, dtype=dtype)
+        settings = {"stride": stride, "dilation": dilation, "groups": groups}
+        pads = [pad for axis in (2, 1, 0) for pad in (before[axis], after[axis])]
+        if transposed:
+            whole = functional.conv_transpose3d(exact(x), exact(w), exact(bias), **settings)
+            expected = functional.pad(whole, [-pad for pad in pads])
+        else:
+            padded = functional.pad(exact(x), pads)
+            expected = functional.conv3d(padded, exact(w), exact(bias), **settings)
+        op = ops.conv_transpose if transposed else ops.conv
+        layer = partial(op, pad_before=before, pad_after=after, **settings)
+        assert_array_equal(layer(x, w, bias).numpy(), expected)
+        assert_with_each_epilogue(layer, (x, w, bias), expected, draw(*expected.shape, dtype=dtype))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.complex64, np.int32])
+@pytest.mark.parametrize("threads", [2, 6, 7])
+def test_a_matmul_is_split_along_any_dimension(draw, dtype, threads):
+    fr.set_num_threads(threads)
+    for rows, depth, columns in [(201, 90, 130), (3, 500, 1100), (17, 30_001, 9), (1, 600_000, 1)]:
+        a, b = draw(rows, depth, dtype=dtype), draw(columns, depth, dtype=dtype).T
+        assert_array_equal((a @ b).numpy(), a.numpy() @ b.numpy())
+
+
+def assert_with_each_epilogue(layer, operands, expected, skip):
+    def epilogues(skip, *operands):
         return nn.relu(layer(*operands)), nn.relu(layer(*operands) + skip), layer(*operands)
 
-    results = fr.compile(endings, disable_passes=["duplicates"])(skip, *operands)
+    results = fr.compile(epilogues, disable_passes=["duplicates"])(skip, *operands)
     assert_array_equal(results[0].numpy(), torch.relu(expected))
     assert_array_equal(results[1].numpy(), torch.relu(expected + exact(skip)))
     assert_array_equal(results[2].numpy(), expected)
@@ -191,7 +240,7 @@ def assert_with_each_ending(layer, operands, expected, skip):
 
 @pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
 def test_convolutions_between_others_stay_right(draw, case):
-    """A layer that has neighbours is channels-last wherever it can be."""
+    """With neighbouring layers, more convolutions are computed in NHWC."""
     batch, inputs, outputs, image, window, stride, dilation, padding, groups = case
     settings = {"stride": stride, "dilation": dilation, "groups": groups}
     settings |= {"pad_before": padding, "pad_after": padding}
@@ -306,7 +355,7 @@ def test_the_thread_count_may_change_after_compiling(draw, small_network):
         assert_array_equal(compiled(x)[0].numpy(), expected)
 
 
-def test_threads_share_programs_and_their_weights(draw, small_network):
+def test_threads_share_executables_and_their_weights(draw, small_network):
     compiled = fr.compile(small_network)
     inputs = [draw(1 + i % 2, 3, 48, 48) for i in range(16)]
     with ThreadPoolExecutor(4) as pool:
