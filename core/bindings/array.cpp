@@ -31,10 +31,10 @@ Tensor wrap_buffer(nb::handle source, DType dtype) {
   return wrap_host_memory(std::move(layout), buffer->buf, buffer, buffer->readonly != 0);
 }
 
-// Unless it `lends` the memory, the caller only reads it, and at once.
-uintptr_t host_address(const Tensor& x, bool lends) {
+// Unless it `exports` the memory, the caller only reads it, and at once.
+uintptr_t host_address(const Tensor& x, bool exports) {
   FR_CHECK(x.device().is_host(), kArgument, "an array on ", x.device().name(), " has no address");
-  x.storage->exported |= lends;
+  x.storage->exported |= exports;
   return reinterpret_cast<uintptr_t>(x.host_address());
 }
 

@@ -1,4 +1,4 @@
-// Plugins, devices and profiles. Finding plugins by name is Python's part.
+// Plugins, devices and profiles. Python finds the plugins by name.
 #include <nanobind/stl/filesystem.h>
 #include <nanobind/stl/string.h>
 
@@ -7,8 +7,8 @@
 #include "bindings/python.h"
 #include "runtime/device/device.h"
 #include "runtime/dispatch/checking.h"
+#include "runtime/launch/load_plugin.h"
 #include "runtime/launch/profiler.h"
-#include "runtime/tensor/embedder.h"
 
 namespace ferrule::python {
 namespace {
@@ -37,18 +37,12 @@ nb::dict custom_ops(const Plugin& plugin) {
 }
 
 void bind_plugin(nb::module_& module) {
-  const auto open = [](Plugin& plugin, int32_t index, std::string name) -> Device& {
-    Device& device = Device::get(plugin, index, std::move(name));
-    const GilRelease blocking;
-    device.open();
-    return device;
-  };
   const auto kernel_dtypes = [](Plugin& plugin, const Op& op) {
     return dtypes_to_python(plugin.kernels().declared(op));
   };
   module.attr("ABI") = str_cat(FR_ABI_MAJOR, '.', FR_ABI_MINOR);
   nb::class_<Plugin>(module, "Plugin", nb::is_final(), nb::never_destruct())
-      .def_static("load", &Plugin::load, kImmortal, nb::call_guard<GilRelease>())
+      .def_static("load", load_plugin, kImmortal, nb::call_guard<GilRelease>())
       .def_prop_ro("description", description)
       .def_prop_ro("abi", abi)
       .def_prop_ro("is_fork_safe",
@@ -62,7 +56,7 @@ void bind_plugin(nb::module_& module) {
       .def("count_devices", &Plugin::count_devices, nb::call_guard<GilRelease>())
       .def("set_option", &Plugin::set_option)
       .def("device", &Device::get, kImmortal)
-      .def("open", open, kImmortal)
+
       .def("kernel_dtypes", kernel_dtypes)
       .def("set_kernel_disabled", [](Plugin& plugin, const Op& op, bool disabled) {
         return plugin.kernels().set_disabled(op, disabled);
@@ -71,6 +65,7 @@ void bind_plugin(nb::module_& module) {
 
 void bind_device(nb::module_& module) {
   const auto memory = [](Device& device) {
+    device.check_open();
     const Allocator::Usage usage = device.allocator().usage();
     return nb::make_tuple(usage.live, usage.cached, usage.peak);
   };
@@ -94,10 +89,7 @@ void bind_device(nb::module_& module) {
       .def("_open", &Device::open, nb::call_guard<GilRelease>())
       .def("_synchronize", &Device::synchronize)
       .def("_memory", memory)
-      .def("_empty_cache", [](Device& device) {
-        device.wait_until_idle();
-        device.allocator().empty_cache();
-      });
+      .def("_empty_cache", &Device::empty_cache);
   module.def("close_devices", &Device::close_all);
 }
 

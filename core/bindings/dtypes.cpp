@@ -1,3 +1,4 @@
+// The DType type, and type promotion.
 #include "bindings/scalars.h"
 #include "runtime/device/device.h"
 
@@ -37,10 +38,10 @@ void bind_dtypes(nb::module_& module) {
   module.attr("dtypes") = by_name;
   module.def("promote", promote);
   module.def("complex_dtype", complex_dtype);
-  const auto beside = [](nb::handle number, DType dtype, Device& device) {
-    return dtype_beside(checked_number(number), dtype, device);
+  const auto for_scalar = [](nb::handle number, DType dtype, Device& device) {
+    return scalar_dtype(checked_number(number), dtype, device);
   };
-  module.def("dtype_beside", beside, nb::arg().none(), nb::arg(), nb::arg());
+  module.def("scalar_dtype", for_scalar, nb::arg().none(), nb::arg(), nb::arg());
 }
 
 }  // namespace ferrule::python

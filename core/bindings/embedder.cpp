@@ -1,8 +1,10 @@
-// The runtime's Embedder, in terms of the GIL and of functions that the Python package hands over.
+// Implements the runtime's Embedder with the CPython API and the callbacks in ferrule/_embedder.py.
 #include "runtime/tensor/embedder.h"
 
 #include <chrono>
 #include <cstdlib>
+#include <exception>
+#include <new>
 #include <thread>
 
 #include "bindings/python.h"
@@ -11,41 +13,45 @@
 namespace ferrule::python {
 namespace {
 
-nb::tuple call_to_python(const HostCall& done) {
-  const OpCall& call = done.call;
+nb::tuple call_to_python(const ReferenceCall& reference) {
+  const OpCall& call = reference.call;
   return nb::make_tuple(lenient_str(call.op.name), arrays_to_python(call.inputs),
-                        attrs_to_python(call.op, call.attrs), arrays_to_python(done.outputs));
+                        attrs_to_python(call.op, call.attrs), arrays_to_python(reference.outputs));
 }
 
 class PythonEmbedder : public Embedder {
  public:
-  void* begin_blocking() override { return PyEval_SaveThread(); }
+  void* release_gil() override { return PyEval_SaveThread(); }
 
   // Once the interpreter is exiting, taking the GIL ends a daemon thread by unwinding it, and that
   // would abort the process at our destructors. Such a thread sleeps until the end instead.
-  void end_blocking(void* token) override {
+  void acquire_gil(void* thread_state) override {
     struct SleepIfUnwound {
       ~SleepIfUnwound() {
         while (!returned) std::this_thread::sleep_for(std::chrono::hours(1));
       }
       bool returned = false;
     } guard;
-    PyEval_RestoreThread(static_cast<PyThreadState*>(token));
+    PyEval_RestoreThread(static_cast<PyThreadState*>(thread_state));
     guard.returned = true;
   }
 
-  void check_interrupt() override {
+  void check_signals() override {
     if (PyErr_CheckSignals() != 0) nb::raise_python_error();
   }
+
+  bool take_ctrl_c() override { return PyOS_InterruptOccurred() != 0; }
+
+  void handle_ctrl_c() override { callbacks.attr("handle_ctrl_c")(); }
 
   Device& host() override {
     if (host_ == nullptr) host_ = nb::cast<Device*>(callbacks.attr("host")());
     return *host_;
   }
 
-  void allow_fallback(const Op& op, DTypeSet dtypes, Device& device) override {
-    callbacks.attr("allow_fallback")(op.name, dtypes_to_python(dtypes),
-                                     nb::cast(device, nb::rv_policy::reference));
+  void allow_fallback(const Op& op, Device& device, const std::string& cause) override {
+    callbacks.attr("allow_fallback")(op.name, nb::cast(device, nb::rv_policy::reference),
+                                     lenient_str(cause));
   }
 
   std::optional<Tensors> decompose(const OpCall& call, const Tensors& outputs) override {
@@ -67,19 +73,19 @@ class PythonEmbedder : public Embedder {
                             attrs_to_python(call.op, call.attrs), arrays_to_python(outputs));
   }
 
-  void compare(Device& device, const Tensors& actual, const HostCall& repeat,
-               const std::vector<HostCall>& nodes) override {
+  void compare(Device& device, const Tensors& actual, const ReferenceCall& reference,
+               const std::vector<ReferenceCall>& nodes) override {
     nb::list calls;
-    calls.append(call_to_python(repeat));
-    for (const HostCall& node : nodes) calls.append(call_to_python(node));
+    calls.append(call_to_python(reference));
+    for (const ReferenceCall& node : nodes) calls.append(call_to_python(node));
     callbacks.attr("compare")(nb::cast(device, nb::rv_policy::reference), arrays_to_python(actual),
                               calls);
   }
 
-  bool run_host_step(const OpCall& call, const Tensor& out) override {
+  bool run_numpy_kernel(const OpCall& call, const Tensor& out) override {
     return nb::cast<bool>(
-        callbacks.attr("run_host_step")(call.op.name, arrays_to_python(call.inputs),
-                                        attrs_to_python(call.op, call.attrs), to_python(out)));
+        callbacks.attr("run_numpy_kernel")(call.op.name, arrays_to_python(call.inputs),
+                                           attrs_to_python(call.op, call.attrs), to_python(out)));
   }
 
   nb::object callbacks;
@@ -96,17 +102,24 @@ PythonEmbedder& python_embedder() {
 
 }  // namespace
 
-nb::str lenient_str(const std::string& bytes) {
-  return nb::steal<nb::str>(PyUnicode_DecodeUTF8(bytes.c_str(), std::ssize(bytes), "replace"));
+nb::str lenient_str(std::string_view bytes) {
+  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace");
+  if (text == nullptr) nb::raise_python_error();
+  return nb::steal<nb::str>(text);
 }
 
-void set_python_error(const Error& error) {
-  const nb::object type =
-      python_embedder().callbacks.attr("ERRORS")[static_cast<int>(error.kind())];
-  PyErr_SetObject(type.ptr(), lenient_str(error.what()).ptr());
+void set_python_error(ErrorKind kind, const char* message) noexcept {
+  try {
+    const nb::object type = python_embedder().callbacks.attr("ERRORS")[static_cast<int>(kind)];
+    PyErr_SetObject(type.ptr(), lenient_str(message).ptr());
+  } catch (const std::exception&) {
+    PyErr_NoMemory();
+  }
 }
 
 void bind_embedder(nb::module_& module) {
+  // The C library allocates a thread's exception state at its first throw, and aborts if it cannot.
+  [[maybe_unused]] const volatile int allocates_it_early = std::uncaught_exceptions();
   set_embedder(python_embedder());
   module.def("connect",
              [](nb::object callbacks) { python_embedder().callbacks = std::move(callbacks); });
@@ -116,7 +129,9 @@ void bind_embedder(nb::module_& module) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      set_python_error(error);
+      set_python_error(error.kind(), error.what());
+    } catch (const std::bad_alloc&) {
+      set_python_error(ErrorKind::kOutOfMemory, kNoHostMemory);
     }
   });
 }

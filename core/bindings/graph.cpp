@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
@@ -9,8 +10,10 @@
 #include "runtime/device/device.h"
 #include "runtime/dispatch/dispatch.h"
 #include "runtime/dispatch/transfer.h"
+#include "runtime/plan/decomposition.h"
+#include "runtime/plan/engine_compiler.h"
 #include "runtime/plan/recorder.h"
-#include "runtime/tensor/tracing.h"
+#include "runtime/tensor/dispatch_mode.h"
 #include "runtime/tensor/views.h"
 
 namespace ferrule::python {
@@ -18,12 +21,17 @@ namespace {
 
 using OptionalTensors = std::vector<std::optional<Tensor>>;
 
-// Python holds these and not the objects themselves, whose last owner may lack the GIL.
-struct SharedPlan {
+// Python holds these handles and not the objects, whose last owner may not hold the GIL.
+struct PlanHandle {
   std::shared_ptr<const Plan> plan;
 };
-struct SharedExecutable {
-  std::shared_ptr<EngineExecutable> program;
+struct ExecutableHandle {
+  SharedExecutable executable;
+};
+
+struct SubgraphWithConstants {
+  Subgraph graph;
+  SubgraphConstants constants;
 };
 
 Operands operands_of(nb::handle arrays) {
@@ -41,7 +49,7 @@ Tensors tensors_of(nb::handle arrays) {
   return tensors;
 }
 
-// All about an argument that a plan can depend on.
+// An argument's part of a plan's cache key: all that the plan can depend on.
 nb::bytes layout_key(const Tensor& x) {
   Device& device = x.device();
   SmallVector<int64_t, 16> words{static_cast<int64_t>(x.dtype), reinterpret_cast<intptr_t>(&device),
@@ -73,46 +81,54 @@ nb::tuple route(const Op& op, nb::handle inputs, const Tensor* out, const nb::di
   return nb::make_tuple(route_name(route_of(call)), dtypes_to_python(InferContext(call).dtypes()));
 }
 
-Subgraph subgraph_of(
+std::string fallback_cause(const Op& op, nb::handle inputs, const Tensor* out,
+                           const nb::dict& attrs) {
+  const Attrs values = attrs_from_python(op, attrs);
+  return fallback_cause_of({op, operands_of(inputs), values, out});
+}
+
+SubgraphWithConstants subgraph_of(
     const std::vector<std::tuple<Tensor, bool, std::optional<std::shared_ptr<CapturedConstant>>>>&
         values,
     size_t input_count, size_t output_count,
     const std::vector<std::tuple<const Op*, nb::dict, OptionalTensors, std::vector<Tensor>>>&
         nodes) {
   Subgraph graph{{}, input_count, output_count, {}};
+  SubgraphConstants constants;
   for (const auto& [layout, is_constant, constant] : values) {
-    graph.values.push_back({layout, is_constant, constant.value_or(nullptr)});
+    graph.values.push_back({layout, is_constant});
+    constants.push_back(constant.value_or(nullptr));
   }
   for (const auto& [op, attrs, inputs, outputs] : nodes) {
     graph.nodes.push_back({op, attrs_from_python(*op, attrs), inputs, outputs});
   }
-  return graph;
+  return {std::move(graph), std::move(constants)};
 }
 
 // `body` takes placeholders for the inputs, and returns the results.
-SharedPlan record_plan(nb::handle inputs, const nb::callable& body) {
-  Recorder recorder(operands_of(inputs), Recorder::Subject::kGraph);
+PlanHandle record_plan(nb::handle inputs, const nb::callable& body) {
+  PlanRecorder recorder(operands_of(inputs), PlanRecorder::Kind::kGraph);
   return {recorder.finish(tensors_of(body(arrays_to_python(recorder.inputs()))))};
 }
 
 void record_step(Plan::Action action, const Op& op, nb::handle inputs, nb::handle outputs) {
-  FR_CHECK(Recorder::current(), kArgument, "no plan is being recorded");
+  FR_CHECK(PlanRecorder::current(), kArgument, "no plan is being recorded");
   const Tensors written = tensors_of(outputs);
   const DType dtype = written.empty() ? DType::kBool : written[0].dtype;
-  Recorder::current()->record(std::move(action), {op, operands_of(inputs)}, written, dtype);
+  PlanRecorder::current()->record(std::move(action), {op, operands_of(inputs)}, written, dtype);
 }
 
-nb::list run_plan(const SharedPlan& shared, nb::handle inputs, nb::handle host_steps) {
+nb::list run_plan(const PlanHandle& handle, nb::handle inputs, nb::handle host_steps) {
   const auto run_host_step = [&](size_t index, const Operands& read, const Tensors& written) {
     nb::object step = host_steps[index];
     step(*arrays_to_python(read), *arrays_to_python(written));
   };
-  return arrays_to_python(shared.plan->run(operands_of(inputs), run_host_step));
+  return arrays_to_python(handle.plan->run(operands_of(inputs), run_host_step));
 }
 
 void bind_tracing(nb::module_& module) {
-  module.def("set_tracing", [](bool tracing) { is_tracing = tracing; });
-  module.def("next_storage_serial", [] { return next_storage_serial.load(); });
+  module.def("set_tracing", [](bool tracing) { dispatch_mode.is_tracing = tracing; });
+  module.def("next_storage_serial", next_storage_serial);
   module.def("layout_key", layout_key);
   module.def("view", view);
   module.def("placeholder", placeholder);
@@ -125,6 +141,7 @@ void bind_tracing(nb::module_& module) {
   module.def("transfer", transfer);
   module.def("has_strided_copy", has_strided_copy);
   module.def("route", route, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+  module.def("fallback_cause", fallback_cause, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
   nb::class_<CapturedConstant>(module, "Constant", nb::is_final())
       .def(nb::init<Tensor>())
       .def("rely_on_contents", &CapturedConstant::rely_on_contents)
@@ -137,31 +154,33 @@ void bind_tracing(nb::module_& module) {
 }
 
 void bind_plans(nb::module_& module) {
-  nb::class_<Subgraph>(module, "Subgraph", nb::is_final())
+  nb::class_<SubgraphWithConstants>(module, "Subgraph", nb::is_final())
       .def(nb::new_(&subgraph_of))
-      .def("is_claimed", engine_claims)
-      .def("compile", [](const Subgraph& graph) {
-        return SharedExecutable{std::make_shared<EngineExecutable>(graph)};
+      .def("is_claimed",
+           [](const SubgraphWithConstants& self) { return engine_claims(self.graph); })
+      .def("compile", [](const SubgraphWithConstants& self) {
+        return ExecutableHandle{compile_subgraph(self.graph, self.constants)};
       });
-  nb::class_<SharedExecutable>(module, "EngineExecutable", nb::is_final())
-      .def("record", [](const SharedExecutable& shared, nb::handle inputs, nb::handle outputs) {
-        record_step(shared.program, shared.program->op(), inputs, outputs);
+  nb::class_<ExecutableHandle>(module, "EngineExecutable", nb::is_final())
+      .def("record", [](const ExecutableHandle& handle, nb::handle inputs, nb::handle outputs) {
+        record_step(handle.executable, handle.executable->op(), inputs, outputs);
       });
   module.def("record_host_step", [](size_t index, nb::handle inputs, nb::handle outputs) {
     static const Op op{"host_step", 0, 0, nullptr};
     record_step(Plan::HostStep{index}, op, inputs, outputs);
   });
-  nb::class_<SharedPlan>(module, "Plan", nb::is_final())
+  nb::class_<PlanHandle>(module, "Plan", nb::is_final())
       .def(nb::new_(&record_plan))
       .def("run", run_plan)
-      .def_prop_ro("held_bytes", [](const SharedPlan& shared) { return shared.plan->held_bytes(); })
+      .def_prop_ro("held_bytes", [](const PlanHandle& handle) { return handle.plan->held_bytes(); })
       .def_prop_ro("temporary_bytes",
-                   [](const SharedPlan& shared) { return shared.plan->temporary_bytes(); });
+                   [](const PlanHandle& handle) { return handle.plan->temporary_bytes(); });
 }
 
 }  // namespace
 
 void bind_graph(nb::module_& module) {
+  set_decomposition_finder(find_decomposition);
   bind_tracing(module);
   bind_plans(module);
 }

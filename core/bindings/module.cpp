@@ -1,3 +1,4 @@
+// The extension module ferrule._core.
 #include "bindings/python.h"
 #include "ops/op_table.h"
 

@@ -1,9 +1,11 @@
-// What the binding files share: conversions of shapes and dtypes, and each file's entry.
+// What the binding files share: type casters for shapes and dtypes, and each file's bind function.
 #pragma once
 
 #include <nanobind/nanobind.h>
 
+#include <new>
 #include <optional>
+#include <string_view>
 
 #include "runtime/dispatch/builtins.h"
 #include "runtime/launch/profiler.h"
@@ -19,6 +21,11 @@ struct type_caster<ferrule::Dims> {
 
   bool from_python(handle source, uint32_t, cleanup_list*) noexcept {
     if (!isinstance<nb::tuple>(source)) return false;
+    try {
+      value.reserve(borrow<nb::tuple>(source).size());
+    } catch (const std::bad_alloc&) {
+      return false;
+    }
     for (const handle item : borrow<nb::tuple>(source)) {
       if (!try_cast(item, value.emplace_back())) return false;
     }
@@ -28,7 +35,8 @@ struct type_caster<ferrule::Dims> {
   static handle from_cpp(const ferrule::Dims& dims, rv_policy, cleanup_list*) noexcept {
     PyObject* result = PyTuple_New(std::ssize(dims));
     for (Py_ssize_t axis = 0; result != nullptr && axis < std::ssize(dims); ++axis) {
-      PyTuple_SetItem(result, axis, PyLong_FromLongLong(dims[axis]));
+      PyObject* length = PyLong_FromLongLong(dims[axis]);
+      if (length == nullptr || PyTuple_SetItem(result, axis, length) != 0) Py_CLEAR(result);
     }
     return result;
   }
@@ -64,11 +72,11 @@ void bind_ops(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_embedder(nb::module_& module);
 
-// Sets the Python exception that stands for the error.
-void set_python_error(const Error& error);
+// Sets the Python exception for this kind of error.
+void set_python_error(ErrorKind kind, const char* message) noexcept;
 
-// Plugins and file systems give text that need not be UTF-8.
-nb::str lenient_str(const std::string& bytes);
+// Replaces bytes that are not UTF-8, which plugins and file systems may give.
+nb::str lenient_str(std::string_view bytes);
 
 nb::tuple dtypes_to_python(DTypeSet dtypes);
 

@@ -1,5 +1,5 @@
-// A plugin's own functions, with no cache, queue or ordering in between, for the conformance suite.
-// Nothing here is checked: the caller keeps the rules that the public headers give the runtime.
+// Direct calls of a plugin's functions, bypassing the allocator and the scheduler, for the
+// conformance suite. Nothing is checked: the caller must keep the runtime's side of the ABI.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/vector.h>
 
@@ -7,9 +7,8 @@
 
 #include "bindings/python.h"
 #include "runtime/device/device.h"
-#include "runtime/launch/launch.h"
+#include "runtime/dispatch/checking.h"
 #include "runtime/launch/profiler.h"
-#include "runtime/tensor/embedder.h"
 
 namespace ferrule::python {
 namespace {
@@ -21,8 +20,8 @@ class RawDevice {
     device.check_open();
     StreamScheduler* scheduler = device.scheduler();
     if (scheduler == nullptr) return;
-    for (const StreamId lane : {kComputeStream, kCopyStream}) {
-      streams_.at(lane) = StreamScheduler::Submission(*scheduler, lane, "conform").stream();
+    for (const StreamId id : {kComputeStream, kCopyStream}) {
+      streams_.at(id) = StreamScheduler::Submission(*scheduler, id, "conform").stream();
     }
     scheduler->wait_until_idle();
   }
@@ -109,14 +108,14 @@ nb::list declarations(Plugin& plugin, const Op& op, bool by_engine) {
   if (by_engine && plugin.engine() == nullptr) return rows;
   const KernelTable& table = by_engine ? plugin.engine()->ops : plugin.kernels();
   for (const Kernel& kernel : table.candidates(op)) {
-    rows.append(nb::make_tuple(dtypes_to_python(kernel.dtypes), kernel.accepts(FR_STRIDED_INPUTS),
-                               kernel.accepts(FR_STRIDED_OUTPUTS), kernel.accepts(FR_IN_PLACE)));
+    rows.append(nb::make_tuple(dtypes_to_python(kernel.dtypes), kernel.has_flag(FR_STRIDED_INPUTS),
+                               kernel.has_flag(FR_STRIDED_OUTPUTS), kernel.has_flag(FR_IN_PLACE)));
   }
   return rows;
 }
 
 // Launches an op's kernel into the caller's outputs, which `out` cannot do for several. The tensors
-// are as the op's rule wants them, and none overlaps another. False if no kernel takes them so.
+// are already promoted and broadcast, and none overlaps another. False if no kernel takes them.
 bool launch_into(const Op& op, const std::vector<std::optional<Tensor>>& inputs,
                  const std::vector<Tensor>& targets, const nb::dict& values) {
   const Attrs attrs = attrs_from_python(op, values);
@@ -136,10 +135,10 @@ bool launch_into(const Op& op, const std::vector<std::optional<Tensor>>& inputs,
     return all_fit;
   };
   for (const Kernel& kernel : device.plugin().kernels().candidates(op)) {
-    if (!kernel.takes(call, inferred.dtypes()) || !fits(kernel)) continue;
+    if (!kernel.takes(op, attrs, inferred.dtypes()) || !fits(kernel)) continue;
     if (!supports(kernel, device, call, outputs)) continue;
     ProfileSpan span(op.name, device, inferred.dtype, Route::kKernel);
-    launch(kernel, device, call, outputs);
+    launch_checked(kernel, device, call, outputs);
     span.finish();
     return true;
   }
@@ -149,18 +148,18 @@ bool launch_into(const Op& op, const std::vector<std::optional<Tensor>>& inputs,
 }  // namespace
 
 void bind_raw_device(nb::module_& module) {
-  const nb::call_guard<GilRelease> blocking;
+  const nb::call_guard<GilRelease> no_gil;
   nb::class_<RawDevice>(module, "RawDevice", nb::is_final())
       .def(nb::init<Device&>())
-      .def("total_memory", &RawDevice::total_memory, blocking)
-      .def("allocate", &RawDevice::allocate, blocking)
-      .def("deallocate", &RawDevice::deallocate, blocking)
-      .def("copy_to_device", &RawDevice::copy_to_device, blocking)
-      .def("copy_to_host", &RawDevice::copy_to_host, blocking)
-      .def("record_event", &RawDevice::record_event, blocking)
-      .def("wait_event", &RawDevice::wait_event, blocking)
-      .def("release_event", &RawDevice::release_event, blocking)
-      .def("poll_event", &RawDevice::poll_event, blocking);
+      .def("total_memory", &RawDevice::total_memory, no_gil)
+      .def("allocate", &RawDevice::allocate, no_gil)
+      .def("deallocate", &RawDevice::deallocate, no_gil)
+      .def("copy_to_device", &RawDevice::copy_to_device, no_gil)
+      .def("copy_to_host", &RawDevice::copy_to_host, no_gil)
+      .def("record_event", &RawDevice::record_event, no_gil)
+      .def("wait_event", &RawDevice::wait_event, no_gil)
+      .def("release_event", &RawDevice::release_event, no_gil)
+      .def("poll_event", &RawDevice::poll_event, no_gil);
   module.def("declarations", declarations);
   module.def("launch_into", launch_into);
 }

@@ -50,7 +50,7 @@ void refuse_operand(const char* op, nb::handle object) {
        "; make one with ferrule.asarray");
 }
 
-DType dtype_beside(nb::handle number, DType dtype, Device& device) {
+DType scalar_dtype(nb::handle number, DType dtype, Device& device) {
   const Kind kind = kind_of_number(number);
   if (kind <= kind_of(dtype)) return dtype;
   if (kind == Kind::kUnsigned) return DType::kInt64;
@@ -92,7 +92,7 @@ OperandPair::OperandPair(const char* op, nb::handle first, nb::handle second)
   const nb::object number = as_number(other);
   if (!number) refuse_operand(op, other);
   if (array == nullptr) refuse_operand(op, second);
-  const DType dtype = dtype_beside(number, array->dtype, array->device());
+  const DType dtype = scalar_dtype(number, array->dtype, array->device());
   number_ = scalar_tensor(scalar_of(number, dtype), dtype, array->device());
   (a != nullptr ? b : a) = &*number_;
 }

@@ -1,4 +1,5 @@
-// Python numbers as operands. They are weak: each takes the dtype of the array beside it if it can.
+// Python scalars as operands. They are weakly typed: each takes the dtype of the array operand, if
+// its kind allows.
 #pragma once
 
 #include "bindings/python.h"
@@ -13,8 +14,8 @@ nb::object checked_number(nb::handle object);
 // Raises the error for an object that is neither an Array nor a number.
 [[noreturn]] void refuse_operand(const char* op, nb::handle object);
 
-// The dtype that a number takes beside an array of `dtype` on this device.
-DType dtype_beside(nb::handle number, DType dtype, Device& device);
+// The dtype that a scalar takes in an op with an array of `dtype` on this device.
+DType scalar_dtype(nb::handle number, DType dtype, Device& device);
 
 // The number's value in a dtype. It may be rounded to a float, but nothing else is lost.
 Scalar scalar_of(nb::handle number, DType dtype);

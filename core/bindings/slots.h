@@ -13,11 +13,11 @@ PyObject* as_slot(Body body) {
   try {
     return body().release().ptr();
   } catch (const Error& error) {
-    set_python_error(error);
+    set_python_error(error.kind(), error.what());
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const std::bad_alloc&) {
-    PyErr_NoMemory();
+    set_python_error(ErrorKind::kOutOfMemory, kNoHostMemory);
   } catch (const std::exception& error) {
     PyErr_SetString(PyExc_RuntimeError, error.what());
   }

@@ -1,7 +1,8 @@
-"""What the C++ runtime calls back: this module is its view of Python."""
+"""The callbacks behind the C++ runtime's `Embedder` interface. See bindings/embedder.cpp."""
 
 import atexit
 import os
+import signal
 import sys
 from typing import Any
 
@@ -12,7 +13,16 @@ from ferrule._debug import checking
 from ferrule._device.devices import host
 from ferrule._device.fallback import allow_fallback
 
-__all__ = ["ERRORS", "allow_fallback", "compare", "decompose", "host", "run_host_step", "trace"]
+__all__ = [
+    "ERRORS",
+    "allow_fallback",
+    "compare",
+    "decompose",
+    "handle_ctrl_c",
+    "host",
+    "run_numpy_kernel",
+    "trace",
+]
 
 # In the order of ferrule::ErrorKind.
 ERRORS = (
@@ -45,7 +55,7 @@ def trace(
     tracing.state.trace.record(op, inputs, attrs, outputs)
 
 
-def run_host_step(
+def run_numpy_kernel(
     op: str, inputs: list[Array | None], attrs: dict[str, object], out: Array
 ) -> bool:
     from ferrule._array import numpy_kernels  # It imports numpy.fft.
@@ -57,6 +67,13 @@ def compare(device: Device, actual: list[Array], calls: list[Any]) -> None:
     from ferrule._debug import comparison
 
     comparison.compare(device, actual, *map(comparison.Call._make, calls))
+
+
+def handle_ctrl_c() -> None:
+    """Run the handler of a SIGINT that the runtime has consumed."""
+    handler = signal.getsignal(signal.SIGINT)
+    if callable(handler):
+        handler(signal.SIGINT, sys._getframe().f_back)
 
 
 _core.connect(sys.modules[__name__])

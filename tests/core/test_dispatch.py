@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ferrule as fr
-from ferrule import _decompositions
+from ferrule import _core, _decompositions
 from support import run_python
 from support.arrays import assert_close, assert_same, sample, scattered
 
@@ -178,6 +178,35 @@ def test_a_kernel_is_not_chosen_when_a_newer_attribute_is_set(picky):
     assert routes(profile) == [("fill", "kernel"), ("fill", "fallback")]
 
 
+@pytest.mark.parametrize("run", [lambda f: f, fr.compile], ids=["eager", "compiled"])
+def test_a_fallback_names_its_true_cause(picky, run):
+    x, y = fr.asarray(sample(13), device=picky), fr.asarray(sample(13), device="npu")
+    doubles, complexes = (fr.asarray(sample(2, t), device=picky) for t in ("float64", "complex64"))
+
+    def cause(function, argument):
+        with fr.fallback("error"), pytest.raises(fr.FallbackError) as refusal:
+            run(function)(argument)
+        return str(refusal.value)
+
+    assert "has no kernel for it in float64" in cause(lambda a: a + a, doubles)
+    assert "in float32, but its `supports` function declines" in cause(lambda a: a + a, x)
+    assert "attribute that is newer" in cause(lambda a: _core.fill(a, 1j), complexes)
+    with fr.disable_kernels(picky, "add"):
+        assert "in float32, but disable_kernels" in cause(lambda a: a + a, x)
+        assert "has no kernel for it in float64" in cause(lambda a: a + a, doubles)
+    with fr.disable_kernels("npu", "exp"):
+        assert "kernel for exp in float32, but disable_kernels" in cause(fr.nn.softmax, y)
+
+
+def test_each_cause_of_a_fallback_gets_its_own_warning(picky):
+    x = fr.asarray(sample(13), device=picky)
+    with fr.fallback("warn"):
+        with pytest.warns(fr.FallbackWarning, match="declines this call"):
+            x + x
+        with fr.disable_kernels(picky, "add"), pytest.warns(fr.FallbackWarning, match="disables"):
+            x + x
+
+
 def test_a_kernel_allocates_an_output_whose_shape_depends_on_the_data(picky):
     with fr.fallback("error"):
         assert fr.nonzero(fr.asarray([False, True, True], device=picky))[0].tolist() == [1, 2]
@@ -242,3 +271,6 @@ def test_a_decomposition_is_traced_once_per_signature_in_a_bounded_cache(monkeyp
     traced.clear()
     fr.nn.relu(x[:1777])
     assert traced == ["relu"]
+    fr.empty_cache("npu:1")
+    fr.nn.relu(x[:1777])
+    assert traced == ["relu", "relu"]

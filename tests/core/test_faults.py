@@ -58,6 +58,19 @@ def test_any_call_may_fail_on_a_device_without_streams(with_audited, fault):
     assert set(json.loads(result.stdout)) == LEVEL_1 | ENGINE
 
 
+def test_running_out_of_memory_drops_captures_and_the_plugins_cache(with_audited):
+    with_audited("""
+work, expected = workloads.replayed("audited:1", lambda x: fr.asarray(x, device="audited:1"))
+for _ in range(2):
+    for _ in range(3):
+        assert_right(work(), expected)
+    assert (audit(1)[1]["recordings"], audit(1)[1]["caches"]) == (1, 1)
+    with suppress(fr.OutOfMemoryError):
+        fr.empty(1 << 45, device="audited:1")
+    assert (audit(1)[1]["recordings"], audit(1)[1]["caches"]) == (0, 0)
+""")
+
+
 CARELESS = """
 kept = []
 

@@ -21,7 +21,7 @@ UNSUPPORTED, OUT_OF_MEMORY, LOST, FAILED = 2, 4, 5, 7
 BY_CALL, BY_REPORT, BY_POLL = range(3)
 OPENING = {"open_device", "total_memory", "create_stream"}
 CAPTURING = {"allocate", "begin", "record", "end"}
-NOTHING_HELD = {"buffers": 0, "events": 0, "programs": 0, "recordings": 0}
+NOTHING_HELD = {"buffers": 0, "events": 0, "programs": 0, "recordings": 0, "caches": 0}
 
 _indices = itertools.count(1)  # Device 0 looks on.
 

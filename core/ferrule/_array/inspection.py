@@ -95,7 +95,7 @@ def result_type(*arrays_and_dtypes: Array | DType | Number) -> DType:
     for item in arrays_and_dtypes:
         if not isinstance(item, Array | DType):
             device = next((x.device for x in typed if isinstance(x, Array)), None)
-            dtype = _core.dtype_beside(item, dtype, devices.lookup(device))
+            dtype = _core.scalar_dtype(item, dtype, devices.lookup(device))
     return dtype
 
 

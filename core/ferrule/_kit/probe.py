@@ -42,7 +42,8 @@ def _stages(device_type: str) -> Iterator[Update]:
     for index in range(count):
         name = display_name(device_type) + ("" if plugin.is_host else f":{index}")
         yield {"stage": "open", "failed_device": name}
-        device = plugin.open(index, name)
+        device = plugin.device(index, name)
+        device._open()
         yield {"stage": "round trip"}
         _round_trip(device)
         working.append(name)

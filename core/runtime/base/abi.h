@@ -7,11 +7,12 @@
 
 namespace ferrule {
 
-// The fields that both sides know, and zeros for the rest. `known_size` is the struct's size macro.
+// Copies the fields that both sides know, and zeroes the rest. `known_size` is the struct's *_SIZE
+// macro.
 template <class Struct>
-Struct read_struct(const Struct* foreign, uint32_t known_size) {
+Struct read_struct(const Struct* from_plugin, uint32_t known_size) {
   Struct copy{};
-  std::memcpy(&copy, foreign, std::min(foreign->struct_size, known_size));
+  std::memcpy(&copy, from_plugin, std::min(from_plugin->struct_size, known_size));
   return copy;
 }
 

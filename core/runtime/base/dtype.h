@@ -1,4 +1,4 @@
-// Element types, and how two of them combine.
+// Element types, and type promotion.
 #pragma once
 
 #include <ferrule/extension.h>
@@ -10,7 +10,7 @@
 
 namespace ferrule {
 
-// In rising order: a value of one kind can be written in each later one.
+// In promotion order: each kind converts to every later one.
 enum class Kind : uint8_t { kBool, kUnsigned, kSigned, kReal, kComplex };
 
 enum class DType : uint8_t {
@@ -60,14 +60,15 @@ constexpr DTypeSet set_of(DType dtype) { return DTypeSet{1} << static_cast<unsig
 
 std::optional<DType> dtype_from_abi(FrDType abi);
 
-// The dtype of each part of a complex dtype. Any other dtype is its own.
+// The dtype of the real and imaginary parts of a complex dtype. Any other dtype is returned as is.
 DType real_dtype(DType dtype);
 
 // The smallest complex dtype that holds a real float.
 DType complex_dtype(DType real);
 
-// The Array API's table, and where that is silent: bool gives way to every other dtype, an integer
-// to every float, and float16 with bfloat16 is float32. uint64 with a signed integer is an error.
+// The Array API's promotion table. Where that is silent: bool promotes to every other dtype, an
+// integer to every float, and float16 with bfloat16 to float32. uint64 with a signed integer
+// throws.
 DType promote(DType a, DType b);
 
 std::ostream& operator<<(std::ostream& stream, DType dtype);

@@ -4,7 +4,7 @@
 
 namespace ferrule {
 
-std::string PluginError::explain(FrCode code) const {
+std::string PluginError::message_for(FrCode code) const {
   if (message[0] != '\0') return {message, std::ranges::find(message, '\0')};
   switch (code) {
     case FR_UNSUPPORTED: return "unsupported";

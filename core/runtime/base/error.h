@@ -1,9 +1,10 @@
-// The one exception type of the runtime, and the one way to raise it.
+// The runtime's exception type, and FR_CHECK and `fail`, which throw it.
 #pragma once
 
 #include <ferrule/extension.h>
 
 #include <cstdint>
+#include <new>
 #include <sstream>
 #include <stdexcept>
 #include <string>
@@ -54,21 +55,26 @@ struct PluginError : FrError {
     message[0] = '\0';
   }
 
-  // What the plugin wrote, even if it left out the NUL, or else what its code means.
-  std::string explain(FrCode code) const;
+  // The plugin's message, even if it left out the NUL, or else a default one for the code.
+  std::string message_for(FrCode code) const;
 };
 
 ErrorKind error_kind_of(FrCode code);
 
+// The message for std::bad_alloc.
+inline constexpr const char* kNoHostMemory = "the host is out of memory";
+
 // Runs `action()` for a plugin, which must get a code instead of an exception.
 template <class Action>
-FrCode as_code(FrError* error, Action action) noexcept {
+FrCode catch_errors(FrError* error, Action action) noexcept {
   try {
     action();
     return FR_OK;
   } catch (const Error& failure) {
     const bool no_memory = failure.kind() == ErrorKind::kOutOfMemory;
     return fr_fail(error, no_memory ? FR_OUT_OF_MEMORY : FR_FAILED, failure.what());
+  } catch (const std::bad_alloc&) {
+    return fr_fail(error, FR_OUT_OF_MEMORY, kNoHostMemory);
   } catch (const std::exception& failure) {
     return fr_fail(error, FR_FAILED, failure.what());
   }

@@ -34,6 +34,7 @@ void* load_symbol(const std::filesystem::path& library, const char* symbol) {
 void on_fork_in_child(void (*)()) {}
 
 ForkSafeMutex::ForkSafeMutex() = default;
+ForkSafeMutex::~ForkSafeMutex() = default;
 
 #else
 
@@ -61,6 +62,11 @@ class ForkLocks {
     mutexes_.push_back(&mutex);
   }
 
+  void remove(std::mutex& mutex) {
+    const std::scoped_lock lock(list_mutex_);
+    std::erase(mutexes_, &mutex);
+  }
+
  private:
   ForkLocks() { pthread_atfork(lock_all, unlock_all, unlock_all); }
 
@@ -81,6 +87,7 @@ class ForkLocks {
 }  // namespace
 
 ForkSafeMutex::ForkSafeMutex() { ForkLocks::instance().add(*this); }
+ForkSafeMutex::~ForkSafeMutex() { ForkLocks::instance().remove(*this); }
 
 #endif
 

@@ -1,5 +1,5 @@
-// A vector that holds its first N elements inside itself, so that an op on small tensors reaches
-// the heap for nothing but its result.
+// A vector with inline storage for N elements, so that an op on small tensors allocates nothing on
+// the heap but its result.
 #pragma once
 
 #include <algorithm>
@@ -86,7 +86,7 @@ class SmallVector {
     capacity_ = N;
   }
 
-  // This vector is empty and inline. `other` ends up so.
+  // This vector must be empty and inline, and `other` is left so.
   void take(SmallVector& other) {
     if (other.capacity_ > N) {
       data_ = std::exchange(other.data_, other.inline_data());

@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <bit>
+#include <new>
+
+#include "runtime/base/shape.h"
 
 namespace ferrule {
 namespace {
 
 constexpr int64_t kMiB = int64_t{1} << 20;
 constexpr int64_t kCacheCapIfTotalUnknown = 1024 * kMiB;
-constexpr int64_t kSmallestCache = 16 * kMiB;
+constexpr int64_t kMinCacheLimit = 16 * kMiB;
 
 // Size classes step by 64 bytes up to 1 KiB, and then by an eighth of each power of two, so a large
 // block wastes at most 12.5%.
@@ -36,7 +39,7 @@ Allocator::Allocator(Driver& driver, const StreamScheduler* scheduler, int64_t t
       cache_cap_(total_memory > 0 ? total_memory / 4 : kCacheCapIfTotalUnknown),
       bins_(bin_of(kMaxBytes) + 1) {}
 
-Block Allocator::acquire(int64_t size) {
+Block Allocator::allocate(int64_t size) {
   driver_.check_ready();
   size = std::max<int64_t>(size, 64);
   const int64_t rounded = round_up_to_class(size);
@@ -60,16 +63,20 @@ Block Allocator::acquire(int64_t size) {
   return allocate_from_plugin(size);
 }
 
-void Allocator::release(const Block& block) noexcept {
+void Allocator::free(const Block& block) noexcept {
   int64_t limit = 0;
-  {
+  try {
     const std::scoped_lock lock(mutex_);
-    bins_[bin_of(block.size)].push_back({block, ++clock_});
     usage_.live -= block.size;
+    bins_[bin_of(block.size)].push_back({block, ++clock_});
     usage_.cached += block.size;
-    // Tied to the peak, so that a program with ever new shapes keeps a footprint like its needs.
-    limit = std::min(cache_cap_, std::max(kSmallestCache, 2 * usage_.peak));
+    // Tied to the peak, so that the cache stays in proportion when shapes keep changing.
+    limit = std::min(cache_cap_, std::max(kMinCacheLimit, 2 * usage_.peak));
     if (usage_.cached <= limit) return;
+  } catch (const std::bad_alloc&) {
+    // It cannot be cached. If queued work may still use it, it is left until the device closes.
+    if (is_idle(block)) return_to_plugin(block);
+    return;
   }
   shrink_to(limit);
 }
@@ -91,6 +98,10 @@ Block Allocator::allocate_from_plugin(int64_t size) {
   return block;
 }
 
+void Allocator::return_to_plugin(const Block& block) noexcept {
+  driver_.call_if_ready([&] { driver_.table().deallocate(driver_.handle(), block.buffer); });
+}
+
 void Allocator::count_as_live(const Block& block) {
   usage_.live += block.size;
   usage_.peak = std::max(usage_.peak, usage_.live);
@@ -98,7 +109,7 @@ void Allocator::count_as_live(const Block& block) {
 
 void Allocator::shrink_to(int64_t cached_bytes) noexcept {
   while (const std::optional<Block> block = take_oldest_idle(cached_bytes)) {
-    driver_.call_if_ready([&] { driver_.table().deallocate(driver_.handle(), block->buffer); });
+    return_to_plugin(*block);
   }
 }
 
@@ -107,7 +118,7 @@ std::optional<Block> Allocator::take_oldest_idle(int64_t cached_bytes) {
   if (usage_.cached <= cached_bytes) return std::nullopt;
   std::deque<Cached>* oldest = nullptr;
   for (std::deque<Cached>& bin : bins_) {
-    if (bin.empty() || (scheduler_ != nullptr && !scheduler_->is_idle(bin.front().block))) continue;
+    if (bin.empty() || !is_idle(bin.front().block)) continue;
     if (oldest == nullptr || bin.front().released_at < oldest->front().released_at) oldest = &bin;
   }
   if (oldest == nullptr) return std::nullopt;

@@ -1,11 +1,12 @@
-// A cache of device memory. Blocks are never split, since a handle is opaque.
+// The caching allocator. Blocks are never split, since a plugin's buffer handles are opaque.
 //
-// A block comes back as soon as its array dies, perhaps with work still queued on it. Reuse is safe
-// at once, because the StreamScheduler orders each new use after Block::last_use. Returning it to
-// the plugin has to wait until that work is done.
+// A block is freed as soon as its storage dies, perhaps with work still queued on it. Reusing it at
+// once is safe, because the StreamScheduler orders each new use after Block::last_use. Returning it
+// to the plugin has to wait until that work has finished.
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "runtime/base/platform.h"
@@ -23,13 +24,14 @@ class Allocator {
     int64_t peak = 0;    // The most that `live` has been.
   };
 
-  // `queue` is null without streams, and `total_memory` is 0 if it is not known.
+  // `scheduler` is null without streams, and `total_memory` is 0 if it is not known.
   Allocator(Driver& driver, const StreamScheduler* scheduler, int64_t total_memory);
 
-  // At least `size` bytes. Never waits for the device, so it can fail while memory is only busy.
-  Block acquire(int64_t size);
+  // At least `size` bytes. It never waits for the device, so it can fail while the cached blocks
+  // are merely in use by queued work.
+  Block allocate(int64_t size);
 
-  void release(const Block& block) noexcept;
+  void free(const Block& block) noexcept;
 
   // Returns every idle cached block to the plugin.
   void empty_cache() noexcept { shrink_to(0); }
@@ -43,6 +45,10 @@ class Allocator {
   };
 
   Block allocate_from_plugin(int64_t size);
+  void return_to_plugin(const Block& block) noexcept;
+  bool is_idle(const Block& block) const {
+    return scheduler_ == nullptr || scheduler_->is_idle(block);
+  }
   void count_as_live(const Block& block);
   void shrink_to(int64_t cached_bytes) noexcept;
   std::optional<Block> take_oldest_idle(int64_t cached_bytes);

@@ -1,4 +1,4 @@
-// One allocation of device memory, and what the runtime must remember about it.
+// One allocation of device memory.
 #pragma once
 
 #include <ferrule/extension.h>
@@ -17,13 +17,14 @@ enum StreamId : uint8_t { kComputeStream, kCopyStream };
 struct Block {
   FrBuffer buffer = 0;
   int64_t size = 0;
-  // For each lane, the position in the device's StreamScheduler of the last work that used the
-  // block. It outlasts the array, so the next owner waits for that work too.
+  // For each stream, the StreamScheduler's sequence number of the last work that used the block. It
+  // outlives the array, so the block's next owner waits for that work too.
   std::array<uint64_t, 2> last_use{};
 };
 
-// Whether an array's contents came from failed work. The StreamScheduler shares it, and guards it,
-// so that it can follow a failure through arrays whose memory has long been reused.
+// A storage is poisoned if the launch that wrote it failed, or read a poisoned storage. The
+// StreamScheduler shares this state, and its lock guards it, so that a failure can propagate
+// through storages that have long been freed.
 struct ErrorState {
   std::shared_ptr<const Error> failure;
 };

@@ -1,17 +1,20 @@
 #include "runtime/device/device.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 #include <vector>
 
+#include "runtime/base/interpreter.h"
 #include "runtime/base/platform.h"
-#include "runtime/tensor/embedder.h"
 
 namespace ferrule {
 namespace {
 
-// A wait_until_idle takes events, which the plugin may fail to make for the moment.
-constexpr int kDrainsAtExit = 3;
+// Waiting records events, which may fail for the moment.
+constexpr int kWaitsAtExit = 3;
+
+using Evictor = void (*)(const Device&);
 
 class DeviceRegistry {
  public:
@@ -30,6 +33,16 @@ class DeviceRegistry {
     return devices_;
   }
 
+  void add_evictor(Evictor evict) {
+    const std::scoped_lock lock(mutex_);
+    evictors_.push_back(evict);
+  }
+
+  std::vector<Evictor> evictors() {
+    const std::scoped_lock lock(mutex_);
+    return evictors_;
+  }
+
  private:
   DeviceRegistry() {
     on_fork_in_child([] {
@@ -41,6 +54,7 @@ class DeviceRegistry {
 
   ForkSafeMutex mutex_;
   std::vector<Device*> devices_;
+  std::vector<Evictor> evictors_;
 };
 
 // 0 if the plugin does not say.
@@ -84,18 +98,45 @@ void Device::open() {
   is_open_ = true;
 }
 
+// The plugin's caches are the dearest to refill, so they go last.
 Block Device::allocate(int64_t size) {
-  for (bool drained = scheduler_ == nullptr;; drained = true) {
+  check_open();
+  enum Attempt : uint8_t { kFirst, kAfterWaiting, kAfterEmptyingCaches };
+  for (Attempt attempt = scheduler_ ? kFirst : kAfterWaiting;;) {
     try {
-      return allocator().acquire(size);
+      return allocator_->allocate(size);
     } catch (const Error& error) {
       if (error.kind() != ErrorKind::kOutOfMemory) throw;
-      FR_CHECK(!drained, kOutOfMemory, error.what(), " (", size, " bytes wanted, ",
-               allocator().usage().live, " in use by arrays)");
+      FR_CHECK(attempt != kAfterEmptyingCaches, kOutOfMemory, error.what(), " (", size,
+               " bytes wanted, ", allocator_->usage().live, " in use by arrays)");
     }
-    scheduler_->wait_until_idle();
+    if (attempt == kFirst) {
+      wait_until_idle();
+      attempt = kAfterWaiting;
+    } else {
+      empty_cache();
+      attempt = kAfterEmptyingCaches;
+    }
   }
 }
+
+int64_t Device::round_workspace_size(int64_t size) const {
+  constexpr int64_t kLargestRounded = int64_t{256} << 20;
+  if (!is_host() || size > kLargestRounded) return size;
+  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size)));
+}
+
+void Device::empty_cache() {
+  check_open();
+  wait_until_idle();
+  for (const Evictor evict : DeviceRegistry::instance().evictors()) evict(*this);
+  allocator_->empty_cache();
+  if (const auto empty = plugin().table().empty_cache) {
+    driver_.call_if_ready([&] { empty(driver_.handle()); });
+  }
+}
+
+void Device::on_empty_cache(Evictor evict) { DeviceRegistry::instance().add_evictor(evict); }
 
 void Device::wait_until_idle() {
   if (scheduler_) scheduler_->wait_until_idle();
@@ -108,7 +149,7 @@ void Device::synchronize() {
 
 // False if work may still be running on a device that is not lost.
 bool Device::finish_work() {
-  for (int attempt = 0; attempt < kDrainsAtExit; ++attempt) {
+  for (int attempt = 0; attempt < kWaitsAtExit; ++attempt) {
     try {
       scheduler_->refuse_work();
       scheduler_->wait_until_idle();
@@ -127,7 +168,7 @@ void Device::close() {
   if (!scheduler_ && close_device == nullptr) return;
 
   const bool may_tear_down = !scheduler_ || finish_work();
-  const GilRelease blocking;
+  const GilRelease no_gil;
   if (allocator_) allocator_->empty_cache();
   driver_.mark_closed();
   if (!may_tear_down) return;

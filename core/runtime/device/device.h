@@ -1,4 +1,4 @@
-// An open device: its driver, its streams if it has any, and its memory.
+// A device: its driver, its streams if it has any, and its allocator.
 #pragma once
 
 #include <atomic>
@@ -24,7 +24,7 @@ class Device {
   bool is_open() const { return is_open_; }
   void check_open() const { FR_CHECK(is_open(), kDevice, name(), " is not open"); }
 
-  // For exit: drains and closes each device whose plugin needs that. Later frees are harmless.
+  // For exit: waits for and closes each device whose plugin needs that. Later frees are harmless.
   static void close_all();
 
   const std::string& name() const { return driver_.name(); }
@@ -32,18 +32,25 @@ class Device {
   bool is_host() const { return plugin().has_flag(FR_HOST); }
   Driver& driver() { return driver_; }
   StreamScheduler* scheduler() { return scheduler_.get(); }
-  Allocator& allocator() {
-    check_open();
-    return *allocator_;
-  }
+  Allocator& allocator() { return *allocator_; }  // Only once it is open.
 
-  // Runs out of memory only once queued work has finished and the cache is empty.
+  // Throws out-of-memory only after queued work has finished and empty_cache has not helped.
   Block allocate(int64_t size);
+
+  // What to allocate for a workspace or an arena of `size` bytes. On the host, where untouched
+  // pages cost nothing, it is a power of two, so that runs on different shapes share cached blocks.
+  int64_t round_workspace_size(int64_t size) const;
+
+  // Waits until idle, then empties the caches of the layers above, the allocator and the plugin.
+  void empty_cache();
+
+  // Has empty_cache call `evict` first, for every device. `evict` must not call the embedder.
+  static void on_empty_cache(void (*evict)(const Device&));
 
   // Waits for all queued work, and leaves its failures to a later wait.
   void wait_until_idle();
 
-  // Waits for all queued work, and raises a failure that no wait has raised yet.
+  // Waits for all queued work, and throws a failure that no wait has thrown yet.
   void synchronize();
 
  private:

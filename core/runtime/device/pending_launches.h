@@ -1,7 +1,7 @@
-// The work that a device has been given and is not known to have finished, and its failures.
+// The launches and copies that are queued on a device and not yet known to have finished.
 //
-// A plugin reports only which launch failed. Replaying the log in order spreads that failure to
-// each array computed from what the launch wrote, and to no other.
+// A plugin reports only which launch failed. Retiring the entries in order propagates that failure:
+// it poisons each storage that the launch wrote, or that was computed from one, and no other.
 #pragma once
 
 #include <deque>
@@ -9,68 +9,73 @@
 #include <memory>
 #include <vector>
 
+#include "runtime/base/small_vector.h"
 #include "runtime/device/block.h"
 #include "runtime/plugin/driver.h"
 
 namespace ferrule {
 
 // FrRuntime.report_failure.
-void report_failure(uint64_t call_id, FrCode code, const char* message);
+void report_failure(uint64_t call_id, FrCode code, const char* message) noexcept;
 
-// Not thread-safe: the StreamScheduler guards it.
+// Not thread-safe: the StreamScheduler's lock guards it.
 class PendingLaunches {
  public:
-  // One launch among several that are one piece of work. Its arrays are places in Work::reads, or
-  // the place just past those, which is the work's own temporary memory.
-  struct Part {
+  // One launch inside the replay of a captured plan. Its storages are indices into Entry::reads.
+  // The index just past those stands for the replay's temporaries.
+  struct SubLaunch {
     const char* name;
     std::vector<size_t> reads;
     std::vector<size_t> writes;
   };
-  using Parts = std::vector<Part>;
+  using SubLaunches = std::vector<SubLaunch>;
 
-  struct Work {
+  struct Entry {
     const char* name;
     uint64_t call_id;
     uint64_t thread;
     SmallVector<std::shared_ptr<ErrorState>, 3> reads;
     SmallVector<std::shared_ptr<ErrorState>, 1> writes;
-    std::shared_ptr<const void> staging;  // Host memory that a copy uses.
-    int64_t staged_bytes = 0;
-    std::shared_ptr<const Parts> parts;  // Their ids count from call_id.
+    std::shared_ptr<const void> kept_alive;  // Such as the host memory of a copy.
+    int64_t kept_bytes = 0;
+    std::shared_ptr<const SubLaunches> sub_launches;  // Their call ids count up from call_id.
   };
 
   explicit PendingLaunches(Driver& driver) : driver_(driver) {}
 
-  // The entry stays where it is until it is retired.
-  Work& append(const char* name);
-  void stage(Work& work, std::shared_ptr<const void> memory, int64_t bytes);
+  // The reference is valid until the entry is retired.
+  Entry& append(const char* name);
+  void keep_alive(Entry& entry, std::shared_ptr<const void> object, int64_t bytes);
 
-  // Gives the work a new call_id, which is that of its first part.
-  static void divide(Work& work, std::shared_ptr<const Parts> parts);
+  // Also gives the entry a new call_id, which is that of the first sub-launch.
+  static void set_sub_launches(Entry& entry, std::shared_ptr<const SubLaunches> sub_launches);
 
-  size_t size() const { return pending_.size(); }
-  int64_t staged_bytes() const { return staged_bytes_; }
+  size_t size() const { return entries_.size(); }
+  int64_t kept_bytes() const { return kept_bytes_; }
 
-  // The oldest `count` entries are done.
-  void retire(uint64_t count);
+  // Removes the oldest `count` entries, which have finished, and propagates their failures.
+  void retire(uint64_t count) noexcept;
 
-  // The first failure of this thread's work that no wait has raised yet. Later ones are dropped,
-  // though their arrays still raise them.
-  std::shared_ptr<const Error> take_unraised();
+  // The first failure of this thread's launches that no wait has thrown yet. Later ones are
+  // dropped, though reading their poisoned storages still throws them.
+  std::shared_ptr<const Error> take_unreported_error();
 
-  // The same for the work of every thread.
-  std::shared_ptr<const Error> take_any_unraised();
+  // The same for the launches of every thread.
+  std::shared_ptr<const Error> take_any_unreported_error();
 
  private:
-  template <class Arrays, class WrittenArrays, class HealthOf>
-  void spread_failure(const Work& work, const char* name, uint64_t call_id, const Arrays& reads,
-                      const WrittenArrays& writes, HealthOf health_of);
+  template <class Reads, class Writes, class StateOf>
+  void propagate_failure(uint64_t thread, const char* name, uint64_t call_id, const Reads& reads,
+                         const Writes& writes, StateOf state_of);
 
   Driver& driver_;
-  std::deque<Work> pending_;
-  int64_t staged_bytes_ = 0;
-  std::map<uint64_t, std::shared_ptr<const Error>> unraised_;  // By thread.
+  std::deque<Entry> entries_;
+  int64_t kept_bytes_ = 0;
+  std::map<uint64_t, std::shared_ptr<const Error>> unreported_;  // By thread.
+
+  // Stands in for a failure when the host has no memory to describe it.
+  const std::shared_ptr<const Error> no_memory_error_ = std::make_shared<Error>(
+      ErrorKind::kOutOfMemory, str_cat("a launch on ", driver_.name(), " failed: ", kNoHostMemory));
 };
 
 }  // namespace ferrule

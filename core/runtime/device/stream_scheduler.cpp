@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-#include "runtime/tensor/embedder.h"
+#include "runtime/base/interpreter.h"
 
 namespace ferrule {
 namespace {
@@ -15,25 +15,26 @@ using namespace std::chrono_literals;
 constexpr uint64_t kCheckpointInterval = 128;
 
 // How far the host may run ahead of the device.
-constexpr size_t kMostPendingWork = 2048;
-constexpr int64_t kMostStagedBytes = int64_t{128} << 20;
+constexpr size_t kMaxPendingLaunches = 2048;
+constexpr int64_t kMaxKeptBytes = int64_t{128} << 20;
 
 // How long a wait goes without looking for Ctrl-C.
 constexpr std::chrono::nanoseconds kWaitSlice = 20ms;
 
 }  // namespace
 
-StreamScheduler::Submission::Submission(StreamScheduler& scheduler, StreamId lane, const char* name)
+StreamScheduler::Submission::Submission(StreamScheduler& scheduler, StreamId stream_id,
+                                        const char* name)
     : scheduler_(scheduler),
-      lane_(lane),
+      stream_id_(stream_id),
       lock_(scheduler.lock()),
-      work_(scheduler.begin_work(lane, name)) {}
+      entry_(scheduler.begin_submission(stream_id, name)) {}
 
 void StreamScheduler::Submission::use(Block& block) {
-  const StreamId other_lane = lane_ == kComputeStream ? kCopyStream : kComputeStream;
-  Stream& own = scheduler_.streams_[lane_];
-  if (block.last_use[other_lane] > std::max(own.awaited, scheduler_.retired_.load())) {
-    Stream& other = scheduler_.streams_[other_lane];
+  const StreamId other_id = stream_id_ == kComputeStream ? kCopyStream : kComputeStream;
+  Stream& own = scheduler_.streams_[stream_id_];
+  if (block.last_use[other_id] > std::max(own.awaited, scheduler_.retired_.load())) {
+    Stream& other = scheduler_.streams_[other_id];
     const Event event = scheduler_.event_after_last_work(other);
     scheduler_.driver_.call("wait_event", [&](FrError* error) {
       return scheduler_.table_.wait_event(scheduler_.driver_.handle(), own.handle, event.get(),
@@ -41,28 +42,28 @@ void StreamScheduler::Submission::use(Block& block) {
     });
     own.awaited = other.last_work;
   }
-  block.last_use[lane_] = own.last_work;
+  block.last_use[stream_id_] = own.last_work;
 }
 
 void StreamScheduler::Submission::read(Storage& storage) {
   use(storage.block);
-  work_.reads.push_back(storage.error_state);
+  entry_.reads.push_back(storage.error_state);
 }
 
 void StreamScheduler::Submission::write(Storage& storage) {
   use(storage.block);
-  work_.writes.push_back(storage.error_state);
+  entry_.writes.push_back(storage.error_state);
 }
 
-void StreamScheduler::Submission::stage(std::shared_ptr<const void> host_memory, int64_t bytes) {
-  scheduler_.log_.stage(work_, std::move(host_memory), bytes);
+void StreamScheduler::Submission::keep_alive(std::shared_ptr<const void> object, int64_t bytes) {
+  scheduler_.pending_.keep_alive(entry_, std::move(object), bytes);
 }
 
 StreamScheduler::StreamScheduler(Driver& driver)
-    : driver_(driver), table_(*driver.plugin().streams()), log_(driver) {
-  const auto create = [&](StreamId lane) {
+    : driver_(driver), table_(*driver.plugin().streams()), pending_(driver) {
+  const auto create = [&](StreamId stream_id) {
     driver_.call("create_stream", [&](FrError* error) {
-      return table_.create_stream(driver_.handle(), &streams_[lane].handle, error);
+      return table_.create_stream(driver_.handle(), &streams_[stream_id].handle, error);
     });
   };
   create(kComputeStream);
@@ -79,10 +80,10 @@ void StreamScheduler::throttle() {
   if (submitted_ - checkpointed_ >= kCheckpointInterval) {
     add_checkpoint();
     while (!checkpoints_.empty() && is_complete(checkpoints_.front(), 0)) {
-      retire(checkpoints_.front().position);
+      retire(checkpoints_.front().sequence);
     }
   }
-  while (log_.size() > kMostPendingWork || log_.staged_bytes() > kMostStagedBytes) {
+  while (pending_.size() > kMaxPendingLaunches || pending_.kept_bytes() > kMaxKeptBytes) {
     if (checkpoints_.empty()) add_checkpoint();
     wait_and_retire(checkpoints_.front(), held);
   }
@@ -98,15 +99,15 @@ void StreamScheduler::wait_until_idle() {
 void StreamScheduler::synchronize() {
   wait_until_idle();
   const std::unique_lock held = lock();
-  if (const auto failure = log_.take_any_unraised()) throw Error(*failure);
+  if (const auto failure = pending_.take_any_unreported_error()) throw Error(*failure);
 }
 
 void StreamScheduler::wait_to_read(const Storage& storage) {
   wait_until_idle();
   const std::unique_lock held = lock();
-  const auto unraised = log_.take_unraised();
+  const auto unreported = pending_.take_unreported_error();
   if (storage.error_state->failure) throw Error(*storage.error_state->failure);
-  if (unraised) throw Error(*unraised);
+  if (unreported) throw Error(*unreported);
 }
 
 void StreamScheduler::refuse_work() {
@@ -118,11 +119,11 @@ void StreamScheduler::destroy_streams() {
   for (const Stream& stream : streams_) table_.destroy_stream(driver_.handle(), stream.handle);
 }
 
-PendingLaunches::Work& StreamScheduler::begin_work(StreamId lane, const char* name) {
+PendingLaunches::Entry& StreamScheduler::begin_submission(StreamId stream_id, const char* name) {
   FR_CHECK(!refusing_, kDevice, driver_.name(), " is closing, because the process is exiting");
-  PendingLaunches::Work& work = log_.append(name);
-  streams_[lane].last_work = ++submitted_;
-  return work;
+  PendingLaunches::Entry& entry = pending_.append(name);
+  streams_[stream_id].last_work = ++submitted_;
+  return entry;
 }
 
 StreamScheduler::Event StreamScheduler::event_after_last_work(Stream& stream) {
@@ -148,15 +149,15 @@ void StreamScheduler::add_checkpoint() {
   checkpointed_ = submitted_;
 }
 
-void StreamScheduler::retire(uint64_t position) {
-  if (position <= retired_) return;
-  log_.retire(position - retired_);
-  retired_ = position;
-  while (!checkpoints_.empty() && checkpoints_.front().position <= position) {
+void StreamScheduler::retire(uint64_t sequence) {
+  if (sequence <= retired_) return;
+  pending_.retire(sequence - retired_);
+  retired_ = sequence;
+  while (!checkpoints_.empty() && checkpoints_.front().sequence <= sequence) {
     checkpoints_.pop_front();
   }
   for (Stream& stream : streams_) {
-    if (stream.recorded <= position) stream.event.reset();
+    if (stream.recorded <= sequence) stream.event.reset();
   }
 }
 
@@ -167,17 +168,17 @@ void StreamScheduler::wait_and_retire(Checkpoint checkpoint, std::unique_lock<st
   lock.unlock();
   const Clock::time_point start = Clock::now();
   for (bool complete = is_complete(checkpoint, 0); !complete;) {
-    embedder().check_interrupt();
-    const GilRelease blocking;
+    interpreter().check_signals();
+    const GilRelease no_gil;
     const Clock::time_point slice_end = Clock::now() + kWaitSlice;
     while (!(complete = is_complete(checkpoint, kWaitSlice.count())) && Clock::now() < slice_end) {
-      // The plugin does not block. Spin briefly, then nap for a small share of the time so far.
+      // The plugin's poll does not block. Spin briefly, then sleep for 1/16 of the time so far.
       const Clock::duration nap = std::min<Clock::duration>((Clock::now() - start) / 16, 1ms);
       nap < 20us ? std::this_thread::yield() : std::this_thread::sleep_for(nap);
     }
   }
   lock.lock();
-  retire(checkpoint.position);
+  retire(checkpoint.sequence);
 }
 
 // The check comes first because in a forked child the mutex may be held for ever.

@@ -5,7 +5,7 @@
 #include "runtime/dispatch/dispatch.h"
 #include "runtime/dispatch/transfer.h"
 #include "runtime/launch/profiler.h"
-#include "runtime/plan/recorder.h"
+#include "runtime/tensor/dispatch_mode.h"
 #include "runtime/tensor/embedder.h"
 
 namespace ferrule {
@@ -64,8 +64,8 @@ void fill(const Tensor& target, const Scalar& value) {
 }
 
 Tensor scalar_tensor(const Scalar& value, DType dtype, Device& device) {
-  const ProfileSpan unlisted("scalar", device, dtype, Route::kTransfer);
-  if (!device.is_host() && Recorder::current() == nullptr &&
+  const ProfileSpan hidden("scalar", device, dtype, Route::kTransfer);
+  if (!device.is_host() && dispatch_mode.recorder == nullptr &&
       !always_has_kernel(device, fill_op(), dtype, 0)) {
     return copy_to_device(scalar_tensor(value, dtype, embedder().host()), device);
   }

@@ -5,7 +5,7 @@
 
 namespace ferrule {
 
-// A number in the forms that fill takes. The tensor's dtype picks one.
+// A number as the fill op takes it. The tensor's dtype decides which fields count.
 struct Scalar {
   static Scalar of(int64_t value) { return {value, static_cast<double>(value), 0}; }
 
@@ -29,7 +29,7 @@ Tensor cast(const Tensor& tensor, DType dtype);
 
 void fill(const Tensor& target, const Scalar& value);
 
-// A tensor of rank 0. It is an operand and not an op, so making it never counts as fallback.
+// A tensor of rank 0. It is an operand and not an op, so creating it never counts as a fallback.
 Tensor scalar_tensor(const Scalar& value, DType dtype, Device& device);
 
 }  // namespace ferrule

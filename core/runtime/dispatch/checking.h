@@ -1,37 +1,29 @@
-// Checking mode: each launch on a device is repeated on the host, and the embedder compares them.
+// Checking mode: each launch on a device is repeated on the host, and the embedder compares the
+// two.
 #pragma once
 
 #include <atomic>
-#include <deque>
 
-#include "runtime/launch/executable.h"
-#include "runtime/tensor/embedder.h"
+#include "runtime/launch/launch.h"
 
 namespace ferrule {
 
-// It holds for all threads.
+// Applies to all threads.
 inline std::atomic<bool> is_checking = false;
 
-// Make one before the launch, and call `compare` after it.
-class LaunchCheck {
- public:
-  // `graph` is that of a program, and null for a kernel.
-  LaunchCheck(Device& device, const OpCall& call, const Subgraph* graph);
+// As `launch`, and then compares with the host, unless this is the host or the op is a custom one.
+void launch_and_compare(const Kernel& kernel, Device& device, const OpCall& call, Tensors& outputs);
+void launch_and_compare(const SharedExecutable& executable, Device& device, const OpCall& call,
+                        Tensors& outputs);
 
-  void compare(const Tensors& outputs);
-
- private:
-  Tensors repeat_graph();
-
-  Device& device_;
-  const OpCall& call_;
-  const Subgraph* graph_;
-  std::deque<Tensor> copies_;  // Taken beforehand, since a kernel may work in place.
-  Operands inputs_;
-  std::vector<HostCall> nodes_;
-};
-
-// Whether there is anything to compare the launch with.
-bool can_check(const Device& device, const Op& op, const Subgraph* graph);
+// `launch`, or in checking mode launch_and_compare.
+template <class Callee>
+void launch_checked(const Callee& callee, Device& device, const OpCall& call, Tensors& outputs) {
+  if (is_checking) [[unlikely]] {
+    launch_and_compare(callee, device, call, outputs);
+  } else {
+    launch(callee, device, call, outputs);
+  }
+}
 
 }  // namespace ferrule

@@ -4,50 +4,58 @@
 #include <utility>
 
 #include "runtime/dispatch/builtins.h"
+#include "runtime/dispatch/checking.h"
 #include "runtime/dispatch/fallback.h"
+#include "runtime/dispatch/plan_hooks.h"
 #include "runtime/launch/launch.h"
-#include "runtime/plan/decomposition.h"
-#include "runtime/plan/recorder.h"
+#include "runtime/tensor/dispatch_mode.h"
 #include "runtime/tensor/embedder.h"
-#include "runtime/tensor/tracing.h"
 #include "runtime/tensor/views.h"
 
 namespace ferrule {
 namespace {
 
-// One op on its way to a device.
-class Dispatch {
+FindDecompositionFn decomposition_finder = nullptr;
+
+// The state of one call as it is dispatched.
+class Dispatcher {
  public:
-  explicit Dispatch(const OpCall& call) : call_(call), device_(device_of(call)), inferred_(call) {}
-  Dispatch(const Dispatch&) = delete;
-  Dispatch& operator=(const Dispatch&) = delete;
-  ~Dispatch() {
-    if (call_.out != nullptr) call_.out->storage->note_write();
+  explicit Dispatcher(const OpCall& call)
+      : call_(call), device_(device_of(call)), inferred_(call) {}
+  Dispatcher(const Dispatcher&) = delete;
+  Dispatcher& operator=(const Dispatcher&) = delete;
+  ~Dispatcher() {
+    if (call_.out != nullptr) call_.out->storage->bump_version();
   }
 
   Route route() {
-    if (call_.out != nullptr) adopt_out();
-    if (choose_kernel() != nullptr) return Route::kKernel;
-    return find_decomposition(device_, call_, outputs()) ? Route::kDecomposition : Route::kFallback;
+    if (call_.out != nullptr) use_out_argument();
+    if (select_kernel() != nullptr) return Route::kKernel;
+    return select_decomposition() ? Route::kDecomposition : Route::kFallback;
+  }
+
+  std::string describe_fallback() {
+    route();
+    return fallback_cause().describe(device_.name());
   }
 
   Tensors run() {
-    if (call_.out != nullptr) adopt_out();
+    if (call_.out != nullptr) use_out_argument();
     if (std::ranges::all_of(outputs(), [](const Tensor& output) { return output.numel() == 0; })) {
       allocate_outputs();
       return std::move(outputs());
     }
     convert_inputs();
     if (std::ranges::any_of(call_.inputs, is_empty)) {
-      run_without_kernel();
-    } else if (is_tracing) {
+      run_on_empty_input();
+    } else if (dispatch_mode.is_tracing) {
       trace();
-    } else if (const Kernel* kernel = choose_kernel()) {
+    } else if (const Kernel* kernel = select_kernel()) {
       run_kernel(*kernel);
-    } else if (const auto plan = find_decomposition(device_, call_, outputs())) {
-      run_plan(*plan);
+    } else if (const auto decomposition = select_decomposition()) {
+      run_decomposition(*decomposition);
     } else {
-      run_on_host();
+      run_fallback();
     }
     return std::move(outputs());
   }
@@ -61,7 +69,7 @@ class Dispatch {
     call_.inputs[index] = &temporaries_.emplace_front(std::move(tensor));
   }
 
-  void adopt_out() {
+  void use_out_argument() {
     const char* name = call_.op.name;
     const Tensor& out = *call_.out;
     Tensor& result = outputs()[0];
@@ -91,7 +99,7 @@ class Dispatch {
     }
   }
 
-  void run_without_kernel() {
+  void run_on_empty_input() {
     allocate_outputs();
     if (inferred_.value_if_empty) {
       fill(outputs()[0], Scalar::of(*inferred_.value_if_empty));
@@ -112,26 +120,50 @@ class Dispatch {
     return accepts_layout(kernel, device_, strided_flag, tensor);
   }
 
-  const Kernel* choose_kernel() {
+  const Kernel* select_kernel() {
     const Op& op = call_.op;
     const DTypeSet dtypes = inferred_.dtypes();
     for (const Kernel& kernel : device_.plugin().kernels().candidates(op)) {
-      if (!kernel.takes(call_, dtypes)) continue;
-      // Any other kernel can be given contiguous copies, but this is the one that makes them.
+      if (!kernel.has_dtypes(dtypes)) continue;
+      if (!kernel.knows_attrs(op, call_.attrs)) {
+        note_miss(KernelMiss::Reason::kNewerAttribute);
+        continue;
+      }
+      // Any other kernel can be given contiguous copies, but the copy kernel is what makes those.
       if (&op == &copy_op() && !(accepts(kernel, FR_STRIDED_INPUTS, *call_.inputs[0]) &&
                                  accepts(kernel, FR_STRIDED_OUTPUTS, outputs()[0]))) {
+        note_miss(KernelMiss::Reason::kLayout);
         continue;
       }
       if (supports(kernel, device_, call_, outputs())) return &kernel;
+      note_miss(KernelMiss::Reason::kDeclined);
     }
     return nullptr;
+  }
+
+  void note_miss(KernelMiss::Reason reason) { miss_reason_ = std::max(miss_reason_, reason); }
+
+  std::shared_ptr<const Decomposition> select_decomposition() {
+    DecompositionLookup found = decomposition_finder(device_, call_, outputs());
+    missing_part_ = found.missing_part;
+    return std::move(found.decomposition);
+  }
+
+  // Valid once select_kernel and select_decomposition have found nothing.
+  FallbackCause fallback_cause() const {
+    const KernelTable& kernels = device_.plugin().kernels();
+    const DTypeSet dtypes = inferred_.dtypes();
+    const bool is_disabled =
+        kernels.is_disabled(call_.op) && (kernels.declared(call_.op) & dtypes) == dtypes;
+    return {{&call_.op, dtypes, is_disabled ? KernelMiss::Reason::kDisabled : miss_reason_},
+            missing_part_};
   }
 
   bool can_write_directly(const Kernel& kernel, const Tensor& out) const {
     for (size_t index = 0; index < call_.inputs.size(); ++index) {
       const Tensor* input = call_.inputs[index];
       if (input == nullptr || !may_overlap(*input, out)) continue;
-      const bool in_place = kernel.accepts(FR_IN_PLACE) && index < call_.op.in_place_inputs();
+      const bool in_place = kernel.has_flag(FR_IN_PLACE) && index < call_.op.in_place_inputs();
       if (!in_place || !is_same_view(*input, out)) return false;
     }
     return accepts(kernel, FR_STRIDED_OUTPUTS, out);
@@ -150,33 +182,34 @@ class Dispatch {
 
     ProfileSpan span(call_.op.name, device_, inferred_.dtype, Route::kKernel);
     allocate_outputs();
-    if (Recorder* recorder = Recorder::current()) {
-      recorder->record(&kernel, call_, outputs(), inferred_.dtype);
+    if (LaunchRecorder* recorder = dispatch_mode.recorder) {
+      recorder->record_kernel(kernel, call_, outputs(), inferred_.dtype);
     } else {
-      launch(kernel, device_, call_, outputs());
+      launch_checked(kernel, device_, call_, outputs());
     }
     span.finish();
-    if (via_temporary) move_result_to_out();
+    if (via_temporary) copy_result_to_out();
   }
 
-  void run_plan(const Plan& plan) {
+  void run_decomposition(const Decomposition& decomposition) {
     ProfileSpan span(call_.op.name, device_, inferred_.dtype, Route::kDecomposition);
-    outputs() = plan.run(call_.inputs);
+    outputs() = decomposition.run(call_.inputs);
     span.finish();
-    if (call_.out != nullptr) move_result_to_out();
+    if (call_.out != nullptr) copy_result_to_out();
   }
 
-  void run_on_host() {
-    if (Recorder* recorder = Recorder::current()) {
+  void run_fallback() {
+    const FallbackCause cause = fallback_cause();
+    if (LaunchRecorder* recorder = dispatch_mode.recorder) {
       allocate_outputs();
-      recorder->record(Plan::Fallback{inferred_.dtypes()}, call_, outputs(), inferred_.dtype);
+      recorder->record_fallback(cause, call_, outputs(), inferred_.dtype);
       return;
     }
-    ask_to_fall_back(device_, call_.op, inferred_.dtypes());
-    fall_back(device_, call_, inferred_.dtype, outputs());
+    check_fallback_allowed(device_, cause);
+    fall_back(device_, call_, cause, inferred_.dtype, outputs());
   }
 
-  void move_result_to_out() {
+  void copy_result_to_out() {
     copy_into(outputs()[0], *call_.out);
     outputs()[0] = *call_.out;
   }
@@ -185,12 +218,18 @@ class Dispatch {
   Device& device_;
   InferContext inferred_;
   std::forward_list<Tensor> temporaries_;
+  KernelMiss::Reason miss_reason_ = KernelMiss::Reason::kNoKernel;
+  std::optional<KernelMiss> missing_part_;
 };
 
 }  // namespace
 
-Tensors dispatch(const OpCall& call) { return Dispatch(call).run(); }
+Tensors dispatch(const OpCall& call) { return Dispatcher(call).run(); }
 
-Route route_of(const OpCall& call) { return Dispatch(call).route(); }
+Route route_of(const OpCall& call) { return Dispatcher(call).route(); }
+
+std::string fallback_cause_of(const OpCall& call) { return Dispatcher(call).describe_fallback(); }
+
+void set_decomposition_finder(FindDecompositionFn find) { decomposition_finder = find; }
 
 }  // namespace ferrule

@@ -1,15 +1,20 @@
-// The one path that every op takes: its rule, then a kernel, a decomposition or fallback.
+// The path that every op takes: shape inference, then a kernel, a decomposition or fallback.
 #pragma once
+
+#include <string>
 
 #include "runtime/launch/profiler.h"
 #include "runtime/tensor/op_call.h"
 
 namespace ferrule {
 
-// With call.out, that is the one result. It may overlap the inputs in any way.
+// If call.out is set, it is the one result, and may overlap the inputs in any way.
 Tensors dispatch(const OpCall& call);
 
-// The way that apply would take, for inputs that need no conversion and are not empty.
+// The route that dispatch would take, for inputs that need no conversion and are not empty.
 Route route_of(const OpCall& call);
+
+// Why dispatch would fall back, for a call whose route_of is kFallback.
+std::string fallback_cause_of(const OpCall& call);
 
 }  // namespace ferrule

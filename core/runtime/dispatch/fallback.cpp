@@ -54,28 +54,30 @@ void run_on_host(Device& device, const OpCall& call, Tensors& outputs) {
   }
 }
 
-// The host has nowhere to fall back to, but the embedder may know the op.
-void run_host_step(Device& host, const OpCall& call, DType dtype, Tensors& outputs) {
+// The host has no device to fall back to, but the embedder may implement the op.
+void run_numpy_kernel(Device& host, const OpCall& call, const FallbackCause& cause, DType dtype,
+                      Tensors& outputs) {
   ProfileSpan span(call.op.name, host, dtype, Route::kKernel);
   Tensor& out = outputs[0];
   const bool one_known_output = outputs.size() == 1 && !is_data_dependent(out);
   if (one_known_output && !out.storage) out.storage = allocate_storage(host, out.bytes());
-  FR_CHECK(one_known_output && embedder().run_host_step(call, out), kUnsupported, call.op.name,
-           ": ", host.name(), " has no kernel for it in ", dtype);
+  FR_CHECK(one_known_output && embedder().run_numpy_kernel(call, out), kUnsupported, call.op.name,
+           ": ", cause.describe(host.name()));
   span.finish();
 }
 
 }  // namespace
 
-void ask_to_fall_back(Device& device, const Op& op, DTypeSet dtypes) {
+void check_fallback_allowed(Device& device, const FallbackCause& cause) {
   if (device.is_host()) return;
   device.driver().check_ready();
-  embedder().allow_fallback(op, dtypes, device);
+  embedder().allow_fallback(*cause.miss.op, device, cause.describe(device.name()));
 }
 
-void fall_back(Device& device, const OpCall& call, DType dtype, Tensors& outputs) {
+void fall_back(Device& device, const OpCall& call, const FallbackCause& cause, DType dtype,
+               Tensors& outputs) {
   if (device.is_host()) {
-    run_host_step(device, call, dtype, outputs);
+    run_numpy_kernel(device, call, cause, dtype, outputs);
     return;
   }
   ProfileSpan span(call.op.name, device, dtype, Route::kFallback);

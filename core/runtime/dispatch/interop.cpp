@@ -14,7 +14,7 @@ const FrInterop& interop_of(const Device& device) {
   return *interop;
 }
 
-// A plugin's handle for foreign memory. It is given up before the memory is.
+// A plugin's handle for external memory. It is unwrapped before the memory is released.
 class WrappedBuffer {
  public:
   WrappedBuffer(Device& device, uintptr_t address, int64_t size, std::shared_ptr<const void> owner)
@@ -148,17 +148,17 @@ Tensor borrow_memory(Tensor layout, Device& device, ExternalMemory memory) {
   }
   check_strides(layout);
   layout.offset = 0;
-  const ByteRange extent = layout.byte_range();
-  const uintptr_t lowest = memory.address + extent.begin;
-  FR_CHECK(lowest != 0 && lowest <= memory.address && memory.address + extent.end > memory.address,
+  const ByteRange range = layout.byte_range();
+  const uintptr_t lowest = memory.address + range.begin;
+  FR_CHECK(lowest != 0 && lowest <= memory.address && memory.address + range.end > memory.address,
            kArgument, "shape ", layout.shape, " with strides ", layout.strides,
            " cannot lie at address 0x", std::hex, memory.address);
 
-  Tensor bytes = wrap_bytes(device, lowest, extent.size(), std::move(memory.owner));
+  Tensor bytes = wrap_bytes(device, lowest, range.size(), std::move(memory.owner));
   const bool misaligned = lowest % element_alignment(layout.dtype, device) != 0;
   if (misaligned) bytes = contiguous_copy(bytes);
   layout.storage = bytes.storage;
-  layout.offset = bytes.offset - extent.begin;
+  layout.offset = bytes.offset - range.begin;
   if (misaligned) return layout.is_contiguous() ? layout : contiguous_copy(layout);
   layout.storage->read_only = memory.read_only;
   return layout;

@@ -1,4 +1,4 @@
-// Lending memory to other libraries and borrowing theirs, through a plugin's interop extension.
+// Exporting memory to other libraries and importing theirs, through a plugin's interop extension.
 #pragma once
 
 #include <cstdint>
@@ -12,17 +12,17 @@ namespace ferrule {
 // The native pointer to element (0, 0, ...), or null if there is none.
 void* native_pointer(const Tensor& tensor);
 
-// Waits for queued work, and raises if the tensor comes from work that failed.
+// Waits for queued work, and throws if the tensor's storage is poisoned.
 void wait_until_written(const Tensor& tensor);
 
 // Makes a consumer's native stream, if there is one, wait for the work queued on the tensor. The
-// host does not wait, so this raises only a failure that is known already.
+// host does not wait, so this throws only a failure that is already known.
 void order_before_consumer(const Tensor& tensor, std::optional<int64_t> consumer_stream);
 
-// The native stream that a producer must make wait, if the device has streams.
+// The native stream that a producer must make wait for its work, if the device has streams.
 std::optional<int64_t> native_stream(Device& device);
 
-// The very memory of a tensor on a host-addressable device, once the device is done with it.
+// A host tensor that aliases one on a host-addressable device, once the device is done with it.
 Tensor host_view(const Tensor& tensor);
 
 // Another library's memory on one of our devices.
@@ -30,12 +30,12 @@ struct ExternalMemory {
   uintptr_t address;  // The native pointer to element (0, 0, ...).
   bool read_only;
   // Keeps the memory alive. On a device with streams it is dropped once the queued work is done,
-  // under the queue's lock, so dropping it must not wait or call the runtime.
+  // under the scheduler's lock, so dropping it must not wait or call the runtime.
   std::shared_ptr<const void> owner;
 };
 
-// Gives `layout` the foreign memory. A layout that cannot lie in memory is refused, and elements
-// that are misaligned are copied, which leaves a storage that is not kExternal.
+// Gives `layout` the external memory. Throws if the layout cannot fit in the address space.
+// Misaligned elements are copied, and then the storage is not kExternal.
 Tensor borrow_memory(Tensor layout, Device& device, ExternalMemory memory);
 
 }  // namespace ferrule

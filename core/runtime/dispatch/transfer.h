@@ -5,12 +5,12 @@
 
 namespace ferrule {
 
-// A host tensor with the same values, in memory of its own and with any strides. Waits for the
-// device, and raises if the values come from failed work.
+// A copy on the host, with any strides. Waits for the device, and throws if the storage is
+// poisoned.
 Tensor download(const Tensor& tensor);
 
-// The same with the strides that it has, and so without the help of any kernel.
-Tensor download_as_is(const Tensor& tensor);
+// The same, but it keeps the tensor's strides, and so launches no kernel.
+Tensor download_strided(const Tensor& tensor);
 
 // Writes a host tensor into a device tensor of the same shape and dtype, with one plugin copy for
 // each contiguous run of the target. `source` may change as soon as this returns. If it is moved in

@@ -1,33 +1,23 @@
-// A plugin's engine, and the programs that it compiles.
+// A subgraph, and the executable that an engine compiled it into.
 #pragma once
 
 #include <ferrule/engine.h>
 
+#include <atomic>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <vector>
 
-#include "runtime/plan/captured_constant.h"
-#include "runtime/plugin/kernel_table.h"
+#include "runtime/device/device.h"
+#include "runtime/tensor/op_call.h"
 
 namespace ferrule {
 
-class Driver;
-
-struct Engine {
-  Engine(const FrEngine& checked, const FrPlugin& plugin, const CustomOps& custom);
-
-  FrEngine table;
-  KernelTable ops;  // With no functions.
-  Op as_op;         // What a program's run goes by, in errors and profiles.
-};
-
-// Nodes over values. A tensor tells its value by its storage, which is that value's alone.
+// Each value has a placeholder storage of its own, and the nodes' tensors are views of those.
 struct Subgraph {
   struct Value {
     Tensor layout;
     bool is_constant;
-    std::shared_ptr<CapturedConstant> constant;  // Only compiling needs it.
   };
 
   struct Node {
@@ -39,41 +29,44 @@ struct Subgraph {
 
   Device& device() const { return values[0].layout.device(); }
 
-  std::vector<Value> values;  // The inputs, the outputs, and then the rest.
+  std::vector<Value> values;  // The inputs, the outputs, and then the intermediates.
   size_t input_count;
   size_t output_count;
   std::vector<Node> nodes;
 };
 
-// Whether the device has an engine that takes the one node of the graph.
-bool engine_claims(const Subgraph& graph);
-
+// Owns an FrProgram. See compile_subgraph.
 class EngineExecutable {
  public:
-  // Has the device's engine compile the graph. Calls must not overlap.
-  explicit EngineExecutable(const Subgraph& graph);
+  // The graph's device has an engine.
+  explicit EngineExecutable(Subgraph graph);
   EngineExecutable(const EngineExecutable&) = delete;
   EngineExecutable& operator=(const EngineExecutable&) = delete;
   ~EngineExecutable();
 
+  // Takes over what the engine compiled. Called once, before the first run.
+  void adopt(FrProgram* handle, std::vector<std::shared_ptr<Storage>> packed_weights) noexcept;
+
   const Op& op() const { return engine_.as_op; }
-  const Subgraph& graph() const { return graph_; }  // Without its constants.
+  const Subgraph& graph() const { return graph_; }
 
   // An estimate, without packed weights. A plugin does not tell the size of what it compiled.
   int64_t held_bytes() const { return std::ssize(graph_.nodes) * kBytesPerNode; }
 
-  // Waits for its turn among this program's runs.
+  // Calls FrEngine.run, once no other thread is running this executable.
   FrCode run(const FrCall* call, FrError* error);
 
  private:
   static constexpr int64_t kBytesPerNode = int64_t{16} << 10;
 
+  Subgraph graph_;
   Driver& driver_;
   const Engine& engine_;
-  Subgraph graph_;
-  std::vector<std::shared_ptr<Storage>> memory_;
-  FrProgram* handle_ = nullptr;
-  std::atomic<uint64_t> running_in_ = 0;
+  std::vector<std::shared_ptr<Storage>> packed_weights_;
+  std::optional<FrProgram*> handle_;  // A plugin may use null as a handle.
+  std::atomic<uint64_t> lock_ = 0;
 };
+
+using SharedExecutable = std::shared_ptr<EngineExecutable>;
 
 }  // namespace ferrule

@@ -1,7 +1,6 @@
 #include "runtime/launch/profiler.h"
 
-#include "runtime/plan/recorder.h"
-#include "runtime/tensor/tracing.h"
+#include "runtime/tensor/dispatch_mode.h"
 
 namespace ferrule {
 namespace {
@@ -39,7 +38,7 @@ std::vector<ProfileRecord> Profile::records() const {
 }
 
 void ProfileSpan::begin(const ProfileRecord& record) {
-  if (open_ != nullptr || is_tracing || Recorder::current() != nullptr) return;
+  if (open_ != nullptr || !dispatch_mode.is_eager()) return;
   record.device->wait_until_idle();
   record_ = record;
   record_.start_ns = now_ns();

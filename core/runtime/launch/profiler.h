@@ -50,8 +50,8 @@ class Profile {
   std::vector<ProfileRecord> records_;
 };
 
-// Times one op, if a profile is running. The device is drained before and after, so the time is the
-// op's own. What the op does inside, such as the steps of a decomposition, is not listed.
+// Times one op, if a profile is running. It waits for the device before and after, so the time is
+// the op's own. Nested spans, such as those of a decomposition's steps, are not recorded.
 class ProfileSpan {
  public:
   ProfileSpan(const char* op, Device& device, DType dtype, Route route) {
@@ -64,7 +64,7 @@ class ProfileSpan {
     if (timing_) open_ = nullptr;
   }
 
-  // A span that ends without this leaves no record.
+  // A span that ends without this leaves no record, and only hides the spans nested in it.
   void finish() {
     if (timing_) [[unlikely]]
       end();

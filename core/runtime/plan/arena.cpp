@@ -1,24 +1,17 @@
 #include "runtime/plan/arena.h"
 
-#include <bit>
+#include <iterator>
 
 #include "runtime/base/error.h"
 #include "runtime/base/shape.h"
-#include "runtime/device/device.h"
 
 namespace ferrule {
 
-int64_t transient_size(const Device& device, int64_t size) {
-  constexpr int64_t kLargestRounded = int64_t{256} << 20;
-  if (!device.is_host() || size > kLargestRounded) return size;
-  return static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(size)));
-}
-
-int64_t Arena::take(int64_t size) {
+int64_t Arena::allocate(int64_t size) {
   if (const auto fit = by_size_.lower_bound({size, 0}); fit != by_size_.end()) {
-    const auto [room, offset] = *fit;
+    const auto [gap_size, offset] = *fit;
     remove_gap(gaps_.find(offset));
-    if (room > size) add_gap(offset + size, room - size);
+    if (gap_size > size) add_gap(offset + size, gap_size - size);
     return offset;
   }
   int64_t offset = size_;
@@ -31,7 +24,7 @@ int64_t Arena::take(int64_t size) {
   return offset;
 }
 
-void Arena::give_back(int64_t offset, int64_t size) {
+void Arena::free(int64_t offset, int64_t size) {
   if (const auto after = gaps_.find(offset + size); after != gaps_.end()) {
     size += after->second;
     remove_gap(after);

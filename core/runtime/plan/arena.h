@@ -1,4 +1,4 @@
-// Lays a plan's temporaries out in one block, so that each reuses the room of those that are dead.
+// Assigns a plan's temporaries to offsets in one block, reusing the space of those that are dead.
 #pragma once
 
 #include <cstdint>
@@ -8,19 +8,12 @@
 
 namespace ferrule {
 
-class Device;
-
-// What to allocate for `size` bytes that are needed during one run. On the host, where untouched
-// pages cost nothing, there are few such sizes, so that runs on different shapes share their
-// blocks.
-int64_t transient_size(const Device& device, int64_t size);
-
 // It only deals in offsets. The block itself is allocated when the plan runs.
 class Arena {
  public:
-  // The offset of the smallest gap that fits, or else of new room at the end.
-  int64_t take(int64_t size);
-  void give_back(int64_t offset, int64_t size);
+  // Best fit: the offset of the smallest free gap that is large enough, or else at the end.
+  int64_t allocate(int64_t size);
+  void free(int64_t offset, int64_t size);
 
   // How large the block must be.
   int64_t size() const { return size_; }

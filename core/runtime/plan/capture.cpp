@@ -3,41 +3,42 @@
 #include <atomic>
 #include <map>
 #include <numeric>
+#include <set>
 #include <utility>
 
+#include "runtime/base/platform.h"
 #include "runtime/dispatch/builtins.h"
 #include "runtime/launch/launch.h"
 #include "runtime/launch/profiler.h"
-#include "runtime/tensor/embedder.h"
 
 namespace ferrule {
 namespace {
 
-// By then its kernels are compiled, and it is likely to run again.
+// After this many runs a plan's kernels are compiled, and it is likely to run again.
 constexpr uint64_t kRunsBeforeCapture = 2;
 
-// A failure may pass, as when another thread waits for the whole device during the capture.
-constexpr int kMostFailures = 4;
+// A failure may be transient, as when another thread synchronizes the device during the capture.
+constexpr int kMaxFailures = 4;
 
 // A replay saves the launch of each step, and costs a launch for each copy and the time to copy.
-constexpr size_t kFewestLaunchesSaved = 3;
+constexpr size_t kMinLaunchesSaved = 3;
 constexpr int64_t kBytesCopiedPerLaunch = int64_t{1} << 20;
 
-// All captures together hold no more than this, which nothing else can use meanwhile.
-constexpr int64_t kMostHeldBytes = int64_t{512} << 20;
+// The bound on the static buffers and workspaces of all captures together.
+constexpr int64_t kMaxHeldBytes = int64_t{512} << 20;
 std::atomic<int64_t> total_held_bytes = 0;
 
-// A share of kMostHeldBytes.
-class Allowance {
+// One capture's share of kMaxHeldBytes.
+class Reservation {
  public:
-  Allowance() = default;
-  Allowance(const Allowance&) = delete;
-  Allowance& operator=(const Allowance&) = delete;
-  ~Allowance() { total_held_bytes -= bytes_; }
+  Reservation() = default;
+  Reservation(const Reservation&) = delete;
+  Reservation& operator=(const Reservation&) = delete;
+  ~Reservation() { total_held_bytes -= bytes_; }
 
-  void take(int64_t bytes) {
+  void add(int64_t bytes) {
     bytes_ += bytes;
-    FR_CHECK((total_held_bytes += bytes) <= kMostHeldBytes, kOutOfMemory, "captures hold too much");
+    FR_CHECK((total_held_bytes += bytes) <= kMaxHeldBytes, kOutOfMemory, "captures hold too much");
   }
 
   int64_t bytes() const { return bytes_; }
@@ -46,7 +47,8 @@ class Allowance {
   int64_t bytes_ = 0;
 };
 
-// What queued replays keep alive. It holds no constant, whose release may need the queue.
+// What queued replays keep alive. It holds no constant, since freeing one may take the scheduler's
+// lock.
 struct Recording {
   explicit Recording(Driver& owner) : driver(owner) {}
   Recording(const Recording&) = delete;
@@ -58,27 +60,61 @@ struct Recording {
 
   Driver& driver;
   FrRecording* handle = nullptr;
-  std::vector<std::shared_ptr<EngineExecutable>> programs;
-  std::vector<PendingLaunches::Part> parts;
+  std::vector<SharedExecutable> executables;
+  std::vector<PendingLaunches::SubLaunch> sub_launches;
+};
+
+// The capturers that have captured, for Device::empty_cache.
+class LiveCapturers {
+ public:
+  static LiveCapturers& instance() {
+    static auto& capturers = *new LiveCapturers;
+    return capturers;
+  }
+
+  void add(const std::weak_ptr<PlanCapturer>& capturer) {
+    const std::scoped_lock lock(mutex_);
+    std::erase_if(capturers_, [](const auto& other) { return other.expired(); });
+    capturers_.insert(capturer);
+  }
+
+ private:
+  using Capturers = std::set<std::weak_ptr<PlanCapturer>, std::owner_less<>>;
+
+  LiveCapturers() {
+    Device::on_empty_cache([](const Device& device) {
+      for (const auto& entry : instance().list()) {
+        if (const auto capturer = entry.lock()) capturer->drop_capture(device);
+      }
+    });
+  }
+
+  Capturers list() {
+    const std::scoped_lock lock(mutex_);
+    return capturers_;
+  }
+
+  ForkSafeMutex mutex_;
+  Capturers capturers_;
 };
 
 const Kernel& copy_kernel(Device& device, DType dtype) {
   const auto kernels = device.plugin().kernels().candidates(copy_op());
   const auto found = std::ranges::find_if(kernels, [&](const Kernel& kernel) {
-    return (kernel.dtypes & set_of(dtype)) != 0 && kernel.accepts(FR_STRIDED_INPUTS) &&
-           kernel.accepts(FR_STRIDED_OUTPUTS);
+    return (kernel.dtypes & set_of(dtype)) != 0 && kernel.has_flag(FR_STRIDED_INPUTS) &&
+           kernel.has_flag(FR_STRIDED_OUTPUTS);
   });
   FR_CHECK(found != kernels.end(), kUnsupported, "there is no strided copy");
   return *found;
 }
 
-Tensor bytes_of(ByteRange extent) {
-  Tensor layout({extent.size()}, DType::kUInt8);
-  layout.offset = extent.begin;
+Tensor bytes_of(ByteRange range) {
+  Tensor layout({range.size()}, DType::kUInt8);
+  layout.offset = range.begin;
   return layout;
 }
 
-Tensor placed(Tensor layout, std::shared_ptr<Storage> storage, int64_t origin) {
+Tensor bind_layout(Tensor layout, std::shared_ptr<Storage> storage, int64_t origin) {
   layout.storage = std::move(storage);
   layout.offset += origin;
   return layout;
@@ -86,21 +122,21 @@ Tensor placed(Tensor layout, std::shared_ptr<Storage> storage, int64_t origin) {
 
 }  // namespace
 
-class Capture {
+class CapturedPlan {
  public:
   // Throws if the plan cannot be captured, or would gain nothing.
-  Capture(const Plan& plan, Device& device, const Operands& inputs)
+  CapturedPlan(const Plan& plan, Device& device, const Operands& inputs)
       : device_(device), input_count_(inputs.size()), slots_(plan.slots_.size()) {
-    survey(plan, inputs);
+    find_copies(plan, inputs);
     allocate(plan, inputs);
     record(plan);
-    add_part_for_copies();
+    add_launch_for_copies();
   }
 
-  int64_t held_bytes() const { return allowance_.bytes(); }
+  int64_t held_bytes() const { return reservation_.bytes(); }
 
-  // The copies would hide a write to one input from whatever else shares its memory.
-  bool takes(const Plan& plan, const Operands& inputs) const {
+  // False if a written input aliases another input or a constant: the copies would hide the write.
+  bool can_replay(const Plan& plan, const Operands& inputs) const {
     return std::ranges::none_of(plan.written_inputs_, [&](size_t index) {
       const auto overlaps = [&](const Tensor& other) { return may_overlap(*inputs[index], other); };
       for (size_t other = 0; other < inputs.size(); ++other) {
@@ -110,31 +146,33 @@ class Capture {
     });
   }
 
-  // It is all one submission, so no other thread's replay can come between the copies. False,
-  // with nothing written, if the plugin finds the recording out of date.
+  // Copies the inputs in, replays and copies the results out. It is one submission, so no other
+  // thread's replay can come between. False, with nothing written, if the plugin finds the
+  // recording out of date.
   bool replay(const Operands& inputs, std::vector<std::shared_ptr<Storage>>& storages) const {
-    const auto actual = [&](size_t slot) -> const std::shared_ptr<Storage>& {
+    const auto storage_at = [&](size_t slot) -> const std::shared_ptr<Storage>& {
       return slot < input_count_ ? inputs[slot]->storage : storages[slot];
     };
-    for (const size_t slot : exchanged_) {
+    for (const size_t slot : io_slots_) {
       if (slot >= input_count_) storages[slot] = allocate_storage(device_, slots_[slot].size);
-      check_has_data(*actual(slot));
+      check_has_data(*storage_at(slot));
     }
     device_.scheduler()->throttle();
     StreamScheduler::Submission submission(*device_.scheduler(), kComputeStream, "replay");
-    for (const size_t slot : exchanged_) submission.read(*actual(slot));
+    for (const size_t slot : io_slots_) submission.read(*storage_at(slot));
     for (const Tensor& constant : constants_) submission.read(*constant.storage);
-    for (const auto& storage : held_) submission.use(storage->block);
-    submission.divide({recording_, &recording_->parts});
+    for (const auto& storage : buffers_) submission.use(storage->block);
+    submission.set_sub_launches({recording_, &recording_->sub_launches});
 
-    const uint64_t id_of_copies = submission.call_id() + recording_->parts.size() - 1;
-    const auto copy = [&](const Copy& part, bool inwards) {
+    const uint64_t id_of_copies = submission.call_id() + recording_->sub_launches.size() - 1;
+    const auto copy = [&](const Copy& part, bool is_input) {
       const int64_t origin = part.slot < input_count_ ? inputs[part.slot]->offset : 0;
-      const Tensor theirs = placed(part.layout, actual(part.slot), origin);
-      const Tensor ours = placed(part.layout, slots_[part.slot].storage, slots_[part.slot].origin);
-      Tensors target{inwards ? ours : theirs};
+      const Tensor caller = bind_layout(part.layout, storage_at(part.slot), origin);
+      const Tensor captured =
+          bind_layout(part.layout, slots_[part.slot].storage, slots_[part.slot].origin);
+      Tensors target{is_input ? captured : caller};
       launch_on({submission.stream(), id_of_copies, &submission}, *part.kernel, device_,
-                {copy_op(), {inwards ? &theirs : &ours}}, target);
+                {copy_op(), {is_input ? &caller : &captured}}, target);
     };
     for (const Copy& part : copies_in_) copy(part, true);
     FrCode code = FR_OK;
@@ -149,8 +187,8 @@ class Capture {
   }
 
  private:
-  // Offsets are as in the plan's views. `origin` is where 0 lies in the storage.
-  struct FixedSlot {
+  // A slot's static buffer. `used` has the offsets of the plan's views, whose 0 lies at `origin`.
+  struct StaticSlot {
     std::optional<ByteRange> used;
     int64_t size = 0;
     int64_t origin = 0;
@@ -165,18 +203,19 @@ class Capture {
 
   const FrCapture& table() const { return *device_.plugin().capture(); }
 
-  // Only the elements that the plan writes go back to an input: its gaps are not ours.
-  void survey(const Plan& plan, const Operands& inputs) {
+  // Only the elements that the plan writes are copied back to an input, since the gaps between them
+  // may belong to another view.
+  void find_copies(const Plan& plan, const Operands& inputs) {
     std::map<const Storage*, Tensor> constants;
     const auto note = [&](const Plan::View& view) {
       if (const auto& storage = view.layout.storage) {
-        constants[storage.get()] = placed(bytes_of({0, storage->size}), storage, 0);
+        constants[storage.get()] = bind_layout(bytes_of({0, storage->size}), storage, 0);
         return;
       }
-      const ByteRange extent = view.layout.byte_range();
-      const ByteRange so_far = slots_[view.slot].used.value_or(extent);
-      slots_[view.slot].used = {std::min(so_far.begin, extent.begin),
-                                std::max(so_far.end, extent.end)};
+      const ByteRange range = view.layout.byte_range();
+      const ByteRange so_far = slots_[view.slot].used.value_or(range);
+      slots_[view.slot].used = {std::min(so_far.begin, range.begin),
+                                std::max(so_far.end, range.end)};
     };
     for (const Plan::Step& step : plan.steps_) {
       for (const auto& input : step.inputs) {
@@ -196,11 +235,11 @@ class Capture {
       const std::optional<ByteRange>& used = slots_[slot].used;
       if (!used || (slot >= inputs.size() && std::ranges::none_of(plan.results_, is_here)))
         continue;
-      exchanged_.push_back(slot);
+      io_slots_.push_back(slot);
       add_copy(slot < inputs.size() ? copies_in_ : copies_out_, slot, bytes_of(*used));
     }
     const size_t copies = copies_in_.size() + copies_out_.size();
-    FR_CHECK(copies + kFewestLaunchesSaved <= plan.steps_.size() &&
+    FR_CHECK(copies + kMinLaunchesSaved <= plan.steps_.size() &&
                  std::cmp_less(copied_bytes_ / kBytesCopiedPerLaunch, plan.steps_.size() - copies),
              kUnsupported, "the copies would cost more than the launches");
   }
@@ -225,17 +264,17 @@ class Capture {
       if (slot < inputs.size())
         origin = (inputs[slot]->offset + used->begin) % alignment - used->begin;
       size = slot < inputs.size() ? origin + used->end : plan.slots_[slot].size;
-      allowance_.take(size);
-      storage = held_.emplace_back(allocate_storage(device_, size));
+      reservation_.add(size);
+      storage = buffers_.emplace_back(allocate_storage(device_, size));
       check_has_data(*storage);
     }
   }
 
   void record(const Plan& plan) {
     Driver& driver = device_.driver();
-    std::vector<std::shared_ptr<Storage>> scratch;
+    std::vector<std::shared_ptr<Storage>> workspaces;
     device_.scheduler()->throttle();
-    const GilRelease blocking;
+    const GilRelease no_gil;
     const StreamScheduler::Submission exclusive(*device_.scheduler(), kComputeStream, "capture");
     FrStream* stream = nullptr;
     driver.call("capture",
@@ -247,7 +286,7 @@ class Capture {
     };
     try {
       for (const Plan::Step& step : plan.steps_) {
-        record(step, {stream, recording_->parts.size(), nullptr, &scratch});
+        record(step, {stream, recording_->sub_launches.size(), nullptr, &workspaces});
       }
     } catch (...) {
       end(nullptr);
@@ -256,107 +295,117 @@ class Capture {
     FrRecording* handle = nullptr;
     end(&handle);
     recording_->handle = handle;
-    for (const auto& storage : scratch) allowance_.take(held_.emplace_back(storage)->size);
+    for (const auto& storage : workspaces) reservation_.add(buffers_.emplace_back(storage)->size);
   }
 
-  void record(const Plan::Step& step, const LaunchTarget& destination) {
-    PendingLaunches::Part& part =
-        recording_->parts.emplace_back(PendingLaunches::Part{step.op->name, {}, {}});
-    const auto bind = [&](const Plan::View& view, std::vector<size_t>& arrays) {
-      arrays.push_back(array_of(view));
+  void record(const Plan::Step& step, const LaunchTarget& target) {
+    PendingLaunches::SubLaunch& launch =
+        recording_->sub_launches.emplace_back(PendingLaunches::SubLaunch{step.op->name, {}, {}});
+    const auto bind = [&](const Plan::View& view, std::vector<size_t>& storages) {
+      storages.push_back(storage_index(view));
       if (view.layout.storage) return view.layout;
-      return placed(view.layout, slots_[view.slot].storage, slots_[view.slot].origin);
+      return bind_layout(view.layout, slots_[view.slot].storage, slots_[view.slot].origin);
     };
     SmallVector<Tensor, 3> bound;
     bound.reserve(step.inputs.size());
     OpCall call{*step.op, {}, step.attrs};
     for (const auto& input : step.inputs) {
-      call.inputs.push_back(input ? &bound.emplace_back(bind(*input, part.reads)) : nullptr);
+      call.inputs.push_back(input ? &bound.emplace_back(bind(*input, launch.reads)) : nullptr);
     }
     Tensors outputs;
-    for (const Plan::View& output : step.outputs) outputs.emplace_back(bind(output, part.writes));
+    for (const Plan::View& output : step.outputs) outputs.emplace_back(bind(output, launch.writes));
 
-    if (const auto* program = std::get_if<std::shared_ptr<EngineExecutable>>(&step.action)) {
-      launch_on(destination, recording_->programs.emplace_back(*program), device_, call, outputs);
+    if (const auto* executable = std::get_if<SharedExecutable>(&step.action)) {
+      launch_on(target, recording_->executables.emplace_back(*executable), device_, call, outputs);
     } else {
-      launch_on(destination, *std::get<const Kernel*>(step.action), device_, call, outputs);
+      launch_on(target, *std::get<const Kernel*>(step.action), device_, call, outputs);
     }
   }
 
-  // The copies in and out are the last part: if one fails, all that the replay writes is ruined.
-  void add_part_for_copies() {
-    PendingLaunches::Part& part =
-        recording_->parts.emplace_back(PendingLaunches::Part{copy_op().name, {}, {}});
+  // The copies count as one last sub-launch: if one fails, all that the replay writes is poisoned.
+  void add_launch_for_copies() {
+    PendingLaunches::SubLaunch& launch =
+        recording_->sub_launches.emplace_back(PendingLaunches::SubLaunch{copy_op().name, {}, {}});
     for (const Copy& copy : copies_out_) {
-      part.writes.push_back(std::ranges::lower_bound(exchanged_, copy.slot) - exchanged_.begin());
+      launch.writes.push_back(std::ranges::lower_bound(io_slots_, copy.slot) - io_slots_.begin());
     }
   }
 
-  // Its place among the arrays that `replay` reads. The temporaries come after them all.
-  size_t array_of(const Plan::View& view) const {
+  // The view's index among the storages that `replay` reads. The temporaries share the next index.
+  size_t storage_index(const Plan::View& view) const {
     if (const Storage* storage = view.layout.storage.get()) {
       const auto owner = [](const Tensor& constant) -> const Storage* {
         return constant.storage.get();
       };
-      return exchanged_.size() +
+      return io_slots_.size() +
              (std::ranges::lower_bound(constants_, storage, {}, owner) - constants_.begin());
     }
-    const auto found = std::ranges::lower_bound(exchanged_, view.slot);
-    if (found != exchanged_.end() && *found == view.slot) return found - exchanged_.begin();
-    return exchanged_.size() + constants_.size();
+    const auto found = std::ranges::lower_bound(io_slots_, view.slot);
+    if (found != io_slots_.end() && *found == view.slot) return found - io_slots_.begin();
+    return io_slots_.size() + constants_.size();
   }
 
   Device& device_;
   const size_t input_count_;
-  std::vector<FixedSlot> slots_;
-  std::vector<size_t> exchanged_;  // The slots of the inputs and results that steps use.
+  std::vector<StaticSlot> slots_;
+  std::vector<size_t> io_slots_;   // The slots of the inputs and results that steps use.
   std::vector<Tensor> constants_;  // In the order of their storages' addresses.
   std::vector<Copy> copies_in_;
   std::vector<Copy> copies_out_;
   int64_t copied_bytes_ = 0;
-  Allowance allowance_;
-  std::vector<std::shared_ptr<Storage>> held_;
+  Reservation reservation_;
+  std::vector<std::shared_ptr<Storage>> buffers_;
   std::shared_ptr<Recording> recording_ = std::make_shared<Recording>(device_.driver());
 };
 
-std::shared_ptr<Capturer> Capturer::for_plan(const Plan& plan) {
+std::shared_ptr<PlanCapturer> PlanCapturer::for_plan(const Plan& plan) {
   Device* device = plan.steps_.empty() ? nullptr : plan.steps_[0].device;
   const auto is_launch_there = [&](const Plan::Step& step) {
     return step.device == device && step.is_launch();
   };
   if (device == nullptr || device->plugin().capture() == nullptr) return nullptr;
-  return std::ranges::all_of(plan.steps_, is_launch_there) ? std::make_shared<Capturer>(*device)
+  return std::ranges::all_of(plan.steps_, is_launch_there) ? std::make_shared<PlanCapturer>(*device)
                                                            : nullptr;
 }
 
-int64_t Capturer::held_bytes() {
+int64_t PlanCapturer::held_bytes() {
   if (device_.driver().state() == Driver::State::kForked) return 0;  // The mutex may be held.
   const std::scoped_lock lock(mutex_);
   return capture_ ? capture_->held_bytes() : 0;
 }
 
+void PlanCapturer::drop_capture(const Device& device) {
+  if (&device != &device_) return;
+  std::shared_ptr<const CapturedPlan> dropped;  // Declared first, so that it outlives the lock.
+  const std::scoped_lock lock(mutex_);
+  dropped.swap(capture_);
+  if (dropped) runs_ = 0;
+}
+
 // One thread captures, while the others go on launching.
-std::shared_ptr<const Capture> Capturer::current(const Plan& plan, const Operands& inputs) {
+std::shared_ptr<const CapturedPlan> PlanCapturer::get_or_capture(const Plan& plan,
+                                                                 const Operands& inputs) {
   device_.driver().check_ready();  // In a forked child the mutex may be held for ever.
   std::unique_lock lock(mutex_);
   if (capture_ || runs_++ != kRunsBeforeCapture) return capture_;
   lock.unlock();
   try {
-    auto capture = std::make_shared<const Capture>(plan, device_, inputs);
+    auto capture = std::make_shared<const CapturedPlan>(plan, device_, inputs);
+    LiveCapturers::instance().add(weak_from_this());
     lock.lock();
     return capture_ = std::move(capture);
   } catch (const Error& error) {
     lock.lock();
-    if (error.kind() != ErrorKind::kUnsupported && ++failures_ < kMostFailures) runs_ = 0;
-    return nullptr;  // If the cause is more than the capture's, the launches will meet it too.
+    if (error.kind() != ErrorKind::kUnsupported && ++failures_ < kMaxFailures) runs_ = 0;
+    return nullptr;  // If the cause is not specific to capturing, the launches will report it.
   }
 }
 
-bool Capturer::run(const Plan& plan, const Operands& inputs,
-                   std::vector<std::shared_ptr<Storage>>& storages) {
+bool PlanCapturer::try_replay(const Plan& plan, const Operands& inputs,
+                              std::vector<std::shared_ptr<Storage>>& storages) {
   if (Profile::is_running()) return false;
-  const std::shared_ptr<const Capture> capture = current(plan, inputs);
-  if (!capture || !capture->takes(plan, inputs)) return false;
+  const std::shared_ptr<const CapturedPlan> capture = get_or_capture(plan, inputs);
+  if (!capture || !capture->can_replay(plan, inputs)) return false;
   if (capture->replay(inputs, storages)) return true;
   const std::scoped_lock lock(mutex_);
   if (capture_ == capture) {

@@ -35,9 +35,9 @@ bool CapturedConstant::is_stale() {
   return true;
 }
 
-// A contiguous host tensor that has each element, and not much else.
+// A contiguous host tensor that includes every element, for comparing with memcmp.
 Tensor CapturedConstant::elements() const {
-  const ProfileSpan unlisted("constant", data_.device(), data_.dtype, Route::kTransfer);
+  const ProfileSpan hidden("constant", data_.device(), data_.dtype, Route::kTransfer);
   const bool has_gaps = data_.byte_range().size() > data_.bytes();
   const Tensor part = has_gaps ? data_ : storage_span(data_, 1);
   const Tensor on_host = part.device().is_host() ? part : download(part);

@@ -1,4 +1,5 @@
-// An array whose contents plans take for granted, and the means to notice when they no longer can.
+// A captured constant: an array that a traced function closed over. Writing to it invalidates its
+// plans.
 #pragma once
 
 #include <map>
@@ -9,21 +10,21 @@
 
 namespace ferrule {
 
-// Calls overlap only while one of them blocks (see GilRelease).
+// The GIL guards it, so calls overlap only while one of them is in a GilRelease.
 class CapturedConstant {
  public:
   explicit CapturedConstant(Tensor data);
 
   const Tensor& data() const { return data_; }
 
-  // Comes before anything is derived from the contents. Another library can write to memory that it
-  // shares without our knowing, so from here on such memory is compared with a snapshot.
+  // Call before folding or packing the contents. Another library can write to shared memory without
+  // changing Storage::version, so from here on such memory is compared with a snapshot.
   void rely_on_contents();
 
-  // Whether it was written, or may have been. It stays so.
+  // Whether it was written, or may have been. Once true, it stays true.
   bool is_stale();
 
-  // What engines have made of it, by format. An entry lasts while some program holds it.
+  // Its packed forms, by format. An entry lasts while some executable holds it.
   std::map<std::string, std::weak_ptr<Storage>> packed;
 
  private:

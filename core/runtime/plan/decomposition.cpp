@@ -13,44 +13,79 @@
 namespace ferrule {
 namespace {
 
-// Drops the plan that has gone unused for longest. A null plan is an answer too.
-class PlanCache {
+class PlanDecomposition final : public Decomposition {
  public:
-  static PlanCache& instance() {
-    static auto& cache = *new PlanCache;
+  explicit PlanDecomposition(std::shared_ptr<const Plan> plan) : plan_(std::move(plan)) {}
+
+  Tensors run(const Operands& inputs) const override { return plan_->run(inputs); }
+
+ private:
+  std::shared_ptr<const Plan> plan_;
+};
+
+// An LRU cache for all devices. It also remembers the lookups that found no decomposition.
+class DecompositionCache {
+ public:
+  struct Entry {
+    std::string key;
+    const Device* device;
+    DecompositionLookup lookup;
+    int64_t bytes;
+  };
+
+  static DecompositionCache& instance() {
+    static auto& cache = *new DecompositionCache;
     return cache;
   }
 
-  std::optional<std::shared_ptr<const Plan>> find(const std::string& key) {
+  std::optional<DecompositionLookup> find(const std::string& key) {
     const std::scoped_lock lock(mutex_);
     const auto found = index_.find(key);
     if (found == index_.end()) return std::nullopt;
     entries_.splice(entries_.begin(), entries_, found->second);
-    return found->second->plan;
+    return found->second->lookup;
   }
 
-  void add(std::string key, std::shared_ptr<const Plan> plan) {
+  void add(Entry entry) {
+    Entries added;  // Spliced in last, so that a failed allocation changes nothing.
+    added.push_back(std::move(entry));
     const std::scoped_lock lock(mutex_);
-    if (index_.contains(key)) return;
-    entries_.push_front({std::move(key), std::move(plan)});
-    index_[entries_.front().key] = entries_.begin();
-    if (entries_.size() > kCapacity) {
-      index_.erase(entries_.back().key);
-      entries_.pop_back();
+    if (!index_.try_emplace(added.front().key, added.begin()).second) return;
+    bytes_ += added.front().bytes;
+    entries_.splice(entries_.begin(), added);
+    // The newest entry stays, however large it is.
+    while (entries_.size() > kMaxEntries || (bytes_ > kMaxCacheBytes && entries_.size() > 1)) {
+      erase(std::prev(entries_.end()));
     }
   }
 
  private:
-  static constexpr size_t kCapacity = 512;
+  using Entries = std::list<Entry>;
 
-  struct Entry {
-    std::string key;
-    std::shared_ptr<const Plan> plan;
-  };
+  static constexpr size_t kMaxEntries = 512;
+  static constexpr int64_t kMaxCacheBytes = int64_t{32} << 20;
+
+  DecompositionCache() {
+    Device::on_empty_cache([](const Device& device) { instance().evict(device); });
+  }
+
+  void evict(const Device& device) {
+    const std::scoped_lock lock(mutex_);
+    for (auto entry = entries_.begin(); entry != entries_.end();) {
+      entry = entry->device == &device ? erase(entry) : std::next(entry);
+    }
+  }
+
+  Entries::iterator erase(Entries::iterator entry) {
+    bytes_ -= entry->bytes;
+    index_.erase(entry->key);
+    return entries_.erase(entry);
+  }
 
   ForkSafeMutex mutex_;
-  std::list<Entry> entries_;
-  std::unordered_map<std::string_view, std::list<Entry>::iterator> index_;
+  Entries entries_;  // The most recently used first.
+  std::unordered_map<std::string_view, Entries::iterator> index_;
+  int64_t bytes_ = 0;
 };
 
 // All that the choice of kernels, or the decomposition itself, can depend on.
@@ -79,8 +114,8 @@ std::string signature(Device& device, const OpCall& call, const Tensors& outputs
   return key;
 }
 
-std::shared_ptr<const Plan> trace(const OpCall& call, const Tensors& outputs) {
-  Recorder recorder(call.inputs, Recorder::Subject::kOp);
+std::shared_ptr<const Plan> record(PlanRecorder& recorder, const OpCall& call,
+                                   const Tensors& outputs) {
   std::optional<Tensors> results =
       embedder().decompose({call.op, recorder.inputs(), call.attrs}, outputs);
   if (!results) return nullptr;
@@ -88,23 +123,27 @@ std::shared_ptr<const Plan> trace(const OpCall& call, const Tensors& outputs) {
     return a.shape == b.shape && a.dtype == b.dtype;
   };
   FR_CHECK(std::ranges::equal(*results, outputs, alike), kUnsupported, call.op.name,
-           ": its decomposition gives other shapes or dtypes than its rule");
+           ": its decomposition gives other shapes or dtypes than its shape inference");
   for (Tensor& result : *results) {
-    if (!recorder.fills_own_slot(result)) result = contiguous_copy(result);
+    if (!recorder.is_whole_allocation(result)) result = contiguous_copy(result);
   }
   return recorder.finish(*results);
 }
 
 }  // namespace
 
-std::shared_ptr<const Plan> find_decomposition(Device& device, const OpCall& call,
-                                               const Tensors& outputs) {
-  if (std::ranges::any_of(outputs, is_data_dependent)) return nullptr;
+DecompositionLookup find_decomposition(Device& device, const OpCall& call, const Tensors& outputs) {
+  if (std::ranges::any_of(outputs, is_data_dependent)) return {};
   std::string key = signature(device, call, outputs);
-  if (auto cached = PlanCache::instance().find(key)) return *cached;
-  auto plan = trace(call, outputs);
-  PlanCache::instance().add(std::move(key), plan);
-  return plan;
+  if (auto cached = DecompositionCache::instance().find(key)) return *std::move(cached);
+
+  PlanRecorder recorder(call.inputs, PlanRecorder::Kind::kDecomposition);
+  const std::shared_ptr<const Plan> plan = record(recorder, call, outputs);
+  DecompositionLookup lookup{plan ? std::make_shared<PlanDecomposition>(plan) : nullptr,
+                             recorder.first_miss()};
+  const int64_t bytes = std::ssize(key) + (plan ? plan->held_bytes() : 0);
+  DecompositionCache::instance().add({std::move(key), &device, lookup, bytes});
+  return lookup;
 }
 
 }  // namespace ferrule

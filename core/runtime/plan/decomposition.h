@@ -1,15 +1,11 @@
-// Plans that compute an op from simpler ones, traced once per signature and kept in a bounded
-// cache.
+// Decompositions as plans, each recorded once for a signature and kept in an LRU cache.
 #pragma once
 
-#include <memory>
-
-#include "runtime/plan/plan.h"
+#include "runtime/dispatch/plan_hooks.h"
 
 namespace ferrule {
 
-// Null if the op has no decomposition, or if any part of it would have to leave the device.
-std::shared_ptr<const Plan> find_decomposition(Device& device, const OpCall& call,
-                                               const Tensors& outputs);
+// For set_decomposition_finder.
+DecompositionLookup find_decomposition(Device& device, const OpCall& call, const Tensors& outputs);
 
 }  // namespace ferrule

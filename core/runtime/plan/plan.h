@@ -1,4 +1,4 @@
-// A fixed list of steps over planned memory: recorded once, replayed without the front end.
+// A plan: a recorded sequence of launches over planned memory, which runs without the front end.
 #pragma once
 
 #include <functional>
@@ -7,32 +7,35 @@
 #include <variant>
 #include <vector>
 
-#include "runtime/plugin/kernel_table.h"
+#include "runtime/dispatch/fallback_cause.h"
+#include "runtime/launch/executable.h"
 
 namespace ferrule {
 
-class Capturer;
-class EngineExecutable;
+class PlanCapturer;
 
 // Any number of threads may run one plan at once: each run has memory of its own.
 class Plan {
  public:
-  // The op goes to the CPU, or on the CPU to the embedder.
+  // The op runs on the CPU or, if the device is the CPU, in NumPy.
   struct Fallback {
-    DTypeSet dtypes;
+    FallbackCause cause;
   };
   // The one input is copied into the one output, which is on any device.
   struct Transfer {};
-  // The caller of `run` fills the outputs.
+  // A callback, given to `run`, fills the outputs.
   struct HostStep {
     size_t index;
   };
-  using Action =
-      std::variant<const Kernel*, std::shared_ptr<EngineExecutable>, Fallback, Transfer, HostStep>;
+  using Action = std::variant<const Kernel*, SharedExecutable, Fallback, Transfer, HostStep>;
 
   using RunHostStep = std::function<void(size_t index, const Operands&, const Tensors& outputs)>;
 
-  // The inputs have the shapes, strides and dtypes of those it was recorded with.
+  // The inputs have the shapes, strides and dtypes of those that it was recorded with.
+  //
+  // A long run checks for signals such as Ctrl-C, and throws what their handlers raise. It does so
+  // only before its first write to an input, so that those writes happen all or not at all. Only a
+  // wait for a stream, or a step that runs Python, can be interrupted after that.
   Tensors run(const Operands& inputs, const RunHostStep& run_host_step = {}) const;
 
   // The bytes that a run takes for all its temporaries.
@@ -43,19 +46,20 @@ class Plan {
   int64_t held_bytes() const;
 
  private:
-  friend class Capture;
-  friend class Capturer;
-  friend class Recorder;
+  friend class CapturedPlan;
+  friend class PlanCapturer;
+  friend class PlanRecorder;
   class Run;
 
-  // A storage that differs from run to run. The first ones are the inputs', and the rest are new.
+  // A storage that differs from run to run. The first slots are the inputs', and each run allocates
+  // the rest.
   struct Slot {
     Device* device;
     int64_t size;
   };
 
   // A view of a slot or, if the layout has storage, of a constant. The offset into an input counts
-  // from its first element.
+  // from that input's first element.
   struct View {
     size_t slot;
     Tensor layout;
@@ -64,7 +68,7 @@ class Plan {
   struct Step {
     bool is_launch() const {
       return std::holds_alternative<const Kernel*>(action) ||
-             std::holds_alternative<std::shared_ptr<EngineExecutable>>(action);
+             std::holds_alternative<SharedExecutable>(action);
     }
 
     Action action;
@@ -74,17 +78,18 @@ class Plan {
     Attrs attrs;
     std::vector<std::optional<View>> inputs;
     std::vector<View> outputs;
+    bool is_interruptible = false;  // The run may stop before it and, in an executable, during it.
   };
 
   std::vector<Slot> slots_;
   std::vector<Step> steps_;
   std::vector<View> results_;
   std::vector<size_t> written_inputs_;
-  std::vector<size_t> distinct_fallbacks_;  // The first step of each op, dtypes and device.
+  std::vector<size_t> distinct_fallbacks_;  // The first step of each op, device and cause.
   int64_t temporary_bytes_ = 0;
-  int64_t step_bytes_ = 0;          // The part of held_bytes() that never changes.
-  bool blocks_throughout_ = false;  // It is long, and has no use for the embedder.
-  std::shared_ptr<Capturer> capturer_;
+  int64_t step_bytes_ = 0;     // The part of held_bytes() that never changes.
+  bool releases_gil_ = false;  // For the whole run, which is long and has no step that needs it.
+  std::shared_ptr<PlanCapturer> capturer_;
 };
 
 }  // namespace ferrule

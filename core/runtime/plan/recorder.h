@@ -1,62 +1,73 @@
-// Makes a plan by listening to dispatch.
+// Records kernel launches into a plan instead of running them.
 #pragma once
 
 #include <memory>
 #include <unordered_map>
 #include <vector>
 
+#include "runtime/dispatch/plan_hooks.h"
 #include "runtime/plan/plan.h"
+#include "runtime/tensor/dispatch_mode.h"
 
 namespace ferrule {
 
-// While one exists, its thread's allocations give placeholders and its steps are written down.
-// Recorders nest.
-class Recorder {
+// While one exists, it is its thread's DispatchMode::recorder. Recorders nest.
+class PlanRecorder final : public LaunchRecorder {
  public:
-  enum class Subject : uint8_t {
-    kOp,     // A decomposition: it only reads its inputs, and never leaves the device.
-    kGraph,  // It may write to its inputs, read constants and fall back.
+  enum class Kind : uint8_t {
+    kDecomposition,  // It only reads its inputs, and never leaves the device.
+    kGraph,          // It may write to its inputs, read constants and fall back.
   };
 
-  static Recorder* current() { return current_; }
+  // There is no other kind of LaunchRecorder.
+  static PlanRecorder* current() { return static_cast<PlanRecorder*>(dispatch_mode.recorder); }
 
-  Recorder(const Operands& inputs, Subject subject);
-  Recorder(const Recorder&) = delete;
-  Recorder& operator=(const Recorder&) = delete;
-  ~Recorder() { current_ = outer_; }
+  PlanRecorder(const Operands& inputs, Kind kind);
+  PlanRecorder(const PlanRecorder&) = delete;
+  PlanRecorder& operator=(const PlanRecorder&) = delete;
+  ~PlanRecorder() override { dispatch_mode.recorder = outer_; }
 
-  // Placeholders laid out as the inputs are.
+  // Placeholders with the layouts of the inputs.
   Operands inputs() const;
 
   void record(Plan::Action action, const OpCall& call, const Tensors& outputs, DType dtype);
 
-  // Whether the tensor is all of a storage that the plan allocates, in row-major order.
-  bool fills_own_slot(const Tensor& tensor) const;
+  void record_kernel(const Kernel& kernel, const OpCall& call, const Tensors& outputs,
+                     DType dtype) override;
+  void record_fallback(const FallbackCause& cause, const OpCall& call, const Tensors& outputs,
+                       DType dtype) override;
+  void record_transfer(const OpCall& call, const Tensor& target) override;
 
-  // Null if an op's plan would have to fall back. The results' storages are new in each run, unless
-  // they are those of inputs or constants.
+  // Whether the tensor is contiguous, and the whole of a storage that the plan allocates.
+  bool is_whole_allocation(const Tensor& tensor) const;
+
+  // Null if a decomposition would have to leave the device. The results' storages are new in each
+  // run, unless they are those of inputs or constants.
   std::shared_ptr<const Plan> finish(const Tensors& results);
 
+  // The first op that had to fall back, if any.
+  const std::optional<KernelMiss>& first_miss() const { return first_miss_; }
+
  private:
-  // The steps between which a slot is in use. A result's last is one past the end.
-  struct Lifetime {
+  // The first and the last step that use a slot. A result's last is one past the end.
+  struct LiveRange {
     size_t first;
     size_t last;
   };
 
   Plan::View view_of(const Tensor& tensor);
-  void gather_temporaries();
   void summarize_steps();
+  void mark_interruptible_steps();
+  void plan_memory();
 
-  static inline thread_local Recorder* current_ = nullptr;
-
-  Recorder* outer_;
-  Subject subject_;
+  LaunchRecorder* outer_;
+  Kind kind_;
   std::vector<Tensor> inputs_;  // Without storage where an input is absent.
   std::unordered_map<std::shared_ptr<Storage>, size_t> slot_of_;
-  std::vector<Lifetime> lifetimes_;  // By slot.
+  std::vector<LiveRange> live_ranges_;  // By slot.
   Plan plan_;
   bool gave_up_ = false;
+  std::optional<KernelMiss> first_miss_;
 };
 
 }  // namespace ferrule

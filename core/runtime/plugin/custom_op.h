@@ -6,14 +6,14 @@
 #include <deque>
 #include <vector>
 
-#include "runtime/tensor/op_call.h"
+#include "runtime/base/op.h"
 
 namespace ferrule {
 
-// It never moves, since `op` points into it.
+// Immovable, since `op` points into it.
 struct CustomOp {
-  // Checks the plugin's description.
-  CustomOp(const FrCustomOp* foreign, size_t id);
+  // Validates the plugin's description.
+  CustomOp(const FrCustomOp* from_plugin, size_t id, InferFn infer);
   CustomOp(const CustomOp&) = delete;
   CustomOp& operator=(const CustomOp&) = delete;
   ~CustomOp() = default;
@@ -27,7 +27,8 @@ struct CustomOp {
 // Their ids follow those of all_ops(), and mean something only to that plugin's kernel tables.
 using CustomOps = std::deque<CustomOp>;
 
-// An op that this runtime cannot call is left out if the plugin is newer, and otherwise refuses it.
-CustomOps read_custom_ops(const FrCustomOps* foreign, bool plugin_is_newer);
+// An op with an attribute type that this runtime lacks is skipped if the plugin is newer than the
+// runtime, and is otherwise an error.
+CustomOps read_custom_ops(const FrCustomOps* from_plugin, bool plugin_is_newer, InferFn infer);
 
 }  // namespace ferrule

@@ -1,5 +1,5 @@
-// The gate through which every call to one open device passes. It turns codes into errors, and
-// keeps calls away from a device that is lost, closed, or was opened before a fork.
+// Makes every call into the plugin for one device. It turns error codes into exceptions, and blocks
+// calls to a device that is unopened, lost, closed, or was opened before a fork.
 #pragma once
 
 #include <atomic>
@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string>
 
+#include "runtime/base/error.h"
 #include "runtime/plugin/plugin.h"
 
 namespace ferrule {
@@ -28,29 +29,29 @@ class Driver {
 
   void check_ready() const {
     if (state_ != State::kReady) [[unlikely]]
-      explain_state();
+      throw_not_ready();
   }
 
   // Runs `function(FrError*) -> FrCode`. `what` starts the message if that fails.
   template <class Function>
   void call(const char* what, Function function) {
-    const Visit visit(visitors_);
+    const ActiveCall active(active_calls_);
     check_ready();
     PluginError error;
     const FrCode code = function(&error);
     if (code != FR_OK) [[unlikely]]
-      throw note_failure(what, code, error.explain(code));
+      throw on_failure(what, code, error.message_for(code));
   }
 
-  // For releasing things, which is skipped if the device is past caring.
+  // For releasing resources, which is skipped if the device is no longer usable.
   template <class Function>
   void call_if_ready(Function function) noexcept {
-    const Visit visit(visitors_);
+    const ActiveCall active(active_calls_);
     if (state_ == State::kReady) function();
   }
 
-  // The error to show for a code. FR_DEVICE_LOST also takes the device out of use.
-  Error note_failure(const char* what, FrCode code, const std::string& message);
+  // The exception for a failure code. FR_DEVICE_LOST also marks the device as lost.
+  Error on_failure(const char* what, FrCode code, const std::string& message);
 
   // A device that was never opened can still be opened in the child.
   void mark_forked() {
@@ -61,27 +62,29 @@ class Driver {
   void mark_closed();
 
  private:
-  class Visit {
+  class ActiveCall {
    public:
-    explicit Visit(std::atomic<int>& visitors) : visitors_(visitors) { ++visitors_; }
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit() { --visitors_; }
+    explicit ActiveCall(std::atomic<int>& active_calls) : active_calls_(active_calls) {
+      ++active_calls_;
+    }
+    ActiveCall(const ActiveCall&) = delete;
+    ActiveCall& operator=(const ActiveCall&) = delete;
+    ~ActiveCall() { --active_calls_; }
 
    private:
-    std::atomic<int>& visitors_;
+    std::atomic<int>& active_calls_;
   };
 
-  [[noreturn]] void explain_state() const;
+  [[noreturn]] void throw_not_ready() const;
 
   Plugin& plugin_;
   const int32_t index_;
   const std::string name_;
   FrDevice* handle_ = nullptr;
   std::atomic<State> state_ = State::kUnopened;
-  std::atomic<int> visitors_ = 0;
+  std::atomic<int> active_calls_ = 0;
   std::once_flag lost_once_;
-  std::string lost_because_;
+  std::string lost_reason_;
 };
 
 }  // namespace ferrule

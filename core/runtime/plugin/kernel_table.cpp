@@ -4,22 +4,22 @@
 #include <ios>
 
 #include "runtime/base/abi.h"
+#include "runtime/base/error.h"
 
 namespace ferrule {
 
-bool Kernel::takes(const OpCall& call, DTypeSet needed) const {
-  if ((dtypes & needed) != needed) return false;
+bool Kernel::knows_attrs(const Op& op, const Attrs& attrs) const {
   const size_t known = std::max<size_t>(attrs_size, sizeof(uint32_t));
-  for (size_t byte = known; byte < call.op.attrs_size; ++byte) {
-    if (call.attrs.bytes[byte] != std::byte{0}) return false;
+  for (size_t byte = known; byte < op.attrs_size; ++byte) {
+    if (attrs.bytes[byte] != std::byte{0}) return false;
   }
   return true;
 }
 
 KernelTable::KernelTable(const FrPlugin& plugin, const CustomOps& custom,
-                         void (*declare)(FrRegistry*), Declares declares)
+                         void (*declare)(FrRegistry*), Contents contents)
     : custom_(custom),
-      declares_(declares),
+      contents_(contents),
       by_op_(all_ops().size() + custom.size()),
       disabled_(by_op_.size()) {
   const bool plugin_is_newer = plugin.abi_minor > FR_ABI_MINOR;
@@ -27,14 +27,14 @@ KernelTable::KernelTable(const FrPlugin& plugin, const CustomOps& custom,
     const FrCustomOp& own = op.table;
     const FrKernel kernel{FR_KERNEL_SIZE, own.attrs_size, own.name, own.dtypes,
                           own.launch,     nullptr,        own.flags};
-    if (declares == Declares::kKernels) add(&kernel, plugin_is_newer);
+    if (contents == Contents::kKernels) add(&kernel, plugin_is_newer);
   }
   if (declare == nullptr) return;
 
   struct Registry : FrRegistry {
     KernelTable& table;
     bool plugin_is_newer;
-    std::exception_ptr first_error;  // Held back, since it cannot unwind through the plugin.
+    std::exception_ptr first_error;  // Deferred, since it must not unwind through the plugin.
   };
   const auto collect = [](FrRegistry* base, const FrKernel* declaration) {
     auto& registry = *static_cast<Registry*>(base);
@@ -53,8 +53,8 @@ void KernelTable::add(const FrKernel* declaration, bool plugin_is_newer) {
   FR_CHECK(declaration, kDevice, "it registers a null kernel");
   const FrKernel kernel = read_struct(declaration, FR_KERNEL_SIZE);
   FR_CHECK(kernel.op, kDevice, "it registers a kernel with no op");
-  FR_CHECK(kernel.launch || declares_ == Declares::kOpsAlone, kDevice, "its kernel for ", kernel.op,
-           " lacks a launch function");
+  FR_CHECK(kernel.launch || contents_ == Contents::kEngineOps, kDevice, "its kernel for ",
+           kernel.op, " lacks a launch function");
   FR_CHECK(kernel.dtypes, kDevice, "its kernel for ", kernel.op, " lacks dtypes");
   const Op* op = find(kernel.op);
   FR_CHECK(op || plugin_is_newer, kDevice, "it registers a kernel for the unknown op ", kernel.op);

@@ -5,15 +5,23 @@
 #include <span>
 #include <vector>
 
+#include "runtime/base/dtype.h"
 #include "runtime/plugin/custom_op.h"
 
 namespace ferrule {
 
 struct Kernel {
-  bool accepts(uint32_t flag) const { return (flags & flag) != 0; }
+  bool has_flag(uint32_t flag) const { return (flags & flag) != 0; }
 
-  // Whether it declares these dtypes, and knows every attribute that the call sets.
-  bool takes(const OpCall& call, DTypeSet needed) const;
+  bool has_dtypes(DTypeSet needed) const { return (dtypes & needed) == needed; }
+
+  // False if the call sets an attribute that is newer than the header that the kernel was built
+  // with.
+  bool knows_attrs(const Op& op, const Attrs& attrs) const;
+
+  bool takes(const Op& op, const Attrs& attrs, DTypeSet needed) const {
+    return has_dtypes(needed) && knows_attrs(op, attrs);
+  }
 
   FrKernelFn launch;
   FrSupportsFn supports;
@@ -24,14 +32,14 @@ struct Kernel {
 
 class KernelTable {
  public:
-  enum class Declares : uint8_t { kKernels, kOpsAlone };
+  enum class Contents : uint8_t { kKernels, kEngineOps };
 
   // Collects the plugin's declarations. An unknown op or dtype is skipped if the plugin is newer
-  // than the runtime, and is otherwise a mistake that refuses the plugin.
+  // than the runtime, and is otherwise an error.
   KernelTable(const FrPlugin& plugin, const CustomOps& custom, void (*declare)(FrRegistry*),
-              Declares declares);
+              Contents contents);
 
-  // In order of preference, and none if the op is switched off.
+  // In order of preference. Empty if the op is disabled.
   std::span<const Kernel> candidates(const Op& op) const {
     if (is_disabled(op)) return {};
     return by_op_[op.id];
@@ -39,13 +47,13 @@ class KernelTable {
 
   bool is_disabled(const Op& op) const { return disabled_[op.id].load(std::memory_order_relaxed); }
 
-  // The dtypes of all the op's kernels, switched off or not.
+  // The dtypes of all the op's kernels, even if it is disabled.
   DTypeSet declared(const Op& op) const;
 
   // Returns the previous setting.
   bool set_disabled(const Op& op, bool disabled);
 
-  // Changes with each switch, so that no plan from before it is used after it.
+  // Changes with each set_disabled, which invalidates the plans recorded before it.
   uint64_t generation() const { return generation_; }
 
  private:
@@ -53,7 +61,7 @@ class KernelTable {
   const Op* find(std::string_view name) const;
 
   const CustomOps& custom_;
-  Declares declares_;
+  Contents contents_;
   std::vector<std::vector<Kernel>> by_op_;
   std::vector<std::atomic<bool>> disabled_;
   std::atomic<uint64_t> generation_ = 0;

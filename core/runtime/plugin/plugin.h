@@ -1,16 +1,18 @@
-// A loaded plugin: its tables, checked, and its kernels.
+// A loaded plugin: its validated function tables, and its kernels.
 #pragma once
 
 #include <ferrule/capture.h>
 #include <ferrule/interop.h>
 #include <ferrule/streams.h>
 
+#include <algorithm>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
 
-#include "runtime/launch/executable.h"
+#include "runtime/plugin/engine.h"
 #include "runtime/plugin/kernel_table.h"
 
 namespace ferrule {
@@ -22,9 +24,10 @@ inline constexpr DLPackDevice kDLPackHost{FR_DLPACK_CPU, 0};
 
 class Plugin {
  public:
-  // Opens and starts the library, or says what is wrong with it. A plugin is never unloaded. Loads
-  // must not overlap. One that is repeated, as after Ctrl-C, gives the same plugin.
-  static Plugin& load(const std::filesystem::path& library, const std::string& device_type);
+  // Loads and initializes the library, or throws what is wrong with it. A plugin is never unloaded.
+  // Calls must not overlap. Repeating one, as after Ctrl-C, gives the same plugin.
+  static Plugin& load(const std::filesystem::path& library, const std::string& device_type,
+                      const FrRuntime& runtime, InferFn infer_custom_op);
 
   const FrPlugin& table() const { return table_; }
   const FrStreams* streams() const { return streams_ ? &*streams_ : nullptr; }
@@ -42,7 +45,7 @@ class Plugin {
   void set_option(const std::string& name, const std::string& value) const;
 
  private:
-  explicit Plugin(const FrPlugin& table);
+  Plugin(const FrPlugin& table, InferFn infer_custom_op);
 
   FrPlugin table_;
   DType default_float_;

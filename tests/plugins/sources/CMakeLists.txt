@@ -10,6 +10,7 @@ include("${root}/extension_api/cmake/FerrulePlugin.cmake")
 find_package(Threads REQUIRED)
 
 ferrule_add_plugin(picky SOURCES picky.c)
+ferrule_add_plugin(slow SOURCES slow.c)
 
 set(npu "${root}/plugins/npu")
 file(GLOB npu_funcs "${npu}/funcs/*.c")

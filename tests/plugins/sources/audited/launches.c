@@ -31,6 +31,7 @@ static void use_all(const FrCall* call, const FrTensor* const* tensors, int32_t 
 static FrCode submit(FrKernelFn kernel, FrProgram* program, const FrCall* call, FrError* error) {
   Ledger* ledger = ledger_of(call->device);
   const char* name = kernel != NULL ? "launch" : "run";
+  ledger->has_cache = 1;
   use_all(call, call->inputs, call->input_count);
   use_all(call, call->outputs, call->output_count);
   if (fails_later(ledger, name, BY_POLL)) return FR_OK;

@@ -83,7 +83,7 @@ void describe(const Ledger* ledger, FrError* target) {
   for (int index = 0; index < ledger->held_count; ++index) ++counts[ledger->held[index].kind];
   snprintf(target->message, sizeof target->message,
            "{\"struck\": \"%s\", \"buffers\": %d, \"events\": %d, \"programs\": %d, "
-           "\"recordings\": %d}",
+           "\"recordings\": %d, \"caches\": %d}",
            ledger->struck != NULL ? ledger->struck : "", counts[BUFFER], counts[EVENT],
-           counts[PROGRAM], counts[RECORDING]);
+           counts[PROGRAM], counts[RECORDING], ledger->has_cache);
 }

@@ -25,6 +25,7 @@ struct Ledger {
   long queued[2], done[2];
   Held held[MOST_HELD];
   int held_count;
+  int has_cache; /* Each launch fills an imaginary cache, which only empty_cache empties. */
 
   long calls_to_fault; /* 1 for the next call, and 0 for none. */
   FrCode code;

@@ -68,6 +68,12 @@ static void deallocate(FrDevice* device, FrBuffer buffer) {
   npu->deallocate(npu_device, buffer);
 }
 
+static void empty_cache(FrDevice* device) {
+  Ledger* ledger = ledger_of(device);
+  require(ledger->is_open && !ledger->is_lost, "it emptied the cache of a closed or lost device");
+  ledger->has_cache = 0;
+}
+
 static void wait_for(FrEvent* event, FrError* error) {
   while (npu_streams.poll_event(npu_device, event, 1000000000, error) == FR_PENDING) continue;
 }
@@ -190,6 +196,7 @@ FrCode ferrule_plugin_init(const FrRuntime* runtime, const FrPlugin** plugin, Fr
       .set_option = set_option,
       .close_device = close_device,
       .total_memory = total_memory,
+      .empty_cache = empty_cache,
   };
   *plugin = &table;
   atexit(require_all_closed);
