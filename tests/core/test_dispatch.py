@@ -198,6 +198,11 @@ def test_a_fallback_names_its_true_cause(picky, run):
         assert "kernel for exp in float32, but disable_kernels" in cause(fr.nn.softmax, y)
 
 
+def test_explain_names_the_cause_of_a_fallback(picky):
+    text = str(fr.compile(lambda a: a + a).explain(fr.asarray(sample(13), device=picky)))
+    assert "has a kernel for add in float32, but its `supports` function declines" in text
+
+
 def test_each_cause_of_a_fallback_gets_its_own_warning(picky):
     x = fr.asarray(sample(13), device=picky)
     with fr.fallback("warn"):

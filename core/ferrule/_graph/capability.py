@@ -1,10 +1,10 @@
 """Asks a device how it would run a node: by its engine, a kernel, a decomposition or fallback."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ferrule import _core
-from ferrule._core import DType, ops
+from ferrule._core import Array, DType, Op, ops
 from ferrule._graph.ir import Node, Value
 
 _NOT_OPS = ("empty", "update", "to_device", "return")
@@ -22,11 +22,21 @@ class Routing(NamedTuple):
 
 def routing(node: Node) -> Routing:
     """How dispatch would run an op or an update that no engine claims."""
+    return Routing(*_core.route(*_as_call(node)))
+
+
+def fallback_cause(node: Node) -> str:
+    """Why the device cannot run a node whose route is fallback."""
+    call = _as_call(node)
+    return _core.fallback_cause(*call).replace(" for it ", f" for {call[0].name} ", 1)
+
+
+def _as_call(node: Node) -> "tuple[Op[Any], list[Array | None], Array | None, dict[str, Any]]":
     inputs = [view and view.placeholder for view in node.inputs]
     if node.op == "update":
-        return Routing(*_core.route(ops.copy, inputs[1:], inputs[0], {}))
+        return ops.copy, inputs[1:], inputs[0], {}
     out = node.outputs[0].buffer if len(node.outputs) == 1 else None
-    return Routing(*_core.route(node.callee, inputs, out, node.attrs))
+    return node.callee, inputs, out, node.attrs
 
 
 def is_claimed(node: Node) -> bool:

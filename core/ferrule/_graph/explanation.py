@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from ferrule._core import ops
 from ferrule._graph import capability
 from ferrule._graph.graphviz import render, to_dot
 from ferrule._graph.ir import Node
@@ -113,13 +112,7 @@ def _route(node: Node) -> str:
 
 
 def _fallback_reason(node: Node) -> str:
-    op = ops.copy if node.op == "update" else node.callee
-    dtypes = capability.routing(node).dtypes
-    if not set(dtypes) <= set(node.device._plugin.kernel_dtypes(op)):
-        cause = f"has no kernel for {op.name} in {' and '.join(map(str, dtypes))}"
-    else:
-        cause = f"has a kernel for {op.name}, but it is switched off or declines this call"
-    return f"{node.device} {cause}, and no decomposition stays on the device"
+    return f"{capability.fallback_cause(node)}, and no decomposition stays on the device"
 
 
 def _output_lines(call: TracedCall, outputs: Sequence[str], arguments: Sequence[str]) -> list[str]:
