@@ -45,8 +45,8 @@ ferrule_add_plugin(ferrule_cuda PACKAGE ferrule_cuda
 ferrule_register_kernels(ferrule_cuda kernels)
 target_link_libraries(ferrule_cuda PRIVATE nvidia_headers ${CMAKE_DL_LIBS})
 
-# Most of the build's time goes to headers, so a wheel's sources are compiled in groups. The code
-# for each library stays apart, since each has a check() and a Session of its own.
+# Most of the build's time goes to headers, so a wheel uses a unity build. The code for each library
+# is compiled separately, since each has its own check() and State.
 file(GLOB kernels kernels/*.cpp)
 set(apart ${funcs})
 list(FILTER apart INCLUDE REGEX "/(cu[a-z]+|nvrtc|capture)\\.cpp$")

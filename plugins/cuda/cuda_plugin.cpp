@@ -14,7 +14,7 @@ namespace {
 char description[256] = "NVIDIA GPUs";
 
 FrCode count_devices(int32_t* count, FrError* error) {
-  return guard(error, [&] {
+  return catch_errors(error, [&] {
     options().started = true;
     *count = count_gpus();
     CUdevice first = 0;
@@ -28,20 +28,20 @@ FrCode count_devices(int32_t* count, FrError* error) {
 }
 
 FrCode open_device(int32_t index, FrDevice** device, FrError* error) {
-  return guard(error, [&] { *device = new FrDevice(index); });
+  return catch_errors(error, [&] { *device = new FrDevice(index); });
 }
 
-// Whatever memory remains goes with the context, once its last user has released it.
+// Any remaining memory is freed with the context, once its last user has released it.
 void close_device(FrDevice* device) {
-  quietly_on_device(device, [&] {
-    for (auto& session : device->sessions) session.reset();
+  ignore_errors_on_device(device, [&] {
+    for (auto& state : device->states) state.reset();
   });
-  quietly([&] { cu().context_release(device->handle); });
+  ignore_errors([&] { cu().context_release(device->handle); });
   delete device;
 }
 
 FrCode total_memory(FrDevice* device, int64_t* size, FrError* error) {
-  return guard(error, [&] {
+  return catch_errors(error, [&] {
     size_t bytes = 0;
     check(cu().device_memory(&bytes, device->handle));
     *size = static_cast<int64_t>(bytes);
@@ -57,7 +57,7 @@ FrCode allocate(FrDevice* device, int64_t size, FrBuffer* buffer, FrError* error
 }
 
 void deallocate(FrDevice* device, FrBuffer buffer) {
-  quietly_on_device(device, [&] { cu().free(buffer); });
+  ignore_errors_on_device(device, [&] { cu().free(buffer); });
 }
 
 FrCode copy_to_device(FrDevice* device, FrStream* stream, FrBuffer buffer, int64_t offset,
@@ -99,7 +99,7 @@ const void* get_extension(const char* name, uint32_t version) {
 }
 
 FrCode configure(const char* name, const char* value, FrError* error) {
-  return guard(error, [&] { set_option(name, value); });
+  return catch_errors(error, [&] { set_option(name, value); });
 }
 
 constexpr FrPlugin kPlugin{

@@ -11,12 +11,12 @@ import ferrule as fr
 random = np.random.default_rng(0)
 
 
-def noise(*shape):
+def randn(*shape):
     return fr.asarray(random.standard_normal(shape, np.float32), device="cuda")
 
 
-def assert_same(actual, due):
-    for a, b in zip(actual, due, strict=True):
+def assert_same(actual, expected):
+    for a, b in zip(actual, expected, strict=True):
         np.testing.assert_array_equal(a.numpy(), b.numpy(), strict=True)
 
 
@@ -39,7 +39,7 @@ def long_chain(x, row):
 
 @pytest.mark.parametrize(("function", "most"), [(chain, 1), (across_views, 5), (long_chain, 5)])
 def test_fused_chains_give_the_bits_of_their_ops(function, most, calls):
-    arguments, compiled = (noise(4, 8), fr.tanh(noise(8))), fr.compile(function)
+    arguments, compiled = (randn(4, 8), fr.tanh(randn(8))), fr.compile(function)
     assert_same(compiled(*arguments), function(*arguments))
     assert calls("cuLaunchKernel", lambda: compiled(*arguments)) <= most
 
@@ -58,21 +58,21 @@ def captured(function, *arguments):
 
 
 def test_a_plan_that_runs_often_is_one_graph(calls):
-    compiled = captured(layers, noise(4, 8))
-    inputs, results = [noise(4, 8) for _ in range(4)], []
+    compiled = captured(layers, randn(4, 8))
+    inputs, results = [randn(4, 8) for _ in range(4)], []
     assert calls("cuGraphLaunch", lambda: results.extend(map(compiled, inputs))) == 4
     assert calls("cuLaunchKernel", lambda: compiled(inputs[0])) == 2  # The copies in and out.
     assert_same(results, map(layers, inputs))
 
 
 def test_a_graph_keeps_its_scratch_and_outlives_its_function(calls):
-    weights = noise(3, 2, 3, 3)
+    weights = randn(3, 2, 3, 3)
 
     def network(x):
         total = fr.sum(fr.nn.conv2d(x, weights, padding=1))
         return layers(x[0, 0, :4, :8]) + total + fr.sum(fr.broadcast_to(x, (20, 2, 40, 40)))
 
-    x = noise(1, 2, 40, 40)
+    x = randn(1, 2, 40, 40)
     compiled, results = captured(network, x), []
     fr.synchronize("cuda")
     x.device._empty_cache()
@@ -92,29 +92,29 @@ def test_a_graph_writes_to_the_elements_of_its_argument_and_no_others(calls):
     def step(state):
         state[1:, :] += layers(state)[1:, :]
 
-    ours = noise(4, 17)
-    due = fr.asarray(ours, copy=True)
-    compiled = captured(step, noise(4, 17)[:, 1::2])
+    ours = randn(4, 17)
+    expected = fr.asarray(ours, copy=True)
+    compiled = captured(step, randn(4, 17)[:, 1::2])
     for _ in range(3):
         assert calls("cuGraphLaunch", lambda: compiled(ours[:, 1::2])) == 1
-        step(due[:, 1::2])
-    np.testing.assert_allclose(ours.numpy(), due.numpy(), 1e-5)
+        step(expected[:, 1::2])
+    np.testing.assert_allclose(ours.numpy(), expected.numpy(), 1e-5)
 
 
 def test_threads_can_share_a_graph():
-    inputs = [noise(4, 8) for _ in range(40)]
+    inputs = [randn(4, 8) for _ in range(40)]
     with ThreadPoolExecutor(4) as pool:
         results = list(pool.map(fr.compile(layers), inputs))
     assert_same(results, map(layers, inputs))
 
 
-def test_a_bad_index_ruins_only_what_depends_on_it(calls):
-    table = noise(5, 8)
+def test_a_bad_index_poisons_only_what_depends_on_it(calls):
+    table = randn(5, 8)
 
     def look_up(x, first, second):
         return layers(x), fr.take(table, first, axis=0), fr.take(table, second, axis=0)
 
-    x, good, bad = noise(4, 8), fr.asarray([1, 2]), fr.asarray([1, 9])
+    x, good, bad = randn(4, 8), fr.asarray([1, 2]), fr.asarray([1, 9])
     compiled, runs = captured(look_up, x, good, fr.asarray([0, 0])), []
     other = fr.asarray([1, 2])
     for second in (other, bad, other):
@@ -123,16 +123,16 @@ def test_a_bad_index_ruins_only_what_depends_on_it(calls):
         fr.synchronize("cuda")
     with pytest.raises(IndexError, match="index 9"):
         runs[1][2].numpy()
-    due = look_up(x, good, good)
-    assert_same([*runs[0], *runs[1][:2], *runs[2]], [*due, *due[:2], *due])
+    expected = look_up(x, good, good)
+    assert_same([*runs[0], *runs[1][:2], *runs[2]], [*expected, *expected[:2], *expected])
 
     with pytest.raises(IndexError, match="index 9"):
         compiled(fr.concat([runs[1][2]] * 2), good, other)[0].numpy()
-    assert_same(compiled(x, good, other), due)
+    assert_same(compiled(x, good, other), expected)
 
 
 def test_a_profile_sees_each_step():
-    x = noise(4, 8)
+    x = randn(4, 8)
     compiled = captured(layers, x)
     with fr.profile() as profile:
         compiled(x)
@@ -145,19 +145,19 @@ def test_a_profile_sees_each_step():
 )
 def test_the_steps_are_launched_if_capture_fails(failure, calls, monkeypatch):
     monkeypatch.setenv("STAND_IN_FAIL", failure)
-    x = noise(4, 8)
+    x = randn(4, 8)
     compiled = captured(layers, x)
     assert calls("cuGraphLaunch", lambda: assert_same([compiled(x)], [layers(x)])) == 0
 
 
-def test_a_spoiled_capture_is_tried_again_a_few_times(calls, monkeypatch):
-    x = noise(4, 8)
+def test_an_invalidated_capture_is_tried_again_a_few_times(calls, monkeypatch):
+    x = randn(4, 8)
     with monkeypatch.context() as patch:
         patch.setenv("STAND_IN_FAIL", "cuStreamEndCapture 901")
-        spoiled_once, always = captured(layers, x), fr.compile(layers)
+        failed_once, always = captured(layers, x), fr.compile(layers)
         assert calls("cuStreamEndCapture", lambda: list(map(always, [x] * 20))) == 4
     results = []
-    assert calls("cuGraphLaunch", lambda: results.extend(map(spoiled_once, [x] * 4))) == 2
+    assert calls("cuGraphLaunch", lambda: results.extend(map(failed_once, [x] * 4))) == 2
     assert_same(results, [layers(x)] * 4)
 
 
@@ -165,14 +165,14 @@ def test_a_kernel_may_refuse_to_be_captured(calls):
     def solved(x):
         return fr.linalg.qr(layers(x))[1]
 
-    x = noise(4, 8)
+    x = randn(4, 8)
     compiled = captured(solved, x)
     assert calls("cuGraphLaunch", lambda: assert_same([compiled(x)], [solved(x)])) == 0
     assert calls("cuStreamEndCapture", lambda: list(map(compiled, [x] * 4))) == 0
 
 
 def test_a_graph_follows_the_options(calls):
-    x = noise(4, 8)
+    x = randn(4, 8)
     compiled = captured(layers, x)
     fr.configure("cuda", tf32=True)
     results = []

@@ -12,7 +12,7 @@ from support import run_python
 random = np.random.default_rng(0)
 
 
-def noise(*shape):
+def randn(*shape):
     return random.standard_normal(shape, np.float32)
 
 
@@ -23,8 +23,8 @@ def test_a_copy_may_be_larger_than_all_the_pinned_memory():
 
 @pytest.mark.parametrize("columns", [8, 64, 67, 4096])
 @pytest.mark.parametrize("start", [0, 1])
-def test_packs_are_used_only_where_they_are_aligned(columns, start):
-    a, row, column = noise(5, columns + 4), noise(columns), noise(5, 1)
+def test_vector_loads_are_used_only_where_they_are_aligned(columns, start):
+    a, row, column = randn(5, columns + 4), randn(columns), randn(5, 1)
     x, a = fr.asarray(a)[:, start : start + columns], a[:, start : start + columns]
     y = x * fr.asarray(row) + fr.asarray(column)
     np.testing.assert_array_equal(y.numpy(), a * row + column)
@@ -33,9 +33,11 @@ def test_packs_are_used_only_where_they_are_aligned(columns, start):
         np.testing.assert_allclose(fr.sum(x, axis=axis).numpy(), a.sum(axis, float), atol=1e-4)
     powers = np.exp(a.astype(float))
     np.testing.assert_allclose(fr.nn.softmax(x).numpy(), powers / powers.sum(1)[:, None], 1e-5)
-    due = (a - a.mean(1, float)[:, None]) / np.sqrt(a.var(1, float) + 1e-5)[:, None] * row + row
+    expected = (a - a.mean(1, float)[:, None]) / np.sqrt(a.var(1, float) + 1e-5)[
+        :, None
+    ] * row + row
     normalized = fr.nn.layer_norm(x, fr.asarray(row), fr.asarray(row))
-    np.testing.assert_allclose(normalized.numpy(), due, atol=1e-5)
+    np.testing.assert_allclose(normalized.numpy(), expected, atol=1e-5)
 
 
 def test_offsets_may_pass_32_bits():
@@ -52,8 +54,8 @@ def test_offsets_may_pass_32_bits():
     fr.empty(0).device._empty_cache()
 
 
-def test_a_stack_times_one_matrix_needs_no_copy(calls):
-    a, b = noise(2, 3, 5, 7), noise(9, 7)
+def test_a_batch_times_one_matrix_needs_no_copy(calls):
+    a, b = randn(2, 3, 5, 7), randn(9, 7)
     x, y = fr.asarray(a), fr.asarray(b).T
     assert calls("cuLaunchKernel", lambda: x @ y) == 0
     np.testing.assert_allclose((x @ y).numpy(), a @ b.T, atol=1e-5)

@@ -24,7 +24,7 @@ WRONG_WAY = [
     ("plugins/cpu/cpu_plugin.cpp", '"../../core/runtime/base/op.h"', "The CPU plugin reaches"),
     ("plugins/cpu/funcs/blas/gemm.cpp", '"engine/view.h"', "The CPU plugin's funcs"),
     ("plugins/npu/npu_plugin.c", '"../cpu/funcs/base/error.h"', "The NPU plugin"),
-    ("plugins/cuda/funcs/nest.cpp", '"../../npu/funcs/view.h"', "The CUDA plugin"),
+    ("plugins/cuda/funcs/loop_nest.cpp", '"../../npu/funcs/view.h"', "The CUDA plugin"),
 ]
 
 

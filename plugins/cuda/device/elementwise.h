@@ -1,74 +1,75 @@
-// The one kernel behind every elementwise op, and behind every chain that the engine fuses.
+// The kernel template of every elementwise op, and of every group of them that the engine fuses.
 #pragma once
 
+#include "offset_calculator.h"
 #include "ops.h"
-#include "walk.h"
 
 namespace gpu {
 
-// What a body sees: kWidth neighbouring elements of each tensor.
-template <class Space, int kTensors, int kWidth>
-struct Place {
-  const Walk<Space, kTensors>& walk;
+// What a Body reads and writes: kWidth adjacent elements of each tensor.
+template <class IndexSpace, int kTensors, int kWidth>
+struct Accessor {
+  const OffsetCalculator<IndexSpace, kTensors>& calculator;
   const Scalars& scalars;
-  typename Space::Index position;
-  Offsets<typename Space::Index, kTensors> offsets;
+  typename IndexSpace::Index position;
+  Offsets<typename IndexSpace::Index, kTensors> offsets;
 
   template <class T>
-  static Pack<T, kWidth> repeat(T value) {
-    Pack<T, kWidth> pack;
+  static Vec<T, kWidth> repeat(T value) {
+    Vec<T, kWidth> vec;
 #pragma unroll
-    for (int k = 0; k < kWidth; ++k) pack.at[k] = value;
-    return pack;
+    for (int k = 0; k < kWidth; ++k) vec.at[k] = value;
+    return vec;
   }
 
   template <class T>
-  Pack<T, kWidth> read(int tensor) const {
-    const T* first = walk.template element<T>(tensor, offsets);
-    if (kWidth > 1 && walk.tensors[tensor].strides[0] == 0) return repeat(*first);
+  Vec<T, kWidth> read(int tensor) const {
+    const T* first = calculator.template element<T>(tensor, offsets);
+    if (kWidth > 1 && calculator.tensors[tensor].strides[0] == 0) return repeat(*first);
     return load<kWidth>(first);
   }
 
   template <class T>
-  void write(int tensor, const Pack<T, kWidth>& pack) const {
-    store(walk.template element<T>(tensor, offsets), pack);
+  void write(int tensor, const Vec<T, kWidth>& vec) const {
+    store(calculator.template element<T>(tensor, offsets), vec);
   }
 };
 
 template <class Op, class Out, int kWidth, class... In>
-Pack<Out, kWidth> map(const Pack<In, kWidth>&... in) {
-  Pack<Out, kWidth> out;
+Vec<Out, kWidth> map(const Vec<In, kWidth>&... in) {
+  Vec<Out, kWidth> out;
 #pragma unroll
   for (int k = 0; k < kWidth; ++k) {
     if constexpr (keeps_bits<Op>) {
       out.at[k] = Op{}(in.at[k]...);
     } else {
-      out.at[k] = convert<Out>(Op{}(widen(in.at[k])...));
+      out.at[k] = convert<Out>(Op{}(upcast(in.at[k])...));
     }
   }
   return out;
 }
 
-// A thread takes one pack or one single.
-template <class Space, int kTensors, int kWidth, class Body>
+// Each thread processes one vector or one tail element.
+template <class IndexSpace, int kTensors, int kWidth, class Body>
 struct Elementwise {
   struct Arguments {
-    Walk<Space, kTensors> walk;
-    Split split;
+    OffsetCalculator<IndexSpace, kTensors> calculator;
+    VectorSplit split;
     Scalars scalars;
   };
 
   template <int kCount>
-  static void take(const Arguments& a, typename Space::Index position) {
-    Body::run(Place<Space, kTensors, kCount>{a.walk, a.scalars, position, a.walk.locate(position)});
+  static void take(const Arguments& a, typename IndexSpace::Index position) {
+    Body::run(Accessor<IndexSpace, kTensors, kCount>{a.calculator, a.scalars, position,
+                                                     a.calculator.offsets_of(position)});
   }
 
   static void run(const Arguments& a) {
-    const i64 thread = thread_number();
-    if (thread < a.split.packs) {
+    const i64 thread = global_thread_id();
+    if (thread < a.split.vectors) {
       take<kWidth>(a, thread * kWidth);
-    } else if (thread < a.split.packs + a.split.singles) {
-      take<1>(a, thread + a.split.packs * (kWidth - 1));
+    } else if (thread < a.split.vectors + a.split.tail) {
+      take<1>(a, thread + a.split.vectors * (kWidth - 1));
     }
   }
 };
@@ -76,8 +77,8 @@ struct Elementwise {
 // Tensor 0 is the output.
 template <class Op, class Out, class A, class B = void, class C = void>
 struct Apply {
-  template <class Place>
-  static void run(const Place& at) {
+  template <class Accessor>
+  static void run(const Accessor& at) {
     const auto a = at.template read<A>(1);
     if constexpr (is_same<B, void>) {
       at.write(0, map<Op, Out>(a));
@@ -91,11 +92,11 @@ struct Apply {
 
 template <class T>
 struct Fill {
-  template <class Place>
-  static void run(const Place& at) {
+  template <class Accessor>
+  static void run(const Accessor& at) {
     if constexpr (is_complex<T>) {
       at.write(0, at.repeat(convert<T>(c128{at.scalars.real, at.scalars.imag})));
-    } else if constexpr (is_real<Wide<T>>) {
+    } else if constexpr (is_real<OpMath<T>>) {
       at.write(0, at.repeat(convert<T>(at.scalars.real)));
     } else {
       at.write(0, at.repeat(convert<T>(at.scalars.integer)));
@@ -105,15 +106,15 @@ struct Fill {
 
 template <class T>
 struct Arange {
-  template <class Place>
-  static void run(const Place& at) {
-    auto pack = at.repeat(T{});
+  template <class Accessor>
+  static void run(const Accessor& at) {
+    auto vec = at.repeat(T{});
 #pragma unroll
-    for (int k = 0; k < pack.kSize; ++k) {
-      pack.at[k] =
+    for (int k = 0; k < vec.kSize; ++k) {
+      vec.at[k] =
           convert<T>(plus(at.scalars.integer, times(i64(at.position + k), at.scalars.step)));
     }
-    at.write(0, pack);
+    at.write(0, vec);
   }
 };
 

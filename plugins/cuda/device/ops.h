@@ -1,21 +1,21 @@
-// The elementwise ops, on one value of a Wide type. Each has the name that its kernel header gives.
+// The elementwise ops, as functors on OpMath scalars. Each has the name of its op.
 #pragma once
 
 #include "types.h"
 
 namespace gpu {
 
-// An integer as an unsigned type that will not be promoted to int. A float stays as it is.
+// Casts an integer to an unsigned type that is not promoted to int. A float is unchanged.
 template <class T>
-auto wrapping(T x) {
-  return Either<is_real<T>, T, Either<sizeof(T) == 8, u64, u32>>(x);
+auto as_unsigned(T x) {
+  return Conditional<is_real<T>, T, Conditional<sizeof(T) == 8, u64, u32>>(x);
 }
 
 // clang-format off
-template <class T> T plus(T a, T b) { return T(wrapping(a) + wrapping(b)); }
-template <class T> T minus(T a, T b) { return T(wrapping(a) - wrapping(b)); }
-template <class T> T times(T a, T b) { return T(wrapping(a) * wrapping(b)); }
-template <class T> T negated(T x) { return T(-wrapping(x)); }
+template <class T> T plus(T a, T b) { return T(as_unsigned(a) + as_unsigned(b)); }
+template <class T> T minus(T a, T b) { return T(as_unsigned(a) - as_unsigned(b)); }
+template <class T> T times(T a, T b) { return T(as_unsigned(a) * as_unsigned(b)); }
+template <class T> T negated(T x) { return T(-as_unsigned(x)); }
 template <class T> bool same(T a, T b) { return a == b; }
 
 template <class T> Complex<T> plus(Complex<T> a, Complex<T> b) { return {a.real + b.real, a.imag + b.imag}; }
@@ -98,7 +98,7 @@ T power(T base, T exponent) {
   } else {
     if (is_negative(exponent) && base != 1 && base != T(-1)) return 0;
     T result = 1;
-    for (auto rest = wrapping(exponent); rest != 0; rest /= 2, base = times(base, base)) {
+    for (auto rest = as_unsigned(exponent); rest != 0; rest /= 2, base = times(base, base)) {
       if (rest % 2 == 1) result = times(result, base);
     }
     return result;
@@ -176,7 +176,7 @@ GPU_OP(bitwise_and, (T a, T b), T(a & b))
 GPU_OP(bitwise_or, (T a, T b), T(a | b))
 GPU_OP(bitwise_xor, (T a, T b), T(a ^ b))
 GPU_OP(bitwise_invert, (T x), T(x ^ T(-1)))
-GPU_OP(bitwise_left_shift, (T a, T b), shifts_all_out(b) ? T(0) : T(wrapping(a) << b))
+GPU_OP(bitwise_left_shift, (T a, T b), shifts_all_out(b) ? T(0) : T(as_unsigned(a) << b))
 GPU_OP(bitwise_right_shift, (T a, T b), shifts_all_out(b) ? T(-is_negative(a)) : T(a >> b))
 
 GPU_MATH_OP(exp) GPU_MATH_OP(expm1) GPU_MATH_OP(sqrt) GPU_MATH_OP(erf)
@@ -195,7 +195,7 @@ GPU_OP(gelu, (T x), x * (math::erfc(x * T(-0.70710678118654752440)) / 2))
 
 }  // namespace op
 
-// These take 16-bit floats as they are, since widening one drops the sign and payload of a NaN.
+// These ops get 16-bit floats without an upcast, which would drop the sign and payload of a NaN.
 template <class Op>
 constexpr bool keeps_bits =
     is_same<Op, op::copy> || is_same<Op, op::where> || is_same<Op, op::copysign>;

@@ -1,9 +1,9 @@
-// Reductions. A team takes one part of one output's elements. If there are several parts, their
-// totals go to scratch memory, and a second launch of the same kernel reduces those.
+// Reductions. A thread group reduces one part of one output's elements. If there are several parts,
+// their partial totals go to scratch memory, and a second launch of the same kernel reduces those.
 #pragma once
 
 #include "ops.h"
-#include "team.h"
+#include "thread_group.h"
 
 namespace gpu {
 
@@ -26,83 +26,85 @@ T highest() {
 }
 
 template <class T, class Op>
-struct Fold {
+struct OpReducer {
   using In = T;
-  using Total = Wide<T>;
+  using Total = OpMath<T>;
   using Out = T;
 
-  static Total lift(T x, i64) { return widen(x); }
+  static Total from_element(T x, i64) { return upcast(x); }
   static Total combine(Total a, Total b) { return Op{}(a, b); }
-  static Out finish(Total total) { return convert<T>(total); }
+  static Out project(Total total) { return convert<T>(total); }
 };
 
 template <class T, bool kLargest>
-struct Find {
+struct ArgReducer {
   using In = T;
   struct Total {
-    Wide<T> value;
+    OpMath<T> value;
     i64 position;
   };
   using Out = i64;
 
-  static Total start() {
-    return {kLargest ? lowest<Wide<T>>() : highest<Wide<T>>(), highest<i64>()};
+  static Total identity() {
+    return {kLargest ? lowest<OpMath<T>>() : highest<OpMath<T>>(), highest<i64>()};
   }
-  static Total lift(T x, i64 position) { return {widen(x), position}; }
-  static Out finish(Total total) { return total.position; }
+  static Total from_element(T x, i64 position) { return {upcast(x), position}; }
+  static Out project(Total total) { return total.position; }
 
-  static bool beats(Wide<T> a, Wide<T> b) {
+  static bool is_better(OpMath<T> a, OpMath<T> b) {
     return (kLargest ? a > b : a < b) || (a != a && b == b);
   }
   static Total combine(Total a, Total b) {
-    return beats(a.value, b.value) || (!beats(b.value, a.value) && a.position < b.position) ? a : b;
+    return is_better(a.value, b.value) || (!is_better(b.value, a.value) && a.position < b.position)
+               ? a
+               : b;
   }
 };
 
 // clang-format off
 namespace reducer {
-template <class T> struct sum : Fold<T, op::add> { static Wide<T> start() { return {}; } };
-template <class T> struct prod : Fold<T, op::multiply> { static Wide<T> start() { return 1; } };
-template <class T> struct max : Fold<T, op::maximum> { static Wide<T> start() { return lowest<Wide<T>>(); } };
-template <class T> struct min : Fold<T, op::minimum> { static Wide<T> start() { return highest<Wide<T>>(); } };
-template <class T> using argmax = Find<T, true>;
-template <class T> using argmin = Find<T, false>;
+template <class T> struct sum : OpReducer<T, op::add> { static OpMath<T> identity() { return {}; } };
+template <class T> struct prod : OpReducer<T, op::multiply> { static OpMath<T> identity() { return 1; } };
+template <class T> struct max : OpReducer<T, op::maximum> { static OpMath<T> identity() { return lowest<OpMath<T>>(); } };
+template <class T> struct min : OpReducer<T, op::minimum> { static OpMath<T> identity() { return highest<OpMath<T>>(); } };
+template <class T> using argmax = ArgReducer<T, true>;
+template <class T> using argmin = ArgReducer<T, false>;
 }  // namespace reducer
 // clang-format on
 
-template <class Space, class Reducer>
+template <class IndexSpace, class Reducer>
 struct Reduce {
-  using Index = typename Space::Index;
+  using Index = typename IndexSpace::Index;
   using In = typename Reducer::In;
   using Total = typename Reducer::Total;
   static_assert(sizeof(Total) <= 16, "the host leaves this much room for each partial total");
 
-  // So many loads are in flight at once. Adding each batch up first also keeps rounding errors low.
-  static constexpr int kBatch = 4;
+  // The loads in flight at once. Summing each such batch first also reduces rounding error.
+  static constexpr int kUnroll = 4;
 
   struct Arguments {
-    Walk<Space, 2> kept;  // The output and the input.
-    Walk<Space, 1> reduced;
+    OffsetCalculator<IndexSpace, 2> kept;  // The output and the input.
+    OffsetCalculator<IndexSpace, 1> reduced;
     Reduction reduction;
   };
 
   // Item i is the kWidth elements from position first + i * kWidth.
   template <int kWidth>
-  static Total fold(const Arguments& a, const In* row, Index first, Index begin, Index end,
-                    int step) {
-    Total total = Reducer::start();
-    for (Index item = begin; item < end; item += kBatch * step) {
-      Pack<In, kWidth> packs[kBatch];
+  static Total reduce(const Arguments& a, const In* row, Index first, Index begin, Index end,
+                      int step) {
+    Total total = Reducer::identity();
+    for (Index item = begin; item < end; item += kUnroll * step) {
+      Vec<In, kWidth> vectors[kUnroll];
 #pragma unroll
-      for (int b = 0; b < kBatch; ++b) {
+      for (int b = 0; b < kUnroll; ++b) {
         const Index wanted = item + b * step < end ? item + b * step : item;
-        packs[b] = load<kWidth>(row + a.reduced.locate(first + wanted * kWidth).of[0]);
+        vectors[b] = load<kWidth>(row + a.reduced.offsets_of(first + wanted * kWidth).of[0]);
       }
-      Total batch = Reducer::start();
+      Total batch = Reducer::identity();
 #pragma unroll
-      for (int b = 0; b < kBatch; ++b) {
+      for (int b = 0; b < kUnroll; ++b) {
         if (item + b * step >= end) break;
-        batch = Reducer::combine(batch, fold(packs[b], first + (item + b * step) * kWidth));
+        batch = Reducer::combine(batch, reduce(vectors[b], first + (item + b * step) * kWidth));
       }
       total = Reducer::combine(total, batch);
     }
@@ -110,49 +112,49 @@ struct Reduce {
   }
 
   template <int kWidth>
-  static Total fold(const Pack<In, kWidth>& pack, Index position) {
-    Total total = Reducer::lift(pack.at[0], position);
+  static Total reduce(const Vec<In, kWidth>& vec, Index position) {
+    Total total = Reducer::from_element(vec.at[0], position);
 #pragma unroll
     for (int k = 1; k < kWidth; ++k) {
-      total = Reducer::combine(total, Reducer::lift(pack.at[k], position + k));
+      total = Reducer::combine(total, Reducer::from_element(vec.at[k], position + k));
     }
     return total;
   }
 
-  static Total fold_part(const Arguments& a, const Team& team, const In* row) {
-    const Index packs = a.reduction.split.packs, singles = a.reduction.split.singles;
+  static Total reduce_part(const Arguments& a, const ThreadGroup& group, const In* row) {
+    const Index vectors = a.reduction.split.vectors, tail = a.reduction.split.tail;
     const Index begin = blockIdx.y * a.reduction.part_length, end = begin + a.reduction.part_length;
-    const Index first_single = begin > packs ? begin - packs : 0;
+    const Index first_tail = begin > vectors ? begin - vectors : 0;
     constexpr int kWidth = kWidthOf<In>;
     return Reducer::combine(
-        fold<kWidth>(a, row, 0, begin + team.lane, end < packs ? end : packs, team.size),
-        fold<1>(a, row, packs * kWidth, first_single + team.lane,
-                end - packs < singles ? end - packs : singles, team.size));
+        reduce<kWidth>(a, row, 0, begin + group.lane, end < vectors ? end : vectors, group.size),
+        reduce<1>(a, row, vectors * kWidth, first_tail + group.lane,
+                  end - vectors < tail ? end - vectors : tail, group.size));
   }
 
-  static Total fold_partials(const Arguments& a, const Team& team, const Total* row) {
-    Total total = Reducer::start();
-    for (int part = team.lane; part < a.reduction.split.singles; part += team.size) {
+  static Total reduce_partials(const Arguments& a, const ThreadGroup& group, const Total* row) {
+    Total total = Reducer::identity();
+    for (int part = group.lane; part < a.reduction.split.tail; part += group.size) {
       total = Reducer::combine(total, row[part]);
     }
     return total;
   }
 
   static void run(const Arguments& a) {
-    const Team team(a.reduction.teams);
-    const auto at = a.kept.locate(team.row);
-    Total total = Reducer::start();
-    if (!team.is_idle) {
+    const ThreadGroup group(a.reduction.groups);
+    const auto at = a.kept.offsets_of(group.row);
+    Total total = Reducer::identity();
+    if (!group.is_idle) {
       total = a.reduction.reads_partials
-                  ? fold_partials(a, team, a.kept.template element<Total>(1, at))
-                  : fold_part(a, team, a.kept.template element<In>(1, at));
+                  ? reduce_partials(a, group, a.kept.template element<Total>(1, at))
+                  : reduce_part(a, group, a.kept.template element<In>(1, at));
     }
-    total = team.pool(total, [](Total x, Total y) { return Reducer::combine(x, y); });
-    if (team.is_idle || team.lane != 0) return;
+    total = group.all_reduce(total, [](Total x, Total y) { return Reducer::combine(x, y); });
+    if (group.is_idle || group.lane != 0) return;
     if (a.reduction.writes_partials) {
       a.kept.template element<Total>(0, at)[blockIdx.y] = total;
     } else {
-      *a.kept.template element<typename Reducer::Out>(0, at) = Reducer::finish(total);
+      *a.kept.template element<typename Reducer::Out>(0, at) = Reducer::project(total);
     }
   }
 };

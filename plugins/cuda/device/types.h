@@ -11,15 +11,15 @@ template <class A>
 constexpr bool is_same<A, A> = true;
 
 template <bool kFirst, class A, class B>
-struct Choose {
+struct ConditionalType {
   using Type = A;
 };
 template <class A, class B>
-struct Choose<false, A, B> {
+struct ConditionalType<false, A, B> {
   using Type = B;
 };
 template <bool kFirst, class A, class B>
-using Either = typename Choose<kFirst, A, B>::Type;
+using Conditional = typename ConditionalType<kFirst, A, B>::Type;
 
 struct f16 {
   u16 bits;
@@ -46,27 +46,27 @@ constexpr bool is_complex = is_same<T, c64> || is_same<T, c128>;
 template <class T>
 constexpr bool is_signed = is_same<T, i8> || is_same<T, i16> || is_same<T, i32> || is_same<T, i64>;
 
-// The type in which to compute with a T.
+// The type in which to compute with a T: float32 for the 16-bit floats.
 template <class T>
-using Wide = Either<is_half<T>, f32, T>;
+using OpMath = Conditional<is_half<T>, f32, T>;
 
 inline f32 infinity() { return __uint_as_float(0x7f800000); }
 
 template <class T>
-T widen(T x) {
+T upcast(T x) {
   return x;
 }
 
-inline f32 widen(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
+inline f32 upcast(bf16 x) { return __uint_as_float(u32(x.bits) << 16); }
 
-inline f32 widen(f16 x) {
+inline f32 upcast(f16 x) {
   f32 wide;
   asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
   return wide;
 }
 
 template <class Half>
-Half narrow(f32 x) {
+Half downcast(f32 x) {
   u16 bits;
   if constexpr (is_same<Half, f16>) {
     asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
@@ -100,7 +100,7 @@ To convert(From x) {
   if constexpr (is_same<To, From>) {
     return x;
   } else if constexpr (is_half<From>) {
-    return convert<To>(widen(x));
+    return convert<To>(upcast(x));
   } else if constexpr (is_complex<From> && is_complex<To>) {
     return {typename To::Part(x.real), typename To::Part(x.imag)};
   } else if constexpr (is_complex<From>) {
@@ -109,7 +109,7 @@ To convert(From x) {
   } else if constexpr (is_complex<To>) {
     return {typename To::Part(x), 0};
   } else if constexpr (is_half<To>) {
-    return narrow<To>(round_to_odd(x));
+    return downcast<To>(round_to_odd(x));
   } else {
     return To(x);
   }
@@ -117,12 +117,12 @@ To convert(From x) {
 
 // Adjacent elements, which one instruction loads or stores.
 template <class T, int kWidth>
-struct alignas(sizeof(T) * kWidth) Pack {
+struct alignas(sizeof(T) * kWidth) Vec {
   static constexpr int kSize = kWidth;
   T at[kWidth];
 };
 
-// The most elements of T in a pack.
+// The elements of T in a 16-byte vector.
 template <class T>
 constexpr int kWidthOf = 16 / sizeof(T);
 
@@ -133,13 +133,13 @@ struct Width {
 };
 
 template <int kWidth, class T>
-Pack<T, kWidth> load(const T* first) {
-  return *reinterpret_cast<const Pack<T, kWidth>*>(first);
+Vec<T, kWidth> load(const T* first) {
+  return *reinterpret_cast<const Vec<T, kWidth>*>(first);
 }
 
 template <class T, int kWidth>
-void store(T* first, const Pack<T, kWidth>& pack) {
-  *reinterpret_cast<Pack<T, kWidth>*>(first) = pack;
+void store(T* first, const Vec<T, kWidth>& vec) {
+  *reinterpret_cast<Vec<T, kWidth>*>(first) = vec;
 }
 
 }  // namespace gpu

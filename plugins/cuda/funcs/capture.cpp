@@ -5,19 +5,19 @@
 
 struct FrRecording {
   CUgraphExec graph = nullptr;
-  ferrule::cuda::Recording notes;
+  ferrule::cuda::CaptureInfo info;
 };
 
 namespace ferrule::cuda {
 namespace {
 
-// It is not the kernel stream, which other libraries may make wait at any time. It lasts, because
-// the handles of cuBLAS and cuDNN stay bound to it.
+// Capture has a stream of its own, because other libraries may make the kernel stream wait at any
+// time. It lives as long as the device, because the cuBLAS and cuDNN handles stay bound to it.
 struct CaptureStream {
   static constexpr auto kSlot = FrDevice::kCaptureStream;
   explicit CaptureStream(const FrDevice&) {}
 
-  // Otherwise nobody could use the legacy default stream during a capture.
+  // Non-blocking, or else no thread could use the legacy default stream during a capture.
   FrStream stream{CU_STREAM_NON_BLOCKING};
 };
 
@@ -25,10 +25,10 @@ struct CaptureStream {
 FrCode begin(FrDevice* device, FrStream** stream, FrError* error) {
   if (!options().graphs) return fr_fail(error, FR_UNSUPPORTED, "the option graphs is off");
   return on_device(device, error, [&] {
-    FrStream& own = device->session<CaptureStream>().stream;
-    own.recording = Recording{.checks = {}, .tf32 = options().tf32};
-    check(cu().capture_begin(own.handle, CU_STREAM_CAPTURE_MODE_RELAXED));
-    *stream = &own;
+    FrStream& capturing = device->state<CaptureStream>().stream;
+    capturing.recording = CaptureInfo{.checks = {}, .tf32 = options().tf32};
+    check(cu().capture_begin(capturing.handle, CU_STREAM_CAPTURE_MODE_RELAXED));
+    *stream = &capturing;
   });
 }
 
@@ -39,7 +39,7 @@ FrCode end(FrDevice* device, FrStream* stream, FrRecording** recording, FrError*
     const std::unique_ptr<CUgraph_st, decltype(cu().graph_destroy)> held(graph, cu().graph_destroy);
     if (recording == nullptr) return;
     auto made = std::make_unique<FrRecording>(FrRecording{nullptr, stream->recording.value()});
-    if (made->notes.checks.size() > gpu::kFaultCount) {
+    if (made->info.checks.size() > gpu::kErrorSlots) {
       throw Error(FR_UNSUPPORTED, "too many of its kernels check indices");
     }
     check(cu().graph_instantiate(&made->graph, graph, 0));
@@ -49,14 +49,14 @@ FrCode end(FrDevice* device, FrStream* stream, FrRecording** recording, FrError*
 
 FrCode replay(FrDevice* device, FrStream* stream, FrRecording* recording, uint64_t first_id,
               FrError* error) {
-  if (!options().graphs || options().tf32 != recording->notes.tf32) {
+  if (!options().graphs || options().tf32 != recording->info.tf32) {
     return fr_fail(error, FR_UNSUPPORTED, "an option has changed");
   }
   return on_device(device, error, [&] {
-    if (std::vector<IndexCheck> checks = recording->notes.checks; !checks.empty()) {
-      for (IndexCheck& expected : checks) expected.call_id += first_id;
-      const uint32_t base = stream->expect(*device, checks);
-      check(cu().set_words(device->session<Faults>().base, base, 1, stream->handle));
+    if (std::vector<IndexCheck> checks = recording->info.checks; !checks.empty()) {
+      for (IndexCheck& index_check : checks) index_check.call_id += first_id;
+      const uint32_t base = stream->reserve_error_slots(*device, checks);
+      check(cu().set_words(device->state<IndexErrorRing>().base, base, 1, stream->handle));
     }
     check(cu().graph_launch(recording->graph, stream->handle));
     options().has_launched_graph = true;
@@ -64,7 +64,7 @@ FrCode replay(FrDevice* device, FrStream* stream, FrRecording* recording, uint64
 }
 
 void destroy(FrDevice* device, FrRecording* recording) {
-  quietly_on_device(device, [&] { cu().graph_exec_destroy(recording->graph); });
+  ignore_errors_on_device(device, [&] { cu().graph_exec_destroy(recording->graph); });
   delete recording;
 }
 

@@ -1,4 +1,4 @@
-// Plans as CUDA graphs.
+// The capture extension, which records plans as CUDA graphs.
 #pragma once
 
 #include <ferrule/capture.h>

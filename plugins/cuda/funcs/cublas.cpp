@@ -15,17 +15,17 @@ const Cublas& cublas() { return loaded<Cublas>(); }
 void check(cublasStatus_t status) {
   if (status == CUBLAS_STATUS_SUCCESS) return;
   fail_in_library(status == CUBLAS_STATUS_ALLOC_FAILED ? FR_OUT_OF_MEMORY : FR_FAILED,
-                  text("cuBLAS failed: ", cublas().status_string(status)));
+                  str_cat("cuBLAS failed: ", cublas().status_string(status)));
 }
 
 // With a workspace of ours, cuBLAS allocates nothing while a graph is captured. One serves all
 // products, since graphs too are replayed on the kernel stream.
-class Session {
+class State {
  public:
   static constexpr auto kSlot = FrDevice::kCublas;
 
   // The sizes are those that NVIDIA recommends.
-  explicit Session(const FrDevice& device)
+  explicit State(const FrDevice& device)
       : workspace_size_((device.architecture >= 90 ? 32 : 4) << 20) {
     cublasHandle_t made = nullptr;
     check(cublas().create(&made));
@@ -34,9 +34,9 @@ class Session {
     check(cublas().set_math_mode(made, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
     cuda::check(cu().allocate(&workspace_, workspace_size_));
   }
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session() { cu().free(workspace_); }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() { cu().free(workspace_); }
 
   // Setting the stream also resets the workspace, so the order matters.
   cublasHandle_t on(const FrStream& stream) {
@@ -83,13 +83,13 @@ struct Operand {
 // Nothing if the tensor has a layout that cuBLAS cannot describe.
 std::optional<Operand> as_operand(const FrTensor& x, const FrTensor& out) {
   const int row = x.rank - 2;
-  const Nest batch({&out, &x}, (uint64_t{1} << row) - 1);
+  const LoopNest batch({&out, &x}, (uint64_t{1} << row) - 1);
   const int64_t batch_stride = batch.operands[1].strides[0];
   if (batch.rank > 1 || batch_stride < 0) return std::nullopt;
   for (const auto& [inner, outer] : {std::pair(row + 1, row), std::pair(row, row + 1)}) {
     const int64_t leading = x.shape[outer] == 1 ? x.shape[inner] : x.strides[outer];
-    const bool is_dense = x.shape[inner] == 1 || x.strides[inner] == 1;
-    if (is_dense && leading >= x.shape[inner] && leading <= INT32_MAX) {
+    const bool is_contiguous = x.shape[inner] == 1 || x.strides[inner] == 1;
+    if (is_contiguous && leading >= x.shape[inner] && leading <= INT32_MAX) {
       return Operand{pointer_to(x), inner == row ? CUBLAS_OP_T : CUBLAS_OP_N, leading,
                      batch_stride};
     }
@@ -120,7 +120,7 @@ struct Sizes {
 
 }  // namespace
 
-bool cublas_takes(const FrCall& call) {
+bool cublas_supports(const FrCall& call) {
   const auto [m, k, n, batches] = Sizes(call);
   return precision_of(call.outputs[0]->dtype, *call.device) &&
          std::max({m, k, n, batches}) <= INT32_MAX && is_available<Cublas>();
@@ -131,24 +131,25 @@ void cublas_matmul(const FrCall& call) {
   auto [m, k, n, batches] = Sizes(call);
   const Operand a = operand_of(call, *call.inputs[0]);
   const Operand b = operand_of(call, *call.inputs[1]);
-  // A stack of rows times one matrix is one larger product, which is much faster.
+  // A batch times one shared matrix is a single larger GEMM, which is much faster.
   if (b.batch_stride == 0 && a.operation == CUBLAS_OP_N && a.batch_stride == m * a.leading &&
       m * batches <= INT32_MAX) {
     m *= std::exchange(batches, 1);
   }
 
-  // The factors have the type of the computation, and a real one is the start of a complex one.
-  alignas(16) static constexpr float kSingles[] = {1, 0, 0, 0};
+  // alpha = 1 and beta = 0, in the compute type. Each is complex, and its first half is the real
+  // one.
+  alignas(16) static constexpr float kFloats[] = {1, 0, 0, 0};
   alignas(16) static constexpr double kDoubles[] = {1, 0, 0, 0};
-  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): cublas_takes has checked it.
+  // NOLINTNEXTLINE(bugprone-unchecked-optional-access): cublas_supports has checked it.
   const auto [data, compute] = *precision_of(out.dtype, *call.device);
-  const auto factor = [is_double = compute == CUBLAS_COMPUTE_64F](int at) -> const void* {
+  const auto scalar = [is_double = compute == CUBLAS_COMPUTE_64F](int at) -> const void* {
     if (is_double) return kDoubles + at;
-    return kSingles + at;
+    return kFloats + at;
   };
-  check(cublas().gemm(call.device->session<Session>().on(*call.stream), b.operation, a.operation, n,
-                      m, k, factor(0), b.data, data, b.leading, b.batch_stride, a.data, data,
-                      a.leading, a.batch_stride, factor(2), pointer_to(out), data, n, m * n,
+  check(cublas().gemm(call.device->state<State>().on(*call.stream), b.operation, a.operation, n, m,
+                      k, scalar(0), b.data, data, b.leading, b.batch_stride, a.data, data,
+                      a.leading, a.batch_stride, scalar(2), pointer_to(out), data, n, m * n,
                       batches, compute, CUBLAS_GEMM_DEFAULT));
 }
 

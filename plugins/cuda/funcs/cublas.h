@@ -1,4 +1,4 @@
-// Matrix products by cuBLAS.
+// matmul through cuBLAS.
 #pragma once
 
 #include <cublas_v2.h>
@@ -30,10 +30,10 @@ struct Cublas : Library {
   CUDA_OVERLOAD(gemm, cublasGemmStridedBatchedEx, Gemm);
 };
 
-// Whether cuBLAS is there, and takes the dtype and the sizes of this matmul.
-bool cublas_takes(const FrCall& call);
+// Whether cuBLAS is available, and supports the dtype and the sizes of this matmul.
+bool cublas_supports(const FrCall& call);
 
-// The inputs may have any strides. The output has no gaps.
+// The inputs may have any strides. The output is contiguous.
 void cublas_matmul(const FrCall& call);
 
 }  // namespace ferrule::cuda

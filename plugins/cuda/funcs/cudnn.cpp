@@ -16,12 +16,12 @@ const Cudnn& cudnn() { return loaded<Cudnn>(); }
 void check(cudnnStatus_t status) {
   if (status == CUDNN_STATUS_SUCCESS) return;
   if (CUDNN_STATUS_CATEGORY(status) == CUDNN_STATUS_NOT_SUPPORTED) {
-    fail_in_library(FR_UNSUPPORTED, text("cuDNN declined: ", cudnn().error_string(status)));
+    fail_in_library(FR_UNSUPPORTED, str_cat("cuDNN declined: ", cudnn().error_string(status)));
   }
-  const bool is_full = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
-                       status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED;
-  fail_in_library(is_full ? FR_OUT_OF_MEMORY : FR_FAILED,
-                  text("cuDNN failed: ", cudnn().error_string(status)));
+  const bool is_out_of_memory = status == CUDNN_STATUS_INTERNAL_ERROR_DEVICE_ALLOCATION_FAILED ||
+                                status == CUDNN_STATUS_INTERNAL_ERROR_HOST_ALLOCATION_FAILED;
+  fail_in_library(is_out_of_memory ? FR_OUT_OF_MEMORY : FR_FAILED,
+                  str_cat("cuDNN failed: ", cudnn().error_string(status)));
 }
 
 template <class Object>
@@ -34,26 +34,26 @@ Owned<Object> make(cudnnStatus_t (*create)(Object**), cudnnStatus_t (*destroy)(O
   return {made, destroy};
 }
 
-// cuDNN wants at least two spatial axes, so a lone one gets a neighbour that changes nothing.
-std::vector<int> padded(const int64_t* values, int count, size_t least, int filler) {
+// cuDNN needs at least two spatial axes, so a 1-D convolution gets an extra one of length 1.
+std::vector<int> padded(const int64_t* values, int count, size_t min_size, int filler) {
   std::vector<int> result(values, values + count);
-  if (result.size() < least) result.insert(result.end() - 1, filler);
+  if (result.size() < min_size) result.insert(result.end() - 1, filler);
   return result;
 }
 
-// All that cuDNN is told of a convolution.
+// The parameters of a convolution, as cuDNN takes them.
 struct Problem {
   explicit Problem(const Convolution& c)
       : is_transposed(c.is_transposed),
-        dtype(c.image.dtype),
+        dtype(c.x.dtype),
         tf32(options().tf32),
         groups(static_cast<int>(c.groups)),
-        image(padded(c.image.shape, c.image.rank, 4, 1)),
-        response(padded(c.response.shape, c.image.rank, 4, 1)),
-        filter(padded(c.filter.shape, c.image.rank, 4, 1)),
-        stride(padded(c.stride, c.image.rank - 2, 2, 1)),
-        dilation(padded(c.dilation, c.image.rank - 2, 2, 1)),
-        padding(padded(c.padding, c.image.rank - 2, 2, 0)) {}
+        x(padded(c.x.shape, c.x.rank, 4, 1)),
+        y(padded(c.y.shape, c.x.rank, 4, 1)),
+        filter(padded(c.filter.shape, c.x.rank, 4, 1)),
+        stride(padded(c.stride, c.x.rank - 2, 2, 1)),
+        dilation(padded(c.dilation, c.x.rank - 2, 2, 1)),
+        padding(padded(c.padding, c.x.rank - 2, 2, 0)) {}
 
   auto operator<=>(const Problem&) const = default;
 
@@ -74,7 +74,7 @@ struct Problem {
   FrDType dtype;
   bool tf32;
   int groups;
-  std::vector<int> image, response, filter, stride, dilation, padding;
+  std::vector<int> x, y, filter, stride, dilation, padding;
 };
 
 Owned<cudnnTensorStruct> describe_tensor(const std::vector<int>& shape, cudnnDataType_t type) {
@@ -86,10 +86,9 @@ Owned<cudnnTensorStruct> describe_tensor(const std::vector<int>& shape, cudnnDat
   return tensor;
 }
 
-struct Plan {
-  Plan(cudnnHandle_t handle, const Problem& p)
-      : image(describe_tensor(p.image, p.data_type())),
-        response(describe_tensor(p.response, p.data_type())) {
+struct ConvDescriptors {
+  ConvDescriptors(cudnnHandle_t handle, const Problem& p)
+      : x(describe_tensor(p.x, p.data_type())), y(describe_tensor(p.y, p.data_type())) {
     const int rank = static_cast<int>(p.filter.size());
     check(
         cudnn().set_filter(filter.get(), p.data_type(), CUDNN_TENSOR_NCHW, rank, p.filter.data()));
@@ -104,90 +103,89 @@ struct Plan {
     check(choose_algorithm(handle, p.is_transposed));
   }
 
-  // Asking for the workspace is also how to learn whether an algorithm takes a problem.
+  // Querying the workspace size also tells whether an algorithm supports the problem.
   cudnnStatus_t choose_algorithm(cudnnHandle_t handle, bool is_transposed) {
     if (is_transposed) {
-      return cudnn().backward_workspace(handle, filter.get(), response.get(), convolution.get(),
-                                        image.get(), backward, &workspace_size);
+      return cudnn().backward_workspace(handle, filter.get(), y.get(), convolution.get(), x.get(),
+                                        backward, &workspace_size);
     }
-    return cudnn().forward_workspace(handle, image.get(), filter.get(), convolution.get(),
-                                     response.get(), forward, &workspace_size);
+    return cudnn().forward_workspace(handle, x.get(), filter.get(), convolution.get(), y.get(),
+                                     forward, &workspace_size);
   }
 
-  Owned<cudnnTensorStruct> image, response;
+  Owned<cudnnTensorStruct> x, y;
   Owned<cudnnFilterStruct> filter = make(cudnn().create_filter, cudnn().destroy_filter);
   Owned<cudnnConvolutionStruct> convolution =
       make(cudnn().create_convolution, cudnn().destroy_convolution);
-  // Only sums of products: Winograd and FFT lose accuracy, and spread a NaN beyond its windows.
+  // Only GEMM algorithms: Winograd and FFT lose accuracy, and spread a NaN beyond its windows.
   cudnnConvolutionFwdAlgo_t forward = CUDNN_CONVOLUTION_FWD_ALGO_IMPLICIT_PRECOMP_GEMM;
   cudnnConvolutionBwdDataAlgo_t backward = CUDNN_CONVOLUTION_BWD_DATA_ALGO_1;
   size_t workspace_size = 0;
 };
 
-struct Session {
+struct State {
   static constexpr auto kSlot = FrDevice::kCudnn;
   static constexpr size_t kMostPlans = 1024;
 
-  explicit Session(const FrDevice&) {}
+  explicit State(const FrDevice&) {}
 
-  const Plan& plan_for(const Problem& problem) {
+  const ConvDescriptors& plan_for(const Problem& problem) {
     if (plans.size() > kMostPlans) plans.clear();
     return plans.try_emplace(problem, handle.get(), problem).first->second;
   }
 
   Owned<cudnnContext> handle = make(cudnn().create, cudnn().destroy);
-  std::map<Problem, Plan> plans;
+  std::map<Problem, ConvDescriptors> plans;
 };
 
-// For `supports`, which any thread may call while another uses the Session.
-struct Advisor : Session {
-  static constexpr auto kSlot = FrDevice::kCudnnAdvisor;
-  using Session::Session;
+// For `supports`, which any thread may call while another uses the State.
+struct QueryState : State {
+  static constexpr auto kSlot = FrDevice::kCudnnQueries;
+  using State::State;
 };
 
-// Any other failure is left for the launch to meet and report.
+// Any other error is left for the launch to hit and report.
 bool is_declined(FrDevice* device, Problem problem) {
   static auto& mutex = *new std::mutex;
   const std::scoped_lock lock(mutex);
   problem.tf32 = false;  // The answer may not depend on an option.
   FrError ignored;
-  return on_device(device, &ignored, [&] { device->session<Advisor>().plan_for(problem); }) ==
+  return on_device(device, &ignored, [&] { device->state<QueryState>().plan_for(problem); }) ==
          FR_UNSUPPORTED;
 }
 
-void spread_bias(const FrCall& call, const FrTensor& bias, const FrTensor& out) {
-  View spread(bias);
-  spread.shape.assign(out.shape, out.shape + out.rank);
-  spread.strides.assign(out.rank, 0);
-  spread.strides[1] = 1;
-  copy(call, spread.tensor(), out);
+void broadcast_bias(const FrCall& call, const FrTensor& bias, const FrTensor& out) {
+  View broadcast(bias);
+  broadcast.shape.assign(out.shape, out.shape + out.rank);
+  broadcast.strides.assign(out.rank, 0);
+  broadcast.strides[1] = 1;
+  copy(call, broadcast.tensor(), out);
 }
 
 }  // namespace
 
-// It opens cuBLASLt by name, and so finds that of the wheels only if it is open already. Its own
-// file has the same name for every version of CUDA.
+// cuDNN opens cuBLASLt by name, and so finds the wheel's copy only if that is already loaded.
+// cuDNN's own file has the same name for every version of CUDA.
 Cudnn::Cudnn()
     : Library(runnable({"libcublasLt.so.13", "libcublasLt.so.12", "libcudnn.so.9"},
                        {"libcublasLt.so.12", "libcudnn.so.9"})) {
   const int needed = static_cast<int>(cuda_version());
   if (needed / 1000 > driver_version() / 1000) {
-    throw Error(FR_UNSUPPORTED, text("it is built for CUDA ", version_text(needed),
-                                     ", and the driver supports ", version_text(driver_version())));
+    throw Error(FR_UNSUPPORTED,
+                str_cat("it is built for CUDA ", version_text(needed), ", and the driver supports ",
+                        version_text(driver_version())));
   }
 }
 
 bool Convolution::is_supported(const FrCall& call) const {
-  // cuDNN may round the sum before it adds the bias. The runtime widens what is declined here.
-  if (image.dtype == FR_FLOAT16 && call.inputs[2] != nullptr) return false;
-  // cuDNN pads both ends alike. Other padding at the end will do if it gives as many windows.
-  int64_t largest =
-      std::max({fr_tensor_count(&image), fr_tensor_count(&response), fr_tensor_count(&filter)});
-  for (int axis = 0; axis < image.rank - 2; ++axis) {
-    const int64_t length = image.shape[axis + 2] + 2 * padding[axis];
+  // cuDNN may round the sum before it adds the bias. The runtime upcasts what is declined here.
+  if (x.dtype == FR_FLOAT16 && call.inputs[2] != nullptr) return false;
+  // cuDNN's padding is symmetric. Different end padding is fine if the output size is the same.
+  int64_t largest = std::max({fr_tensor_count(&x), fr_tensor_count(&y), fr_tensor_count(&filter)});
+  for (int axis = 0; axis < x.rank - 2; ++axis) {
+    const int64_t length = x.shape[axis + 2] + 2 * padding[axis];
     const int64_t span = (filter.shape[axis + 2] - 1) * dilation[axis] + 1;
-    if (length < span || (length - span) / stride[axis] + 1 != response.shape[axis + 2])
-      return false;
+    if (length < span || (length - span) / stride[axis] + 1 != y.shape[axis + 2]) return false;
     largest = std::max({largest, length, stride[axis], dilation[axis]});
   }
   return largest <= INT32_MAX && is_available<Nvrtc>() && is_available<Cudnn>() &&
@@ -195,31 +193,31 @@ bool Convolution::is_supported(const FrCall& call) const {
 }
 
 void Convolution::run(const FrCall& call) const {
-  auto& session = call.device->session<Session>();
-  cudnnHandle_t handle = session.handle.get();
+  auto& state = call.device->state<State>();
+  cudnnHandle_t handle = state.handle.get();
   check(cudnn().set_stream(handle, call.stream->handle));
-  const Plan& plan = session.plan_for(Problem(*this));
-  const auto size = static_cast<int64_t>(plan.workspace_size);
+  const ConvDescriptors& descriptors = state.plan_for(Problem(*this));
+  const auto size = static_cast<int64_t>(descriptors.workspace_size);
   void* workspace = size > 0 ? reinterpret_cast<void*>(scratch(call, size)) : nullptr;
 
   const FrTensor* bias = call.inputs[2];
-  if (bias != nullptr) spread_bias(call, *bias, *call.outputs[0]);
-  static constexpr float kSingles[] = {0, 1};
+  if (bias != nullptr) broadcast_bias(call, *bias, *call.outputs[0]);
+  static constexpr float kFloats[] = {0, 1};
   static constexpr double kDoubles[] = {0, 1};
-  const auto factor = [&](bool is_one) -> const void* {
-    if (image.dtype == FR_FLOAT64) return &kDoubles[is_one ? 1 : 0];
-    return &kSingles[is_one ? 1 : 0];
+  const auto scalar = [&](bool is_one) -> const void* {
+    if (x.dtype == FR_FLOAT64) return &kDoubles[is_one ? 1 : 0];
+    return &kFloats[is_one ? 1 : 0];
   };
   if (is_transposed) {
-    check(cudnn().backward(handle, factor(true), plan.filter.get(), pointer_to(filter),
-                           plan.response.get(), pointer_to(response), plan.convolution.get(),
-                           plan.backward, workspace, size, factor(bias != nullptr),
-                           plan.image.get(), pointer_to(image)));
+    check(cudnn().backward(handle, scalar(true), descriptors.filter.get(), pointer_to(filter),
+                           descriptors.y.get(), pointer_to(y), descriptors.convolution.get(),
+                           descriptors.backward, workspace, size, scalar(bias != nullptr),
+                           descriptors.x.get(), pointer_to(x)));
   } else {
-    check(cudnn().forward(handle, factor(true), plan.image.get(), pointer_to(image),
-                          plan.filter.get(), pointer_to(filter), plan.convolution.get(),
-                          plan.forward, workspace, size, factor(bias != nullptr),
-                          plan.response.get(), pointer_to(response)));
+    check(cudnn().forward(handle, scalar(true), descriptors.x.get(), pointer_to(x),
+                          descriptors.filter.get(), pointer_to(filter),
+                          descriptors.convolution.get(), descriptors.forward, workspace, size,
+                          scalar(bias != nullptr), descriptors.y.get(), pointer_to(y)));
   }
 }
 

@@ -1,4 +1,4 @@
-// Convolutions by cuDNN.
+// Convolutions through cuDNN.
 #pragma once
 
 #include <cudnn.h>
@@ -33,28 +33,29 @@ struct Cudnn : Library {
   CUDA_FUNCTION(backward, cudnnConvolutionBackwardData);
 };
 
-// A convolution from `image` to `response`. A transposed one is its gradient, and so goes back.
+// A convolution from x to y, in cuDNN's terms. A transposed one is its backward-data pass, and so
+// goes from y to x.
 struct Convolution {
   template <class Attrs>
   Convolution(const FrCall& call, const Attrs& attrs, bool transposed)
       : is_transposed(transposed),
-        image(transposed ? *call.outputs[0] : *call.inputs[0]),
-        response(transposed ? *call.inputs[0] : *call.outputs[0]),
+        x(transposed ? *call.outputs[0] : *call.inputs[0]),
+        y(transposed ? *call.inputs[0] : *call.outputs[0]),
         filter(*call.inputs[1]),
         stride(attrs.stride),
         dilation(attrs.dilation),
         padding(attrs.pad_before),
         groups(attrs.groups) {}
 
-  // Whether cuDNN is there, takes this convolution, and would round its result only once.
+  // Whether cuDNN is available, supports this convolution, and would round its result only once.
   bool is_supported(const FrCall& call) const;
 
-  // The tensors have no gaps. The call's third input, if it has one, is the bias.
+  // The tensors are contiguous. The call's third input, if it has one, is the bias.
   void run(const FrCall& call) const;
 
   bool is_transposed;
-  const FrTensor& image;
-  const FrTensor& response;
+  const FrTensor& x;
+  const FrTensor& y;
   const FrTensor& filter;
   const int64_t* stride;
   const int64_t* dilation;

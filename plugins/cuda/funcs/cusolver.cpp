@@ -5,13 +5,13 @@
 namespace ferrule::cuda {
 namespace {
 
-struct Session {
+struct State {
   static constexpr auto kSlot = FrDevice::kCusolver;
 
-  explicit Session(const FrDevice&) { check(loaded<Cusolver>().create(&handle)); }
-  Session(const Session&) = delete;
-  Session& operator=(const Session&) = delete;
-  ~Session() { loaded<Cusolver>().destroy(handle); }
+  explicit State(const FrDevice&) { check(loaded<Cusolver>().create(&handle)); }
+  State(const State&) = delete;
+  State& operator=(const State&) = delete;
+  ~State() { loaded<Cusolver>().destroy(handle); }
 
   cusolverDnHandle_t handle = nullptr;
 };
@@ -20,12 +20,12 @@ View column_major(const FrCall& call, int64_t count, int64_t rows, int64_t colum
   const FrTensor& like = *call.inputs[0];
   std::vector<int64_t> shape(like.shape, like.shape + like.rank - 2);
   shape.insert(shape.end(), {columns, rows});
-  return View(room_for(call, count * rows * columns).value, like.dtype, shape).transposed();
+  return View(scratch_elements(call, count * rows * columns).value, like.dtype, shape).transposed();
 }
 
 }  // namespace
 
-int32_t cusolver_takes(const FrCall* call) {
+int32_t cusolver_supports(const FrCall* call) {
   bool fits = true;
   const auto measure = [&](const FrTensor& x) {
     if (x.rank != call->inputs[0]->rank) return;
@@ -40,73 +40,79 @@ int32_t cusolver_takes(const FrCall* call) {
 void check(cusolverStatus_t status) {
   if (status == CUSOLVER_STATUS_SUCCESS) return;
   fail_in_library(status == CUSOLVER_STATUS_ALLOC_FAILED ? FR_OUT_OF_MEMORY : FR_FAILED,
-                  text("cuSOLVER failed with status ", static_cast<int>(status)));
+                  str_cat("cuSOLVER failed with status ", static_cast<int>(status)));
 }
 
 cusolverDnHandle_t cusolver_handle(const FrCall& call) {
   if (call.stream->recording) throw Error(FR_UNSUPPORTED, "cuSOLVER cannot be captured");
-  cusolverDnHandle_t handle = call.device->session<Session>().handle;
+  cusolverDnHandle_t handle = call.device->state<State>().handle;
   check(loaded<Cusolver>().set_stream(handle, call.stream->handle));
   return handle;
 }
 
-Address room_for(const FrCall& call, int64_t count) {
+Address scratch_elements(const FrCall& call, int64_t count) {
   return {scratch(call, count * fr_dtype_size(call.inputs[0]->dtype))};
 }
 
-Address part_of(const FrTensor& output, int64_t matrix, int64_t each) {
+Address output_slice(const FrTensor& output, int64_t matrix, int64_t each) {
   return {address_of(output) + matrix * each * fr_dtype_size(output.dtype)};
 }
 
 // The first output is info, which has an element for each matrix.
-Stack::Stack(const FrCall& call, int64_t row_count, int64_t column_count)
+MatrixBatch::MatrixBatch(const FrCall& call, int64_t row_count, int64_t column_count)
     : rows(static_cast<int>(row_count)),
       columns(static_cast<int>(column_count)),
       count(fr_tensor_count(call.outputs[0])),
       call_(call),
       view_(column_major(call, count, rows, columns)) {}
 
-Stack::Stack(const FrCall& call, const FrTensor& x)
-    : Stack(call, x.shape[x.rank - 2], x.shape[x.rank - 1]) {
+MatrixBatch::MatrixBatch(const FrCall& call, const FrTensor& x)
+    : MatrixBatch(call, x.shape[x.rank - 2], x.shape[x.rank - 1]) {
   read(x);
 }
 
-Address Stack::operator[](int64_t matrix) const {
-  return part_of(view_.tensor(), matrix, int64_t{rows} * columns);
+Address MatrixBatch::operator[](int64_t matrix) const {
+  return output_slice(view_.tensor(), matrix, int64_t{rows} * columns);
 }
 
-View Stack::corner(const FrTensor& like) const {
+View MatrixBatch::corner(const FrTensor& like) const {
   View view = view_;
   view.shape.assign(like.shape, like.shape + like.rank);
   return view;
 }
 
-void Stack::read(const FrTensor& source) const { copy(call_, source, corner(source).tensor()); }
-
-void Stack::write(const FrTensor& target) const { copy(call_, corner(target).tensor(), target); }
-
-gpu::Matrices Stack::arguments() const { return {view_.buffer, marks_, count, rows, columns}; }
-
-void Stack::keep(Triangle triangle) const {
-  const Kernel kernel{"matrices.h", text("KeepTriangle<", type_name(as_bits(view_.dtype)), ", ",
-                                         triangle == Triangle::kLower, ">")};
-  launch(call_, kernel, Arguments().add(arguments()),
-         divide_up(count * rows * columns, gpu::kBlockSize));
+void MatrixBatch::read(const FrTensor& source) const {
+  copy(call_, source, corner(source).tensor());
 }
 
-void Stack::screen(bool is_hermitian) {
-  marks_ = scratch(call_, count * fr_dtype_size(FR_INT32));
-  const Kernel kernel{"matrices.h",
-                      text("Screen<", type_name(view_.dtype), ", ", is_hermitian, ">")};
+void MatrixBatch::write(const FrTensor& target) const {
+  copy(call_, corner(target).tensor(), target);
+}
+
+gpu::BatchArguments MatrixBatch::arguments() const {
+  return {view_.buffer, non_finite_, count, rows, columns};
+}
+
+void MatrixBatch::keep_triangle(Triangle triangle) const {
+  const Kernel kernel{"linalg.h", str_cat("KeepTriangle<", type_name(as_bits(view_.dtype)), ", ",
+                                          triangle == Triangle::kLower, ">")};
+  launch(call_, kernel, Arguments().add(arguments()),
+         ceil_div(count * rows * columns, gpu::kBlockSize));
+}
+
+void MatrixBatch::replace_non_finite(bool is_hermitian) {
+  non_finite_ = scratch(call_, count * fr_dtype_size(FR_INT32));
+  const Kernel kernel{
+      "linalg.h", str_cat("ReplaceNonFinite<", type_name(view_.dtype), ", ", is_hermitian, ">")};
   launch(call_, kernel, Arguments().add(arguments()), count);
 }
 
-// A mark is 0 or -1, which has every bit set.
-void Stack::mark_not_finite(const FrTensor& info) const {
-  FrTensor marks = info;
-  marks.buffer = marks_;
-  marks.offset = 0;
-  apply(call_, "bitwise_or", info, std::array<const FrTensor*, 2>{&info, &marks});
+// Each flag is 0 or -1, which has every bit set.
+void MatrixBatch::mark_not_finite(const FrTensor& info) const {
+  FrTensor non_finite = info;
+  non_finite.buffer = non_finite_;
+  non_finite.offset = 0;
+  apply(call_, "bitwise_or", info, std::array<const FrTensor*, 2>{&info, &non_finite});
 }
 
 }  // namespace ferrule::cuda

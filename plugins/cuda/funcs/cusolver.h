@@ -1,9 +1,9 @@
-// cuSOLVER, and the stacks of column-major matrices that it works on.
+// cuSOLVER, and the batches of column-major matrices that it works on.
 #pragma once
 
 #include <cusolverDn.h>
 
-#include "funcs/nest.h"
+#include "funcs/loop_nest.h"
 #include "funcs/nvrtc.h"
 
 namespace ferrule::cuda {
@@ -53,13 +53,13 @@ struct Cusolver : Library {
 
 inline constexpr FrDType kSolvable[] = {FR_FLOAT32, FR_FLOAT64, FR_COMPLEX64, FR_COMPLEX128, 0};
 
-// An FrSupportsFn: the libraries are there, and 32 bits can count the elements of each matrix.
-int32_t cusolver_takes(const FrCall* call);
+// An FrSupportsFn: the libraries are available, and each matrix's size fits in 32 bits.
+int32_t cusolver_supports(const FrCall* call);
 
 void check(cusolverStatus_t status);
 
-// The device's handle, bound to the call's stream. cuSOLVER waits for the GPU inside some routines,
-// which a stream that is capturing forbids, so this refuses one.
+// The device's handle, bound to the call's stream. Some cuSOLVER routines synchronize, which is
+// illegal during capture, so this throws on a capturing stream.
 cusolverDnHandle_t cusolver_handle(const FrCall& call);
 
 // Calls `body(routines, handle)` with the routines for the dtype of the first input.
@@ -86,19 +86,19 @@ struct Address {
 };
 
 // Scratch memory for `count` elements of the dtype of the first input.
-Address room_for(const FrCall& call, int64_t count);
+Address scratch_elements(const FrCall& call, int64_t count);
 
-// The place of one matrix's results in an output without gaps, which has `each` elements for it.
-Address part_of(const FrTensor& output, int64_t matrix, int64_t each = 1);
+// The address of one matrix's results in a contiguous output, which has `each` elements per matrix.
+Address output_slice(const FrTensor& output, int64_t matrix, int64_t each = 1);
 
 // Column-major matrices in scratch memory, one for each of the call's first input. The leading
 // dimension is `rows`.
-class Stack {
+class MatrixBatch {
  public:
-  Stack(const FrCall& call, int64_t row_count, int64_t column_count);
+  MatrixBatch(const FrCall& call, int64_t row_count, int64_t column_count);
 
   // A copy of the tensor.
-  Stack(const FrCall& call, const FrTensor& x);
+  MatrixBatch(const FrCall& call, const FrTensor& x);
 
   Address operator[](int64_t matrix) const;
   FrTensor tensor() const { return view_.tensor(); }
@@ -108,10 +108,11 @@ class Stack {
   void write(const FrTensor& target) const;
 
   enum class Triangle { kLower, kUpper };
-  void keep(Triangle triangle) const;
+  void keep_triangle(Triangle triangle) const;
 
-  // Makes each matrix that is not finite harmless. `mark_not_finite` later says which those were.
-  void screen(bool is_hermitian);
+  // Replaces each matrix that has Inf or NaN with the identity. `mark_not_finite` later sets the
+  // info of those.
+  void replace_non_finite(bool is_hermitian);
   void mark_not_finite(const FrTensor& info) const;
 
   const int rows, columns;
@@ -119,11 +120,11 @@ class Stack {
 
  private:
   View corner(const FrTensor& like) const;
-  gpu::Matrices arguments() const;
+  gpu::BatchArguments arguments() const;
 
   const FrCall& call_;
   View view_;
-  CUdeviceptr marks_ = 0;
+  CUdeviceptr non_finite_ = 0;
 };
 
 }  // namespace ferrule::cuda

@@ -22,7 +22,7 @@ FrDevice::FrDevice(int index) : ordinal(index) {
     throw Error(FR_UNSUPPORTED, "the GPU is too old: it is sm_" + std::to_string(architecture) +
                                     ", and sm_75 (Turing) or later is needed");
   }
-  processors = attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
+  multiprocessors = attribute(handle, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
   check(cu().context_retain(&context, handle));
 }
 

@@ -40,16 +40,16 @@ void CacheEntry::write(const std::string& contents) const {
   if (path_.empty()) return;
   std::error_code failure;
   std::filesystem::create_directories(path_.parent_path(), failure);
-  std::string draft = path_.string() + ".XXXXXX";
-  const int descriptor = mkstemp(draft.data());
+  std::string temporary = path_.string() + ".XXXXXX";
+  const int descriptor = mkstemp(temporary.data());
   if (descriptor < 0) return;
   close(descriptor);
   const std::string rest = key_ + contents;
-  std::ofstream file(draft, std::ios::binary);
+  std::ofstream file(temporary, std::ios::binary);
   file << digest(rest) << rest;
   file.close();
-  if (file) std::filesystem::rename(draft, path_, failure);
-  if (!file || failure) std::filesystem::remove(draft, failure);
+  if (file) std::filesystem::rename(temporary, path_, failure);
+  if (!file || failure) std::filesystem::remove(temporary, failure);
 }
 
 }  // namespace ferrule::cuda

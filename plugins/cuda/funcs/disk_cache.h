@@ -1,4 +1,4 @@
-// Compiled kernels, kept between processes.
+// The on-disk cache of compiled kernels, which processes share.
 #pragma once
 
 #include <filesystem>
@@ -8,11 +8,11 @@
 
 namespace ferrule::cuda {
 
-// 16 hexadecimal digits that change with the bytes.
+// A hash of the bytes, as 16 hexadecimal digits.
 std::string digest(std::string_view bytes);
 
-// One file: a digest of the rest, the key, and the contents. It appears whole or not at all, so
-// processes need no lock. The cache only saves time, so no failure of it is an error.
+// One file: a digest of the rest, the key, and the contents. It is written atomically, so processes
+// need no lock. The cache only saves time, so its failures are not errors.
 class CacheEntry {
  public:
   // With an empty folder, nothing is kept.

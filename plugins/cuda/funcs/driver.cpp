@@ -88,7 +88,7 @@ ContextScope::ContextScope(CUcontext context) {
 
 ContextScope::~ContextScope() {
   CUcontext popped = nullptr;
-  if (pushed_) quietly([&] { cu().context_pop(&popped); });
+  if (pushed_) ignore_errors([&] { cu().context_pop(&popped); });
 }
 
 Event::Event(CUstream stream) {

@@ -81,8 +81,9 @@ inline void check(CUresult result) {
     fail(result);
 }
 
-// While another library captures a graph, a thread in the default mode may not allocate, free or
-// poll: the call fails, and spoils that capture. None of our work is part of its graph.
+// While another library captures a graph, a thread in the default capture mode may not allocate,
+// free or poll: the call fails, and invalidates that capture. None of our work is part of its
+// graph, so the relaxed mode is safe.
 class RelaxedCaptureMode {
  public:
   RelaxedCaptureMode() { check(cu().exchange_capture_mode(&other_)); }
@@ -94,7 +95,7 @@ class RelaxedCaptureMode {
   CUstreamCaptureMode other_ = CU_STREAM_CAPTURE_MODE_RELAXED;
 };
 
-// Makes a context current, and leaves the thread as it was, for whichever library uses it next.
+// Makes a context current, and then restores the thread's previous one for other libraries.
 class ContextScope {
  public:
   explicit ContextScope(CUcontext context);
@@ -107,7 +108,7 @@ class ContextScope {
   bool pushed_ = false;
 };
 
-// A point in a stream. Its context must be current when it is made and when it goes.
+// An event recorded on a stream. Its context must be current at construction and destruction.
 class Event {
  public:
   explicit Event(CUstream stream);
@@ -121,7 +122,7 @@ class Event {
   CUevent handle_ = nullptr;
 };
 
-// Host memory that the GPU can reach. The same goes for its context.
+// Page-locked, mapped host memory. Its context must be current at construction and destruction.
 class PinnedMemory {
  public:
   explicit PinnedMemory(size_t size);

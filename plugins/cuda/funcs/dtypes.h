@@ -1,4 +1,4 @@
-// Families of dtypes, each ended by 0 as kernels declare them, and their names in device code.
+// The zero-terminated dtype lists that kernels declare, and the dtypes' names in device code.
 #pragma once
 
 #include <ferrule/extension.h>
@@ -40,7 +40,7 @@ constexpr const char* type_name(FrDType dtype) {
   }
 }
 
-// One dtype for all of a size, so that ops that only move elements share their kernels.
+// One dtype for each element size, so that ops that only move elements share their kernels.
 inline FrDType as_bits(FrDType dtype) {
   return fr_dtype_size(dtype) == 16 ? dtype : (FR_UINT8 & ~0xFFU) | (dtype & 0xFFU);
 }

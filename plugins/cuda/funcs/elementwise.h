@@ -6,12 +6,12 @@
 
 namespace ferrule::cuda {
 
-// A body over a nest, ready to be compiled or launched.
+// The launch configuration of an elementwise Body over a loop nest.
 class Elementwise {
  public:
-  Elementwise(const Nest& nest, const gpu::Scalars& scalars = {});
+  Elementwise(const LoopNest& nest, const gpu::Scalars& scalars = {});
 
-  // It serves any nest with the same shape, strides and dtypes.
+  // The compiled kernel, which also serves any nest with the same shape, strides and dtypes.
   CUfunction function(FrDevice& device, std::string_view body,
                       std::string_view definitions = {}) const;
 
@@ -21,7 +21,7 @@ class Elementwise {
   }
 
  private:
-  Space space_;
+  IndexSpace space_;
   size_t tensor_count_;
   int64_t width_ = 16;
   int64_t threads_;

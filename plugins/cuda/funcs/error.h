@@ -1,4 +1,4 @@
-// Inside the plugin failures are exceptions. guard() turns them into codes at the boundary.
+// Inside the plugin, errors are exceptions. catch_errors() turns them into codes at the C ABI.
 #pragma once
 
 #include <ferrule/extension.h>
@@ -19,7 +19,7 @@ class Error : public std::runtime_error {
 };
 
 template <class Body>
-FrCode guard(FrError* error, const Body& body) noexcept {
+FrCode catch_errors(FrError* error, const Body& body) noexcept {
   try {
     body();
     return FR_OK;
@@ -32,11 +32,11 @@ FrCode guard(FrError* error, const Body& body) noexcept {
   }
 }
 
-// For releasing things, where nobody can be told of a failure.
+// For destructors and other clean-up, which cannot report an error.
 template <class Body>
-void quietly(const Body& body) noexcept {
+void ignore_errors(const Body& body) noexcept {
   FrError ignored;
-  guard(&ignored, body);
+  catch_errors(&ignored, body);
 }
 
 }  // namespace ferrule::cuda

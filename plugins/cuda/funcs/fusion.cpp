@@ -29,15 +29,15 @@ bool is_same_view(const FrTensor& a, const FrTensor& b) {
 }
 
 // Nodes of one shape, each of which reads the others' results at its own position only.
-struct Group {
+struct FusionGroup {
   const FrTensor& shape() const { return *nodes[0]->outputs[0]; }
 
   // The arguments must fit their limit even if every result is stored, with 64-bit strides.
-  bool has_room() const {
-    constexpr size_t kMostTensors = 64;
+  bool has_space() const {
+    constexpr size_t kMaxTensors = 64;
     constexpr size_t kNextNode = 4;
     const size_t bytes_each = 8 * (2 + std::max(shape().rank, 4));
-    const size_t most = std::min(kMostTensors, kMostArgumentBytes / bytes_each - 2);
+    const size_t most = std::min(kMaxTensors, kMaxArgumentBytes / bytes_each - 2);
     return nodes.size() + outside_reads + kNextNode <= most;
   }
 
@@ -50,20 +50,21 @@ class Fuser {
   explicit Fuser(const FrGraph& graph)
       : graph_(graph), group_of_(graph.value_count, kNoGroup), is_stored_(graph.value_count) {
     std::fill_n(is_stored_.begin() + graph.input_count, graph.output_count, true);
-    for (const FrNode* node : std::span(graph.nodes, graph.node_count)) place(*node);
+    for (const FrNode* node : std::span(graph.nodes, graph.node_count)) assign_group(*node);
   }
 
-  std::vector<Chain> chains() const {
-    std::vector<Chain> result;
-    for (const Group& group : groups_) {
-      if (Chain chain = write(group); chain.written > 0) result.push_back(std::move(chain));
+  std::vector<FusedKernel> kernels() const {
+    std::vector<FusedKernel> result;
+    for (const FusionGroup& group : groups_) {
+      if (FusedKernel kernel = generate(group); kernel.written > 0)
+        result.push_back(std::move(kernel));
     }
     return result;
   }
 
  private:
   // The node joins the latest group of its shape, unless that runs before its inputs are ready.
-  void place(const FrNode& node) {
+  void assign_group(const FrNode& node) {
     const FrTensor& out = *node.outputs[0];
     int earliest = 0;
     for (const FrTensor* input : inputs_of(node)) {
@@ -72,7 +73,7 @@ class Fuser {
       earliest = std::max(earliest, group_of_[input->buffer] + (is_whole ? 0 : 1));
     }
     int& chosen = latest_.try_emplace({out.shape, out.shape + out.rank}, kNoGroup).first->second;
-    if (chosen < earliest || !groups_[chosen].has_room()) {
+    if (chosen < earliest || !groups_[chosen].has_space()) {
       chosen = static_cast<int>(groups_.size());
       groups_.emplace_back();
     }
@@ -85,9 +86,9 @@ class Fuser {
     }
   }
 
-  // Names go by position in the chain, so that equal chains in a network share one kernel. All
+  // Variables are numbered by position, so that equal groups in a network share one kernel. All
   // loads come first and all stores last, since the compiler must assume that they could alias.
-  Chain write(const Group& group) const {
+  FusedKernel generate(const FusionGroup& group) const {
     std::vector<const FrTensor*> tensors;
     for (const FrNode* node : group.nodes) {
       if (is_stored_[node->outputs[0]->buffer]) tensors.push_back(node->outputs[0]);
@@ -101,40 +102,41 @@ class Fuser {
       const size_t index = std::ranges::find_if(tensors, matches) - tensors.begin();
       if (index == tensors.size()) {
         tensors.push_back(&input);
-        loads += text("  const auto x", index, " = at.template read<", type_name(input.dtype), ">(",
-                      index, ");\n");
+        loads += str_cat("  const auto x", index, " = at.template read<", type_name(input.dtype),
+                         ">(", index, ");\n");
       }
-      return text("x", index);
+      return str_cat("x", index);
     };
     for (size_t stored = 0; const FrNode* node : group.nodes) {
       const FrTensor& out = *node->outputs[0];
-      const std::string name = text("y", results.size());
+      const std::string name = str_cat("y", results.size());
       std::string operands;
       for (const FrTensor* input : inputs_of(*node)) {
-        operands += text(operands.empty() ? "" : ", ", operand(*input));
+        operands += str_cat(operands.empty() ? "" : ", ", operand(*input));
       }
-      steps += text("  const auto ", name, " = map<op::", node->op, ", ", type_name(out.dtype),
-                    ">(", operands, ");\n");
-      if (is_stored_[out.buffer]) stores += text("  at.write(", stored++, ", ", name, ");\n");
+      steps += str_cat("  const auto ", name, " = map<op::", node->op, ", ", type_name(out.dtype),
+                       ">(", operands, ");\n");
+      if (is_stored_[out.buffer]) stores += str_cat("  at.write(", stored++, ", ", name, ");\n");
       results[out.buffer] = name;
     }
-    Chain chain{text("struct Fused { template <class Place> static void run(const Place& at) {\n",
-                     loads, steps, stores, "}};\n"),
-                {},
-                written};
-    for (const FrTensor* tensor : tensors) chain.tensors.emplace_back(*tensor);
-    return chain;
+    FusedKernel kernel{
+        str_cat("struct Fused { template <class Accessor> static void run(const Accessor& at) {\n",
+                loads, steps, stores, "}};\n"),
+        {},
+        written};
+    for (const FrTensor* tensor : tensors) kernel.tensors.emplace_back(*tensor);
+    return kernel;
   }
 
   const FrGraph& graph_;
   std::vector<int> group_of_;  // By value, as is the next.
   std::vector<bool> is_stored_;
-  std::vector<Group> groups_;
+  std::vector<FusionGroup> groups_;
   std::map<std::vector<int64_t>, int> latest_;  // Groups, by shape.
 };
 
 }  // namespace
 
-std::vector<Chain> fuse(const FrGraph& graph) { return Fuser(graph).chains(); }
+std::vector<FusedKernel> fuse(const FrGraph& graph) { return Fuser(graph).kernels(); }
 
 }  // namespace ferrule::cuda

@@ -1,4 +1,4 @@
-// Splits a graph of elementwise nodes into chains, and writes each as the body of one kernel.
+// Elementwise fusion: splits a graph into groups of nodes, and generates one kernel for each.
 #pragma once
 
 #include <ferrule/engine.h>
@@ -6,17 +6,17 @@
 #include <string>
 #include <vector>
 
-#include "funcs/nest.h"
+#include "funcs/loop_nest.h"
 
 namespace ferrule::cuda {
 
-struct Chain {
+struct FusedKernel {
   std::string source;         // Defines the struct Fused.
   std::vector<View> tensors;  // Views of the graph's values: those it writes, then those it reads.
   size_t written;
 };
 
-// In the order in which they must run. A value that only its own chain reads is never stored.
-std::vector<Chain> fuse(const FrGraph& graph);
+// In execution order. A value that is read only inside its own kernel is never stored.
+std::vector<FusedKernel> fuse(const FrGraph& graph);
 
 }  // namespace ferrule::cuda

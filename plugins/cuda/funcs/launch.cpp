@@ -21,29 +21,29 @@ std::string name_of(const Kernel& kernel) {
 }
 
 std::string source_of(const Kernel& kernel, const std::string& name, size_t argument_bytes) {
-  return text("#include \"", kernel.header, "\"\n",                                   //
-              "namespace gpu {\n", kernel.definitions,                                //
-              "using Kernel = ", kernel.type, ";\n",                                  //
-              "static_assert(sizeof(Kernel::Arguments) == ", argument_bytes, ");\n",  //
-              "}\n",                                                                  //
-              "extern \"C\" __global__ void __launch_bounds__(gpu::kBlockSize)\n",    //
-              name, "(const __grid_constant__ gpu::Kernel::Arguments arguments) {\n",
-              "  gpu::Kernel::run(arguments);\n}\n");
+  return str_cat("#include \"", kernel.header, "\"\n",                                   //
+                 "namespace gpu {\n", kernel.definitions,                                //
+                 "using Kernel = ", kernel.type, ";\n",                                  //
+                 "static_assert(sizeof(Kernel::Arguments) == ", argument_bytes, ");\n",  //
+                 "}\n",                                                                  //
+                 "extern \"C\" __global__ void __launch_bounds__(gpu::kBlockSize)\n",    //
+                 name, "(const __grid_constant__ gpu::Kernel::Arguments arguments) {\n",
+                 "  gpu::Kernel::run(arguments);\n}\n");
 }
 
 }  // namespace
 
 // An even rank keeps the structs free of padding.
-Space::Space(std::initializer_list<const Nest*> nests) {
-  for (const Nest* nest : nests) {
-    is_small &= nest->is_small();
+IndexSpace::IndexSpace(std::initializer_list<const LoopNest*> nests) {
+  for (const LoopNest* nest : nests) {
+    fits_32_bits &= nest->fits_32_bits();
     rank = std::max(rank, nest->rank + nest->rank % 2);
   }
 }
 
 // For n below 2^31, n / length is (n + the high word of n * multiplier) >> shift.
-void Arguments::write_length(const Space& space, int64_t length) {
-  if (!space.is_small) return write(length);
+void Arguments::write_length(const IndexSpace& space, int64_t length) {
+  if (!space.fits_32_bits) return write(length);
   const auto divisor = static_cast<uint64_t>(length);
   const auto shift = static_cast<uint32_t>(std::bit_width(divisor - 1));
   const uint64_t multiplier = ((((uint64_t{1} << shift) - divisor) << 32) / divisor) + 1;
@@ -51,16 +51,16 @@ void Arguments::write_length(const Space& space, int64_t length) {
                                 shift, 0});
 }
 
-Arguments& Arguments::add(const Space& space, const Nest& nest) {
+Arguments& Arguments::add(const IndexSpace& space, const LoopNest& nest) {
   write(int64_t{nest.rank});
   for (int axis = 0; axis < space.rank; ++axis) {
     write_length(space, axis < nest.rank ? nest.lengths[axis] : 1);
   }
-  for (const Nest::Operand& operand : nest.operands) {
+  for (const LoopNest::Operand& operand : nest.operands) {
     write(operand.address);
     for (int axis = 0; axis < space.rank; ++axis) {
       const int64_t stride = axis < nest.rank ? operand.strides[axis] : 0;
-      space.is_small ? write(static_cast<int32_t>(stride)) : write(stride);
+      space.fits_32_bits ? write(static_cast<int32_t>(stride)) : write(stride);
     }
   }
   return *this;
@@ -68,7 +68,7 @@ Arguments& Arguments::add(const Space& space, const Nest& nest) {
 
 CUfunction function_for(FrDevice& device, const Kernel& kernel, const Arguments& arguments) {
   const std::string longer =
-      kernel.definitions.empty() ? "" : text(kernel.definitions, kernel.type);
+      kernel.definitions.empty() ? "" : str_cat(kernel.definitions, kernel.type);
   const std::string& key = longer.empty() ? kernel.type : longer;
   std::unique_lock lock(device.functions_mutex);
   if (const auto known = device.functions.find(key); known != device.functions.end()) {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "funcs/nest.h"
+#include "funcs/loop_nest.h"
 #include "funcs/nvrtc.h"
 #include "funcs/stream.h"
 
@@ -19,10 +19,10 @@
 
 namespace ferrule::cuda {
 
-inline constexpr size_t kMostArgumentBytes = 4096;
+inline constexpr size_t kMaxArgumentBytes = 4096;
 
 template <class... Pieces>
-std::string text(const Pieces&... pieces) {
+std::string str_cat(const Pieces&... pieces) {
   std::string result;
   result.reserve(128);
   const auto append = [&]<class Piece>(const Piece& piece) {
@@ -36,14 +36,16 @@ std::string text(const Pieces&... pieces) {
   return result;
 }
 
-// The Space of device/walk.h that holds these nests. Nearly all calls share the first: Space<i32,
-// 4>.
-struct Space {
-  Space(std::initializer_list<const Nest*> nests);
+// The smallest IndexSpace of device/offset_calculator.h that holds these nests. Nearly all calls
+// use IndexSpace<i32, 4>.
+struct IndexSpace {
+  IndexSpace(std::initializer_list<const LoopNest*> nests);
 
-  std::string name() const { return text("Space<", is_small ? "i32" : "i64", ", ", rank, ">"); }
+  std::string name() const {
+    return str_cat("IndexSpace<", fits_32_bits ? "i32" : "i64", ", ", rank, ">");
+  }
 
-  bool is_small = true;
+  bool fits_32_bits = true;
   int rank = 4;
 };
 
@@ -59,8 +61,8 @@ class Arguments {
     return *this;
   }
 
-  // As a Walk.
-  Arguments& add(const Space& space, const Nest& nest);
+  // Adds the nest as an OffsetCalculator.
+  Arguments& add(const IndexSpace& space, const LoopNest& nest);
 
   size_t size() const { return size_; }
   const void* data() const { return bytes_; }
@@ -73,9 +75,9 @@ class Arguments {
     size_ += sizeof value;
   }
 
-  void write_length(const Space& space, int64_t length);
+  void write_length(const IndexSpace& space, int64_t length);
 
-  alignas(8) std::byte bytes_[kMostArgumentBytes];
+  alignas(8) std::byte bytes_[kMaxArgumentBytes];
   size_t size_ = 0;
 };
 

@@ -1,4 +1,4 @@
-// NVIDIA's libraries, opened when they are first needed and called through their own prototypes.
+// Loads NVIDIA's libraries on first use, with function pointers typed by NVIDIA's own headers.
 #pragma once
 
 #include <memory>

@@ -32,16 +32,16 @@ Target target_for(const FrDevice& device) {
   return {best, best == device.architecture};
 }
 
-// Without --fmad=false, a fused chain would round otherwise than its ops do one by one.
+// Without --fmad=false, a fused kernel would round differently from the separate ops.
 std::vector<std::string> flags_for(Target target) {
   const std::string kind = target.is_exact ? "sm_" : "compute_";
   return {"--gpu-architecture=" + kind + std::to_string(target.architecture), "--std=c++17",
           "--device-as-default-execution-space", "--fmad=false"};
 }
 
-class Program {
+class NvrtcProgram {
  public:
-  explicit Program(const std::string& source) {
+  explicit NvrtcProgram(const std::string& source) {
     std::vector<const char*> names;
     std::vector<const char*> texts;
     for (const Header& header : device_headers()) {
@@ -51,9 +51,9 @@ class Program {
     check(nvrtc().create(&handle_, source.c_str(), "kernel.cu", static_cast<int>(names.size()),
                          texts.data(), names.data()));
   }
-  Program(const Program&) = delete;
-  Program& operator=(const Program&) = delete;
-  ~Program() { nvrtc().destroy(&handle_); }
+  NvrtcProgram(const NvrtcProgram&) = delete;
+  NvrtcProgram& operator=(const NvrtcProgram&) = delete;
+  ~NvrtcProgram() { nvrtc().destroy(&handle_); }
 
   std::string compile(Target target) {
     const std::vector<std::string> flags = flags_for(target);
@@ -102,9 +102,9 @@ CUfunction build_function(FrDevice& device, const std::string& source, const std
   const Target target = target_for(device);
   const CacheEntry entry(options().cache_folder, cache_key(source, target));
   CUmodule module = nullptr;
-  const std::optional<std::string> kept = entry.read();
-  if (!kept || cu().module_load(&module, kept->c_str()) != CUDA_SUCCESS) {
-    const std::string image = Program(source).compile(target);
+  const std::optional<std::string> cached = entry.read();
+  if (!cached || cu().module_load(&module, cached->c_str()) != CUDA_SUCCESS) {
+    const std::string image = NvrtcProgram(source).compile(target);
     cuda::check(cu().module_load(&module, image.c_str()));
     entry.write(image);
   }

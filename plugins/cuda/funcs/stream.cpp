@@ -41,11 +41,11 @@ void FrStream::download(std::byte* target, CUdeviceptr source, size_t size) {
   }
 }
 
-// Room for some or all of the bytes. It waits only if every chunk is still in use.
+// Staging memory for some or all of the bytes. It waits only if every chunk is still in use.
 std::span<std::byte> FrStream::stage(size_t wanted) {
   if (used_ >= kChunkSize) {
     chunks_[chunk_].last_use.emplace(handle);
-    chunks_[chunk_].chores = chore_count();
+    chunks_[chunk_].callbacks = callback_count();
     chunk_ = (chunk_ + 1) % chunks_.size();
     used_ = 0;
   }
@@ -53,7 +53,7 @@ std::span<std::byte> FrStream::stage(size_t wanted) {
   if (!chunk.memory) chunk.memory.emplace(kChunkSize);
   if (chunk.last_use) {
     check(cu().event_synchronize(chunk.last_use->handle()));
-    settle(chunk.chores);
+    run_callbacks(chunk.callbacks);
     chunk.last_use.reset();
   }
   const std::span room(static_cast<std::byte*>(chunk.memory->data()) + used_,
@@ -62,64 +62,64 @@ std::span<std::byte> FrStream::stage(size_t wanted) {
   return room;
 }
 
-// Kernels run on one stream of a device, so all the tickets in use are among this one's chores.
-uint32_t FrStream::expect(FrDevice& device, std::span<const IndexCheck> checks) {
+// Kernels run on one stream of a device, so every ticket in use is among this stream's callbacks.
+uint32_t FrStream::reserve_error_slots(FrDevice& device, std::span<const IndexCheck> checks) {
   std::unique_lock lock(mutex_);
-  const bool could_wrap = chores_.size() + checks.size() > gpu::kFaultCount;
+  const bool could_wrap = callbacks_.size() + checks.size() > gpu::kErrorSlots;
   lock.unlock();
   if (could_wrap) {
     check(cu().stream_synchronize(handle));
-    settle(chore_count());
+    run_callbacks(callback_count());
   }
-  auto& faults = device.session<Faults>();
-  const uint32_t first = faults.next_ticket;
-  for (const IndexCheck& expected : checks)
-    add(Inspection{expected, &faults, faults.next_ticket++});
+  auto& errors = device.state<IndexErrorRing>();
+  const uint32_t first = errors.next_ticket;
+  for (const IndexCheck& index_check : checks)
+    add(ErrorCheck{index_check, &errors, errors.next_ticket++});
   return first;
 }
 
-void FrStream::add(const std::variant<Download, Inspection>& chore) {
+void FrStream::add(const std::variant<Download, ErrorCheck>& callback) {
   const std::scoped_lock lock(mutex_);
-  chores_.push_back(chore);
+  callbacks_.push_back(callback);
 }
 
-uint64_t FrStream::chore_count() {
+uint64_t FrStream::callback_count() {
   const std::scoped_lock lock(mutex_);
-  return settled_ + chores_.size();
+  return callbacks_run_ + callbacks_.size();
 }
 
-void FrStream::settle(uint64_t count) {
+void FrStream::run_callbacks(uint64_t count) {
   const std::scoped_lock lock(mutex_);
-  for (; settled_ < count; ++settled_, chores_.pop_front()) {
-    if (const auto* download = std::get_if<Download>(&chores_.front())) {
+  for (; callbacks_run_ < count; ++callbacks_run_, callbacks_.pop_front()) {
+    if (const auto* download = std::get_if<Download>(&callbacks_.front())) {
       std::memcpy(download->target, download->staged, download->size);
       continue;
     }
-    const auto& [expected, faults, ticket] = std::get<Inspection>(chores_.front());
-    gpu::Fault& fault = faults->at(ticket);
-    if (fault.is_set != 0) report(expected, std::exchange(fault, {}).index);
+    const auto& [index_check, errors, ticket] = std::get<ErrorCheck>(callbacks_.front());
+    gpu::IndexError& entry = errors->at(ticket);
+    if (entry.is_set != 0) report(index_check, std::exchange(entry, {}).index);
   }
 }
 
 struct FrEvent {
-  explicit FrEvent(FrStream& on) : stream(on), chores(on.chore_count()), event(on.handle) {}
+  explicit FrEvent(FrStream& on) : stream(on), callbacks(on.callback_count()), event(on.handle) {}
 
   FrStream& stream;
-  uint64_t chores;
+  uint64_t callbacks;
   Event event;
 };
 
 namespace ferrule::cuda {
 namespace {
 
-// It takes turns with the legacy default stream, where PyTorch and CuPy queue their work. They drop
-// an array of ours as soon as that work is queued, and our next op may get the same memory.
+// A blocking stream: it synchronizes with the legacy default stream, which PyTorch and CuPy use.
+// They drop an array of ours as soon as their work is queued, and our next op may reuse its memory.
 FrCode create_stream(FrDevice* device, FrStream** stream, FrError* error) {
   return on_device(device, error, [&] { *stream = new FrStream(CU_STREAM_DEFAULT); });
 }
 
 void destroy_stream(FrDevice* device, FrStream* stream) {
-  quietly_on_device(device, [&] { delete stream; });
+  ignore_errors_on_device(device, [&] { delete stream; });
 }
 
 FrCode record_event(FrDevice* device, FrStream* stream, FrEvent** event, FrError* error) {
@@ -138,13 +138,13 @@ FrCode poll_event(FrDevice* device, FrEvent* event, int64_t, FrError* error) {
     result = cu().event_query(event->event.handle());
     if (result == CUDA_ERROR_NOT_READY) return;
     check(result);
-    event->stream.settle(event->chores);
+    event->stream.run_callbacks(event->callbacks);
   });
   return result == CUDA_ERROR_NOT_READY ? FR_PENDING : code;
 }
 
 void release_event(FrDevice* device, FrEvent* event) {
-  quietly_on_device(device, [&] { delete event; });
+  ignore_errors_on_device(device, [&] { delete event; });
 }
 
 }  // namespace

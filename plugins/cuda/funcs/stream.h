@@ -1,7 +1,7 @@
-// A CUDA stream, and what the host still has to do once its work is done.
+// A CUDA stream, with the host callbacks that run once its queued work is done.
 //
-// Copies pass through pinned memory, so a download ends with a memcpy. A kernel that meets a bad
-// index leaves it in pinned memory too. Both are settled before an event is seen as complete.
+// Copies are staged through pinned memory, so a download ends with a memcpy. A kernel reports a bad
+// index in pinned memory too. Those callbacks run before an event is reported as complete.
 #pragma once
 
 #include <ferrule/streams.h>
@@ -12,7 +12,7 @@
 #include <span>
 #include <variant>
 
-#include "funcs/faults.h"
+#include "funcs/index_errors.h"
 
 namespace ferrule::cuda {
 
@@ -22,15 +22,15 @@ struct IndexCheck {
   int64_t axis_length;
 };
 
-// What a stream that is capturing has been given, beyond what CUDA itself records.
-struct Recording {
+// What a capture needs to remember, beyond what CUDA itself records.
+struct CaptureInfo {
   std::vector<IndexCheck> checks;  // With ids that count from 0.
   bool tf32;                       // The option, by which the libraries chose their kernels.
 };
 
 }  // namespace ferrule::cuda
 
-// Only `settle` may overlap with other calls. All need the device's context.
+// Only `run_callbacks` may overlap with other calls. All need the device's context to be current.
 struct FrStream {
  public:
   explicit FrStream(CUstream_flags flags);
@@ -42,14 +42,14 @@ struct FrStream {
   void download(std::byte* target, CUdeviceptr source, size_t size);
 
   // Takes a ticket for each check, and returns the first. The launches must come next.
-  uint32_t expect(FrDevice& device, std::span<const ferrule::cuda::IndexCheck> checks);
+  uint32_t reserve_error_slots(FrDevice& device, std::span<const ferrule::cuda::IndexCheck> checks);
 
-  // How many chores there have been. Once the work queued so far is done, they can be settled.
-  uint64_t chore_count();
-  void settle(uint64_t count);
+  // The callbacks added so far. They can run once the work queued so far is done.
+  uint64_t callback_count();
+  void run_callbacks(uint64_t count);
 
   CUstream handle = nullptr;
-  std::optional<ferrule::cuda::Recording> recording;
+  std::optional<ferrule::cuda::CaptureInfo> recording;
 
  private:
   struct Download {
@@ -58,28 +58,28 @@ struct FrStream {
     size_t size;
   };
 
-  struct Inspection {
+  struct ErrorCheck {
     ferrule::cuda::IndexCheck check;
-    ferrule::cuda::Faults* faults;
+    ferrule::cuda::IndexErrorRing* errors;
     uint32_t ticket;
   };
 
   struct Chunk {
     std::optional<ferrule::cuda::PinnedMemory> memory;
     std::optional<ferrule::cuda::Event> last_use;  // Recorded when the chunk is full.
-    uint64_t chores = 0;                           // At that time.
+    uint64_t callbacks = 0;                        // At that time.
   };
 
   std::span<std::byte> stage(size_t wanted);
-  void add(const std::variant<Download, Inspection>& chore);
+  void add(const std::variant<Download, ErrorCheck>& callback);
 
   std::array<Chunk, 8> chunks_;
   size_t chunk_ = 0;
   size_t used_ = 0;
 
   std::mutex mutex_;
-  std::deque<std::variant<Download, Inspection>> chores_;
-  uint64_t settled_ = 0;
+  std::deque<std::variant<Download, ErrorCheck>> callbacks_;
+  uint64_t callbacks_run_ = 0;
 };
 
 namespace ferrule::cuda {

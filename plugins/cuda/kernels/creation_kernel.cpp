@@ -8,7 +8,8 @@ namespace {
 
 void create(const FrCall& call, const char* body, const gpu::Scalars& scalars) {
   const FrTensor* out = call.outputs[0];
-  Elementwise(Nest({out}), scalars).launch(call, text(body, "<", type_name(out->dtype), ">"));
+  Elementwise(LoopNest({out}), scalars)
+      .launch(call, str_cat(body, "<", type_name(out->dtype), ">"));
 }
 
 }  // namespace

@@ -7,35 +7,35 @@ using namespace ferrule::cuda;
 
 namespace {
 
-// Gives the launch a place to leave a bad index, and has the stream look there afterwards.
-void watch(const FrCall& call, gpu::Indexing& indexing) {
-  const IndexCheck expected{call.id, indexing.axis_length};
-  const auto& faults = call.device->session<Faults>();
-  indexing.faults = faults.address;
+// Gives the launch a slot in which to report a bad index, and has the stream check it afterwards.
+void assign_error_slot(const FrCall& call, gpu::Indexing& indexing) {
+  const IndexCheck index_check{call.id, indexing.axis_length};
+  const auto& errors = call.device->state<IndexErrorRing>();
+  indexing.errors = errors.address;
   if (auto& recording = call.stream->recording) {
-    indexing.base = faults.base;
+    indexing.base = errors.base;
     indexing.ticket = recording->checks.size();
-    recording->checks.push_back(expected);
+    recording->checks.push_back(index_check);
   } else {
-    indexing.ticket = call.stream->expect(*call.device, {&expected, 1});
+    indexing.ticket = call.stream->reserve_error_slots(*call.device, {&index_check, 1});
   }
 }
 
-// `own` has the shape of the indices, which point into `indexed`.
-void by_index(const FrCall& call, const char* op, FrDType dtype, const FrTensor& own,
-              const FrTensor& indexed, int64_t axis) {
+// `values` has the shape of the indices, which point into `indexed`.
+void gather_scatter(const FrCall& call, const char* op, FrDType dtype, const FrTensor& values,
+                    const FrTensor& indexed, int64_t axis) {
   View first_slice(indexed);
   first_slice.strides[axis] = 0;
   const FrTensor start = first_slice.tensor();
-  const Nest nest({&own, call.inputs[1], &start});
+  const LoopNest nest({&values, call.inputs[1], &start});
   gpu::Indexing indexing{nest.count(), indexed.shape[axis], indexed.strides[axis], 0, 0, 0};
-  watch(call, indexing);
+  assign_error_slot(call, indexing);
 
-  const Space space{&nest};
-  const Kernel kernel{
-      "indexing.h", text("ByIndex<", space.name(), ", ", type_name(dtype), ", IndexOp::", op, ">")};
+  const IndexSpace space{&nest};
+  const Kernel kernel{"indexing.h", str_cat("GatherScatter<", space.name(), ", ", type_name(dtype),
+                                            ", IndexOp::", op, ">")};
   launch(call, kernel, Arguments().add(space, nest).add(indexing),
-         divide_up(nest.count(), gpu::kBlockSize));
+         ceil_div(nest.count(), gpu::kBlockSize));
 }
 
 // An output that overlaps x is x itself.
@@ -43,15 +43,15 @@ void scatter(const FrCall& call, const char* op, FrDType dtype) {
   const FrTensor& x = *call.inputs[0];
   const FrTensor& out = *call.outputs[0];
   if (address_of(x) != address_of(out)) copy(call, x, out);
-  by_index(call, op, dtype, *call.inputs[2], out, attrs_of<FrScatterAttrs>(call).axis);
+  gather_scatter(call, op, dtype, *call.inputs[2], out, attrs_of<FrScatterAttrs>(call).axis);
 }
 
 }  // namespace
 
 CUDA_KERNEL(gather) {
   const FrTensor& out = *call.outputs[0];
-  by_index(call, "gather", as_bits(out.dtype), out, *call.inputs[0],
-           attrs_of<FrGatherAttrs>(call).axis);
+  gather_scatter(call, "gather", as_bits(out.dtype), out, *call.inputs[0],
+                 attrs_of<FrGatherAttrs>(call).axis);
 }
 
 CUDA_KERNEL(scatter) { scatter(call, "scatter", as_bits(call.outputs[0]->dtype)); }

@@ -49,7 +49,7 @@ REHEARSAL = Machine("cpu", "numpy", side=32, layers=1, tokens=2, calls=1, rounds
 class Row:
     name: str
     contenders: dict[str, Work]
-    most: float | None = None  # The target for Ferrule's time over PyTorch's.
+    max_ratio: float | None = None  # The target for Ferrule's time over PyTorch's.
     bytes_moved: int = 0  # If it is given, the target is 85% of the bandwidth of a copy.
     tolerance: float = 1e-4
 
@@ -91,7 +91,7 @@ def encoder_row(machine: Machine) -> Row:
         "Ferrule": lambda: next(iter(model.run(feed).values())),
         "PyTorch": partial(network.to(machine.device), ids.to(machine.device)),
     }
-    return Row(f"MiniLM-L6's shape, {machine.tokens} tokens", contenders, most=0.5)
+    return Row(f"MiniLM-L6's shape, {machine.tokens} tokens", contenders, max_ratio=0.5)
 
 
 def rows(machine: Machine) -> Iterator[Row]:
@@ -108,7 +108,7 @@ def rows(machine: Machine) -> Iterator[Row]:
 
     square, size = (n, n), 4 * n * n
     add, matmul = [operator.add] * 3, [operator.matmul] * 3
-    yield Row("a + b, 8 elements", each((8,), 2, *add), most=1)
+    yield Row("a + b, 8 elements", each((8,), 2, *add), max_ratio=1)
     yield Row(f"add, {n}x{n}", each(square, 2, *add), bytes_moved=3 * size)
     yield Row(f"exp, {n}x{n}", each(square, 1, fr.exp, torch.exp, xp.exp), bytes_moved=2 * size)
     for axis in (None, 0, 1):
@@ -119,7 +119,7 @@ def rows(machine: Machine) -> Iterator[Row]:
     yield Row(f"layer_norm, {n}x{n}", each(square, 1, fr.nn.layer_norm, theirs))
     for dtype, tolerance in (("float32", 1e-4), ("float16", 4e-3)):
         contenders = each((n // 2, n // 2), 2, *matmul, dtype=dtype)
-        yield Row(f"matmul, {n // 2}, {dtype}", contenders, most=1.05, tolerance=tolerance)
+        yield Row(f"matmul, {n // 2}, {dtype}", contenders, max_ratio=1.05, tolerance=tolerance)
     yield encoder_row(machine)
 
 
@@ -142,9 +142,10 @@ def verdict(row: Row, times: dict[str, float], bandwidth: float) -> str:
     if row.bytes_moved:
         share = row.bytes_moved / times["Ferrule"] / bandwidth
         return f"{share:.0%} of a copy's bandwidth: {'met' if share >= 0.85 else 'MISSED'}"
-    if row.most is None:
+    if row.max_ratio is None:
         return f"{ratio:.2f} of PyTorch's time"
-    return f"{ratio:.2f} of PyTorch's time: {row.most} {'met' if ratio <= row.most else 'MISSED'}"
+    outcome = "met" if ratio <= row.max_ratio else "MISSED"
+    return f"{ratio:.2f} of PyTorch's time: {row.max_ratio} {outcome}"
 
 
 def main() -> None:
@@ -159,8 +160,11 @@ def main() -> None:
     print("| Microseconds | Ferrule | PyTorch | CuPy | Target |\n|---|---|---|---|---|")
     for row in rows(machine):
         times = seconds_per_call(machine, row.contenders)
-        ours, due = row.contenders["Ferrule"]().numpy(), row.contenders["PyTorch"]().cpu().numpy()
-        if not np.abs(ours - due).max() <= row.tolerance * np.abs(due).max():
+        ours, expected = (
+            row.contenders["Ferrule"]().numpy(),
+            row.contenders["PyTorch"]().cpu().numpy(),
+        )
+        if not np.abs(ours - expected).max() <= row.tolerance * np.abs(expected).max():
             raise SystemExit(f"{row.name}: the result is not PyTorch's")
         cells = [f"{seconds * 1e6:.1f}" for seconds in times.values()] + [""] * (3 - len(times))
         print("|", " | ".join([row.name, *cells, verdict(row, times, bandwidth)]), "|", flush=True)

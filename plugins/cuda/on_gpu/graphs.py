@@ -20,9 +20,9 @@ def main() -> None:
     for _ in range(8):
         data = [random.standard_normal((1, 2, n, n), np.float32) for n in (8, 3)]
         arguments = [*data, random.integers(0, 8, 4)]
-        due = network(*(fr.asarray(a, device="cpu") for a in arguments))
+        expected = network(*(fr.asarray(a, device="cpu") for a in arguments))
         actual = compiled(*(fr.asarray(a, device="cuda") for a in arguments))
-        np.testing.assert_allclose(actual.numpy(), due.numpy(), rtol=1e-4, atol=1e-4)
+        np.testing.assert_allclose(actual.numpy(), expected.numpy(), rtol=1e-4, atol=1e-4)
     fr.configure("cuda", require="graph")
 
 

@@ -1,4 +1,4 @@
-// cuBLAS: the one product that the plugin uses.
+// cuBLAS: the strided batched GEMM, which is all that the plugin uses.
 #include <cublas_v2.h>
 
 #include "numbers.h"
@@ -13,7 +13,7 @@ struct cublasContext : Handle {
 
 namespace {
 
-// A stack of column-major matrices, as they are after their operation.
+// A batch of column-major matrices. `rows` and `columns` are those after any transpose.
 struct Matrices {
   int64_t stored_rows() const { return operation == CUBLAS_OP_N ? rows : columns; }
   int64_t index(int64_t batch, int64_t row, int64_t column) const {

@@ -60,17 +60,19 @@ struct Problem {
                 w.shape[0] % c.groups == 0,
             CUDNN_STATUS_BAD_PARAM);
     for (size_t axis = 0; axis < rank - 2; ++axis) {
-      const int room =
+      const int extent =
           x.shape[axis + 2] + 2 * c.padding[axis] - (w.shape[axis + 2] - 1) * c.dilation[axis] - 1;
-      REQUIRE(room >= 0 && y.shape[axis + 2] == 1 + room / c.stride[axis], CUDNN_STATUS_BAD_PARAM);
+      REQUIRE(extent >= 0 && y.shape[axis + 2] == 1 + extent / c.stride[axis],
+              CUDNN_STATUS_BAD_PARAM);
       REQUIRE(!is_fast || c.dilation[axis] == 1, CUDNN_STATUS_NOT_SUPPORTED);
     }
     *workspace_size = is_fast ? 4 * w.count() : 0;
     return CUDNN_STATUS_SUCCESS;
   }
 
-  // Where in x the weight at `tap` meets element `out` of y, or -1 in the padding.
-  int64_t met(int64_t out, int64_t tap) const {
+  // The index in x that the weight at `tap` multiplies for element `out` of y, or -1 in the
+  // padding.
+  int64_t input_index(int64_t out, int64_t tap) const {
     const int group = y.position(out, 1) / (w.shape[0] / c.groups);
     int64_t index = y.position(out, 0) * x.strides[0] +
                     (group * w.shape[1] + w.position(tap, 1)) * x.strides[1];
@@ -91,7 +93,7 @@ struct Problem {
     for (int64_t out = 0; out < y.count(); ++out) {
       const int64_t first = y.position(out, 1) * w.strides[0];
       for (int64_t tap = first; tap < first + w.strides[0]; ++tap) {
-        const int64_t in = met(out, tap);
+        const int64_t in = input_index(out, tap);
         if (in < 0 && is_backward) continue;
         const double weight = load(type, weights, tap).real();
         const double value = in < 0 ? 0 : load(type, source, is_backward ? out : in).real();

@@ -37,8 +37,8 @@ void lapack(const std::string& routine, Arguments... arguments) {
   reinterpret_cast<Routine>(function)(address(arguments)..., 1, 1);
 }
 
-// Each routine asks for another amount, so that one's answer does not do for the next.
-int wanted(int m, int n, int more) { return m * n + more; }
+// Each routine needs a different workspace size, so that using another routine's answer fails.
+int workspace_for(int m, int n, int more) { return m * n + more; }
 
 template <class T>
 std::pair<const void*, size_t> matrix(const T* first, int rows, int columns, int leading) {
@@ -59,7 +59,7 @@ void require_finite(const T* a, int rows, int columns, int leading) {
     violation("cuSOLVER got Inf or NaN");
 }
 
-// `routine` gets a workspace for LAPACK, and its size. The caller's is filled with rubbish.
+// `routine` gets a workspace for LAPACK, and its size. The caller's is filled with garbage.
 template <class T, class Routine>
 cusolverStatus_t queue(const char* name, cusolverDnHandle_t handle, bool is_valid, T* work,
                        int size, Memory memory, Routine routine) {
@@ -83,7 +83,7 @@ struct Routines {
   static std::string named(const char* name) { return kLetter + std::string(name); }
 
   static auto getrf(H h, int m, int n, T* a, int lda, T* work, int* pivots, int* info) {
-    return queue("getrf", h, lda >= m, work, wanted(m, n, 1),
+    return queue("getrf", h, lda >= m, work, workspace_for(m, n, 1),
                  {matrix(a, m, n, lda), vector(pivots, std::min(m, n)), vector(info)},
                  [=](T*, int) { lapack(named("getrf"), m, n, a, lda, pivots, info); });
   }
@@ -99,7 +99,7 @@ struct Routines {
 
   static auto potrf(H h, cublasFillMode_t fill, int n, T* a, int lda, T* work, int size,
                     int* info) {
-    return queue("potrf", h, lda >= n && size >= wanted(n, n, 2), work, size,
+    return queue("potrf", h, lda >= n && size >= workspace_for(n, n, 2), work, size,
                  {matrix(a, n, n, lda), vector(info)}, [=](T*, int) {
                    require_finite<Real>(a, n, n, lda);
                    lapack(named("potrf"), "LU"[fill], n, a, lda, info);
@@ -111,56 +111,59 @@ struct Routines {
   }
 
   static auto geqrf(H h, int m, int n, T* a, int lda, T* tau, T* work, int size, int* info) {
-    return queue(
-        "geqrf", h, lda >= m && size >= wanted(m, n, 3), work, size,
-        {matrix(a, m, n, lda), vector(tau, std::min(m, n)), vector(info)},
-        [=](T* own, int room) { lapack(named("geqrf"), m, n, a, lda, tau, own, room, info); });
+    return queue("geqrf", h, lda >= m && size >= workspace_for(m, n, 3), work, size,
+                 {matrix(a, m, n, lda), vector(tau, std::min(m, n)), vector(info)},
+                 [=](T* own, int own_size) {
+                   lapack(named("geqrf"), m, n, a, lda, tau, own, own_size, info);
+                 });
   }
 
   static auto orgqr(H h, int m, int n, int k, T* a, int lda, const T* tau, T* work, int size,
                     int* info) {
-    return queue("orgqr", h, m >= n && n >= k && lda >= m && size >= wanted(m, n, 4), work, size,
-                 {matrix(a, m, n, lda), vector(tau, k), vector(info)}, [=](T* own, int room) {
-                   lapack(named(kIsComplex<T> ? "ungqr" : "orgqr"), m, n, k, a, lda, tau, own, room,
-                          info);
+    return queue("orgqr", h, m >= n && n >= k && lda >= m && size >= workspace_for(m, n, 4), work,
+                 size, {matrix(a, m, n, lda), vector(tau, k), vector(info)},
+                 [=](T* own, int own_size) {
+                   lapack(named(kIsComplex<T> ? "ungqr" : "orgqr"), m, n, k, a, lda, tau, own,
+                          own_size, info);
                  });
   }
 
   static auto gesvd(H h, signed char u_job, signed char vh_job, int m, int n, T* a, int lda,
                     Real* s, T* u, int ldu, T* vh, int ldvh, T* work, int size, Real* rest,
                     int* info) {
-    const bool is_valid = m >= n && lda >= m && ldu >= m && ldvh >= n && size >= wanted(m, n, 5);
+    const bool is_valid =
+        m >= n && lda >= m && ldu >= m && ldvh >= n && size >= workspace_for(m, n, 5);
     const int u_columns = u_job == 'A' ? m : u_job == 'S' ? n : 0;
     return queue("gesvd", h, is_valid, work, size,
                  {matrix(a, m, n, lda), vector(s, n), matrix(u, m, u_columns, ldu),
                   matrix(vh, n, vh_job == 'N' ? 0 : n, ldvh), vector(rest, n - 1), vector(info)},
-                 [=](T* own, int room) {
+                 [=](T* own, int own_size) {
                    require_finite<Real>(a, m, n, lda);
-                   std::vector<Real> reals(room);
+                   std::vector<Real> reals(own_size);
                    if constexpr (kIsComplex<T>) {
                      lapack(named("gesvd"), u_job, vh_job, m, n, a, lda, s, u, ldu, vh, ldvh, own,
-                            room, reals.data(), info);
+                            own_size, reals.data(), info);
                    } else {
                      lapack(named("gesvd"), u_job, vh_job, m, n, a, lda, s, u, ldu, vh, ldvh, own,
-                            room, info);
+                            own_size, info);
                    }
                  });
   }
 
   static auto syevd(H h, cusolverEigMode_t job, cublasFillMode_t fill, int n, T* a, int lda,
                     Real* values, T* work, int size, int* info) {
-    return queue("syevd", h, lda >= n && size >= wanted(n, n, 6), work, size,
-                 {matrix(a, n, n, lda), vector(values, n), vector(info)}, [=](T* own, int room) {
-                   require_finite<Real>(a, n, n, lda);
-                   std::vector<Real> reals(room);
-                   if constexpr (kIsComplex<T>) {
-                     lapack(named("heev"), "NV"[job], "LU"[fill], n, a, lda, values, own, room,
-                            reals.data(), info);
-                   } else {
-                     lapack(named("syev"), "NV"[job], "LU"[fill], n, a, lda, values, own, room,
-                            info);
-                   }
-                 });
+    return queue(
+        "syevd", h, lda >= n && size >= workspace_for(n, n, 6), work, size,
+        {matrix(a, n, n, lda), vector(values, n), vector(info)}, [=](T* own, int own_size) {
+          require_finite<Real>(a, n, n, lda);
+          std::vector<Real> reals(own_size);
+          if constexpr (kIsComplex<T>) {
+            lapack(named("heev"), "NV"[job], "LU"[fill], n, a, lda, values, own, own_size,
+                   reals.data(), info);
+          } else {
+            lapack(named("syev"), "NV"[job], "LU"[fill], n, a, lda, values, own, own_size, info);
+          }
+        });
   }
 };
 
@@ -192,12 +195,12 @@ cusolverStatus_t cusolverDnSetStream(cusolverDnHandle_t handle, cudaStream_t str
 #define API(P, name) cusolverStatus_t cusolverDn##P##name
 #define ROUTINES(P, letter, T, Real, form_q, eigen) \
   using P = Routines<T, Real, letter>; \
-  API(P, getrf_bufferSize)(P::H, int m, int n, T*, int, int* size) { return answer(size, wanted(m, n, 1)); } \
-  API(P, potrf_bufferSize)(P::H, cublasFillMode_t, int n, T*, int, int* size) { return answer(size, wanted(n, n, 2)); } \
-  API(P, geqrf_bufferSize)(P::H, int m, int n, T*, int, int* size) { return answer(size, wanted(m, n, 3)); } \
-  API(P, form_q##_bufferSize)(P::H, int m, int n, int, const T*, int, const T*, int* size) { return answer(size, wanted(m, n, 4)); } \
-  API(P, gesvd_bufferSize)(P::H, int m, int n, int* size) { return answer(size, wanted(m, n, 5)); } \
-  API(P, eigen##_bufferSize)(P::H, cusolverEigMode_t, cublasFillMode_t, int n, const T*, int, const Real*, int* size) { return answer(size, wanted(n, n, 6)); } \
+  API(P, getrf_bufferSize)(P::H, int m, int n, T*, int, int* size) { return answer(size, workspace_for(m, n, 1)); } \
+  API(P, potrf_bufferSize)(P::H, cublasFillMode_t, int n, T*, int, int* size) { return answer(size, workspace_for(n, n, 2)); } \
+  API(P, geqrf_bufferSize)(P::H, int m, int n, T*, int, int* size) { return answer(size, workspace_for(m, n, 3)); } \
+  API(P, form_q##_bufferSize)(P::H, int m, int n, int, const T*, int, const T*, int* size) { return answer(size, workspace_for(m, n, 4)); } \
+  API(P, gesvd_bufferSize)(P::H, int m, int n, int* size) { return answer(size, workspace_for(m, n, 5)); } \
+  API(P, eigen##_bufferSize)(P::H, cusolverEigMode_t, cublasFillMode_t, int n, const T*, int, const Real*, int* size) { return answer(size, workspace_for(n, n, 6)); } \
   API(P, getrf)(P::H h, int m, int n, T* a, int lda, T* work, int* pivots, int* info) { \
     return P::getrf(h, m, n, a, lda, work, pivots, info); } \
   API(P, getrs)(P::H h, cublasOperation_t op, int n, int sides, const T* a, int lda, const int* pivots, T* b, int ldb, int* info) { \

@@ -20,9 +20,10 @@
           CUDA_ERROR_STREAM_CAPTURE_INVALIDATED)
 
 // For what a capture on any stream forbids, unless it or the calling thread is in the relaxed mode.
-#define REQUIRE_SAFE() REQUIRE(!stand_in::spoils_a_capture(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
+#define REQUIRE_SAFE() \
+  REQUIRE(!stand_in::invalidates_a_capture(), CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED)
 
-// For what a capturing stream forbids. The attempt spoils the capture.
+// For what a capturing stream forbids. The attempt invalidates the capture.
 #define REQUIRE_NO_CAPTURE(stream)                \
   if ((stream)->capture) {                        \
     (stream)->capture->is_invalidated = true;     \

@@ -14,8 +14,8 @@ constexpr size_t kStackSize = 64 << 10;
 
 // All that a kernel may touch besides its library, device memory and pinned memory.
 struct {
-  alignas(16) std::byte arguments[kMostArgumentBytes];
-  alignas(16) std::byte stacks[kMostThreads][kStackSize];
+  alignas(16) std::byte arguments[kMaxArgumentBytes];
+  alignas(16) std::byte stacks[kMaxThreads][kStackSize];
 } own;
 
 // A fiber runs one thread after another, until one of them has to wait.
@@ -29,7 +29,7 @@ struct Fiber {
 };
 using State = Fiber::State;
 
-Fiber fibers[kMostThreads];
+Fiber fibers[kMaxThreads];
 Fiber* running;
 jmp_buf scheduler;
 

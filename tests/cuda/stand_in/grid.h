@@ -14,8 +14,8 @@ struct CUfunc_st {
 
 namespace stand_in {
 
-constexpr unsigned kMostThreads = 1024;
-constexpr size_t kMostArgumentBytes = 4096;
+constexpr unsigned kMaxThreads = 1024;
+constexpr size_t kMaxArgumentBytes = 4096;
 
 // A bad access ends the grid, and becomes the context's sticky error.
 void run_grid(const CUfunc_st& function, StandInIndex blocks, unsigned threads,

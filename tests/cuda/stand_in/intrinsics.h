@@ -20,6 +20,6 @@ unsigned short ptx_cvt_rn_f16_f32(float value);
 struct StandInEntry {
   void (*run)(const void* arguments);
   unsigned long argument_size;
-  unsigned most_threads;
+  unsigned max_threads;
 };
 }

@@ -2,7 +2,7 @@
 //
 // It is stricter than hardware wherever the documentation allows. Queued work runs as late as it
 // may, and only as far as a wait demands, so a missing wait gives a wrong result. Fresh memory
-// holds rubbish. Every access of a kernel or library is checked against the live allocations.
+// holds garbage. Every access of a kernel or library is checked against the live allocations.
 //
 // The environment sets it up:
 //   STAND_IN_DRIVER        the driver's CUDA version (13000)
@@ -89,8 +89,8 @@ CUcontext current_context();
 // Null unless the handle is a live stream, or one of the current context's default streams.
 CUstream find_stream(CUstream handle);
 
-// For a "potentially unsafe" call: spoils each capture that forbids it to this thread.
-bool spoils_a_capture();
+// For a "potentially unsafe" call: invalidates each capture that forbids it to this thread.
+bool invalidates_a_capture();
 
 // Whether the bytes lie in one live allocation of the context.
 bool is_on_device(CUcontext context, const void* first, size_t size);

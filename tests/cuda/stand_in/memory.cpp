@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kAlignment = 256;  // All that cuMemAlloc promises, and the gap after each block.
 constexpr size_t kAddressSpace = 4 * kDeviceMemory;
-constexpr size_t kMostRubbish = size_t{1} << 20;  // Beyond this, memory is left untouched.
+constexpr size_t kMaxGarbageFill = size_t{1} << 20;  // Beyond this, memory is left untouched.
 
 struct Allocation {
   size_t size;
@@ -24,7 +24,7 @@ using Allocations = std::map<uintptr_t, Allocation>;
 auto& on_device = *new Allocations;
 auto& pinned = *new Allocations;
 
-const Allocation* holder_of(const Allocations& all, const void* pointer, size_t size) {
+const Allocation* allocation_of(const Allocations& all, const void* pointer, size_t size) {
   const auto first = reinterpret_cast<uintptr_t>(pointer);
   auto after = all.upper_bound(first);
   if (after == all.begin()) return nullptr;
@@ -67,12 +67,12 @@ CUresult copy(CUstream stream, void* target, const void* source, size_t size, bo
 }  // namespace
 
 bool stand_in::is_on_device(CUcontext context, const void* first, size_t size) {
-  const Allocation* allocation = holder_of(on_device, first, size);
+  const Allocation* allocation = allocation_of(on_device, first, size);
   return allocation != nullptr && allocation->context == context;
 }
 
 bool stand_in::is_pinned(const void* first, size_t size) {
-  return holder_of(pinned, first, size) != nullptr;
+  return allocation_of(pinned, first, size) != nullptr;
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
@@ -84,7 +84,7 @@ CUresult cuMemAlloc(CUdeviceptr* address, size_t size) {
   REQUIRE(*address != 0, CUDA_ERROR_OUT_OF_MEMORY);
   on_device[*address] = {size, context};
   context->allocated += size;
-  if (size <= kMostRubbish) std::memset(as_pointer(*address), 0xFD, size);
+  if (size <= kMaxGarbageFill) std::memset(as_pointer(*address), 0xFD, size);
   return CUDA_SUCCESS;
 }
 
@@ -126,8 +126,9 @@ CUresult cuMemHostGetDevicePointer(CUdeviceptr* address, void* pointer, unsigned
 
 CUresult cuPointerGetAttribute(void* value, CUpointer_attribute attribute, CUdeviceptr address) {
   ENTER(CUresult);
-  const Allocation* device = holder_of(on_device, as_pointer(address), 1);
-  const Allocation* any = device != nullptr ? device : holder_of(pinned, as_pointer(address), 1);
+  const Allocation* device = allocation_of(on_device, as_pointer(address), 1);
+  const Allocation* any =
+      device != nullptr ? device : allocation_of(pinned, as_pointer(address), 1);
   REQUIRE(any != nullptr, CUDA_ERROR_INVALID_VALUE);
   if (attribute == CU_POINTER_ATTRIBUTE_MEMORY_TYPE) {
     *static_cast<unsigned*>(value) = device != nullptr ? CU_MEMORYTYPE_DEVICE : CU_MEMORYTYPE_HOST;

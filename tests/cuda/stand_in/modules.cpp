@@ -23,7 +23,7 @@ struct CUmod_st {
 
 namespace {
 
-constexpr size_t kMostSharedMemory = 48 << 10;
+constexpr size_t kMaxSharedMemory = 48 << 10;
 
 void* open_library(const ImageHeader& header, const void* bytes) {
   static int count = 0;  // The loader takes a name that it has seen for the same library.
@@ -77,7 +77,7 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
   *function = new CUfunc_st{
       module->context,
       static_cast<const StandInEntry*>(found),
-      {static_cast<const std::byte*>(where.dli_fbase), module->size + kMostSharedMemory}};
+      {static_cast<const std::byte*>(where.dli_fbase), module->size + kMaxSharedMemory}};
   return CUDA_SUCCESS;
 }
 
@@ -88,14 +88,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   REQUIRE(function != nullptr && function->context == context, CUDA_ERROR_INVALID_HANDLE);
   REQUIRE(grid_x >= 1 && grid_x <= INT32_MAX && grid_y >= 1 && grid_y <= 65535,
           CUDA_ERROR_INVALID_VALUE);
-  REQUIRE(block_x >= 1 && block_x <= kMostThreads && parameters != nullptr,
+  REQUIRE(block_x >= 1 && block_x <= kMaxThreads && parameters != nullptr,
           CUDA_ERROR_INVALID_VALUE);
   if (grid_z != 1 || block_y != 1 || block_z != 1 || shared_bytes != 0 || extra != nullptr) {
     violation("this form of launch is not modelled");
   }
   const StandInEntry* code = function->entry;
   if (code == nullptr) return CUDA_SUCCESS;
-  REQUIRE(block_x <= code->most_threads && code->argument_size <= kMostArgumentBytes,
+  REQUIRE(block_x <= code->max_threads && code->argument_size <= kMaxArgumentBytes,
           CUDA_ERROR_INVALID_VALUE);
   const auto* first = static_cast<const std::byte*>(parameters[0]);
   stream->add([=, arguments = std::vector(first, first + code->argument_size)] {

@@ -11,7 +11,7 @@ struct CUevent_st {
   CUcontext context;
   std::shared_ptr<CUstream_st> stream;  // Null until it is recorded.
   uint64_t position = 0;
-  bool was_asked = false;
+  bool was_queried = false;
 };
 
 struct CUgraphExec_st {
@@ -36,9 +36,9 @@ CUstream new_stream(CUcontext context, CUstream_st::Kind kind) {
 void CUstream_st::add(Work work) {
   if (capture) return capture->nodes.push_back(std::move(work));
   for (const auto& [handle, other] : streams) {
-    const bool take_turns =
+    const bool synchronizes_with =
         kind != other->kind && kind != kNonBlocking && other->kind != kNonBlocking;
-    if (take_turns && other->context == context && !other->pending.empty()) {
+    if (synchronizes_with && other->context == context && !other->pending.empty()) {
       pending.emplace_back(
           [first = other, position = other->queued()] { first->run_until(position); });
     }
@@ -46,18 +46,18 @@ void CUstream_st::add(Work work) {
   pending.push_back(std::move(work));
 }
 
-bool stand_in::spoils_a_capture() {
+bool stand_in::invalidates_a_capture() {
   if (thread_mode == CU_STREAM_CAPTURE_MODE_RELAXED) return false;
-  bool spoils = false;
+  bool invalidates = false;
   for (const auto& [handle, stream] : streams) {
     CUgraph graph = stream->capture.get();
     if (graph == nullptr || graph->mode == CU_STREAM_CAPTURE_MODE_RELAXED) continue;
     const bool are_global =
         graph->mode == CU_STREAM_CAPTURE_MODE_GLOBAL && graph->mode == thread_mode;
     if (are_global || graph->thread == std::this_thread::get_id())
-      spoils = graph->is_invalidated = true;
+      invalidates = graph->is_invalidated = true;
   }
-  return spoils;
+  return invalidates;
 }
 
 CUstream stand_in::find_stream(CUstream handle) {
@@ -134,12 +134,12 @@ CUresult cuEventSynchronize(CUevent event) {
   return context->sticky;
 }
 
-// The first to ask always finds the work unfinished.
+// The first query always finds the work unfinished.
 CUresult cuEventQuery(CUevent event) {
   ENTER_CONTEXT();
   REQUIRE_SAFE();
   if (!event->stream || event->stream->done >= event->position) return CUDA_SUCCESS;
-  REQUIRE(std::exchange(event->was_asked, true), CUDA_ERROR_NOT_READY);
+  REQUIRE(std::exchange(event->was_queried, true), CUDA_ERROR_NOT_READY);
   event->stream->run_until(event->position);
   return context->sticky;
 }

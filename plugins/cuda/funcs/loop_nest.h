@@ -1,4 +1,4 @@
-// Tensors as the host describes them to a kernel, and loops over several at once.
+// Tensor views, and the loop nests over several tensors that the host passes to kernels.
 #pragma once
 
 #include <ferrule/extension.h>
@@ -21,7 +21,7 @@ inline void* pointer_to(const FrTensor& tensor) {
 // An FrTensor that owns its shape and strides, which may be changed.
 struct View {
   explicit View(const FrTensor& tensor);
-  // Row-major, without gaps.
+  // A contiguous view.
   View(CUdeviceptr first, FrDType type, std::vector<int64_t> lengths);
 
   // It points into this view.
@@ -39,13 +39,13 @@ struct View {
 
 inline constexpr uint64_t kAllAxes = ~uint64_t{0};
 
-// Some axes of tensors that agree in their lengths. The axes are ordered by the first tensor's
-// strides, innermost first, and merged where that is possible. There is at least one.
-class Nest {
+// A loop over some axes of tensors of one shape. The axes are ordered by the first tensor's
+// strides, innermost first, and coalesced where possible. There is at least one.
+class LoopNest {
  public:
-  Nest(std::span<const FrTensor* const> tensors, uint64_t axes = kAllAxes);
-  Nest(std::initializer_list<const FrTensor*> tensors, uint64_t axes = kAllAxes)
-      : Nest(std::span(tensors), axes) {}
+  LoopNest(std::span<const FrTensor* const> tensors, uint64_t axes = kAllAxes);
+  LoopNest(std::initializer_list<const FrTensor*> tensors, uint64_t axes = kAllAxes)
+      : LoopNest(std::span(tensors), axes) {}
 
   struct Operand {
     CUdeviceptr address;
@@ -56,31 +56,31 @@ class Nest {
   int64_t count() const;
 
   // Whether 32 bits hold every position and offset, with room for loops to overshoot.
-  bool is_small() const;
+  bool fits_32_bits() const;
 
   // Whether the operand's address, and its strides from `axis` out, are multiples of `width`
   // elements.
   bool is_aligned(size_t operand, int64_t width, int axis) const;
 
-  // Packs along the innermost axis, if each operand there is dense and aligned, or else broadcast.
-  gpu::Split split(int64_t width) const;
+  // Vectorises the innermost axis, if each operand is contiguous and aligned there, or broadcast.
+  gpu::VectorSplit split(int64_t width) const;
 
   int rank = 0;
   int64_t lengths[FR_MAX_RANK];
   std::vector<Operand> operands;
 };
 
-constexpr int64_t divide_up(int64_t a, int64_t b) { return (a + b - 1) / b; }
+constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // The elements in a 16-byte access.
 inline int64_t width_of(FrDType dtype) { return 16 / fr_dtype_size(dtype); }
 
-// Shares blocks out among `rows` rows of `items` loads each. Neighbouring threads go along a row
-// if its elements are `adjacent`, and otherwise across rows.
-gpu::Teams teams_for(int64_t rows, int64_t items, bool adjacent);
+// Assigns thread groups to `rows` rows of `items` loads each. Adjacent threads go along a row if
+// its elements are `adjacent`, and otherwise across rows.
+gpu::GroupLayout group_layout(int64_t rows, int64_t items, bool adjacent);
 
-inline int64_t block_count(const gpu::Teams& teams) {
-  return divide_up(teams.rows, gpu::kBlockSize >> teams.lane_bits);
+inline int64_t block_count(const gpu::GroupLayout& groups) {
+  return ceil_div(groups.rows, gpu::kBlockSize >> groups.lane_bits);
 }
 
 }  // namespace ferrule::cuda

@@ -1,23 +1,24 @@
-// Finding the same element in several strided tensors. funcs/launch.cpp writes these structs.
+// Maps a flat index to an offset in each of several strided tensors. funcs/launch.cpp fills in
+// these structs.
 #pragma once
 
 #include "types.h"
 
 namespace gpu {
 
-// The type of positions and offsets, and the room for axes.
+// The integer type of indices and offsets, and the maximum rank.
 template <class IndexType, int kAxes>
-struct Space {
+struct IndexSpace {
   using Index = IndexType;
   static constexpr int kRank = kAxes;
 };
 
 template <class Index>
-struct Length;
+struct IntDivider;
 
-// The GPU has no integer division, so this multiplies by a reciprocal.
+// The GPU has no integer division instruction, so this multiplies by a magic number and shifts.
 template <>
-struct alignas(8) Length<i32> {
+struct alignas(8) IntDivider<i32> {
   i32 value;
   u32 multiplier;
   u32 shift;
@@ -26,7 +27,7 @@ struct alignas(8) Length<i32> {
 };
 
 template <>
-struct Length<i64> {
+struct IntDivider<i64> {
   i64 value;
 
   i64 divide(i64 n) const { return n / value; }
@@ -38,21 +39,21 @@ struct Offsets {
 };
 
 // Axes go from the innermost out, and there is at least one.
-template <class Space, int kTensors>
-struct Walk {
-  using Index = typename Space::Index;
+template <class IndexSpace, int kTensors>
+struct OffsetCalculator {
+  using Index = typename IndexSpace::Index;
 
   i64 rank;
-  Length<Index> lengths[Space::kRank];
+  IntDivider<Index> lengths[IndexSpace::kRank];
   struct {
     u64 address;
-    Index strides[Space::kRank];
+    Index strides[IndexSpace::kRank];
   } tensors[kTensors];
 
-  Offsets<Index, kTensors> locate(Index position) const {
+  Offsets<Index, kTensors> offsets_of(Index position) const {
     Offsets<Index, kTensors> offsets{};
 #pragma unroll
-    for (int axis = 0; axis < Space::kRank; ++axis) {
+    for (int axis = 0; axis < IndexSpace::kRank; ++axis) {
       const bool is_last = axis + 1 == rank;
       const Index outer = is_last ? 0 : lengths[axis].divide(position);
       const Index along = position - outer * lengths[axis].value;
@@ -70,6 +71,6 @@ struct Walk {
   }
 };
 
-inline i64 thread_number() { return i64(blockIdx.x) * kBlockSize + threadIdx.x; }
+inline i64 global_thread_id() { return i64(blockIdx.x) * kBlockSize + threadIdx.x; }
 
 }  // namespace gpu

@@ -1,4 +1,4 @@
-#include "funcs/nest.h"
+#include "funcs/loop_nest.h"
 
 #include <algorithm>
 #include <bit>
@@ -7,7 +7,7 @@
 
 namespace ferrule::cuda {
 
-// A misaligned access would cost the whole process its context, so it must not reach the GPU.
+// A misaligned access is a sticky error for the whole process, so it must not reach the GPU.
 CUdeviceptr address_of(const FrTensor& tensor) {
   const CUdeviceptr address = tensor.buffer + tensor.offset;
   if ((address & (fr_dtype_size(tensor.dtype) - 1)) != 0) [[unlikely]] {
@@ -46,7 +46,8 @@ View View::transposed() const {
   return view;
 }
 
-Nest::Nest(std::span<const FrTensor* const> tensors, uint64_t axes) : operands(tensors.size()) {
+LoopNest::LoopNest(std::span<const FrTensor* const> tensors, uint64_t axes)
+    : operands(tensors.size()) {
   const FrTensor& first = *tensors[0];
   int order[FR_MAX_RANK];
   int count = 0;
@@ -58,11 +59,11 @@ Nest::Nest(std::span<const FrTensor* const> tensors, uint64_t axes) : operands(t
   });
 
   for (const int axis : std::span(order, count)) {
-    bool continues = rank > 0;
-    for (size_t t = 0; t < tensors.size() && continues; ++t) {
-      continues = tensors[t]->strides[axis] == operands[t].strides[rank - 1] * lengths[rank - 1];
+    bool can_coalesce = rank > 0;
+    for (size_t t = 0; t < tensors.size() && can_coalesce; ++t) {
+      can_coalesce = tensors[t]->strides[axis] == operands[t].strides[rank - 1] * lengths[rank - 1];
     }
-    if (!continues) {
+    if (!can_coalesce) {
       for (size_t t = 0; t < tensors.size(); ++t)
         operands[t].strides[rank] = tensors[t]->strides[axis];
       lengths[rank++] = 1;
@@ -76,11 +77,11 @@ Nest::Nest(std::span<const FrTensor* const> tensors, uint64_t axes) : operands(t
   }
 }
 
-int64_t Nest::count() const {
+int64_t LoopNest::count() const {
   return std::accumulate(lengths, lengths + rank, int64_t{1}, std::multiplies());
 }
 
-bool Nest::is_small() const {
+bool LoopNest::fits_32_bits() const {
   constexpr int64_t kLimit = int64_t{1} << 30;
   return count() <= kLimit && std::ranges::all_of(operands, [&](const Operand& operand) {
            int64_t reach = 0;
@@ -91,31 +92,31 @@ bool Nest::is_small() const {
          });
 }
 
-bool Nest::is_aligned(size_t operand, int64_t width, int axis) const {
+bool LoopNest::is_aligned(size_t operand, int64_t width, int axis) const {
   const auto& [address, item_size, strides] = operands[operand];
   const auto is_multiple = [&](int64_t stride) { return stride % width == 0; };
   return address % (width * item_size) == 0 &&
          std::all_of(strides + axis, strides + rank, is_multiple);
 }
 
-gpu::Split Nest::split(int64_t width) const {
-  bool has_packs = rank == 1 || lengths[0] % width == 0;
-  for (size_t t = 0; t < operands.size() && has_packs; ++t) {
+gpu::VectorSplit LoopNest::split(int64_t width) const {
+  bool is_vectorized = rank == 1 || lengths[0] % width == 0;
+  for (size_t t = 0; t < operands.size() && is_vectorized; ++t) {
     const int64_t stride = operands[t].strides[0];
-    has_packs = stride == 0 || (stride == 1 && is_aligned(t, width, 1));
+    is_vectorized = stride == 0 || (stride == 1 && is_aligned(t, width, 1));
   }
-  const int64_t packs = has_packs ? count() / width : 0;
-  return {packs, count() - packs * width};
+  const int64_t vectors = is_vectorized ? count() / width : 0;
+  return {vectors, count() - vectors * width};
 }
 
-gpu::Teams teams_for(int64_t rows, int64_t items, bool adjacent) {
+gpu::GroupLayout group_layout(int64_t rows, int64_t items, bool adjacent) {
   constexpr int kWarpBits = 5;
   constexpr int64_t kItemsPerLane = 4;
   const auto bits_for = [](int64_t count, int most) {
     return std::min(static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1))), most);
   };
-  const int wanted = bits_for(divide_up(items, kItemsPerLane), gpu::kBlockBits);
-  // Either way a warp's loads are as close together as the shape allows.
+  const int wanted = bits_for(ceil_div(items, kItemsPerLane), gpu::kBlockBits);
+  // Either way, a warp's loads are as coalesced as the shape allows.
   if (adjacent) return {rows, 0, std::max(wanted, bits_for(items, kWarpBits))};
   const int lane_bits = std::min(wanted, gpu::kBlockBits - bits_for(rows, kWarpBits));
   return {rows, gpu::kBlockBits - lane_bits, lane_bits};
