@@ -35,9 +35,15 @@ FrCode open_device(int32_t index, FrDevice** device, FrError* error) {
 void close_device(FrDevice* device) {
   ignore_errors_on_device(device, [&] {
     for (auto& state : device->states) state.reset();
+    device->cache.clear();
   });
   ignore_errors([&] { cu().context_release(device->handle); });
   delete device;
+}
+
+// The libraries' handles stay, because destroying one synchronizes the whole device.
+void empty_cache(FrDevice* device) {
+  ignore_errors_on_device(device, [&] { device->cache.shrink_to(0); });
 }
 
 FrCode total_memory(FrDevice* device, int64_t* size, FrError* error) {
@@ -122,6 +128,7 @@ constexpr FrPlugin kPlugin{
     .close_device = close_device,
     .total_memory = total_memory,
     .alignment = 16,  // For vector loads, and for the tensor cores.
+    .empty_cache = empty_cache,
 };
 
 }  // namespace

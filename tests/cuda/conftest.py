@@ -17,7 +17,7 @@ def on_the_gpu():
     with fr.fallback("error"), fr.default_device("cuda"):
         yield
         fr.synchronize("cuda")
-    fr.configure("cuda", tf32=False, graphs=True)
+    fr.configure("cuda", tf32=False, graphs=True, cache_mb=256)
 
 
 @pytest.fixture(scope="session")

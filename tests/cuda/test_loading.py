@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -85,7 +86,10 @@ def test_devices_says_that_there_is_no_nvrtc(driver, is_missing):
     assert ("no NVRTC" in run_ferrule("devices", STAND_IN_DRIVER=driver).stdout) == is_missing
 
 
-@pytest.mark.parametrize("options", [{"tf32": 2}, {"speed": True}, {"require": "cufft"}])
+@pytest.mark.parametrize(
+    "options",
+    [{"tf32": 2}, {"speed": True}, {"require": "cufft"}, {"cache_mb": -1}, {"cache_mb": 1.5}],
+)
 def test_bad_options_are_refused(options):
     with pytest.raises(ValueError, match="cannot set"):
         fr.configure("cuda", **options)
@@ -133,6 +137,24 @@ def test_processes_can_share_a_cache(tmp_path):
         assert sum(pool.map(compilations, [tmp_path] * 3)) >= 1
     assert len(list(tmp_path.iterdir())) == 1
     assert compilations(tmp_path) == 0
+
+
+def test_the_least_recently_used_entries_are_evicted_and_no_other_file(tmp_path):
+    assert compilations(tmp_path) == 1
+    (used,) = tmp_path.iterdir()
+    abandoned, old, new = "0" * 16 + ".kernel.aB3dEf", "1" * 16 + ".kernel", "2" * 16 + ".kernel"
+    others = ["notes.kernel", "3" * 16 + ".bin"]
+    for time, name in enumerate([*others, abandoned, old, new], start=1):
+        (tmp_path / name).touch()
+        os.truncate(tmp_path / name, 200 << 20)  # Sparse, so it takes no space.
+        os.utime(tmp_path / name, (time, time))
+    os.utime(used, (0, 0))
+    assert compilations(tmp_path) == 0
+
+    assert compilations(tmp_path, STAND_IN_ARCHITECTURE=80) == 1
+    names = {path.name for path in tmp_path.iterdir()}
+    assert names > {*others, new, used.name}
+    assert names.isdisjoint({abandoned, old})
 
 
 def test_a_cache_that_cannot_be_written_is_no_error(tmp_path):

@@ -24,6 +24,8 @@ def launch(rows, threads):
     arguments = byref(pointer(data))
     return cu.cuLaunchKernel(function, 1, rows, 1, threads, 1, 1, 0, None, arguments, None)
 assert (launch(65536, 64), launch(1, 65), launch(1, 64)) == (1, 1, 0)
+if "unload" in sys.argv:
+    cu.cuModuleUnload(module)
 print("code", cu.cuStreamSynchronize(None))
 """
 
@@ -44,3 +46,8 @@ print("code", cu.cuStreamSynchronize(None))
 def test_it_judges_a_kernel(body, verdict):
     result = run(sys.executable, "-c", LAUNCH, body, check=False)
     assert verdict in result.stdout + result.stderr
+
+
+def test_it_catches_a_module_that_is_unloaded_under_queued_work():
+    result = run(sys.executable, "-c", LAUNCH, "x[0] = 0", "unload", check=False)
+    assert "after its module was unloaded" in result.stderr

@@ -1,5 +1,7 @@
 #include "funcs/capture.h"
 
+#include <utility>
+
 #include "funcs/options.h"
 #include "funcs/stream.h"
 
@@ -15,10 +17,10 @@ namespace {
 // time. It lives as long as the device, because the cuBLAS and cuDNN handles stay bound to it.
 struct CaptureStream {
   static constexpr auto kSlot = FrDevice::kCaptureStream;
-  explicit CaptureStream(const FrDevice&) {}
-
   // Non-blocking, or else no thread could use the legacy default stream during a capture.
-  FrStream stream{CU_STREAM_NON_BLOCKING};
+  explicit CaptureStream(FrDevice& device) : stream(device.cache, CU_STREAM_NON_BLOCKING) {}
+
+  FrStream stream;
 };
 
 // In the relaxed mode, kernels may still allocate and load modules, and so may other threads.
@@ -26,7 +28,7 @@ FrCode begin(FrDevice* device, FrStream** stream, FrError* error) {
   if (!options().graphs) return fr_fail(error, FR_UNSUPPORTED, "the option graphs is off");
   return on_device(device, error, [&] {
     FrStream& capturing = device->state<CaptureStream>().stream;
-    capturing.recording = CaptureInfo{.checks = {}, .tf32 = options().tf32};
+    capturing.recording = CaptureInfo{.checks = {}, .tf32 = options().tf32, .resources = {}};
     check(cu().capture_begin(capturing.handle, CU_STREAM_CAPTURE_MODE_RELAXED));
     *stream = &capturing;
   });
@@ -34,11 +36,12 @@ FrCode begin(FrDevice* device, FrStream** stream, FrError* error) {
 
 FrCode end(FrDevice* device, FrStream* stream, FrRecording** recording, FrError* error) {
   return on_device(device, error, [&] {
+    CaptureInfo info = std::exchange(stream->recording, std::nullopt).value();
     CUgraph graph = nullptr;
     check(cu().capture_end(stream->handle, &graph));
     const std::unique_ptr<CUgraph_st, decltype(cu().graph_destroy)> held(graph, cu().graph_destroy);
     if (recording == nullptr) return;
-    auto made = std::make_unique<FrRecording>(FrRecording{nullptr, stream->recording.value()});
+    auto made = std::make_unique<FrRecording>(FrRecording{nullptr, std::move(info)});
     if (made->info.checks.size() > gpu::kErrorSlots) {
       throw Error(FR_UNSUPPORTED, "too many of its kernels check indices");
     }
@@ -56,7 +59,8 @@ FrCode replay(FrDevice* device, FrStream* stream, FrRecording* recording, uint64
     if (std::vector<IndexCheck> checks = recording->info.checks; !checks.empty()) {
       for (IndexCheck& index_check : checks) index_check.call_id += first_id;
       const uint32_t base = stream->reserve_error_slots(*device, checks);
-      check(cu().set_words(device->state<IndexErrorRing>().base, base, 1, stream->handle));
+      check(
+          cu().set_words(device->state<IndexErrorRing>().base.address(), base, 1, stream->handle));
     }
     check(cu().graph_launch(recording->graph, stream->handle));
     options().has_launched_graph = true;

@@ -24,32 +24,29 @@ class State {
  public:
   static constexpr auto kSlot = FrDevice::kCublas;
 
-  // The sizes are those that NVIDIA recommends.
-  explicit State(const FrDevice& device)
-      : workspace_size_((device.architecture >= 90 ? 32 : 4) << 20) {
+  explicit State(const FrDevice&) {
     cublasHandle_t made = nullptr;
     check(cublas().create(&made));
     handle_.reset(made);
     // Otherwise the partial sums of a 16-bit product may be added in 16 bits.
     check(cublas().set_math_mode(made, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
-    cuda::check(cu().allocate(&workspace_, workspace_size_));
   }
-  State(const State&) = delete;
-  State& operator=(const State&) = delete;
-  ~State() { cu().free(workspace_); }
 
-  // Setting the stream also resets the workspace, so the order matters.
-  cublasHandle_t on(const FrStream& stream) {
-    check(cublas().set_stream(handle_.get(), stream.handle));
-    check(cublas().set_workspace(handle_.get(), reinterpret_cast<void*>(workspace_),
-                                 workspace_size_));
+  cublasHandle_t bind(const FrCall& call) {
+    const auto workspace = call.device->cache.get<DeviceMemory>("cuBLAS workspace", [&] {
+      // The sizes are those that NVIDIA recommends.
+      return std::make_shared<DeviceMemory>((call.device->architecture >= 90 ? 32 : 4) << 20);
+    });
+    call.stream->keep_alive(workspace);
+    // Setting the stream also resets the workspace, so the order matters.
+    check(cublas().set_stream(handle_.get(), call.stream->handle));
+    check(cublas().set_workspace(handle_.get(), reinterpret_cast<void*>(workspace->address()),
+                                 workspace->size()));
     return handle_.get();
   }
 
  private:
   std::unique_ptr<cublasContext, decltype(Cublas::destroy)> handle_{nullptr, cublas().destroy};
-  size_t workspace_size_;
-  CUdeviceptr workspace_ = 0;
 };
 
 struct Precision {
@@ -137,8 +134,7 @@ void cublas_matmul(const FrCall& call) {
     m *= std::exchange(batches, 1);
   }
 
-  // alpha = 1 and beta = 0, in the compute type. Each is complex, and its first half is the real
-  // one.
+  // alpha = 1 and beta = 0, as complex numbers of the compute type. They serve as real ones too.
   alignas(16) static constexpr float kFloats[] = {1, 0, 0, 0};
   alignas(16) static constexpr double kDoubles[] = {1, 0, 0, 0};
   // NOLINTNEXTLINE(bugprone-unchecked-optional-access): cublas_supports has checked it.
@@ -147,10 +143,10 @@ void cublas_matmul(const FrCall& call) {
     if (is_double) return kDoubles + at;
     return kFloats + at;
   };
-  check(cublas().gemm(call.device->state<State>().on(*call.stream), b.operation, a.operation, n, m,
-                      k, scalar(0), b.data, data, b.leading, b.batch_stride, a.data, data,
-                      a.leading, a.batch_stride, scalar(2), pointer_to(out), data, n, m * n,
-                      batches, compute, CUBLAS_GEMM_DEFAULT));
+  check(cublas().gemm(call.device->state<State>().bind(call), b.operation, a.operation, n, m, k,
+                      scalar(0), b.data, data, b.leading, b.batch_stride, a.data, data, a.leading,
+                      a.batch_stride, scalar(2), pointer_to(out), data, n, m * n, batches, compute,
+                      CUBLAS_GEMM_DEFAULT));
 }
 
 }  // namespace ferrule::cuda

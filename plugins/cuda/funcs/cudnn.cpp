@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <map>
 #include <numeric>
 
 #include "funcs/elementwise.h"
@@ -55,7 +54,13 @@ struct Problem {
         dilation(padded(c.dilation, c.x.rank - 2, 2, 1)),
         padding(padded(c.padding, c.x.rank - 2, 2, 0)) {}
 
-  auto operator<=>(const Problem&) const = default;
+  std::string cache_key() const {
+    std::string key = str_cat("cuDNN ", is_transposed, " ", dtype, " ", tf32, " ", groups);
+    for (const std::vector<int>* values : {&x, &y, &filter, &stride, &dilation, &padding}) {
+      for (const int value : *values) key.append(" ").append(std::to_string(value));
+    }
+    return key;
+  }
 
   cudnnDataType_t data_type() const {
     return dtype == FR_FLOAT16 ? CUDNN_DATA_HALF : compute_type();
@@ -113,6 +118,9 @@ struct ConvDescriptors {
                                      forward, &workspace_size);
   }
 
+  // cuDNN does not say how large its descriptors are, so this is a generous estimate.
+  static size_t size() { return size_t{64} << 10; }
+
   Owned<cudnnTensorStruct> x, y;
   Owned<cudnnFilterStruct> filter = make(cudnn().create_filter, cudnn().destroy_filter);
   Owned<cudnnConvolutionStruct> convolution =
@@ -125,17 +133,17 @@ struct ConvDescriptors {
 
 struct State {
   static constexpr auto kSlot = FrDevice::kCudnn;
-  static constexpr size_t kMostPlans = 1024;
 
   explicit State(const FrDevice&) {}
 
-  const ConvDescriptors& plan_for(const Problem& problem) {
-    if (plans.size() > kMostPlans) plans.clear();
-    return plans.try_emplace(problem, handle.get(), problem).first->second;
+  std::shared_ptr<const ConvDescriptors> descriptors_for(FrDevice& device,
+                                                         const Problem& problem) const {
+    return device.cache.get<ConvDescriptors>(problem.cache_key(), [&] {
+      return std::make_shared<ConvDescriptors>(handle.get(), problem);
+    });
   }
 
   Owned<cudnnContext> handle = make(cudnn().create, cudnn().destroy);
-  std::map<Problem, ConvDescriptors> plans;
 };
 
 // For `supports`, which any thread may call while another uses the State.
@@ -150,8 +158,9 @@ bool is_declined(FrDevice* device, Problem problem) {
   const std::scoped_lock lock(mutex);
   problem.tf32 = false;  // The answer may not depend on an option.
   FrError ignored;
-  return on_device(device, &ignored, [&] { device->state<QueryState>().plan_for(problem); }) ==
-         FR_UNSUPPORTED;
+  return on_device(device, &ignored, [&] {
+           device->state<QueryState>().descriptors_for(*device, problem);
+         }) == FR_UNSUPPORTED;
 }
 
 void broadcast_bias(const FrCall& call, const FrTensor& bias, const FrTensor& out) {
@@ -196,8 +205,8 @@ void Convolution::run(const FrCall& call) const {
   auto& state = call.device->state<State>();
   cudnnHandle_t handle = state.handle.get();
   check(cudnn().set_stream(handle, call.stream->handle));
-  const ConvDescriptors& descriptors = state.plan_for(Problem(*this));
-  const auto size = static_cast<int64_t>(descriptors.workspace_size);
+  const auto descriptors = state.descriptors_for(*call.device, Problem(*this));
+  const auto size = static_cast<int64_t>(descriptors->workspace_size);
   void* workspace = size > 0 ? reinterpret_cast<void*>(scratch(call, size)) : nullptr;
 
   const FrTensor* bias = call.inputs[2];
@@ -209,15 +218,15 @@ void Convolution::run(const FrCall& call) const {
     return &kFloats[is_one ? 1 : 0];
   };
   if (is_transposed) {
-    check(cudnn().backward(handle, scalar(true), descriptors.filter.get(), pointer_to(filter),
-                           descriptors.y.get(), pointer_to(y), descriptors.convolution.get(),
-                           descriptors.backward, workspace, size, scalar(bias != nullptr),
-                           descriptors.x.get(), pointer_to(x)));
+    check(cudnn().backward(handle, scalar(true), descriptors->filter.get(), pointer_to(filter),
+                           descriptors->y.get(), pointer_to(y), descriptors->convolution.get(),
+                           descriptors->backward, workspace, size, scalar(bias != nullptr),
+                           descriptors->x.get(), pointer_to(x)));
   } else {
-    check(cudnn().forward(handle, scalar(true), descriptors.x.get(), pointer_to(x),
-                          descriptors.filter.get(), pointer_to(filter),
-                          descriptors.convolution.get(), descriptors.forward, workspace, size,
-                          scalar(bias != nullptr), descriptors.y.get(), pointer_to(y)));
+    check(cudnn().forward(handle, scalar(true), descriptors->x.get(), pointer_to(x),
+                          descriptors->filter.get(), pointer_to(filter),
+                          descriptors->convolution.get(), descriptors->forward, workspace, size,
+                          scalar(bias != nullptr), descriptors->y.get(), pointer_to(y)));
   }
 }
 

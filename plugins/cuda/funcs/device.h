@@ -2,11 +2,10 @@
 #pragma once
 
 #include <memory>
-#include <mutex>
 #include <string>
-#include <unordered_map>
 
 #include "funcs/driver.h"
+#include "funcs/resource_cache.h"
 
 struct FrDevice {
   explicit FrDevice(int index);
@@ -30,8 +29,7 @@ struct FrDevice {
   int multiprocessors = 0;
   CUcontext context = nullptr;  // The primary one, which PyTorch and CuPy use too.
 
-  std::mutex functions_mutex;
-  std::unordered_map<std::string, CUfunction> functions;
+  ferrule::cuda::ResourceCache cache;
   std::shared_ptr<void> states[kSlotCount];
 };
 

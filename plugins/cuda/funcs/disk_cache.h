@@ -20,6 +20,8 @@ class CacheEntry {
 
   // Nothing if the entry is absent, damaged, or that of another key.
   std::optional<std::string> read() const;
+
+  // Also evicts the least recently used entries, if the folder's exceed 256 MiB.
   void write(const std::string& contents) const;
 
  private:

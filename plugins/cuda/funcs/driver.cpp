@@ -99,8 +99,17 @@ Event::Event(CUstream stream) {
   }
 }
 
-PinnedMemory::PinnedMemory(size_t size) {
+PinnedMemory::PinnedMemory(size_t size) : size_(size) {
   check(cu().allocate_pinned(&data_, size, CU_MEMHOSTALLOC_DEVICEMAP));
+}
+
+Module::Module(const std::string& image, const std::string& kernel_name) : size_(image.size()) {
+  check(cu().module_load(&handle_, image.c_str()));
+  const CUresult result = cu().module_function(&function_, handle_, kernel_name.c_str());
+  if (result != CUDA_SUCCESS) {
+    cu().module_unload(handle_);
+    fail(result);
+  }
 }
 
 }  // namespace ferrule::cuda

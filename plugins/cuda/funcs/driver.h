@@ -53,6 +53,7 @@ struct Driver : AnyDriver {
   CUDA_FUNCTION(event_synchronize, cuEventSynchronize);
 
   CUDA_FUNCTION(module_load, cuModuleLoadData);
+  CUDA_FUNCTION(module_unload, cuModuleUnload);
   CUDA_FUNCTION(module_function, cuModuleGetFunction);
   CUDA_FUNCTION(launch, cuLaunchKernel);
 
@@ -131,9 +132,46 @@ class PinnedMemory {
   ~PinnedMemory() { cu().free_pinned(data_); }
 
   void* data() const { return data_; }
+  size_t size() const { return size_; }
 
  private:
   void* data_ = nullptr;
+  size_t size_;
 };
+
+// Memory that the runtime does not manage. Its context must be current, as for PinnedMemory.
+class DeviceMemory {
+ public:
+  explicit DeviceMemory(size_t size) : size_(size) { check(cu().allocate(&address_, size)); }
+  DeviceMemory(const DeviceMemory&) = delete;
+  DeviceMemory& operator=(const DeviceMemory&) = delete;
+  ~DeviceMemory() { cu().free(address_); }
+
+  CUdeviceptr address() const { return address_; }
+  size_t size() const { return size_; }
+
+ private:
+  CUdeviceptr address_ = 0;
+  size_t size_;
+};
+
+// A loaded cubin or PTX image with one kernel. Its context must be current, as for PinnedMemory.
+class Module {
+ public:
+  Module(const std::string& image, const std::string& kernel_name);
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  ~Module() { cu().module_unload(handle_); }
+
+  CUfunction function() const { return function_; }
+  size_t size() const { return size_; }  // That of the image: the driver does not give its own.
+
+ private:
+  CUmodule handle_ = nullptr;
+  CUfunction function_ = nullptr;
+  size_t size_;
+};
+
+using ModulePtr = std::shared_ptr<const Module>;
 
 }  // namespace ferrule::cuda

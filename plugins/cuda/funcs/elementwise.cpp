@@ -13,17 +13,17 @@ Elementwise::Elementwise(const LoopNest& nest, const gpu::Scalars& scalars)
   arguments_.add(space_, nest).add(split).add(scalars);
 }
 
-CUfunction Elementwise::function(FrDevice& device, std::string_view body,
-                                 std::string_view definitions) const {
+ModulePtr Elementwise::module(FrDevice& device, std::string_view body,
+                              std::string_view definitions) const {
   const Kernel kernel{
       "elementwise.h",
       str_cat("Elementwise<", space_.name(), ", ", tensor_count_, ", ", width_, ", ", body, ">"),
       definitions};
-  return function_for(device, kernel, arguments_);
+  return module_for(device, kernel, arguments_);
 }
 
-void Elementwise::launch(const FrCall& call, CUfunction function) const {
-  cuda::launch(call, function, arguments_, ceil_div(threads_, gpu::kBlockSize));
+void Elementwise::launch(const FrCall& call, const ModulePtr& module) const {
+  cuda::launch(call, module, arguments_, ceil_div(threads_, gpu::kBlockSize));
 }
 
 void apply(const FrCall& call, std::string_view op, const FrTensor& out,

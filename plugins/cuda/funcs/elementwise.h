@@ -12,12 +12,12 @@ class Elementwise {
   Elementwise(const LoopNest& nest, const gpu::Scalars& scalars = {});
 
   // The compiled kernel, which also serves any nest with the same shape, strides and dtypes.
-  CUfunction function(FrDevice& device, std::string_view body,
-                      std::string_view definitions = {}) const;
+  ModulePtr module(FrDevice& device, std::string_view body,
+                   std::string_view definitions = {}) const;
 
-  void launch(const FrCall& call, CUfunction function) const;
+  void launch(const FrCall& call, const ModulePtr& module) const;
   void launch(const FrCall& call, std::string_view body) const {
-    launch(call, function(*call.device, body));
+    launch(call, module(*call.device, body));
   }
 
  private:

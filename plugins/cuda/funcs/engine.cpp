@@ -13,7 +13,7 @@ struct FrProgram {
   struct Step {
     LoopNest nest;  // Each address is still an offset into a value.
     std::vector<FrBuffer> values;
-    CUfunction function;
+    ModulePtr module;
   };
 
   std::vector<Step> steps;
@@ -43,7 +43,7 @@ FrProgram::Step compile_step(FrDevice& device, const FusedKernel& kernel) {
     pointers.push_back(&tensors.back());
   }
   const LoopNest nest(pointers);
-  return {nest, values, Elementwise(nest).function(device, "Fused", kernel.source)};
+  return {nest, values, Elementwise(nest).module(device, "Fused", kernel.source)};
 }
 
 // Memory planning by liveness: an intermediate value keeps its block from the step that writes it
@@ -102,7 +102,7 @@ FrCode run(FrProgram* program, const FrCall* call, FrError* error) {
       LoopNest nest = step.nest;
       for (size_t t = 0; t < step.values.size(); ++t)
         nest.operands[t].address += address(step.values[t]);
-      Elementwise(nest).launch(*call, step.function);
+      Elementwise(nest).launch(*call, step.module);
     }
   });
 }

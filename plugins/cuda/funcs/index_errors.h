@@ -15,18 +15,14 @@ class IndexErrorRing {
   explicit IndexErrorRing(FrDevice&) : memory_(sizeof(gpu::IndexError) * gpu::kErrorSlots) {
     std::uninitialized_value_construct_n(&at(0), gpu::kErrorSlots);
     check(cu().pinned_address(&address, memory_.data(), 0));
-    check(cu().allocate(&base, sizeof(uint32_t)));
   }
-  IndexErrorRing(const IndexErrorRing&) = delete;
-  IndexErrorRing& operator=(const IndexErrorRing&) = delete;
-  ~IndexErrorRing() { cu().free(base); }
 
   gpu::IndexError& at(uint32_t ticket) const {
     return static_cast<gpu::IndexError*>(memory_.data())[ticket % gpu::kErrorSlots];
   }
 
   CUdeviceptr address = 0;
-  CUdeviceptr base = 0;
+  DeviceMemory base{sizeof(uint32_t)};
   uint32_t next_ticket = 0;
 
  private:

@@ -66,26 +66,22 @@ Arguments& Arguments::add(const IndexSpace& space, const LoopNest& nest) {
   return *this;
 }
 
-CUfunction function_for(FrDevice& device, const Kernel& kernel, const Arguments& arguments) {
+ModulePtr module_for(FrDevice& device, const Kernel& kernel, const Arguments& arguments) {
   const std::string longer =
       kernel.definitions.empty() ? "" : str_cat(kernel.definitions, kernel.type);
   const std::string& key = longer.empty() ? kernel.type : longer;
-  std::unique_lock lock(device.functions_mutex);
-  if (const auto known = device.functions.find(key); known != device.functions.end()) {
-    return known->second;
-  }
-  lock.unlock();
-  const std::string name = name_of(kernel);
-  CUfunction function = build_function(device, source_of(kernel, name, arguments.size()), name);
-  lock.lock();
-  return device.functions[key] = function;
+  return device.cache.get<Module>(key, [&] {
+    const std::string name = name_of(kernel);
+    return build_module(device, source_of(kernel, name, arguments.size()), name);
+  });
 }
 
-void launch(const FrCall& call, CUfunction function, const Arguments& arguments, int64_t blocks,
+void launch(const FrCall& call, const ModulePtr& module, const Arguments& arguments, int64_t blocks,
             int64_t blocks_along_y) {
   if (blocks > INT32_MAX) throw Error(FR_UNSUPPORTED, "it needs more blocks than a grid can have");
   void* parameters[] = {const_cast<void*>(arguments.data())};
-  check(cu().launch(function, blocks, blocks_along_y, 1, gpu::kBlockSize, 1, 1, 0,
+  call.stream->keep_alive(module);
+  check(cu().launch(module->function(), blocks, blocks_along_y, 1, gpu::kBlockSize, 1, 1, 0,
                     call.stream->handle, parameters, nullptr));
 }
 

@@ -88,15 +88,15 @@ struct Kernel {
 };
 
 // Compiles it on first use. Any thread may ask.
-CUfunction function_for(FrDevice& device, const Kernel& kernel, const Arguments& arguments);
+ModulePtr module_for(FrDevice& device, const Kernel& kernel, const Arguments& arguments);
 
 // Every block has gpu::kBlockSize threads.
-void launch(const FrCall& call, CUfunction function, const Arguments& arguments, int64_t blocks,
+void launch(const FrCall& call, const ModulePtr& module, const Arguments& arguments, int64_t blocks,
             int64_t blocks_along_y = 1);
 
 inline void launch(const FrCall& call, const Kernel& kernel, const Arguments& arguments,
                    int64_t blocks, int64_t blocks_along_y = 1) {
-  launch(call, function_for(*call.device, kernel, arguments), arguments, blocks, blocks_along_y);
+  launch(call, module_for(*call.device, kernel, arguments), arguments, blocks, blocks_along_y);
 }
 
 template <class Attrs>

@@ -98,19 +98,20 @@ std::string cache_key(const std::string& source, Target target) {
 
 }  // namespace
 
-CUfunction build_function(FrDevice& device, const std::string& source, const std::string& name) {
+ModulePtr build_module(FrDevice& device, const std::string& source, const std::string& name) {
   const Target target = target_for(device);
   const CacheEntry entry(options().cache_folder, cache_key(source, target));
-  CUmodule module = nullptr;
-  const std::optional<std::string> cached = entry.read();
-  if (!cached || cu().module_load(&module, cached->c_str()) != CUDA_SUCCESS) {
+  ModulePtr module;
+  if (const std::optional<std::string> cached = entry.read()) {
+    // An image that the driver rejects is compiled again.
+    ignore_errors([&] { module = std::make_shared<Module>(*cached, name); });
+  }
+  if (!module) {
     const std::string image = NvrtcProgram(source).compile(target);
-    cuda::check(cu().module_load(&module, image.c_str()));
+    module = std::make_shared<Module>(image, name);
     entry.write(image);
   }
-  CUfunction function = nullptr;
-  cuda::check(cu().module_function(&function, module, name.c_str()));
-  return function;
+  return module;
 }
 
 }  // namespace ferrule::cuda

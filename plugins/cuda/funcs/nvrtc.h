@@ -38,7 +38,7 @@ struct Header {
 // The files of device/. The build generates this.
 std::span<const Header> device_headers();
 
-// Loads the kernel `name`, from the disk cache or else by compiling `source`. It is never unloaded.
-CUfunction build_function(FrDevice& device, const std::string& source, const std::string& name);
+// Loads the kernel `name`, from the disk cache or else by compiling `source`.
+ModulePtr build_module(FrDevice& device, const std::string& source, const std::string& name);
 
 }  // namespace ferrule::cuda

@@ -7,6 +7,7 @@
 #include "funcs/cudnn.h"
 #endif
 
+#include <charconv>
 #include <sstream>
 
 namespace ferrule::cuda {
@@ -15,6 +16,16 @@ namespace {
 bool as_flag(const std::string& value) {
   if (value != "true" && value != "false") throw Error(FR_INVALID_ARGUMENT, "give True or False");
   return value == "true";
+}
+
+size_t megabytes_as_bytes(const std::string& value) {
+  uint32_t megabytes = 0;
+  const char* end = value.data() + value.size();
+  const auto [parsed, failure] = std::from_chars(value.data(), end, megabytes);
+  if (failure != std::errc() || parsed != end) {
+    throw Error(FR_INVALID_ARGUMENT, "give a whole number of MiB, from 0 to 4294967295");
+  }
+  return size_t{megabytes} << 20;
 }
 
 // Opens a library now, and fails with the reason if it cannot be used.
@@ -49,6 +60,8 @@ void set_option(const std::string& name, const std::string& value) {
     all.tf32 = as_flag(value);
   } else if (name == "graphs") {
     all.graphs = as_flag(value);
+  } else if (name == "cache_mb") {
+    all.cache_limit = megabytes_as_bytes(value);
   } else if (name == "require" && value == "graph") {
     if (!all.has_launched_graph) throw Error(FR_UNSUPPORTED, "no CUDA graph has been launched");
   } else if (name == "require") {
@@ -59,7 +72,7 @@ void set_option(const std::string& name, const std::string& value) {
     std::istringstream lines(value);
     for (std::string line; std::getline(lines, line);) all.library_folders.emplace_back(line);
   } else {
-    throw Error(FR_INVALID_ARGUMENT, "the options are tf32, graphs and require");
+    throw Error(FR_INVALID_ARGUMENT, "the options are tf32, graphs, cache_mb and require");
   }
 }
 

@@ -11,6 +11,7 @@ namespace ferrule::cuda {
 struct Options {
   std::atomic<bool> tf32 = false;
   std::atomic<bool> graphs = true;
+  std::atomic<size_t> cache_limit = size_t{256} << 20;  // Of each ResourceCache, in bytes.
 
   // These are fixed once the devices have been counted.
   std::vector<std::filesystem::path> library_folders;

@@ -19,7 +19,12 @@ void report(const IndexCheck& check, int64_t index) {
 
 }  // namespace
 
-FrStream::FrStream(CUstream_flags flags) { check(cu().stream_create(&handle, flags)); }
+FrStream::FrStream(ResourceCache& cache, CUstream_flags flags) : cache_(cache) {
+  for (Chunk& chunk : chunks_) {
+    chunk.key = "staging " + std::to_string(reinterpret_cast<uintptr_t>(&chunk));
+  }
+  check(cu().stream_create(&handle, flags));
+}
 
 FrStream::~FrStream() { cu().stream_destroy(handle); }
 
@@ -50,13 +55,15 @@ std::span<std::byte> FrStream::stage(size_t wanted) {
     used_ = 0;
   }
   Chunk& chunk = chunks_[chunk_];
-  if (!chunk.memory) chunk.memory.emplace(kChunkSize);
   if (chunk.last_use) {
     check(cu().event_synchronize(chunk.last_use->handle()));
     run_callbacks(chunk.callbacks);
     chunk.last_use.reset();
   }
-  const std::span room(static_cast<std::byte*>(chunk.memory->data()) + used_,
+  const auto memory = cache_.get<PinnedMemory>(
+      chunk.key, [] { return std::make_shared<PinnedMemory>(kChunkSize); });
+  keep_alive(memory);
+  const std::span room(static_cast<std::byte*>(memory->data()) + used_,
                        std::min(wanted, kChunkSize - used_));
   used_ += (room.size() + kStagingAlignment - 1) / kStagingAlignment * kStagingAlignment;
   return room;
@@ -78,9 +85,21 @@ uint32_t FrStream::reserve_error_slots(FrDevice& device, std::span<const IndexCh
   return first;
 }
 
-void FrStream::add(const std::variant<Download, ErrorCheck>& callback) {
+void FrStream::keep_alive(const std::shared_ptr<const void>& resource) {
+  (recording ? recording->resources : in_use_).insert(resource);
+}
+
+uint64_t FrStream::add_release_callback() {
+  if (in_use_.empty()) return callback_count();
+  // In place, so that nothing is released if there is no memory for the callback.
   const std::scoped_lock lock(mutex_);
-  callbacks_.push_back(callback);
+  std::get<Resources>(callbacks_.emplace_back(Resources{})).swap(in_use_);
+  return callbacks_run_ + callbacks_.size();
+}
+
+void FrStream::add(Callback callback) {
+  const std::scoped_lock lock(mutex_);
+  callbacks_.push_back(std::move(callback));
 }
 
 uint64_t FrStream::callback_count() {
@@ -93,16 +112,16 @@ void FrStream::run_callbacks(uint64_t count) {
   for (; callbacks_run_ < count; ++callbacks_run_, callbacks_.pop_front()) {
     if (const auto* download = std::get_if<Download>(&callbacks_.front())) {
       std::memcpy(download->target, download->staged, download->size);
-      continue;
+    } else if (const auto* pending = std::get_if<ErrorCheck>(&callbacks_.front())) {
+      gpu::IndexError& entry = pending->errors->at(pending->ticket);
+      if (entry.is_set != 0) report(pending->check, std::exchange(entry, {}).index);
     }
-    const auto& [index_check, errors, ticket] = std::get<ErrorCheck>(callbacks_.front());
-    gpu::IndexError& entry = errors->at(ticket);
-    if (entry.is_set != 0) report(index_check, std::exchange(entry, {}).index);
   }
 }
 
 struct FrEvent {
-  explicit FrEvent(FrStream& on) : stream(on), callbacks(on.callback_count()), event(on.handle) {}
+  explicit FrEvent(FrStream& on)
+      : stream(on), callbacks(on.add_release_callback()), event(on.handle) {}
 
   FrStream& stream;
   uint64_t callbacks;
@@ -115,7 +134,8 @@ namespace {
 // A blocking stream: it synchronizes with the legacy default stream, which PyTorch and CuPy use.
 // They drop an array of ours as soon as their work is queued, and our next op may reuse its memory.
 FrCode create_stream(FrDevice* device, FrStream** stream, FrError* error) {
-  return on_device(device, error, [&] { *stream = new FrStream(CU_STREAM_DEFAULT); });
+  return on_device(device, error,
+                   [&] { *stream = new FrStream(device->cache, CU_STREAM_DEFAULT); });
 }
 
 void destroy_stream(FrDevice* device, FrStream* stream) {

@@ -13,7 +13,7 @@ void assign_error_slot(const FrCall& call, gpu::Indexing& indexing) {
   const auto& errors = call.device->state<IndexErrorRing>();
   indexing.errors = errors.address;
   if (auto& recording = call.stream->recording) {
-    indexing.base = errors.base;
+    indexing.base = errors.base.address();
     indexing.ticket = recording->checks.size();
     recording->checks.push_back(index_check);
   } else {

@@ -149,6 +149,7 @@ cudnnStatus_t queue(cudnnHandle_t handle, const Problem& p, const Call& call) {
     return CUDNN_STATUS_SUCCESS;                       \
   }                                                    \
   cudnnStatus_t cudnnDestroy##Suffix(Object* object) { \
+    const Entry entry(__func__);                       \
     delete object;                                     \
     return CUDNN_STATUS_SUCCESS;                       \
   }

@@ -7,6 +7,7 @@
 #include "machine.h"
 
 struct CUfunc_st {
+  CUmodule module;
   CUcontext context;
   const StandInEntry* entry;           // Null for a real cubin, which is never run.
   std::span<const std::byte> statics;  // The library's own memory, with the shared arrays.

@@ -19,6 +19,7 @@ struct CUmod_st {
   void* library;
   size_t size;
   std::string real_image;
+  bool is_loaded = true;  // The struct is never freed, so that a later use can be caught.
 };
 
 namespace {
@@ -37,6 +38,10 @@ void* open_library(const ImageHeader& header, const void* bytes) {
   if (library == nullptr)
     violation(is_written ? dlerror() : "the temporary folder is not writable");
   return library;
+}
+
+void require_loaded(CUfunction function) {
+  if (!function->module->is_loaded) violation("a kernel ran after its module was unloaded");
 }
 
 }  // namespace
@@ -64,17 +69,29 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
   return CUDA_SUCCESS;
 }
 
+// The documentation does not promise that it waits, so work that still needs the module will fail.
+CUresult cuModuleUnload(CUmodule module) {
+  ENTER_CONTEXT();
+  REQUIRE_SAFE();
+  if (!module->is_loaded || module->context != context)
+    violation("cuModuleUnload got no module of this context");
+  module->is_loaded = false;
+  if (module->library != nullptr) dlclose(module->library);
+  return CUDA_SUCCESS;
+}
+
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
   ENTER_CONTEXT();
   if (module->library == nullptr) {
     REQUIRE(module->real_image.find(name) != std::string::npos, CUDA_ERROR_NOT_FOUND);
-    *function = new CUfunc_st{module->context, nullptr, {}};
+    *function = new CUfunc_st{module, module->context, nullptr, {}};
     return CUDA_SUCCESS;
   }
   const void* found = dlsym(module->library, (std::string(name) + "_entry").c_str());
   Dl_info where;
   REQUIRE(found != nullptr && dladdr(found, &where) != 0, CUDA_ERROR_NOT_FOUND);
   *function = new CUfunc_st{
+      module,
       module->context,
       static_cast<const StandInEntry*>(found),
       {static_cast<const std::byte*>(where.dli_fbase), module->size + kMaxSharedMemory}};
@@ -93,12 +110,14 @@ CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, u
   if (grid_z != 1 || block_y != 1 || block_z != 1 || shared_bytes != 0 || extra != nullptr) {
     violation("this form of launch is not modelled");
   }
+  require_loaded(function);
   const StandInEntry* code = function->entry;
   if (code == nullptr) return CUDA_SUCCESS;
   REQUIRE(block_x <= code->max_threads && code->argument_size <= kMaxArgumentBytes,
           CUDA_ERROR_INVALID_VALUE);
   const auto* first = static_cast<const std::byte*>(parameters[0]);
   stream->add([=, arguments = std::vector(first, first + code->argument_size)] {
+    require_loaded(function);
     run_grid(*function, {grid_x, grid_y, 1}, block_x, arguments);
   });
   return CUDA_SUCCESS;
