@@ -75,7 +75,9 @@ def test_a_graph_keeps_its_scratch_and_outlives_its_function(calls):
     x = randn(1, 2, 40, 40)
     compiled, results = captured(network, x), []
     fr.synchronize("cuda")
-    x.device._empty_cache()
+    # empty_cache would drop the graph. A block above the allocator's limit evicts just the others.
+    fr.empty(3 << 30, dtype=fr.uint8)
+    assert fr.memory_stats("cuda").cached == 0
     assert calls("cuGraphLaunch", lambda: results.append(compiled(x))) == 1
 
     def drop():
