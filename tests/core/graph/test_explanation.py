@@ -39,7 +39,7 @@ def test_the_text_shows_fusions_engines_fallback_and_writes(explanation):
 def test_a_kernel_that_is_switched_off_is_told_from_one_that_is_missing():
     with fr.disable_kernels("npu", "exp"):
         (node,) = fr.compile(fr.exp).explain(fr.ones(1, device="npu")).nodes
-    assert "switched off" in node.reason
+    assert "has a kernel for exp in float32, but disable_kernels" in node.reason
 
 
 def test_explaining_runs_nothing():
