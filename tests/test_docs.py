@@ -15,12 +15,10 @@ from ferrule._graph.passes import PASS_NAMES
 from support import ROOT, run, run_ferrule
 from support.models import save_linear_model
 
-PAGES = [ROOT / "README.md", ROOT / "plugins/cuda/README.md", *sorted((ROOT / "docs").glob("*.md"))]
-USERS = ROOT / "docs/users.md"
+PAGES = [ROOT / "README.md", ROOT / "plugins/cuda/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+USING = ROOT / "docs/using"
 HEADER_CHECKER = ROOT / "docs/header-checker.md"
-
-# tests/pytorch/test_docs_page.py and tests/kit/test_guide.py run the examples of these.
-RUN_ELSEWHERE = ("pytorch.md", "vendors.md")
+VENDORS = ROOT / "docs/vendors"  # tests/kit/test_guide.py runs these pages' examples.
 
 
 def page_id(page):
@@ -57,7 +55,7 @@ def folder(tmp_path):
 
 @pytest.mark.parametrize(
     "page",
-    [page for page in PAGES if blocks(page, "python") and page.name not in RUN_ELSEWHERE],
+    [page for page in PAGES if blocks(page, "python") and page.parent != VENDORS],
     ids=page_id,
 )
 def test_python_examples_run_and_print_what_is_shown(page, folder):
@@ -67,11 +65,17 @@ def test_python_examples_run_and_print_what_is_shown(page, folder):
         assert re.sub(r"\.py:\d+", "", shown) in re.sub(r"\.py:\d+", "", printed)
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", USERS, ROOT / "docs/onnx.md"], ids=page_id)
+def commands(page):
+    return re.findall(r"^ferrule (.*)", "".join(blocks(page, "sh")), re.MULTILINE)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [page for page in PAGES if commands(page) and page.parent.name not in ("vendors", "cuda")],
+    ids=page_id,
+)
 def test_commands_run(page, folder):
-    commands = re.findall(r"^ferrule (.*)", "".join(blocks(page, "sh")), re.MULTILINE)
-    assert commands
-    for command in commands:
+    for command in commands(page):
         result = run_ferrule(*shlex.split(command, comments=True), cwd=folder)
         assert (result.returncode, result.stderr) == (0, ""), command
 
@@ -109,6 +113,14 @@ def test_links_lead_to_a_file_and_a_heading(page):
     assert list(filter(is_broken, re.findall(r"\]\((?!https:)([^)]+)\)", prose(page)))) == []
 
 
+@pytest.mark.parametrize("page", PAGES, ids=page_id)
+def test_a_page_is_short_and_starts_with_something_to_run(page):
+    text = page.read_text()
+    assert len(text.split()) <= 2500
+    before, _, _ = text.partition("\n```")
+    assert len(before.split()) <= 100
+
+
 def test_the_readme_links_every_page():
     readme, *others = PAGES
     assert [page for page in others if f"]({page_id(page)})" not in readme.read_text()] == []
@@ -127,13 +139,13 @@ def test_the_list_of_what_falls_back_is_complete():
     } - DECOMPOSITIONS.keys()
     # conj is for complex numbers alone. The other three decompose only some of the time.
     expected = lacking - {"conj"} | {"floor_divide", "remainder", "sort"}
-    assert first_column(USERS, "What falls back at level 1") == expected
+    assert first_column(USING / "fallback.md", "What falls back at level 1") == expected
 
 
 def test_the_list_of_passes_is_complete():
-    assert first_column(USERS, "Passes") == set(PASS_NAMES)
+    assert first_column(USING / "compiling.md", "Passes") == set(PASS_NAMES)
 
 
 def test_the_list_of_errors_is_complete():
     errors = {name for name in vars(fr) if name.endswith("Error")} - {"FerruleError"}
-    assert first_column(USERS, "Errors") == errors | {"linalg.LinAlgError"}
+    assert first_column(USING / "errors.md", "Errors") == errors | {"linalg.LinAlgError"}

@@ -1,4 +1,7 @@
-"""Checks the public headers against the ABI rules and every snapshot. See docs/c-api.md."""
+"""Checks the public headers against the ABI rules and every snapshot.
+
+See docs/internals/extend-the-abi.md.
+"""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""Write the table of ops in docs/onnx.md from the registry of converters."""
+"""Write the table of ops in docs/using/onnx-ops.md from the registry of converters."""
 
 import re
 from collections import defaultdict
@@ -9,7 +9,7 @@ import onnx
 from ferrule.onnx._functions import has_body, op_name
 from ferrule.onnx._registry import CONVERTERS
 
-PAGE = Path(__file__).resolve().parents[1] / "docs/onnx.md"
+PAGE = Path(__file__).resolve().parents[1] / "docs/using/onnx-ops.md"
 
 _TABLE = re.compile(r"(?<=<!-- tools/onnx_table.py writes this table. -->\n)(\|.*\n)*")
 

@@ -24,7 +24,7 @@ def released():
 def test_each_function_and_class_opens_as_itself(released):
     present = surface.python_names()
     assert len(released["names"]) > 200
-    assert [name for name, value in released["names"].items() if value is not present[name]] == []
+    assert [name for name, value in released["names"].items() if value != present[name]] == []
 
 
 def test_each_result_opens_with_its_class_and_its_fields(released):

@@ -26,5 +26,5 @@ def test_each_function_and_class_of_ours_has_a_docstring():
 
 
 def test_the_manual_has_each_environment_variable():
-    manual = (ROOT / "docs/users.md").read_text()
+    manual = (ROOT / "docs/using/command-line.md").read_text()
     assert [name for name in surface.environment_variables() if f"`{name}=" not in manual] == []

@@ -14,7 +14,8 @@ import pytest
 from support import ROOT, run_ferrule, run_python
 from support.plugins import build_project
 
-GUIDE = (ROOT / "docs/vendors.md").read_text()
+PAGES = "start", "kernels", "primitives", "streams", "engine", "extensions", "shipping", "conform"
+GUIDE = "".join((ROOT / f"docs/vendors/{page}.md").read_text() for page in PAGES)
 BLOCKS = re.findall(r"^```(\w+)\n(.*?)^```", GUIDE, re.DOTALL | re.MULTILINE)
 NEW_FILE = re.compile(r"/\* ([\w/]+\.[ch]) \*/\n")
 

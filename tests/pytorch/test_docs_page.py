@@ -1,4 +1,4 @@
-"""The examples in docs/pytorch.md run."""
+"""The examples in docs/using/distributed.md run."""
 
 import re
 import socket
@@ -8,21 +8,16 @@ import numpy as np
 import torch
 
 import ferrule as fr
-from support import ROOT, run, run_python
+from support import ROOT, run
 from support.arrays import sample
 from support.models import save_linear_model
 
-PAGE = (ROOT / "docs/pytorch.md").read_text()
+PAGE = (ROOT / "docs/using/distributed.md").read_text()
 
 
 def script_with(word):
     (script,) = [x for x in re.findall(r"```py\n(.*?)```", PAGE, re.DOTALL) if word in x]
     return script
-
-
-def test_examples_run(tmp_path):
-    examples = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
-    assert "device='npu:0'" in run_python("\n".join(examples), cwd=tmp_path).stdout
 
 
 def test_torchrun_gives_both_ranks_the_same_gradients(tmp_path):

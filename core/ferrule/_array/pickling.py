@@ -1,4 +1,4 @@
-"""The pickle format of arrays, dtypes and devices, which docs/architecture.md describes.
+"""The pickle format of arrays, dtypes and devices, which docs/using/pickling.md describes.
 
 Saved pickles call `restore` by its name and this module's, so neither may ever change. A new format
 gets a new version, and `restore` goes on reading the old ones.

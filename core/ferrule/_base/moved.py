@@ -43,4 +43,4 @@ class _Importer:
         sys.modules[module.__name__] = import_module(MOVED[module.__name__])
 
 
-sys.meta_path.append(_Importer())  # type: ignore[arg-type]
+sys.meta_path.append(_Importer())

@@ -1,9 +1,9 @@
 /* The engine extension: run whole subgraphs instead of single ops.
  *
  * A plugin offers it by returning an FrEngine table from FrPlugin.get_extension. When a function or
- * a model is compiled, the runtime asks which nodes the engine claims, joins those into the largest
- * subgraphs that make no cycle, and has the engine compile each into a program. All other nodes go
- * to kernels, and so do those of a subgraph that fails to compile, with a warning.
+ * a model is compiled, the runtime asks which nodes the engine claims, merges adjacent ones
+ * greedily into subgraphs that make no cycle, and has the engine compile each into a program. All
+ * other nodes go to kernels, as do those of a subgraph that fails to compile, with a warning.
  *
  * Shapes are fixed: other shapes make another program. Inside a program the engine may keep values
  * in any layout, or not store them at all. Its inputs and outputs are always laid out as described.

@@ -12,7 +12,7 @@ COLUMNS = "passed", "refused", "falls back", "not by value"
 
 def published(device, policy):
     row = rf"^\| `{device}` \| `{policy}` \| (.*) \|$"
-    (cells,) = re.findall(row, (ROOT / "docs/onnx.md").read_text(), re.MULTILINE)
+    (cells,) = re.findall(row, (ROOT / "docs/using/onnx-ops.md").read_text(), re.MULTILINE)
     return Counter(dict(zip(COLUMNS, map(int, cells.replace(",", "").split("|")), strict=True)))
 
 

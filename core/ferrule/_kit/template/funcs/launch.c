@@ -14,10 +14,10 @@ static void describe(const FrTensor* tensor, Operand* operand) {
 }
 
 static const char* message_for(FrCode code) {
-  return code == FR_INDEX_OUT_OF_RANGE ? "an index is outside its axis" : "the program failed";
+  return code == FR_INDEX_OUT_OF_RANGE ? "an index is outside its axis" : "the kernel failed";
 }
 
-FrCode launch(const FrCall* call, Program program, FrError* error) {
+FrCode launch(const FrCall* call, DeviceFunction function, FrError* error) {
   if (call->input_count > MAX_INPUTS || call->output_count != 1 || call->outputs[0] == NULL) {
     return fr_fail(error, FR_UNSUPPORTED, "a Job cannot hold the tensors of this op");
   }
@@ -28,6 +28,6 @@ FrCode launch(const FrCall* call, Program program, FrError* error) {
   }
   memcpy(job.attrs, call->attrs, sizeof job.attrs);
 
-  const FrCode code = program(&job);
+  const FrCode code = function(&job);
   return code == FR_OK ? FR_OK : fr_fail(error, code, message_for(code));
 }

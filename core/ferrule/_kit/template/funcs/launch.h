@@ -24,10 +24,10 @@ typedef struct Job {
 } Job;
 
 /* The half of a kernel that runs on the device. */
-typedef FrCode (*Program)(const Job* job);
+typedef FrCode (*DeviceFunction)(const Job* job);
 
-/* Runs `program` on the tensors of a call that has one output, of a known shape. */
-FrCode launch(const FrCall* call, Program program, FrError* error);
+/* Runs `function` on the tensors of a call that has one output, of a known shape. */
+FrCode launch(const FrCall* call, DeviceFunction function, FrError* error);
 
 /* Here a buffer is an address. It may be any 64 bits: Ferrule does no arithmetic on it. */
 static inline void* address_of(FrBuffer buffer, int64_t offset) {
