@@ -63,7 +63,11 @@ endif()
 cmake_dependent_option(FERRULE_WITH_OPENMP "Use OpenMP's threads, not our own" ON OpenMP_CXX_FOUND OFF)
 if(FERRULE_WITH_OPENMP)
   target_sources(ferrule_cpu PRIVATE funcs/base/thread_pool_openmp.cpp)
-  target_link_libraries(ferrule_cpu PRIVATE OpenMP::OpenMP_CXX)
+  # One file has OpenMP's pragmas. The others compile alike with and without it, so ccache shares them.
+  separate_arguments(openmp_flags NATIVE_COMMAND "${OpenMP_CXX_FLAGS}")
+  set_source_files_properties(funcs/base/thread_pool_openmp.cpp PROPERTIES
+    COMPILE_OPTIONS "${openmp_flags}")
+  target_link_libraries(ferrule_cpu PRIVATE ${OpenMP_CXX_LIBRARIES})
 else()
   target_sources(ferrule_cpu PRIVATE funcs/base/thread_pool_native.cpp)
 endif()

@@ -57,7 +57,7 @@ class EngineExecutable {
   FrCode run(const FrCall* call, FrError* error);
 
  private:
-  static constexpr int64_t kBytesPerNode = int64_t{16} << 10;
+  static constexpr int64_t kBytesPerNode = int64_t{8} << 10;
 
   Subgraph graph_;
   Driver& driver_;
