@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <new>
+#include <utility>
 
 #include "runtime/base/shape.h"
 
@@ -54,6 +55,7 @@ Block Allocator::allocate(int64_t size) {
       return block;
     }
   }
+  if (driver_.plugin().has_flag(FR_HOST)) return_stale_blocks();
   try {
     return allocate_from_plugin(rounded);
   } catch (const Error& error) {
@@ -79,6 +81,21 @@ void Allocator::free(const Block& block) noexcept {
     return;
   }
   shrink_to(limit);
+}
+
+int64_t Allocator::fit_workspace(int64_t size) {
+  constexpr int64_t kLarge = 16 * kMiB;
+  if (size < kLarge) return size;
+  {
+    const std::scoped_lock lock(mutex_);
+    for (int64_t larger = size; larger <= usage_.cached; larger *= 2) {
+      if (!bins_[bin_of(larger)].empty()) return larger;
+    }
+  }
+  for (int64_t smaller = kLarge; smaller < size; smaller *= 2) {
+    if (const auto block = take_idle(bin_of(smaller), UINT64_MAX)) return_to_plugin(*block);
+  }
+  return size;
 }
 
 Allocator::Usage Allocator::usage() {
@@ -111,6 +128,35 @@ void Allocator::shrink_to(int64_t cached_bytes) noexcept {
   while (const std::optional<Block> block = take_oldest_idle(cached_bytes)) {
     return_to_plugin(*block);
   }
+}
+
+// When shapes keep changing, every size class fills with blocks that are seldom reused, where
+// malloc could split and merge them. Large blocks stay, since new ones would take page faults.
+void Allocator::return_stale_blocks() noexcept {
+  constexpr int64_t kSmall = 4 * kMiB;
+  const auto now = std::chrono::steady_clock::now();
+  uint64_t stale_until = 0;
+  {
+    const std::scoped_lock lock(mutex_);
+    if (now - last_sweep_time_ < std::chrono::seconds(1)) return;
+    last_sweep_time_ = now;
+    stale_until = std::exchange(last_sweep_clock_, clock_);
+    if (usage_.cached <= kMinCacheLimit) return;
+  }
+  for (size_t bin = 0; bin < bin_of(kSmall); ++bin) {
+    while (const std::optional<Block> block = take_idle(bin, stale_until)) return_to_plugin(*block);
+  }
+}
+
+std::optional<Block> Allocator::take_idle(size_t bin, uint64_t released_by) {
+  const std::scoped_lock lock(mutex_);
+  std::deque<Cached>& blocks = bins_[bin];
+  if (blocks.empty()) return std::nullopt;
+  const auto [block, released_at] = blocks.front();
+  if (released_at > released_by || !is_idle(block)) return std::nullopt;
+  blocks.pop_front();
+  usage_.cached -= block.size;
+  return block;
 }
 
 std::optional<Block> Allocator::take_oldest_idle(int64_t cached_bytes) {

@@ -5,6 +5,7 @@
 // to the plugin has to wait until that work has finished.
 #pragma once
 
+#include <chrono>
 #include <deque>
 #include <optional>
 #include <vector>
@@ -33,6 +34,11 @@ class Allocator {
 
   void free(const Block& block) noexcept;
 
+  // The size to allocate for a short-lived block of `size` bytes, a power of two. A large one
+  // reuses a cached block of a higher power, or else replaces those of lower ones, so that the
+  // cache holds one workspace, and not one of each size.
+  int64_t fit_workspace(int64_t size);
+
   // Returns every idle cached block to the plugin.
   void empty_cache() noexcept { shrink_to(0); }
 
@@ -51,6 +57,8 @@ class Allocator {
   }
   void count_as_live(const Block& block);
   void shrink_to(int64_t cached_bytes) noexcept;
+  void return_stale_blocks() noexcept;
+  std::optional<Block> take_idle(size_t bin, uint64_t released_by);
   std::optional<Block> take_oldest_idle(int64_t cached_bytes);
 
   Driver& driver_;
@@ -60,6 +68,9 @@ class Allocator {
   ForkSafeMutex mutex_;
   std::vector<std::deque<Cached>> bins_;  // One per size class, oldest first.
   uint64_t clock_ = 0;
+  // When return_stale_blocks last looked, and clock_ at that time.
+  std::chrono::steady_clock::time_point last_sweep_time_;
+  uint64_t last_sweep_clock_ = 0;
   Usage usage_;
 };
 

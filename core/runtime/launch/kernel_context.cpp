@@ -1,6 +1,7 @@
 #include "runtime/launch/kernel_context.h"
 
 #include <algorithm>
+#include <bit>
 #include <utility>
 
 #include "runtime/launch/abi_call.h"
@@ -45,6 +46,9 @@ const FrRuntime& runtime_table() {
 FrBuffer KernelContext::allocate_workspace(int64_t size) {
   FR_CHECK(size >= 0 && size <= kMaxBytes, kArgument, "cannot allocate ", size, " bytes");
   size = device_.round_workspace_size(size);
+  if (device_.is_host() && std::has_single_bit(static_cast<uint64_t>(size))) {
+    size = device_.allocator().fit_workspace(size);
+  }
   Storage& storage = *workspaces_.emplace_front(
       target_.workspace_pool != nullptr ? take_from_pool(size) : allocate(size));
   if (target_.submission != nullptr) target_.submission->use(storage.block);
