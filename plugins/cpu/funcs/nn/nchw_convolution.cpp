@@ -164,8 +164,10 @@ bool suits_nchw(const Convolution& conv) {
 
 double nchw_cost(const Convolution& conv) {
   constexpr double kCostOfTile = 12000;
-  const double cost_of_multiplication = current_simd() == Simd::kAvx512 ? 1.15 : 1.25;
+  constexpr int64_t kPlanesInL1 = 32;
   const NchwTiling tiling(conv);
+  const double cost_of_multiplication =
+      conv.in_channels * tiling.x_phases() <= kPlanesInL1 ? 1.2 : 1.35;
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const double waste = real(ceil_div(tiling.span(), 16) * 16) / real(tiling.samples());
   return (conv.multiplications() * waste * cost_of_multiplication) +
