@@ -67,6 +67,43 @@ def test_new_convolution_shapes_leave_nothing_behind():
     """)
 
 
+def test_empty_cache_returns_freed_arrays_to_the_system():
+    """Each array that stays keeps malloc from shrinking its heap past the ones that go."""
+    run_python(f"""{ACCOUNTS}
+    arrays = [fr.ones(25_000, dtype=fr.float32) for _ in range(400)]
+    before = resident_bytes()
+    arrays = arrays[9::10]
+    fr.empty_cache("cpu")
+    assert before - resident_bytes() > 30_000_000, before - resident_bytes()
+    """)
+
+
+def test_workspaces_of_different_sizes_share_one_cached_block():
+    """The first convolution's result is a temporary, of 12 to 50 MiB."""
+    run_python("""
+    expand = fr.ones((64, 1, 1, 1), dtype=fr.float32)
+    reduce = fr.reshape(expand, (1, 64, 1, 1))
+    compiled = fr.compile(lambda x: fr.nn.conv2d(fr.nn.conv2d(x, expand), reduce))
+    for rows in [48, 96, 200, 96, 48]:
+        assert (compiled(fr.ones((1, 1, rows, 1024), dtype=fr.float32)).numpy() == 64).all()
+    assert 64 << 20 <= fr.memory_stats("cpu").cached < 72 << 20, fr.memory_stats("cpu")
+    """)
+
+
+def test_small_blocks_that_go_unused_leave_the_cache():
+    """The allocator looks for them when it misses, at most once a second."""
+    run_python("""
+    import time
+    arrays = [fr.ones(1 << 17) for _ in range(30)]
+    del arrays
+    assert fr.memory_stats("cpu").cached >= 30 << 20
+    for length in [1000, 2000]:
+        time.sleep(1.01)
+        fr.ones(length)
+    assert fr.memory_stats("cpu").cached < 1 << 20, fr.memory_stats("cpu")
+    """)
+
+
 # Each attempt is a forked child in which no library or thread has started. It may fail only with
 # OutOfMemoryError, and must work once the limit is lifted.
 NEAR_THE_LIMIT = """

@@ -38,7 +38,11 @@ Feeds = list[dict[str, Any]]
 
 
 def piper(count: int, folder: Path) -> tuple[Path, Feeds]:
-    """Seeded sentences of 6 to 18 words, with the model's noise turned off."""
+    """Seeded sentences of 6 to 18 words, with the model's noise turned off.
+
+    Each library keeps the workspace of the longest so far, so the growth depends on the first.
+    That has 227 ids, and the others have 83 to 255.
+    """
     from huggingface_hub import hf_hub_download
 
     name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
