@@ -3,7 +3,9 @@
 #include <ferrule/extension.h>
 #include <ferrule/interop.h>
 
+#include <atomic>
 #include <charconv>
+#include <chrono>
 #include <cstring>
 #include <string>
 #include <string_view>
@@ -39,7 +41,17 @@ FrCode allocate(FrDevice* /*device*/, int64_t size, FrBuffer* buffer, FrError* e
   return catch_errors(error, [&] { *buffer = reinterpret_cast<uintptr_t>(allocate_block(size)); });
 }
 
-void deallocate(FrDevice* /*device*/, FrBuffer buffer) { free_block(address(buffer)); }
+// The runtime deallocates when shapes change, which leaves holes in malloc's heap. Returning those
+// to the system takes milliseconds, so it is done at most once a second.
+void deallocate(FrDevice* /*device*/, FrBuffer buffer) {
+  using Clock = std::chrono::steady_clock;
+  static constinit std::atomic<Clock::time_point> next_trim{Clock::time_point{}};
+  free_block(address(buffer));
+  const Clock::time_point now = Clock::now();
+  if (now < next_trim.load()) return;
+  next_trim = now + std::chrono::seconds(1);
+  trim_heap();
+}
 
 // The plugin has no cache of its own, but malloc keeps what the runtime has just deallocated.
 void empty_cache(FrDevice* /*device*/) { trim_heap(); }
