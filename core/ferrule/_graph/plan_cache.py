@@ -20,7 +20,7 @@ MIN_PLANS = 4
 MAX_PLANS = 64
 
 _BUDGET_VARIABLE = "FERRULE_PLAN_CACHE_MB"
-_DEFAULT_BUDGET_MB = 64
+_DEFAULT_BUDGET_MB = 16
 
 # Constants folded from a function's weights are free up to this many times the weights' size, so
 # that plans which each use a different part of a large model do not evict one another.
