@@ -15,7 +15,11 @@ from ferrule._graph.passes import PASS_NAMES
 from support import ROOT, run, run_ferrule
 from support.models import save_linear_model
 
-PAGES = [ROOT / "README.md", ROOT / "plugins/cuda/README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "plugins/cuda/README.md",
+    *sorted((ROOT / "docs").rglob("*.md")),
+]
 USING = ROOT / "docs/using"
 HEADER_CHECKER = ROOT / "docs/header-checker.md"
 VENDORS = ROOT / "docs/vendors"  # tests/kit/test_guide.py runs these pages' examples.

@@ -34,8 +34,8 @@ def main():
     device = fr.empty(0, device="cuda").device
     kernels = declared(device)
     more = [s for s in kernels if s.label in MORE.get(s.op, "").split()]
-    for signature in kernels if "--all" in sys.argv else one_for_each_op(kernels) + more:
-        OpTest(signature, Variant(), device).launch()
+    for typed_op in kernels if "--all" in sys.argv else one_for_each_op(kernels) + more:
+        OpTest(typed_op, Variant(), device).launch()
 
     # Strides too long for 32 bits, in memory that is never touched.
     sparse = _core.as_strided(fr.empty(2**30 + 16, device=device), (2, 3), (2**30, 2), 0)

@@ -1,4 +1,4 @@
-"""Rule 6: a plugin for ABI 1.0 runs on today's runtime, and so may one for a later ABI."""
+"""A plugin for ABI 1.0 runs on today's runtime, and so may one for a later ABI."""
 
 import hashlib
 import json

@@ -10,7 +10,7 @@ import pytest
 import ferrule as fr
 from ferrule._conform import level
 from ferrule._conform.case import ConformanceError, Result
-from ferrule._conform.declarations import signatures
+from ferrule._conform.declarations import typed_ops
 from ferrule._conform.guarded_tensor import GuardedTensor
 from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.inventory import Inventory
@@ -39,25 +39,25 @@ def test_every_op_has_an_oracle_and_the_samples_that_layouts_need():
 @pytest.mark.parametrize("op", SPECS)
 def test_the_cases_cover_each_dtype_that_the_cpu_declares(op):
     declared = fr.empty(0, device="cpu").device._plugin.kernel_dtypes(CATALOG[op])
-    covered = {signature.dtype.name for signature in signatures(op, DTYPES)}
+    covered = {typed_op.dtype.name for typed_op in typed_ops(op, DTYPES)}
     assert covered >= {dtype.name for dtype in declared}
 
 
 @pytest.mark.parametrize("op", ["fft", "ifft", "rfft", "irfft"])
 def test_the_oracles_of_ops_that_no_plugin_of_ours_has_agree_with_numpy(op):
     cpu = fr.empty(0, device="cpu").device
-    for signature in signatures(op, DTYPES):
-        for sample in signature.spec.samples:
-            test = OpTest(signature, Variant(sample), cpu)
+    for typed_op in typed_ops(op, DTYPES):
+        for sample in typed_op.spec.samples:
+            test = OpTest(typed_op, Variant(sample), cpu)
             test.verify(test.run_and_synchronize(test.launch))
 
 
 @pytest.mark.parametrize("op", SPECS)
 def test_no_oracle_accepts_a_result_with_one_element_wrong(op):
     cpu = fr.empty(0, device="cpu").device
-    choices = list(signatures(op, [fr.float32, fr.complex64, fr.int64, fr.bool]))
-    for signature in choices:
-        test = OpTest(signature, Variant(), cpu)
+    choices = list(typed_ops(op, [fr.float32, fr.complex64, fr.int64, fr.bool]))
+    for typed_op in choices:
+        test = OpTest(typed_op, Variant(), cpu)
         if not test.outputs:  # nonzero
             outputs = [np.flatnonzero(test.call.inputs[0])]
         else:

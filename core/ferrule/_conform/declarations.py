@@ -18,7 +18,7 @@ STRIDED_INPUTS, STRIDED_OUTPUTS, IN_PLACE = _FLAGS = ("inputs", "outputs", "in p
 ANY_LAYOUT = frozenset(_FLAGS)
 
 
-class Signature(NamedTuple):
+class TypedOp(NamedTuple):
     """An op in one dtype. `label` names the dtype, or for a cast the pair, as in float32-int64."""
 
     op: str
@@ -38,8 +38,8 @@ class Signature(NamedTuple):
         return op_named(self.op).has_data_dependent_shape
 
 
-def signatures(op: str, dtypes: Iterable[DType]) -> Iterator[Signature]:
-    """Yield a signature for each of the dtypes that the op supports."""
+def typed_ops(op: str, dtypes: Iterable[DType]) -> Iterator[TypedOp]:
+    """Yield the op in each of these dtypes that it supports."""
     named = {dtype.name: to_numpy_dtype(dtype) for dtype in dtypes}
     for name, dtype in named.items():
         if op == "cast":
@@ -49,28 +49,28 @@ def signatures(op: str, dtypes: Iterable[DType]) -> Iterator[Signature]:
         is_half = is_inexact(dtype) and dtype.itemsize == 2
         for label, spec in specs.items():
             if kind_of(dtype) in spec.kinds and (spec.supports_half or not is_half):
-                yield Signature(op, label, dtype, spec)
+                yield TypedOp(op, label, dtype, spec)
 
 
-def declared(device: Device, *, by_engine: bool = False) -> list[Signature]:
-    """List the declared signatures. One with several kernels gets the union of their flags."""
-    found: dict[tuple[str, str], Signature] = {}
+def declared(device: Device, *, by_engine: bool = False) -> list[TypedOp]:
+    """List the declared ops, by dtype. One with several kernels gets the union of their flags."""
+    found: dict[tuple[str, str], TypedOp] = {}
     for op in SPECS:
         for dtypes, *accepted in _core.declarations(device._plugin, op_named(op), by_engine):
             flags = frozenset(flag for flag, is_set in zip(_FLAGS, accepted, strict=True) if is_set)
-            for signature in signatures(op, dtypes):
-                earlier = found.get((op, signature.label))
+            for typed_op in typed_ops(op, dtypes):
+                earlier = found.get((op, typed_op.label))
                 union = flags | earlier.flags if earlier else flags
-                found[op, signature.label] = signature._replace(flags=union)
+                found[op, typed_op.label] = typed_op._replace(flags=union)
     return list(found.values())
 
 
-def one_for_each_op(candidates: Iterable[Signature]) -> list[Signature]:
-    """Choose one signature for each op, preferring float32."""
-    chosen: dict[str, Signature] = {}
-    for signature in candidates:
-        if signature.op not in chosen or signature.label == "float32":
-            chosen[signature.op] = signature
+def one_for_each_op(candidates: Iterable[TypedOp]) -> list[TypedOp]:
+    """Choose one dtype for each op, preferring float32."""
+    chosen: dict[str, TypedOp] = {}
+    for typed_op in candidates:
+        if typed_op.op not in chosen or typed_op.label == "float32":
+            chosen[typed_op.op] = typed_op
     return list(chosen.values())
 
 

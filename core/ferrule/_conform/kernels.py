@@ -9,7 +9,7 @@ from ferrule._conform.contract.memory import require_no_growth
 from ferrule._conform.contract.streams import busy_copy_stream
 from ferrule._conform.contract.threads import THREADS, run_concurrently
 from ferrule._conform.declarations import (
-    Signature,
+    TypedOp,
     one_for_each_op,
     only_kernels,
 )
@@ -20,8 +20,8 @@ from ferrule._device.fallback import fallback
 from ferrule._profiler.profile import profile
 
 
-def _run(signature: Signature, variant: Variant, device: Device) -> None:
-    test = OpTest(signature, variant, device)
+def _run(typed_op: TypedOp, variant: Variant, device: Device) -> None:
+    test = OpTest(typed_op, variant, device)
     with profile() as profiled:
         error = test.run_and_synchronize(test.launch)
     if error is None:
@@ -40,64 +40,64 @@ def _require_no_fallback(test: OpTest) -> None:
         raise DeclinedError("it ran as a fallback") from None
 
 
-def _check(signature: Signature, variant: Variant, device: Device) -> None:
-    with only_kernels(device, signature.op):
-        run = partial(run_and_diagnose, partial(_run, signature, device=device))
-        run_on_supported_sample(run, signature, variant)
+def _check(typed_op: TypedOp, variant: Variant, device: Device) -> None:
+    with only_kernels(device, typed_op.op):
+        run = partial(run_and_diagnose, partial(_run, typed_op, device=device))
+        run_on_supported_sample(run, typed_op, variant)
 
 
-def _passing_variant(signature: Signature, variant: Variant, device: Device) -> Variant:
+def _passing_variant(typed_op: TypedOp, variant: Variant, device: Device) -> Variant:
     """Check a plain launch first, so that a later failure is due to threads or queueing."""
-    return run_on_supported_sample(partial(_run, signature, device=device), signature, variant)
+    return run_on_supported_sample(partial(_run, typed_op, device=device), typed_op, variant)
 
 
-def _check_on_threads(signature: Signature, device: Device) -> None:
-    with only_kernels(device, signature.op):
-        variant = _passing_variant(signature, Variant("large", any_sample=True), device)
-        tests = [OpTest(signature, variant, device, str(index)) for index in range(THREADS)]
+def _check_on_threads(typed_op: TypedOp, device: Device) -> None:
+    with only_kernels(device, typed_op.op):
+        variant = _passing_variant(typed_op, Variant("large", any_sample=True), device)
+        tests = [OpTest(typed_op, variant, device, str(index)) for index in range(THREADS)]
         run_concurrently([test.launch] * 3 for test in tests)
     with reported_as("race", f"on {THREADS} threads"):
         for test in tests:
             test.verify()
 
 
-def _check_queued(signature: Signature, device: Device) -> None:
+def _check_queued(typed_op: TypedOp, device: Device) -> None:
     """A kernel fails here if it ignores its stream, or keeps pointers into its FrCall."""
     tests = []
-    with only_kernels(device, signature.op):
-        variant = _passing_variant(signature, Variant(any_sample=True), device)
+    with only_kernels(device, typed_op.op):
+        variant = _passing_variant(typed_op, Variant(any_sample=True), device)
         with busy_copy_stream(device) as delay:
             for index in range(3):
                 delay()
-                tests.append(OpTest(signature, variant, device, str(index)))
+                tests.append(OpTest(typed_op, variant, device, str(index)))
                 tests[-1].launch()
     with reported_as("wrong order", "when it is queued behind slow copies"):
         for test in tests:
             test.verify()
 
 
-def _check_for_leak(signature: Signature, device: Device) -> None:
-    with only_kernels(device, signature.op):
+def _check_for_leak(typed_op: TypedOp, device: Device) -> None:
+    with only_kernels(device, typed_op.op):
         test = OpTest(
-            signature, _passing_variant(signature, Variant(any_sample=True), device), device
+            typed_op, _passing_variant(typed_op, Variant(any_sample=True), device), device
         )
-        require_no_growth(f"launch of {signature.op}", test.launch, device._synchronize)
+        require_no_growth(f"launch of {typed_op.op}", test.launch, device._synchronize)
 
 
-def cases(declared: list[Signature], device: Device) -> Iterator[Case]:
-    representatives = {signature[:2] for signature in one_for_each_op(declared)}
+def cases(declared: list[TypedOp], device: Device) -> Iterator[Case]:
+    representatives = {typed_op[:2] for typed_op in one_for_each_op(declared)}
     has_streams = device._plugin.has_streams
-    for signature in declared:
-        path = f"kernels/{signature.op}/{signature.label}"
-        for name, variant in variants(signature).items():
-            yield Case(f"{path}/{name}", partial(_check, signature, variant))
-        if signature[:2] in representatives:
+    for typed_op in declared:
+        path = f"kernels/{typed_op.op}/{typed_op.label}"
+        for name, variant in variants(typed_op).items():
+            yield Case(f"{path}/{name}", partial(_check, typed_op, variant))
+        if typed_op[:2] in representatives:
             if has_streams:
-                yield Case(f"{path}/queued", partial(_check_queued, signature))
-            yield Case(f"{path}/threads", partial(_check_on_threads, signature))
+                yield Case(f"{path}/queued", partial(_check_queued, typed_op))
+            yield Case(f"{path}/threads", partial(_check_on_threads, typed_op))
 
 
-def leak_cases(declared: list[Signature]) -> Iterator[Case]:
-    for signature in one_for_each_op(declared):
-        path = f"leaks/{signature.op}/{signature.label}"
-        yield Case(path, partial(_check_for_leak, signature))
+def leak_cases(declared: list[TypedOp]) -> Iterator[Case]:
+    for typed_op in one_for_each_op(declared):
+        path = f"leaks/{typed_op.op}/{typed_op.label}"
+        yield Case(path, partial(_check_for_leak, typed_op))

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from ferrule._base.dtypes import bool_, float32, int64
 from ferrule._conform.case import Result
-from ferrule._conform.declarations import signatures
+from ferrule._conform.declarations import typed_ops
 from ferrule._conform.inventory import Inventory
 from ferrule._core import all_ops
 
@@ -12,9 +12,9 @@ from ferrule._core import all_ops
 def primitives() -> list[str]:
     """Return what level 1 asks for, such as add/float32."""
     return [
-        f"{op}/{signature.label}"
+        f"{op}/{typed_op.label}"
         for op in sorted(op.name for op in all_ops if op.is_primitive)
-        for signature in signatures(op, [float32, int64, bool_])
+        for typed_op in typed_ops(op, [float32, int64, bool_])
     ]
 
 

@@ -13,7 +13,7 @@ from ferrule import _core
 from ferrule._base.errors import IndexingError
 from ferrule._base.names import op_named
 from ferrule._conform.case import ConformanceError, DeclinedError, require
-from ferrule._conform.declarations import Signature
+from ferrule._conform.declarations import TypedOp
 from ferrule._conform.guarded_tensor import GuardedTensor, unwritten
 from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.numerics import MismatchError, Reference, Values
@@ -32,9 +32,9 @@ class _Prepared(NamedTuple):
 
 @lru_cache(32)  # The oracle is most of a case's time, and many layouts share one sample.
 def _prepare(
-    signature: Signature, sample: str, broadcast: Broadcast | None, twice: bool, seed: str
+    typed_op: TypedOp, sample: str, broadcast: Broadcast | None, twice: bool, seed: str
 ) -> _Prepared:
-    op, label, dtype, spec, _ = signature
+    op, label, dtype, spec, _ = typed_op
     call = spec.samples[sample](InputGenerator(dtype, f"{op}/{label}/{sample}{seed}"))
     for index, x in enumerate(call.inputs):
         if broadcast and x is not None and (index == 0) == (broadcast == "first"):
@@ -49,13 +49,11 @@ def _prepare(
 
 
 class OpTest:
-    def __init__(
-        self, signature: Signature, variant: Variant, device: Device, seed: str = ""
-    ) -> None:
-        self.signature, self.device = signature, device
-        self._prepared = _prepare(signature, variant.sample, variant.broadcast, variant.twice, seed)
+    def __init__(self, typed_op: TypedOp, variant: Variant, device: Device, seed: str = "") -> None:
+        self.typed_op, self.device = typed_op, device
+        self._prepared = _prepare(typed_op, variant.sample, variant.broadcast, variant.twice, seed)
         self.call, self.reference = self._prepared.call, self._prepared.reference
-        gen = InputGenerator(signature.dtype, "guards")
+        gen = InputGenerator(typed_op.dtype, "guards")
 
         self.inputs = [
             None if x is None else GuardedTensor(f"input {index}", x, layout, device, gen.rng)
@@ -91,7 +89,7 @@ class OpTest:
         return all(tensor.array.size for tensor in (*self.inputs, *self.outputs) if tensor)
 
     def launch(self) -> None:
-        op, attrs = op_named(self.signature.op), self.call.attrs
+        op, attrs = op_named(self.typed_op.op), self.call.attrs
         outputs = [tensor.array for tensor in self.outputs]
         if len(outputs) == 1:
             op(*self.arrays, out=outputs[0], **attrs)
@@ -111,7 +109,7 @@ class OpTest:
         return None
 
     def require_kernel(self, records: list[OpRecord]) -> None:
-        routes = [record.route for record in records if record.op == self.signature.op]
+        routes = [record.route for record in records if record.op == self.typed_op.op]
         if self.reaches_plugin and "kernel" not in routes:
             raise DeclinedError(f"it ran as a {routes[-1]}" if routes else "nothing was launched")
 
@@ -150,7 +148,7 @@ class OpTest:
         if wrong.tobytes() == unwritten(wrong.shape, wrong.dtype).tobytes():
             return ConformanceError("unwritten output", mismatch.detail)
         given = [x for x in self.call.inputs if x is not None and x.shape == actual.shape]
-        if given and len(given) == self.signature.in_place_inputs:
+        if given and len(given) == self.typed_op.in_place_inputs:
             values = ", ".join(str(x[mismatch.position]) for x in given)
             return ConformanceError(mismatch.fault, f"{mismatch.detail}, for {values}")
         return mismatch
@@ -158,8 +156,8 @@ class OpTest:
     def _allocate_outputs(self, variant: Variant, gen: InputGenerator) -> list[GuardedTensor]:
         if variant.overwrites is not None:
             return list(filter(None, [self.inputs[variant.overwrites]]))
-        spec = self.signature.spec
-        if self.signature.has_data_dependent_shape:
+        spec = self.typed_op.spec
+        if self.typed_op.has_data_dependent_shape:
             return []
         # A sample with a bad index has the shapes of this one.
         reference = self.reference or spec.run_oracle(spec.samples["odd"](gen))
@@ -167,5 +165,5 @@ class OpTest:
             GuardedTensor(
                 f"output {index}", unwritten(*layout), variant.output, self.device, gen.rng
             )
-            for index, layout in enumerate(reference.shapes_and_dtypes(self.signature.dtype))
+            for index, layout in enumerate(reference.shapes_and_dtypes(self.typed_op.dtype))
         ]

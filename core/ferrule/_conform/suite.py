@@ -38,7 +38,7 @@ class Suite:
             device=str(self.device),
             description=plugin.description,
             extensions=[name for name, offered in offers.items() if offered],
-            kernels=[f"{signature.op}/{signature.label}" for signature in self._kernels],
+            kernels=[f"{typed_op.op}/{typed_op.label}" for typed_op in self._kernels],
             unchecked_ops=sorted(plugin.custom_ops),
             cases=[case.id for case in self._cases(lambda op: not ops or op in ops)],
         )
@@ -56,8 +56,8 @@ class Suite:
 
     def _cases(self, is_wanted: Callable[[str], bool]) -> Iterator[Case]:
         device = self.device
-        of_kernels = [signature for signature in self._kernels if is_wanted(signature.op)]
-        of_engine = [signature for signature in self._engine_ops if is_wanted(signature.op)]
+        of_kernels = [typed_op for typed_op in self._kernels if is_wanted(typed_op.op)]
+        of_engine = [typed_op for typed_op in self._engine_ops if is_wanted(typed_op.op)]
         yield from streams.event_cases(device)  # Reading back a copy relies on events.
         yield from copies.cases(device)
         yield from streams.cases(device)

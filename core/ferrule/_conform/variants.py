@@ -10,7 +10,7 @@ from ferrule._conform.declarations import (
     IN_PLACE,
     STRIDED_INPUTS,
     STRIDED_OUTPUTS,
-    Signature,
+    TypedOp,
 )
 from ferrule._conform.input_generator import InputGenerator
 
@@ -56,49 +56,47 @@ _LAYOUTS: dict[frozenset[str], dict[str, Variant]] = {
 }
 
 
-def variants(signature: Signature) -> dict[str, Variant]:
-    spec = signature.spec
+def variants(typed_op: TypedOp) -> dict[str, Variant]:
+    spec = typed_op.spec
     # Level 1 needs a copy kernel that takes strides, so it is asked for them whatever it declares.
-    flags = signature.flags | (
-        {STRIDED_INPUTS, STRIDED_OUTPUTS} if signature.op == "copy" else set()
-    )
-    arity = len(spec.samples["odd"](InputGenerator(signature.dtype, "")).inputs)
+    flags = typed_op.flags | ({STRIDED_INPUTS, STRIDED_OUTPUTS} if typed_op.op == "copy" else set())
+    arity = len(spec.samples["odd"](InputGenerator(typed_op.dtype, "")).inputs)
     found: dict[str, Variant] = {}
     for needed, layouts in _LAYOUTS.items():
         if needed <= flags and (arity or STRIDED_INPUTS not in needed):
             found |= layouts
     if arity < 2:
         found.pop("zero-inner-strides", None)
-    if signature.in_place_inputs > 1:
+    if typed_op.in_place_inputs > 1:
         found["same-input-twice"] = Variant(twice=True)
     if IN_PLACE in flags:
-        found |= _in_place_variants(signature)
+        found |= _in_place_variants(typed_op)
     return {name: Variant(name) for name in spec.samples} | {
         name: variant._replace(any_sample=variant.sample == "odd")
         for name, variant in found.items()
     }
 
 
-def _in_place_variants(signature: Signature) -> dict[str, Variant]:
+def _in_place_variants(typed_op: TypedOp) -> dict[str, Variant]:
     found = {}
-    for index in _overwritable(signature):
+    for index in _overwritable(typed_op):
         found[f"in-place-{index}"] = Variant(overwrites=index)
         found["large-in-place"] = Variant("large", overwrites=index)
-        if signature.flags == ANY_LAYOUT:
+        if typed_op.flags == ANY_LAYOUT:
             found["strided-in-place"] = Variant(inputs=("gapped",), overwrites=index)
-        if "index-past-end" in signature.spec.samples:
+        if "index-past-end" in typed_op.spec.samples:
             found["index-past-end-in-place"] = Variant("index-past-end", overwrites=index)
     return found
 
 
-def _overwritable(signature: Signature) -> list[int]:
+def _overwritable(typed_op: TypedOp) -> list[int]:
     """Return the inputs that may be the output and have its dtype."""
-    _, _, dtype, spec, _ = signature
-    if not signature.in_place_inputs:
+    _, _, dtype, spec, _ = typed_op
+    if not typed_op.in_place_inputs:
         return []
     call = spec.samples["odd"](InputGenerator(dtype, ""))
     (expected,) = spec.run_oracle(call).shapes_and_dtypes(dtype)
-    inputs = call.inputs[: signature.in_place_inputs]
+    inputs = call.inputs[: typed_op.in_place_inputs]
     return [i for i, x in enumerate(inputs) if x is not None and x.dtype == expected[1]]
 
 
@@ -107,7 +105,7 @@ _UNUSABLE_AS_SUBSTITUTES = ("0-d", "single", "empty", "unstacked", "index-")
 
 
 def run_on_supported_sample(
-    run: Callable[[Variant], object], signature: Signature, variant: Variant
+    run: Callable[[Variant], object], typed_op: TypedOp, variant: Variant
 ) -> Variant:
     """Run the variant, with another sample if the plugin declines its own, and return what ran.
 
@@ -116,7 +114,7 @@ def run_on_supported_sample(
     try:
         run(variant)
     except DeclinedError:
-        for name in signature.spec.samples if variant.any_sample else ():
+        for name in typed_op.spec.samples if variant.any_sample else ():
             if name != variant.sample and not any(
                 part in name for part in _UNUSABLE_AS_SUBSTITUTES
             ):

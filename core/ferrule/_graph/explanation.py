@@ -95,7 +95,7 @@ def _describe(
         subgraph,
         node.fuses,
         reason or (f"part of {node.part_of}" if node.part_of else ""),
-        printable(node.place),
+        printable(node.location),
         text,
         tuple([printer.name(value) for value in node.reads if value.constant is None]),
         tuple(map(printer.name, node.outputs)),

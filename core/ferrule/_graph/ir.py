@@ -115,7 +115,7 @@ class Node:
     inputs: list[View | None]
     attrs: dict[str, Any]
     outputs: list[Value]
-    place: str = ""  # Its source location in the user's code or model.
+    location: str = ""  # Its source, in the user's code or model.
     function: Callable[..., object] | None = None  # The callback of a host step.
     fuses: tuple[str, ...] = ()  # The traced ops that were fused into it.
     part_of: str | None = None  # The op whose decomposition it belongs to.

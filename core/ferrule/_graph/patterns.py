@@ -1,6 +1,6 @@
 """The patterns of rewrite rules: trees that match a node and the producers of its inputs.
 
-    Op("add", Op("conv", name="conv"), Any("extra"))
+    Op("add", Op("conv", name="conv"), Wildcard("extra"))
 
 An Op inside another matches only if the outer reads all of its result in order, perhaps reshaped.
 So from one elementwise op to the next, an element keeps its row-major position.
@@ -28,7 +28,7 @@ class Pattern(ABC):
         return set()
 
 
-class Any(Pattern):
+class Wildcard(Pattern):
     """Any view. All uses of one name must be the same view."""
 
     def __init__(self, name: str) -> None:

@@ -113,6 +113,6 @@ def _try_rule(rule: Rule, root: Node, bound: Bindings, use_engines: bool) -> lis
     parts = sorted(matched, key=lambda node: node.serial)
     fused.fuses = tuple([op for part in parts for op in part.fuses or (part.op,)])
     for node in trace.nodes:
-        node.place, node.serial = parts[0].place, parts[0].serial
+        node.location, node.serial = parts[0].location, parts[0].serial
     replace(root, [result.value])
     return trace.nodes

@@ -126,8 +126,8 @@ class GraphExecutor:
         self.graph = graph
         self.placement = placement
         self.disable_passes = disable_passes
-        self._captures = [
-            value for value in graph.captures if value not in placement.constant_values
+        self._outer_values = [
+            value for value in graph.outer_values if value not in placement.constant_values
         ]
         self._stages: list[CompiledSegment | EagerNode] = []
 
@@ -152,7 +152,7 @@ class GraphExecutor:
         collected = explanations.get()
         if self._fast_path and collected is None:
             return self._fast_path(inputs)
-        values: Values = {value: outer[value] for value in self._captures}
+        values: Values = {value: outer[value] for value in self._outer_values}
         values.update(zip(self.graph.inputs, inputs, strict=True))
         for stage, last_uses in zip(self._stages, self._last_uses, strict=True):
             if collected is not None and stage not in collected:

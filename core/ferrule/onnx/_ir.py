@@ -43,9 +43,9 @@ class Node:
 
     @property
     def reads(self) -> list[Value]:
-        """Its inputs, and what its subgraphs capture."""
-        captured = [value for body in self.subgraphs.values() for value in body.captures]
-        return [*filter(None, self.inputs), *captured]
+        """Its inputs, and the outer-scope values that its subgraphs read."""
+        outer = [value for body in self.subgraphs.values() for value in body.outer_values]
+        return [*filter(None, self.inputs), *outer]
 
     @property
     def produces(self) -> list[Value]:
@@ -70,4 +70,4 @@ class Graph:
         self.nodes.reverse()
         own = {*inputs, *(value for node in self.nodes for value in node.produces)}
         # Constants, and values of the enclosing graphs.
-        self.captures = [value for value in needed if value not in own]
+        self.outer_values = [value for value in needed if value not in own]

@@ -60,11 +60,11 @@ def load(
     """
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"onnx.load: takes a path, not {type(path).__name__}")
-    place, file = devices.resolve(device), Path(path)
+    target, file = devices.resolve(device), Path(path)
     with ExitStack() as stack:
         with load_errors(file):
             proto, deferred = read_model(stack.enter_context(file.open("rb")))
-        return Model(proto, file, place, disable_passes, deferred)
+        return Model(proto, file, target, disable_passes, deferred)
 
 
 @contextmanager
@@ -171,10 +171,10 @@ class Model:
 
     def to_device(self, device: DeviceLike, /) -> "Model":
         """Copy the model to another device. If it is there already, return it."""
-        place = devices.resolve_required(device)
-        if place is self._device:
+        target = devices.resolve_required(device)
+        if target is self._device:
             return self
-        return Model(with_weights(*self._stripped.serialized()), None, place, self._disabled)
+        return Model(with_weights(*self._stripped.serialized()), None, target, self._disabled)
 
     def __reduce__(self) -> Reduction:
         """The pickle holds all the weights, so it needs none of the model's files."""
@@ -260,8 +260,8 @@ def restore(version: int, *fields: object) -> Model:
 def _load_initializers(
     importer: Importer, path: Path | None, deferred: Mapping[int, DeferredTensor], device: Device
 ) -> Iterator[tuple[Value, Array]]:
-    for value in (*importer.graph.inputs, *importer.graph.captures):
+    for value in (*importer.graph.inputs, *importer.graph.outer_values):
         if (tensor := importer.initializers.get(value)) is not None:
-            place = devices.host() if belongs_on_host(value, math.prod(tensor.dims)) else device
+            target = devices.host() if belongs_on_host(value, math.prod(tensor.dims)) else device
             raw_data = deferred[id(tensor)].raw_data if id(tensor) in deferred else None
-            yield value, load_tensor(tensor, path, place, raw_data)
+            yield value, load_tensor(tensor, path, target, raw_data)

@@ -81,7 +81,10 @@ def converter(*names: str, **traits: Any) -> Callable[[_Function], _Function]:
 
     def register(function: _Function) -> _Function:
         for name in names:
-            CONVERTERS.setdefault(name, []).append(Converter(function, **traits))
+            entry, versions = Converter(function, **traits), CONVERTERS.setdefault(name, [])
+            if any(other.since == entry.since for other in versions):
+                raise ValueError(f"{name} already has a converter since opset {entry.since}")
+            versions.append(entry)
         return function
 
     return register

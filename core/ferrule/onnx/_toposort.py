@@ -27,7 +27,7 @@ def topologically_sorted(nodes: Sequence[NodeProto], known: Container[str]) -> I
 
 
 def _names_read(node: NodeProto) -> Iterator[str]:
-    """Its inputs, and what its subgraphs capture."""
+    """Its inputs, and the outer-scope values that its subgraphs read."""
     yield from node.input
     for graph in subgraphs_of(node):
         own = {x.name for x in graph.input} | {x.name for x in graph.initializer}

@@ -3,12 +3,12 @@
 namespace ferrule {
 namespace {
 
-Interpreter* current = nullptr;
+PythonInterpreter* current = nullptr;
 
 }  // namespace
 
-void set_interpreter(Interpreter& interpreter) { current = &interpreter; }
+void set_interpreter(PythonInterpreter& interpreter) { current = &interpreter; }
 
-Interpreter& interpreter() { return *current; }
+PythonInterpreter& interpreter() { return *current; }
 
 }  // namespace ferrule

@@ -7,9 +7,9 @@
 namespace ferrule {
 
 // The part of Embedder that every layer may use. All but acquire_gil need the GIL.
-class Interpreter {
+class PythonInterpreter {
  public:
-  virtual ~Interpreter() = default;
+  virtual ~PythonInterpreter() = default;
 
   // Use GilRelease instead of these two.
   virtual void* release_gil() = 0;
@@ -25,8 +25,8 @@ class Interpreter {
 };
 
 // Called once, by set_embedder.
-void set_interpreter(Interpreter& interpreter);
-Interpreter& interpreter();
+void set_interpreter(PythonInterpreter& interpreter);
+PythonInterpreter& interpreter();
 
 // Releases the GIL until the end of the scope, if `enabled`. Scopes may nest, but the embedder must
 // not be called inside one. Leaving waits for the GIL, so hold no lock that its holder could want.

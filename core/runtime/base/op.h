@@ -63,7 +63,8 @@ struct Traits {
   bool has_normwise_error = false;
   // How many of the last outputs have more than one right answer, as eigenvectors do.
   size_t non_unique_outputs = 0;
-  // The FR_ACTIVATION_* value that names this op in a fused op's epilogue, or 0.
+  // The FR_ACTIVATION_* value that names this op in a fused op's epilogue, or 0. Those values are
+  // frozen with the ABI, so a new op never sets it.
   int64_t activation = 0;
 };
 

@@ -16,7 +16,7 @@ struct ReferenceCall {
   Tensors outputs;
 };
 
-class Embedder : public Interpreter {
+class Embedder : public PythonInterpreter {
  public:
   // The device of the plugin that declares FR_HOST, opened if need be.
   virtual Device& host() = 0;

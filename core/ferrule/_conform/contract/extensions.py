@@ -10,7 +10,7 @@ from ferrule import _core
 from ferrule._array.dlpack import dlpack_device, from_dlpack
 from ferrule._conform.case import Case, NotApplicableError
 from ferrule._conform.contract.plugin_caller import KIB, random_bytes, require_same
-from ferrule._conform.declarations import STRIDED_INPUTS, STRIDED_OUTPUTS, Signature, only_kernels
+from ferrule._conform.declarations import STRIDED_INPUTS, STRIDED_OUTPUTS, TypedOp, only_kernels
 from ferrule._conform.guarded_tensor import upload
 from ferrule._core import Array, Device
 from ferrule._graph.compiled import Compiled
@@ -46,7 +46,7 @@ def _fibonacci(x: Any, y: Any) -> Any:
     return y
 
 
-def _replays(kernels: list[Signature], device: Device) -> None:
+def _replays(kernels: list[TypedOp], device: Device) -> None:
     flags = {(kernel.op, kernel.label): kernel.flags for kernel in kernels}
     if not flags.get(("copy", "uint8"), frozenset()) >= {STRIDED_INPUTS, STRIDED_OUTPUTS}:
         raise NotApplicableError("nothing is captured without a strided copy kernel for uint8")
@@ -61,7 +61,7 @@ def _replays(kernels: list[Signature], device: Device) -> None:
         require_same(result.numpy().view(np.uint8), expected, "wrong value", f"run {number}")
 
 
-def cases(kernels: list[Signature], device: Device) -> Iterator[Case]:
+def cases(kernels: list[TypedOp], device: Device) -> Iterator[Case]:
     if _core.has_interop(device._plugin):
         yield Case("interop/whole", partial(_shares_memory, 0))
         yield Case("interop/offset", partial(_shares_memory, 4099))

@@ -11,7 +11,7 @@ import numpy as np
 from ferrule._base.errors import EngineWarning
 from ferrule._conform.case import Case, DeclinedError, reported_as
 from ferrule._conform.contract.threads import THREADS, run_concurrently
-from ferrule._conform.declarations import Signature, only_kernels
+from ferrule._conform.declarations import TypedOp, only_kernels
 from ferrule._conform.engine.networks import NETWORKS
 from ferrule._conform.guarded_tensor import GuardedTensor
 from ferrule._conform.input_generator import InputGenerator
@@ -117,9 +117,9 @@ def _check(name: str, dtype: NumPyDType, engine_ops: list[str], device: Device) 
                 run.verify()
 
 
-def cases(declared: list[Signature]) -> Iterator[Case]:
-    engine_ops = sorted({signature.op for signature in declared})
-    floats = {signature.dtype for signature in declared if kind_of(signature.dtype) == "f"}
+def cases(declared: list[TypedOp]) -> Iterator[Case]:
+    engine_ops = sorted({typed_op.op for typed_op in declared})
+    floats = {typed_op.dtype for typed_op in declared if kind_of(typed_op.dtype) == "f"}
     for dtype in sorted(floats, key=str):
         for name in NETWORKS:
             yield Case(f"engine/graphs/{dtype}/{name}", partial(_check, name, dtype, engine_ops))

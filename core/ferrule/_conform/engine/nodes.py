@@ -12,7 +12,7 @@ from ferrule._base.names import op_named
 from ferrule._conform.case import Case, DeclinedError, reported_as
 from ferrule._conform.contract.memory import require_no_growth
 from ferrule._conform.contract.streams import busy_copy_stream
-from ferrule._conform.declarations import STRIDED_INPUTS, Signature, one_for_each_op
+from ferrule._conform.declarations import STRIDED_INPUTS, TypedOp, one_for_each_op
 from ferrule._conform.op_test import OpTest
 from ferrule._conform.variants import Variant, run_and_diagnose, run_on_supported_sample, variants
 from ferrule._core import Array, Device
@@ -39,7 +39,7 @@ class _Node:
         self._input_count = len(values)
         outputs = [_core.placeholder(o.shape, o.array.dtype, test.device) for o in test.outputs]
         values += [(output, False, None) for output in outputs]
-        node = (op_named(test.signature.op), test.call.attrs, views, outputs)
+        node = (op_named(test.typed_op.op), test.call.attrs, views, outputs)
         self.graph = _core.Subgraph(values, self._input_count, len(outputs), [node])
 
     def compile(self, test: OpTest) -> _core.Plan:
@@ -82,27 +82,27 @@ def _launch(plan: _core.Plan, test: OpTest) -> None:
     plan.run(_operands(test), [])
 
 
-def _run(signature: Signature, variant: Variant, device: Device) -> None:
+def _run(typed_op: TypedOp, variant: Variant, device: Device) -> None:
     """Run each executable twice, on other buffers than those that it was compiled with."""
-    original = OpTest(signature, variant, device)
+    original = OpTest(typed_op, variant, device)
     for _, plan in _compile_each(original):
         for test in [original.fresh_copy() for _ in range(2)]:
             test.verify(test.run_and_synchronize(partial(_launch, plan, test)))
 
 
-def _check(signature: Signature, variant: Variant, device: Device) -> None:
-    run = partial(run_and_diagnose, partial(_run, signature, device=device))
-    run_on_supported_sample(run, signature, variant)
+def _check(typed_op: TypedOp, variant: Variant, device: Device) -> None:
+    run = partial(run_and_diagnose, partial(_run, typed_op, device=device))
+    run_on_supported_sample(run, typed_op, variant)
 
 
-def _passing_variant(signature: Signature, device: Device) -> Variant:
-    run = partial(_run, signature, device=device)
-    return run_on_supported_sample(run, signature, Variant(any_sample=True))
+def _passing_variant(typed_op: TypedOp, device: Device) -> Variant:
+    run = partial(_run, typed_op, device=device)
+    return run_on_supported_sample(run, typed_op, Variant(any_sample=True))
 
 
-def _check_queued(signature: Signature, device: Device) -> None:
-    variant, tests = _passing_variant(signature, device), []
-    original = OpTest(signature, variant, device)
+def _check_queued(typed_op: TypedOp, device: Device) -> None:
+    variant, tests = _passing_variant(typed_op, device), []
+    original = OpTest(typed_op, variant, device)
     with busy_copy_stream(device) as delay:
         for _, plan in _compile_each(original) * 2:
             delay()
@@ -113,34 +113,34 @@ def _check_queued(signature: Signature, device: Device) -> None:
             test.verify()
 
 
-def _check_for_leak(signature: Signature, device: Device) -> None:
-    test = OpTest(signature, _passing_variant(signature, device), device)
+def _check_for_leak(typed_op: TypedOp, device: Device) -> None:
+    test = OpTest(typed_op, _passing_variant(typed_op, device), device)
     node, plan = _compile_each(test)[-1]
     require_no_growth("run of a program", partial(_launch, plan, test), device._synchronize)
     what = "program that is compiled and destroyed"
     require_no_growth(what, node.graph.compile, device._synchronize)
 
 
-def _variants(signature: Signature) -> dict[str, Variant]:
+def _variants(typed_op: TypedOp) -> dict[str, Variant]:
     """A node's inputs are any views, its outputs are whole values, and none is empty."""
     return {
         name: variant._replace(output="dense")
-        for name, variant in variants(signature._replace(flags=frozenset([STRIDED_INPUTS]))).items()
+        for name, variant in variants(typed_op._replace(flags=frozenset([STRIDED_INPUTS]))).items()
         if variant.output in ("dense", "offset") and not name.endswith(("empty", "nothing"))
     }
 
 
-def cases(declared: list[Signature], device: Device) -> Iterator[Case]:
+def cases(declared: list[TypedOp], device: Device) -> Iterator[Case]:
     queued = one_for_each_op(declared) if device._plugin.has_streams else []
-    for signature in declared:
-        path = f"engine/{signature.op}/{signature.label}"
-        if not signature.has_data_dependent_shape:
-            for name, variant in _variants(signature).items():
-                yield Case(f"{path}/{name}", partial(_check, signature, variant))
-            if signature in queued:
-                yield Case(f"{path}/queued", partial(_check_queued, signature))
+    for typed_op in declared:
+        path = f"engine/{typed_op.op}/{typed_op.label}"
+        if not typed_op.has_data_dependent_shape:
+            for name, variant in _variants(typed_op).items():
+                yield Case(f"{path}/{name}", partial(_check, typed_op, variant))
+            if typed_op in queued:
+                yield Case(f"{path}/queued", partial(_check_queued, typed_op))
 
 
-def leak_cases(declared: list[Signature]) -> Iterator[Case]:
-    for signature in one_for_each_op(s for s in declared if not s.has_data_dependent_shape):
-        yield Case(f"leaks/{signature.op}/engine", partial(_check_for_leak, signature))
+def leak_cases(declared: list[TypedOp]) -> Iterator[Case]:
+    for typed_op in one_for_each_op(s for s in declared if not s.has_data_dependent_shape):
+        yield Case(f"leaks/{typed_op.op}/engine", partial(_check_for_leak, typed_op))

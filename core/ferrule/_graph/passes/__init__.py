@@ -1,9 +1,6 @@
 """The optimization passes, by name and in order.
 
-A fusion is a `rewriting.Rule`. To add one, append it to `RULES` in `composite_fusion.py` (an op
-written out in its parts) or `epilogue_fusion.py` (what follows a convolution or a matmul). Its name
-becomes a pass name, so list it in the manual and in tests/core/fixtures/surface.txt, and test it in
-tests/core/graph/test_passes.py. The fused op must be in the op table, with a kernel or an engine.
+A fusion is a `rewriting.Rule`, whose name is a pass name. See docs/internals/add-a-fusion.md.
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence

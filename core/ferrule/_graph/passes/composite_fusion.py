@@ -6,10 +6,10 @@ from ferrule import _core
 from ferrule._array.inspection import finfo
 from ferrule._array.manipulation import unbroadcast
 from ferrule._core import Array, DType, ops
-from ferrule._graph.patterns import Any, Either, Number, Op, PerRow, scaled
+from ferrule._graph.patterns import Either, Number, Op, PerRow, Wildcard, scaled
 from ferrule._graph.rewriting import Match, MatchedNode, Rule
 
-_X = Any("x")
+_X = Wildcard("x")
 
 
 def _is_close(number: float, exact: float, dtype: DType) -> bool:
@@ -18,6 +18,7 @@ def _is_close(number: float, exact: float, dtype: DType) -> bool:
 
 def _reduces_last_axis(m: Match, *reductions: MatchedNode) -> bool:
     """Whether each reduces the last axis, and no reshape in between has changed its length."""
+    # `axes` is a bit mask. This is the last axis's bit, or 0 for a scalar.
     return all(
         node.attrs["axes"] == (1 << len(node.shape)) >> 1
         and node.inputs[0].shape[-1:] == m.shape[-1:]
@@ -80,13 +81,13 @@ def _with_affine_input(m: Match, position: int) -> Array:
 _NORM = Op("layer_norm", name="norm")
 _NORM_WEIGHT = Rule(
     "layer_norm",
-    Op("multiply", _NORM, Any("vector")),
+    Op("multiply", _NORM, Wildcard("vector")),
     lambda m: all(part is None for part in m.norm.inputs[1:]) and _is_per_column(m),
     lambda m: _with_affine_input(m, 1),
 )
 _NORM_BIAS = Rule(
     "layer_norm",
-    Op("add", _NORM, Any("vector")),
+    Op("add", _NORM, Wildcard("vector")),
     lambda m: m.norm.inputs[2] is None and _is_per_column(m),
     lambda m: _with_affine_input(m, 2),
 )
@@ -101,14 +102,16 @@ _SOFTMAX = Rule(
 )
 
 # softmax(q k^T) v, whose scores may be scaled, then masked, then biased.
-_SCORES = Op("matmul", Any("q"), Any("keys"), name="scores")
+_SCORES = Op("matmul", Wildcard("q"), Wildcard("keys"), name="scores")
 _SCALED = Either(scaled(_SCORES, "scale"), _SCORES)
 _MASKED = Either(
-    Op("where", Any("keep"), _SCALED, Number(-math.inf)),
-    Op("where", Any("drop"), Number(-math.inf), _SCALED),
+    Op("where", Wildcard("keep"), _SCALED, Number(-math.inf)),
+    Op("where", Wildcard("drop"), Number(-math.inf), _SCALED),
     _SCALED,
 )
-_PROBABILITIES = Op("softmax", Either(Op("add", _MASKED, Any("bias")), _MASKED), name="softmax")
+_PROBABILITIES = Op(
+    "softmax", Either(Op("add", _MASKED, Wildcard("bias")), _MASKED), name="softmax"
+)
 
 
 def _is_attention(m: Match) -> bool:
@@ -134,7 +137,10 @@ def _attention(m: Match) -> Array:
 
 
 _ATTENTION = Rule(
-    "attention", Op("matmul", _PROBABILITIES, Any("v"), name="output"), _is_attention, _attention
+    "attention",
+    Op("matmul", _PROBABILITIES, Wildcard("v"), name="output"),
+    _is_attention,
+    _attention,
 )
 
 RULES = [_POWER, _GELU, _LAYER_NORM, _NORM_WEIGHT, _NORM_BIAS, _SOFTMAX, _ATTENTION]

@@ -114,7 +114,7 @@ def _with_batch_norm(m: Match) -> Array:
 
 def _epilogue_rules(family: str, kinds: Sequence[str]) -> list[Rule]:
     layer = Op([*kinds, *(f"fused_{kind}" for kind in kinds)], name="layer")
-    added = Op("add", layer, patterns.Any("extra"))
+    added = Op("add", layer, patterns.Wildcard("extra"))
     activated = Op(list(_ACTIVATION_CODES), layer, name="activation")
     return [
         Rule(f"{family}_bias", added, _is_bias, _with_bias),

@@ -25,7 +25,7 @@ def _expanded(node: Node) -> list[Node] | None:
     if is_wanted:
         replace(node, results)
     for part in parts:
-        part.place, part.part_of = node.place, node.part_of or node.op
+        part.location, part.part_of = node.location, node.part_of or node.op
         if not part.is_removed and is_dead(part):
             remove(part)
     return [piece for part in parts for piece in _expanded(part) or (part,)] if is_wanted else None
