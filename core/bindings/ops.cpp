@@ -136,6 +136,7 @@ void bind_ops(nb::module_& module) {
       .def_ro("is_primitive", &Op::is_primitive)
       .def_prop_ro("is_elementwise", trait_of<&Traits::is_elementwise>)
       .def_prop_ro("is_commutative", trait_of<&Traits::is_commutative>)
+      .def_prop_ro("is_contraction", trait_of<&Traits::is_contraction>)
       .def_prop_ro("updates_input", trait_of<&Traits::updates_input>)
       .def_prop_ro("needs_out", trait_of<&Traits::needs_out>)
       .def_prop_ro("has_data_dependent_shape", trait_of<&Traits::has_data_dependent_shape>)

@@ -81,13 +81,14 @@ inline constexpr std::array kFusedConvFields{
 
 template <class T>
 constexpr auto kConvolutionOps = std::to_array<Row<T>>({
-    {OP(conv), "x, w, bias? -> out", infer_conv<FrConvAttrs>, kSumsTerms, kConvFields<FrConvAttrs>},
+    {OP(conv), "x, w, bias? -> out", infer_conv<FrConvAttrs>, kContraction,
+     kConvFields<FrConvAttrs>},
     {OP(conv_transpose), "x, w, bias? -> out", infer_conv_transpose<FrConvTransposeAttrs>,
-     kSumsTerms, kConvFields<FrConvTransposeAttrs>},
-    {OP(fused_conv), "x, w, bias?, residual? -> out", infer_fused_conv, kSumsTerms,
+     kContraction, kConvFields<FrConvTransposeAttrs>},
+    {OP(fused_conv), "x, w, bias?, residual? -> out", infer_fused_conv, kContraction,
      kFusedConvFields},
     {OP(fused_conv_transpose), "x, w, bias?, residual? -> out", infer_fused_conv_transpose,
-     kSumsTerms, kFusedConvFields},
+     kContraction, kFusedConvFields},
 });
 
 }  // namespace ferrule::ops

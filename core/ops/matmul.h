@@ -95,10 +95,11 @@ inline constexpr std::array kAttentionFields{FIELD(FrAttentionAttrs, scale)};
 
 template <class T>
 constexpr auto kMatmulOps = std::to_array<Row<T>>({
-    {PRIMITIVE(matmul), "a, b -> out", infer_matmul, kSumsTerms},
-    {OP(fused_matmul), "a, b, bias?, residual? -> out", infer_fused_matmul, kSumsTerms,
+    {PRIMITIVE(matmul), "a, b -> out", infer_matmul, kContraction},
+    {OP(fused_matmul), "a, b, bias?, residual? -> out", infer_fused_matmul, kContraction,
      kFusedMatmulFields},
-    {OP(attention), "q, k, v, bias?, keep? -> out", infer_attention, kNormwise, kAttentionFields},
+    {OP(attention), "q, k, v, bias?, keep? -> out", infer_attention,
+     Traits{.is_contraction = true, .has_normwise_error = true}, kAttentionFields},
 });
 
 }  // namespace ferrule::ops

@@ -7,11 +7,6 @@ from ferrule._base.dtypes import HALF_FLOATS, float32
 from ferrule._core import Device, DType, Op, all_ops, ops
 from ferrule._decompositions.registry import DECOMPOSITIONS
 
-_PRODUCTS = {
-    "attention",
-    *(prefix + name for prefix in ("", "fused_") for name in ("matmul", "conv", "conv_transpose")),
-}
-
 
 def supports(device: Device, op: Op[Any], *dtypes: DType) -> bool:
     """Whether one kernel of the device, or its engine, declares the op for all these dtypes."""
@@ -29,7 +24,7 @@ def can_upcast(device: Device, dtype: DType) -> bool:
     """
     if dtype not in HALF_FLOATS:
         return False
-    in_half = [op for op in all_ops if op.name not in _PRODUCTS and supports(device, op, dtype)]
+    in_half = [op for op in all_ops if not op.is_contraction and supports(device, op, dtype)]
     if all(op in (ops.copy, ops.fill) for op in in_half):
         return True
     can_decompose = all(supports(device, op) for op in all_ops if op.is_primitive)

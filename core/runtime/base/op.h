@@ -46,6 +46,8 @@ struct Traits {
   bool is_elementwise = false;
   // Swapping the two inputs gives an equal result, up to the sign of a zero or the bits of a NaN.
   bool is_commutative = false;
+  // Its work is mostly matrix products, as a convolution's or attention's is.
+  bool is_contraction = false;
   // The output is the first input with some elements changed, so it can reuse that input's storage.
   bool updates_input = false;
   // The call must pass `out`, which gives the shape or dtype to make.

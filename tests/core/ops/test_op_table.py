@@ -14,6 +14,7 @@ import ferrule as fr
 from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.specs import SPECS
 from ferrule._core import all_ops, ops
+from ferrule._decompositions import DECOMPOSITIONS, decompose
 from support import ROOT
 from support.plugins import INCLUDE
 
@@ -144,6 +145,17 @@ def test_an_op_that_sums_terms_is_bounded_by_the_op_on_their_magnitudes(op):
     result, bound = np.abs(op(*inputs, **linear).numpy()), op(*magnitudes, **linear).numpy()
     assert (result <= bound * (1 + 1e-5)).all()
     assert (result < bound * 0.9).any()
+
+
+@each(op for op in all_ops if op.name in DECOMPOSITIONS and not op.is_elementwise)
+def test_an_op_is_a_contraction_exactly_if_its_decomposition_has_one(op):
+    inputs, attrs = sample_call(op)
+    out = fr.empty((), dtype=inputs[0].dtype, device="cpu") if op.needs_out else None
+    result = op(*inputs, **attrs, out=out)
+    with fr.profile() as profile:
+        decompose(op.name, inputs, op.defaults | attrs, [(result.shape, result.dtype)])
+    parts = [getattr(ops, record.op) for record in profile.records]
+    assert any(part.is_contraction for part in parts) == op.is_contraction
 
 
 def test_float32_cannot_stand_in_for_the_nextafter_of_float16():
