@@ -90,6 +90,7 @@ def test_the_header_checker_prints_what_its_page_shows(tmp_path):
         "api/version.h": "",
         "common/math.h": '\n#if defined(__NVCC__)\n#include "gpu/funcs/reduce.h"\n#endif\n',
         "gpu/funcs/reduce.h": "",
+        "src/sum.h": "",
         "pyproject.toml": blocks(HEADER_CHECKER, "toml")[0],
     }
     for name, text in files.items():

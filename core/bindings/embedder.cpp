@@ -1,6 +1,7 @@
 // Implements the runtime's Embedder with the CPython API and the callbacks in ferrule/_embedder.py.
 #include "runtime/tensor/embedder.h"
 
+#include <atomic>
 #include <chrono>
 #include <cstdlib>
 #include <exception>
@@ -19,6 +20,8 @@ nb::tuple call_to_python(const ReferenceCall& reference) {
                         attrs_to_python(call.op, call.attrs), arrays_to_python(reference.outputs));
 }
 
+std::atomic<unsigned long> main_thread = 0;
+
 class PythonEmbedder : public Embedder {
  public:
   void* release_gil() override { return PyEval_SaveThread(); }
@@ -35,6 +38,8 @@ class PythonEmbedder : public Embedder {
     PyEval_RestoreThread(static_cast<PyThreadState*>(thread_state));
     guard.returned = true;
   }
+
+  bool is_main_thread() const override { return PyThread_get_thread_ident() == main_thread; }
 
   void check_signals() override {
     if (PyErr_CheckSignals() != 0) nb::raise_python_error();
@@ -121,6 +126,7 @@ void bind_embedder(nb::module_& module) {
   // The C library allocates a thread's exception state at its first throw, and aborts if it cannot.
   [[maybe_unused]] const volatile int allocates_it_early = std::uncaught_exceptions();
   set_embedder(python_embedder());
+  module.def("set_main_thread", [](unsigned long ident) { main_thread = ident; });
   module.def("connect",
              [](nb::object callbacks) { python_embedder().callbacks = std::move(callbacks); });
   // os.environ takes a microsecond to find that a name is not set.

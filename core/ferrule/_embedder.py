@@ -4,6 +4,7 @@ import atexit
 import os
 import signal
 import sys
+import threading
 from typing import Any
 
 from ferrule import _core
@@ -77,6 +78,9 @@ def handle_ctrl_c() -> None:
 
 
 _core.connect(sys.modules[__name__])
+_core.set_main_thread(threading.main_thread().ident or 0)
+if hasattr(os, "register_at_fork"):  # The thread that forks is the child's main one.
+    os.register_at_fork(after_in_child=lambda: _core.set_main_thread(threading.get_ident()))
 atexit.register(_core.close_devices)
 if _folder := os.environ.get("FERRULE_CHECK", "").strip():
     checking.start(_folder)

@@ -145,6 +145,28 @@ WORK = {
 }
 
 
+def test_a_large_workspace_counts_against_the_limit_before_openblas_starts_its_threads():
+    """The matrix is indefinite, so LAPACK stops at its first pivot."""
+    outcomes = run_python("""
+    import os, pathlib, resource
+    fr.set_num_threads(1)
+    x = fr.broadcast_to(fr.asarray(-1.0), (3000, 3000))
+    fr.set_num_threads(2)
+    for megabytes in [*range(190, 330, 15), 8000]:
+        if os.fork() == 0:
+            pages = int(pathlib.Path("/proc/self/statm").read_text().split()[0])
+            limit = pages * resource.getpagesize() + (megabytes << 20)
+            resource.setrlimit(resource.RLIMIT_AS, (limit, resource.RLIM_INFINITY))
+            try:
+                fr.linalg.cholesky(x)
+            except fr.FerruleError as error:
+                print(type(error).__name__, flush=True)
+            os._exit(0)
+        assert os.wait()[1] == 0, f"the process died with {megabytes} MiB to spare"
+    """).stdout.split()
+    assert (outcomes[0], outcomes[-1]) == ("OutOfMemoryError", "LinAlgError")
+
+
 @pytest.mark.parametrize("name", WORK)
 def test_work_near_the_address_space_limit_is_done_or_raises(name):
     outcomes = run_python(NEAR_THE_LIMIT.format(setup=WORK[name])).stdout.split()

@@ -35,6 +35,7 @@ class Plan:
         # Before any run, so without the buffers of a graph capture, which have their own bound.
         self.footprint = footprint_of(call, values, self.launches.held_bytes)
         self.last_used = 0
+        self.is_recurring = False
 
     def guards_hold(self) -> bool:
         """False once a captured array is written, or a kernel is switched off or on."""

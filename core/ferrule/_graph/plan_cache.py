@@ -3,12 +3,16 @@
 A function always keeps its MIN_PLANS most recent plans, and never more than MAX_PLANS. Its other
 plans are charged to the budget, each for the bytes that evicting it would free. So a constant
 counts once however many plans share it, and the weights, which the caller owns, not at all.
+
+Most of the budget is for recurring plans: those whose signature came back after an eviction. So a
+program that cycles through many shapes keeps them all, and one with ever new shapes stays small.
 """
 
 import itertools
 import os
 import threading
 import weakref
+from collections import deque
 from collections.abc import Hashable
 
 from ferrule._base import caches
@@ -20,7 +24,8 @@ MIN_PLANS = 4
 MAX_PLANS = 64
 
 _BUDGET_VARIABLE = "FERRULE_PLAN_CACHE_MB"
-_DEFAULT_BUDGET_MB = 16
+_DEFAULT_BUDGET_MB = 256
+_FIRST_TIME_SHARE = 1 / 16  # Of the budget, for the plans that have not recurred.
 
 # Constants folded from a function's weights are free up to this many times the weights' size, so
 # that plans which each use a different part of a large model do not evict one another.
@@ -39,7 +44,8 @@ class PlanCache:
 
     def __init__(self) -> None:
         self._plans: dict[Hashable, Plan] = {}
-        self._charge = 0
+        self._evicted = deque[int](maxlen=MAX_PLANS)  # Hashes of keys that the budget evicted.
+        self._charge = self._first_time_charge = 0
         caches.register(self, PlanCache.empty)
 
     def get(self, key: Hashable) -> Plan | None:
@@ -57,12 +63,19 @@ class PlanCache:
         budget = _budget()
         plan.last_used = next(_clock)
         with _lock:
+            plan.is_recurring = hash(key) in self._evicted
             self._plans = {**self._plans, key: plan}
             self._evict(self._most_recent_first()[MAX_PLANS:])
             charged = list(_charged_caches)
-            while sum(cache._charge for cache in charged) > budget:
-                cache = min((c for c in charged if c._charge), key=PlanCache._oldest_use)
-                cache._evict(cache._most_recent_first()[MIN_PLANS:][-1:])
+            while sum(c._first_time_charge for c in charged) > budget * _FIRST_TIME_SHARE:
+                first_time = [(c, p) for c in charged for p in c._evictable() if not p.is_recurring]
+                if (
+                    not first_time
+                ):  # Lookups have made them the most recent, since they were charged.
+                    break
+                _evict_oldest(first_time)
+            while sum(c._charge for c in charged) > budget:
+                _evict_oldest([(c, p) for c in charged for p in c._evictable()])
 
     def empty(self, device: Device) -> None:
         """Evict the plans that use the device, and those that use none."""
@@ -74,14 +87,23 @@ class PlanCache:
         with _lock:
             if plans:
                 self._plans = {key: plan for key, plan in self._plans.items() if plan not in plans}
-            self._charge = _charge_for(self._most_recent_first())
+            kept = self._most_recent_first()
+            first_time = [plan for plan in kept[MIN_PLANS:] if not plan.is_recurring]
+            self._charge = _charge_for(kept)
+            self._first_time_charge = _charge_for(kept[:MIN_PLANS] + first_time)
             (_charged_caches.add if self._charge else _charged_caches.discard)(self)
 
     def _most_recent_first(self) -> list[Plan]:
         return sorted(self._plans.values(), key=lambda plan: plan.last_used, reverse=True)
 
-    def _oldest_use(self) -> int:
-        return min((plan.last_used for plan in self._plans.values()), default=0)
+    def _evictable(self) -> list[Plan]:
+        return self._most_recent_first()[MIN_PLANS:]
+
+
+def _evict_oldest(candidates: list[tuple[PlanCache, Plan]]) -> None:
+    cache, oldest = min(candidates, key=lambda candidate: candidate[1].last_used)
+    cache._evicted.extend(hash(key) for key, plan in cache._plans.items() if plan is oldest)
+    cache._evict([oldest])
 
 
 def _charge_for(plans: list[Plan]) -> int:

@@ -58,6 +58,7 @@ class _Rewriter:
             node: "declared" if node in attention else self._precision(node) for node in graph.nodes
         }
 
+        probabilities = {node.produces[0] for node in graph.nodes if node.op_type == "Softmax"}
         wanted: set[Value] = set()  # The values that some node would read in float32.
         for node in reversed(graph.nodes):
             precision = precisions[node]
@@ -73,8 +74,9 @@ class _Rewriter:
                 case "follow":
                     is_upcast = has_float32_input and is_wanted
                 case "product":
-                    # If its result is rounded, so are its inputs, as ONNX's Attention cases expect.
-                    is_upcast = is_wanted
+                    # Probabilities cannot overflow, and ONNX's Attention cases expect them rounded.
+                    unbounded = self._half_inputs(node) - probabilities
+                    is_upcast = is_wanted or any(x in self._computed for x in unbounded)
                 case _:
                     is_upcast = False
             if is_upcast:
@@ -84,10 +86,11 @@ class _Rewriter:
         return Graph(graph.inputs, self._nodes, graph.outputs)  # It drops the unread casts.
 
     def _precision(self, node: Node) -> Precision | Literal["product"]:
-        if not self._half_inputs(node):
+        # An output of unknown dtype could not be rounded back to it.
+        if not self._half_inputs(node) or any(x.dtype is None for x in node.produces):
             return "declared"
-        if node.op_type == "Cast" and node.produces[0].dtype in HALF_FLOATS:
-            return "declared"
+        if node.op_type in ("Cast", "CastLike"):
+            return "declared" if node.produces[0].dtype in HALF_FLOATS else "float32"
         if node.op_type in _PRODUCTS and self._runs_in_float32_anyway(node):
             return "product"
         return node.converter.precision

@@ -80,6 +80,8 @@ def inferred(
 ) -> list[TypeProto]:
     """The type of each output. Raises for a node that does not fit its schema."""
     if not all(map(is_known, types.values())):
+        if node.op_type == "Cast":  # It ends the unknown types that follow a custom op.
+            return [helper.make_tensor_type_proto(helper.get_node_attr_value(node, "to"), None)]
         return []
     if (
         schema.deprecated

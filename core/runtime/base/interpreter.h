@@ -6,7 +6,8 @@
 
 namespace ferrule {
 
-// The part of Embedder that every layer may use. All but acquire_gil need the GIL.
+// The part of Embedder that every layer may use. All but acquire_gil and is_main_thread need the
+// GIL.
 class PythonInterpreter {
  public:
   virtual ~PythonInterpreter() = default;
@@ -14,6 +15,9 @@ class PythonInterpreter {
   // Use GilRelease instead of these two.
   virtual void* release_gil() = 0;
   virtual void acquire_gil(void* thread_state) = 0;
+
+  // Only the main thread handles signals.
+  virtual bool is_main_thread() const = 0;
 
   // Runs the handlers of pending signals, and throws what they raise.
   virtual void check_signals() = 0;

@@ -9,13 +9,14 @@
 namespace ferrule {
 
 // Limits how often long work takes the GIL to look for signals, since getting it from a busy Python
-// thread takes 5 ms. The first call starts the timer, so short work never looks.
+// thread takes 5 ms. The first call starts the timer, so short work never looks. Nor does work on
+// any thread but the main one.
 class SignalTimer {
  public:
   bool is_due() {
     const Clock::time_point now = Clock::now();
     if (deadline_ && now < *deadline_) return false;
-    return std::exchange(deadline_, now + kInterval).has_value();
+    return std::exchange(deadline_, now + kInterval).has_value() && interpreter().is_main_thread();
   }
 
  private:

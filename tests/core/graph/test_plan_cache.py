@@ -18,7 +18,7 @@ MIB = 1 << 20
 
 @pytest.fixture(autouse=True)
 def _one_mib_and_no_collector(monkeypatch):
-    monkeypatch.setenv("FERRULE_PLAN_CACHE_MB", "1")
+    monkeypatch.setenv("FERRULE_PLAN_CACHE_MB", "16")  # 1 MiB for plans that have not recurred.
     gc.collect()
     for name in ("cpu", "npu"):
         fr.empty_cache(name)
@@ -170,3 +170,25 @@ def test_the_registry_empties_a_cache_and_does_not_keep_it_alive():
     reference = weakref.ref(cached)
     del cached
     assert reference() is None
+
+
+def test_a_cycle_of_shapes_too_long_for_the_first_time_share_settles():
+    compiled, traces = counted(with_folded_table)
+
+    def lap():
+        traces.clear()
+        for length in range(1, 25):
+            compiled(ones(length))
+        return len(traces)
+
+    assert lap() == 24
+    assert lap() > 0
+    assert lap() == 0
+
+
+def test_recurring_plans_stay_within_the_whole_budget(monkeypatch):
+    monkeypatch.setenv("FERRULE_PLAN_CACHE_MB", "2")
+    compiled, before = fr.compile(with_folded_table), live()
+    for length in [*range(1, 25)] * 3:
+        compiled(ones(length))
+    assert MIB + MIN_PLANS * MIB // 4 < live() - before <= 2 * MIB + MIN_PLANS * MIB // 4

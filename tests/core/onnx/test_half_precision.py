@@ -172,6 +172,7 @@ def test_a_layer_norm_in_parts_matches_onnxruntime_and_fuses(path):
         ("a = Add(x, small) b = Cast<to = 10>(a) y = Sub(b, x)", 0),
         ("a = Mul(x, x) y = IsInf(a)", True),
         ("a = Mul(x, x) y = Cast<to = 1>(a)", 360_000),
+        ("a = Mul(x, x) b = Cast<to = 1>(one) y = CastLike(a, b)", 360_000),
     ],
 )
 def test_where_a_value_is_rounded(target, path, nodes, expected):
@@ -198,6 +199,35 @@ def test_a_device_with_half_products_keeps_them(path, monkeypatch, dtype, nodes,
     model = fr.onnx.load(path, "cpu", disable_passes=["decompositions"])
     inputs = {"x": np.ones((8, 8), HALVES[dtype])}
     assert [node.op for node in model.explain(inputs).nodes if node.op == "cast"] == expected
+
+
+def test_a_product_reads_an_input_that_is_out_of_range(path):
+    save_half_model(path, "float16", "a = Mul(x, x) y = MatMul(a, w)", "[1, 1] x; [1, 1] w")
+    y = fr.onnx.load(path, "cpu").run({"x": [[600]], "w": [[0.125]]})["y"]
+    assert y.item() == np.float16(45_000)
+
+
+def test_a_gemm_of_no_terms_gives_its_bias(target, path):
+    save_half_model(path, "float16", "y = Gemm(a, b, c)", "[1, 0] a; [0, 2] b; [2] c")
+    inputs = {"a": np.ones((1, 0), np.float16), "b": np.ones((0, 2), np.float16), "c": [3, 4]}
+    assert fr.onnx.load(path).run(inputs)["y"].tolist() == [[3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "expected"),
+    [
+        ("b = Cast<to = 10>(u) a = Mul(b, b) y = Sqrt(a)", 600),
+        ("b = CastLike(u, x) a = Mul(x, x) c = Add(b, a) y = Relu(c)", 604),
+    ],
+)
+def test_values_after_a_custom_op_of_unknown_type_keep_their_dtype(path, nodes, expected):
+    text = f"""<ir_version: 10, opset_import: ["": 21, "ferrule.npu": 1]>
+        test (float[1] f, float16[1] x) => (y)
+        {{ u = ferrule.npu.decimate<factor = 1>(f) {nodes} }}"""
+    onnx.save(onnx.parser.parse_model(text), path)
+    with fr.fallback("allow"):
+        y = fr.onnx.load(path, "npu").run({"f": [600], "x": [2]})["y"]
+    assert (y.dtype, y.item()) == (fr.float16, expected)
 
 
 def test_weights_are_not_copied_to_float32_for_a_device_that_would_not(path):

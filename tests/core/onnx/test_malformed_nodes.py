@@ -100,3 +100,15 @@ def test_an_unchecked_mistake_is_described_by_the_nodes_inputs(path):
     inputs = r"\(float32 of shape \(1, 4, 1, 1\)\) with blocksize=0$"
     with pytest.raises(fr.ModelError, match=f"malformed: the op does not take the inputs {inputs}"):
         model.run({"x": np.ones((1, 4, 1, 1), np.float32)})
+
+
+@pytest.mark.parametrize(
+    ("node", "expected"),
+    [
+        ("zero = Sub(one, one) two = Add(ones, ones) y = Slice(x, ones, two, zero)", [1]),
+        ('zero = Sub(one, one) y = Pad(x, pair, "", zero)', [0, 0, 1, 2, 3, 4, 5, 0]),
+        ('roi = Cast<to = 1>(nested) y = Resize(x, roi, "", ones)', [2]),
+    ],
+)
+def test_scalar_axes_and_an_unused_roi_of_any_shape_are_taken(path, node, expected):
+    assert run(path, node).tolist() == expected

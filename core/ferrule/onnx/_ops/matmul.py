@@ -44,7 +44,7 @@ def gemm(
         elif 0 < abs(alpha) < 1:
             alpha, exponent = math.frexp(alpha)
             a, alpha = a * 2.0 ** (exponent - 1), alpha * 2
-    elif c is not None and a.ndim == 2 and _adds_in_float32(a):
+    elif c is not None and a.ndim == 2 and a.shape[1] > 0 and _adds_in_float32(a):
         return _fused_gemm(a, b, c)
     y = matmul(a, b)
     if alpha != 1:

@@ -73,8 +73,8 @@ class _Axis(NamedTuple):
 @converter("Resize", since=11, host_inputs=["roi", "scales", "sizes"], precision="float32")
 def resize(
     x: Array,
-    roi: Floats | float | None = None,
-    scales: Floats | None = None,
+    roi: list[Floats] | Floats | float | None = None,
+    scales: Floats | float | None = None,
     sizes: Ints | None = None,
     *,
     antialias: int = 0,
@@ -90,9 +90,10 @@ def resize(
     ] = "round_prefer_floor",
 ) -> Array:
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
-    resized = _resized_axes(
-        x, axes, as_list(roi) if crops else None, scales, sizes, keep_aspect_ratio_policy
-    )
+    # Exporters pass anything for an input that they do not use.
+    region = np.ravel(roi).tolist() if crops and roi is not None else None
+    factors = as_list(scales) if scales else None
+    resized = _resized_axes(x, axes, region, factors, sizes, keep_aspect_ratio_policy)
     y = x if mode == "nearest" else upcast(x) if is_floating(x.dtype) else _core.cast(x, float32)
     kernel, support = (_cubic(cubic_coeff_a), 2) if mode == "cubic" else (_linear, 1)
     outside = []

@@ -109,7 +109,7 @@ def checked_split(x: Array, lengths: Ints, axis: int) -> list[Array]:
 
 @converter("Slice", host_inputs=["starts", "ends", "axes", "steps"], precision="follow")
 def slice_of(
-    x: Array, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+    x: Array, starts: Ints, ends: Ints, axes: Ints | int | None = None, steps: Ints | None = None
 ) -> Array:
     axes = checked_axes("Slice", range(len(starts)) if axes is None else axes, x.ndim)
     steps = steps or [1] * len(axes)
@@ -129,7 +129,7 @@ def pad(
     x: Array,
     pads: Ints,
     value: Floats | float | None = None,
-    axes: Ints | None = None,
+    axes: Ints | int | None = None,
     *,
     mode: Literal["constant", "edge", "reflect", "wrap"] = "constant",
 ) -> Array:

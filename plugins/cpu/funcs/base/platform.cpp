@@ -1,5 +1,6 @@
 #include "funcs/base/platform.h"
 
+#include <array>
 #include <cstdlib>
 #include <system_error>
 #include <thread>
@@ -11,6 +12,7 @@
 #include <windows.h>
 #else
 #include <dlfcn.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -88,17 +90,28 @@ int64_t physical_memory() {
   throw Error(FR_FAILED, "the system does not say how much memory it has");
 }
 
+// It reads Linux's accounts, since a trial mapping would take the space from other threads.
 bool fits_address_space(int64_t bytes) {
-  const auto is_limited = [](auto resource) {
-    rlimit limit{};
-    return getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY;
+  rlimit total{RLIM_INFINITY, RLIM_INFINITY};
+  rlimit data = total;
+  getrlimit(RLIMIT_AS, &total);
+  getrlimit(RLIMIT_DATA, &data);
+  if (total.rlim_cur == RLIM_INFINITY && data.rlim_cur == RLIM_INFINITY) return true;
+
+  const int file = open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
+  if (file < 0) return true;
+  std::array<char, 160> text{};
+  const bool was_read = read(file, text.data(), text.size() - 1) > 0;
+  close(file);
+  if (!was_read) return true;
+
+  std::array<rlim_t, 6> pages{};  // The first is the total, and the last is the data.
+  char* next = text.data();
+  for (rlim_t& count : pages) count = std::strtoull(next, &next, 10);
+  const auto fits = [&](rlim_t used, const rlimit& limit) {
+    return (used * sysconf(_SC_PAGESIZE)) + bytes <= limit.rlim_cur;
   };
-  if (!is_limited(RLIMIT_AS) && !is_limited(RLIMIT_DATA)) return true;
-  void* probe = mmap(nullptr, bytes, PROT_READ | PROT_WRITE,
-                     MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
-  if (probe == MAP_FAILED) return false;
-  munmap(probe, bytes);
-  return true;
+  return fits(pages.front(), total) && fits(pages.back(), data);
 }
 
 int64_t default_stack_size() {

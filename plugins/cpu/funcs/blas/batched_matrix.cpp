@@ -28,18 +28,23 @@ double matrix_work(const FrCall& call) {
 void for_each_matrix(const FrCall& call, const std::function<void(const RunTask& run)>& prepare) {
   const int64_t count = fr_tensor_count(call.outputs[0]);
   auto* info = data<int32_t>(*call.outputs[0]);
-  const auto run_range = [&](int64_t begin, int64_t end) {
-    if (begin == end) return;
-    prepare([&](const MatrixTask& task) {
-      for (int64_t index = begin; index < end; ++index) info[index] = task(index);
-    });
+  const auto run_range = [&](const MatrixTask& task, int64_t begin, int64_t end) {
+    for (int64_t index = begin; index < end; ++index) info[index] = task(index);
   };
 
   // Each thread takes the same number of whole matrices. Large ones left over use all the threads.
   const double work = std::min(matrix_work(call), kLargeWork);
   const int64_t leftover = work < kLargeWork ? 0 : count % available_threads();
-  parallel_for(count - leftover, static_cast<int64_t>(work) + kOverhead, run_range);
-  if (leftover > 0) lapack::with_all_threads([&] { run_range(count - leftover, count); });
+  parallel_for(count - leftover, static_cast<int64_t>(work) + kOverhead,
+               [&](int64_t begin, int64_t end) {
+                 if (begin < end)
+                   prepare([&](const MatrixTask& task) { run_range(task, begin, end); });
+               });
+  if (leftover == 0) return;
+  // The workspace comes first, so that the library's threads are sized by the memory that is left.
+  prepare([&](const MatrixTask& task) {
+    lapack::with_all_threads([&] { run_range(task, count - leftover, count); });
+  });
 }
 
 }  // namespace ferrule::cpu
