@@ -58,12 +58,15 @@ class _Rewriter:
             node: "declared" if node in attention else self._precision(node) for node in graph.nodes
         }
 
+        # A product reads these rounded, as ONNX's Attention cases expect. They cannot overflow.
         probabilities = {node.produces[0] for node in graph.nodes if node.op_type == "Softmax"}
         wanted: set[Value] = set()  # The values that some node would read in float32.
         for node in reversed(graph.nodes):
             precision = precisions[node]
             if precision == "float32" or (precision != "declared" and wanted & set(node.produces)):
                 wanted.update(self._half_inputs(node))
+            elif precision == "product":
+                wanted.update(self._half_inputs(node) - probabilities)
 
         for node in graph.nodes:
             has_float32_input = any(x in self._computed for x in self._half_inputs(node))
@@ -74,7 +77,6 @@ class _Rewriter:
                 case "follow":
                     is_upcast = has_float32_input and is_wanted
                 case "product":
-                    # Probabilities cannot overflow, and ONNX's Attention cases expect them rounded.
                     unbounded = self._half_inputs(node) - probabilities
                     is_upcast = is_wanted or any(x in self._computed for x in unbounded)
                 case _:
