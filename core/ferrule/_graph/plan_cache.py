@@ -4,8 +4,9 @@ A function always keeps its MIN_PLANS most recent plans, and never more than MAX
 plans are charged to the budget, each for the bytes that evicting it would free. So a constant
 counts once however many plans share it, and the weights, which the caller owns, not at all.
 
-Most of the budget is for recurring plans: those whose signature came back after an eviction. So a
-program that cycles through many shapes keeps them all, and one with ever new shapes stays small.
+Most of the budget is for recurring plans: those that a function compiles while its misses are all
+for signatures that were evicted. So a program that cycles through many shapes keeps them all, and
+one with ever new shapes stays small, even if some repeat by chance.
 """
 
 import itertools
@@ -25,7 +26,8 @@ MAX_PLANS = 64
 
 _BUDGET_VARIABLE = "FERRULE_PLAN_CACHE_MB"
 _DEFAULT_BUDGET_MB = 256
-_FIRST_TIME_SHARE = 1 / 16  # Of the budget, for the plans that have not recurred.
+_FIRST_TIME_SHARE = 1 / 32  # Of the budget, for the plans that are not recurring.
+_MIN_REPEATS = 4  # Misses in a row for evicted signatures, from which plans count as recurring.
 
 # Constants folded from a function's weights are free up to this many times the weights' size, so
 # that plans which each use a different part of a large model do not evict one another.
@@ -45,6 +47,7 @@ class PlanCache:
     def __init__(self) -> None:
         self._plans: dict[Hashable, Plan] = {}
         self._evicted = deque[int](maxlen=MAX_PLANS)  # Hashes of keys that the budget evicted.
+        self._repeats = 0
         self._charge = self._first_time_charge = 0
         caches.register(self, PlanCache.empty)
 
@@ -63,7 +66,8 @@ class PlanCache:
         budget = _budget()
         plan.last_used = next(_clock)
         with _lock:
-            plan.is_recurring = hash(key) in self._evicted
+            self._repeats = self._repeats + 1 if hash(key) in self._evicted else 0
+            plan.is_recurring = self._repeats >= _MIN_REPEATS
             self._plans = {**self._plans, key: plan}
             self._evict(self._most_recent_first()[MAX_PLANS:])
             charged = list(_charged_caches)

@@ -18,7 +18,7 @@ MIB = 1 << 20
 
 @pytest.fixture(autouse=True)
 def _one_mib_and_no_collector(monkeypatch):
-    monkeypatch.setenv("FERRULE_PLAN_CACHE_MB", "16")  # 1 MiB for plans that have not recurred.
+    monkeypatch.setenv("FERRULE_PLAN_CACHE_MB", "32")  # 1 MiB for plans that have not recurred.
     gc.collect()
     for name in ("cpu", "npu"):
         fr.empty_cache(name)
@@ -183,7 +183,16 @@ def test_a_cycle_of_shapes_too_long_for_the_first_time_share_settles():
 
     assert lap() == 24
     assert lap() > 0
+    assert lap() < 4
     assert lap() == 0
+
+
+def test_shapes_that_repeat_by_chance_do_not_count_as_a_cycle():
+    compiled, before = fr.compile(with_folded_table), live()
+    for length in range(21, 61):
+        compiled(ones(length))
+        compiled(ones(length - 20))
+    assert live() - before <= MIB + MIN_PLANS * MIB // 4
 
 
 def test_recurring_plans_stay_within_the_whole_budget(monkeypatch):
