@@ -96,8 +96,10 @@ nb::object make_capsule(Managed header, const Tensor& x, DLPackDevice location) 
 }
 
 nb::object to_capsule(const Tensor& x, DLPackDevice location, bool versioned, bool copied) {
+  // NOLINTBEGIN(bugprone-invalid-enum-default-initialization): make_capsule sets the device type.
   if (!versioned) return make_capsule(DLManagedTensor{}, x, location);
   DLManagedTensorVersioned header{};
+  // NOLINTEND(bugprone-invalid-enum-default-initialization)
   header.version = kExportedVersion;
   header.flags = (x.storage->read_only ? DLPACK_FLAG_BITMASK_READ_ONLY : 0) |
                  (copied ? DLPACK_FLAG_BITMASK_IS_COPIED : 0);

@@ -108,7 +108,8 @@ PythonEmbedder& python_embedder() {
 }  // namespace
 
 nb::str lenient_str(std::string_view bytes) {
-  PyObject* text = PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "replace");
+  PyObject* text =
+      PyUnicode_DecodeUTF8(bytes.data(), static_cast<Py_ssize_t>(bytes.size()), "replace");
   if (text == nullptr) nb::raise_python_error();
   return nb::steal<nb::str>(text);
 }
