@@ -45,6 +45,14 @@ def minilm_path():
     return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
+def piper_path(suffix=""):
+    """The suffix ".json" gives the voice's configuration."""
+    from huggingface_hub import hf_hub_download
+
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    return hf_hub_download("rhasspy/piper-voices", name + suffix)
+
+
 def export_resnet18(path, fold_batch_norm=True, shape=(1, 3, 224, 224)):
     import torch
 
