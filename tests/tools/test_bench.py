@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import run
+from support import decoders, run
 
 BENCH = Path(__file__).parents[2] / "tools" / "bench"
 
@@ -52,3 +52,36 @@ def test_other_factors_with_the_right_product_are_not_timed(name, fake, monkeypa
     setting = rows.Setting(threads=1, rounds=1, turn_seconds=0, folder=tmp_path)
     with pytest.raises(rows.WrongResultError, match="Ferrule gave wrong values"):
         getattr(linalg, name)(setting)
+
+
+def test_changing_shapes_prints_the_chosen_rows():
+    result = run(sys.executable, BENCH / "changing_shapes.py", "60 rounds")
+    (row,) = result.stdout.strip().splitlines()[2:]
+    name, calls, ours, theirs, *_ = row.strip("| ").split(" | ")
+    assert (name, calls) == ("Loop whose state grows, 60 rounds", "7")
+    assert float(ours) > 0
+    assert float(theirs) > 0
+
+
+def test_changing_shapes_checks_every_output_of_every_call(monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(BENCH)
+    import changing_shapes
+    import rows
+
+    path = decoders.export_small(tmp_path / "decoder.onnx")
+    feeds = [decoders.SMALL.feeds(1, past) for past in range(2, 7)]
+    workload = changing_shapes.Workload("decoder", lambda _: (path, feeds))
+    setting = rows.Setting(threads=1, rounds=1, turn_seconds=0, folder=tmp_path)
+    first, repeated = changing_shapes.measure(workload, None, setting)
+    assert [len(times) for times in (*first.values(), *repeated.values())] == [2] * 4
+
+    runs = changing_shapes.load_both(path, 1)
+
+    def wrong_at_the_end(feed):
+        *outputs, last = runs[rows.FERRULE](feed)
+        return [*outputs, last + np.float32(feed is feeds[-1])]
+
+    faulty = {**runs, rows.FERRULE: wrong_at_the_end}
+    monkeypatch.setattr(changing_shapes, "load_both", lambda *_: faulty)
+    with pytest.raises(rows.WrongResultError, match="Ferrule gave wrong values"):
+        changing_shapes.measure(workload, None, setting)

@@ -43,10 +43,9 @@ def piper(count: int, folder: Path) -> tuple[Path, Feeds]:
     Each library keeps the workspace of the longest so far, so the growth depends on the first.
     That has 227 ids, and the others have 83 to 255.
     """
-    from huggingface_hub import hf_hub_download
+    from onnx_peer import models
 
-    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
-    config = Path(hf_hub_download("rhasspy/piper-voices", f"{name}.json"))
+    config = Path(models.piper_path(".json"))
     id_of = json.loads(config.read_text(encoding="utf-8"))["phoneme_id_map"]
     rng = np.random.default_rng(0)
     feeds = []
@@ -60,7 +59,7 @@ def piper(count: int, folder: Path) -> tuple[Path, Feeds]:
                 "scales": np.array([0, 1, 0], np.float32),
             }
         )
-    return Path(hf_hub_download("rhasspy/piper-voices", name)), feeds
+    return Path(models.piper_path()), feeds
 
 
 def conv1d(count: int, folder: Path) -> tuple[Path, Feeds]:

@@ -8,14 +8,18 @@ from typing import Any
 import onnxruntime  # type: ignore[import-untyped]
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
-from support import models  # type: ignore[import-not-found]
+from support import decoders, models  # type: ignore[import-not-found]
 
-__all__ = ["models", "onnxruntime_call"]
+__all__ = ["decoders", "models", "onnxruntime_call", "onnxruntime_session"]
+
+
+def onnxruntime_session(path: Path, threads: int) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    return onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
 
 
 def onnxruntime_call(path: Path, inputs: dict[str, Any], threads: int) -> Callable[[], Any]:
     """Returns work that runs the model and gives its first output."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    session = onnxruntime_session(path, threads)
     return lambda: session.run(None, inputs)[0]
