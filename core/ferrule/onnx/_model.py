@@ -19,6 +19,7 @@ from ferrule._base.dtypes import bool_, is_floating, to_numpy_dtype
 from ferrule._base.errors import (
     ArgumentError,
     DTypeError,
+    FerruleError,
     ModelError,
     ModelNotFoundError,
     UnsupportedError,
@@ -28,6 +29,7 @@ from ferrule._device import devices
 from ferrule._device.devices import DeviceLike
 from ferrule._graph import Explanation
 from ferrule._graph.passes import checked_passes
+from ferrule.onnx._buckets import Buckets, BucketsLike, checked_buckets
 from ferrule.onnx._capabilities import can_upcast, can_upcast_matmul
 from ferrule.onnx._custom_ops import converters_for
 from ferrule.onnx._executor import GraphExecutor, explanations
@@ -40,10 +42,11 @@ from ferrule.onnx._placement import Constants, Placement, belongs_on_host
 from ferrule.onnx._registry import SymbolicShape
 from ferrule.onnx._serialization import StrippedModel, with_weights
 from ferrule.onnx._tensors import load_tensor
+from ferrule.onnx._type_inference import value_of_type
 
 __all__ = ["Model", "TensorInfo", "load"]
 
-_PICKLE_VERSION = 1
+_PICKLE_VERSION = 2  # It adds the buckets. A model with none is still written in version 1.
 _MAX_EXECUTORS = 4  # One for each set of overridden initializers.
 _NONE_OVERRIDDEN: frozenset[Value] = frozenset()
 
@@ -53,10 +56,15 @@ def load(
     device: DeviceLike | None = None,
     *,
     disable_passes: Iterable[str] = (),
+    buckets: BucketsLike | None = None,
 ) -> "Model":
     """Read a model and put its weights on a device. One error lists all that is unsupported.
 
     The first run with each set of input shapes compiles it. `disable_passes` is as for `compile`.
+
+    `buckets`, such as `{"sequence_length": [32, 128]}`, pads each named dimension of the inputs
+    with zeros to the smallest length that fits, and slices the outputs back, so that few shapes are
+    compiled. This changes the results unless the model masks the padding.
     """
     if not isinstance(path, str | os.PathLike):
         raise DTypeError(f"onnx.load: takes a path, not {type(path).__name__}")
@@ -64,7 +72,7 @@ def load(
     with ExitStack() as stack:
         with load_errors(file):
             proto, deferred = read_model(stack.enter_context(file.open("rb")))
-        return Model(proto, file, target, disable_passes, deferred)
+        return Model(proto, file, target, disable_passes, deferred, buckets)
 
 
 @contextmanager
@@ -96,8 +104,9 @@ class Model:
         device: Device,
         disable_passes: Iterable[str] = (),
         deferred: Mapping[int, DeferredTensor] | None = None,
+        buckets: BucketsLike | None = None,
     ) -> None:
-        disabled = sorted(checked_passes(disable_passes))
+        disabled, lengths = sorted(checked_passes(disable_passes)), checked_buckets(buckets)
         with load_errors(path):
             importer = Importer(
                 proto, path, converters_for(device), functools.partial(can_upcast_matmul, device)
@@ -124,6 +133,16 @@ class Model:
         }
         self._required = [x.name for x in graph.inputs if x not in importer.initializers]
         self._outputs = [output.name for output in proto.graph.output]
+        self._buckets: Buckets | None = None
+        self._first_devices = dict.fromkeys(self._inputs, device)  # Where NumPy inputs are put.
+        if lengths:
+            outputs = [
+                (x.name, inferred.shape, value_of_type(x.name, x.type).shape)
+                for x, inferred in zip(proto.graph.output, importer.graph.outputs, strict=True)
+            ]
+            defaults = {x.name: constants.arrays[x] for x in graph.inputs if x in constants.arrays}
+            self._buckets = Buckets(lengths, graph, outputs, defaults, device, executor_for)
+            self._first_devices.update(dict.fromkeys(self._buckets.padded_inputs, devices.host()))
 
     @property
     def device(self) -> Device:
@@ -140,13 +159,27 @@ class Model:
         """The names of the results."""
         return list(self._outputs)
 
+    @property
+    def buckets(self) -> dict[str, tuple[int, ...]]:
+        """The lengths that each named dimension is padded to, in ascending order."""
+        return dict(self._buckets.lengths) if self._buckets else {}
+
     def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         """Take NumPy or Ferrule arrays by name, and return Ferrule arrays in the model's order."""
-        given = self._checked_inputs(inputs)
+        given, padding = self._checked_inputs(inputs), None
+        if self._buckets:
+            given, padding = self._buckets.pad(given)
         overridden = _NONE_OVERRIDDEN
         if len(given) > len(self._required):
             overridden = frozenset([self._values[name] for name in given.keys() - self._required])
-        results = self._executor_for(overridden).run({}, *map(given.get, self._values))
+        try:
+            results = self._executor_for(overridden).run({}, *map(given.get, self._values))
+        except FerruleError as error:
+            if padding and padding.buckets:
+                error.add_note(f"In this run, {padding}.")
+            raise
+        if self._buckets and padding and padding.buckets:
+            self._buckets.unpad(results, padding)
 
         # The caller may write to a result, so it must not alias anything or be a broadcast view.
         taken, weights = {x._storage for x in given.values()}, self._constants.storages
@@ -174,12 +207,13 @@ class Model:
         target = devices.resolve_required(device)
         if target is self._device:
             return self
-        return Model(with_weights(*self._stripped.serialized()), None, target, self._disabled)
+        proto = with_weights(*self._stripped.serialized())
+        return Model(proto, None, target, self._disabled, buckets=self.buckets)
 
     def __reduce__(self) -> Reduction:
         """The pickle holds all the weights, so it needs none of the model's files."""
-        graph, weights = self._stripped.serialized()
-        return restore, (_PICKLE_VERSION, self._device, tuple(self._disabled), graph, weights)
+        fields = self._device, tuple(self._disabled), *self._stripped.serialized()
+        return restore, (_PICKLE_VERSION, *fields, self.buckets) if self._buckets else (1, *fields)
 
     def _checked_inputs(self, inputs: Mapping[str, object]) -> dict[str, Array]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
@@ -201,8 +235,9 @@ class Model:
         if self._device._is_host and _is_plain_numpy(value, info.dtype):
             value = _core.wrap_buffer(value, info.dtype)
         elif not isinstance(value, Array):
-            value = asarray(value, dtype=_dtype_for(value, info.dtype), device=self._device)
-        if value.device is not self._device:
+            device = self._first_devices[info.name]
+            value = asarray(value, dtype=_dtype_for(value, info.dtype), device=device)
+        elif value.device is not self._device:
             raise ArgumentError(
                 f"input {info.name!r} is on {value.device} but the model is on {self._device}; "
                 "use to_device"
@@ -243,16 +278,17 @@ def _fits(shape: tuple[int, ...], wanted: SymbolicShape) -> bool:
 
 def restore(version: int, *fields: object) -> Model:
     """Saved pickles call this by its name and this module's, so neither may ever change."""
-    if version != _PICKLE_VERSION:
+    if version not in (1, _PICKLE_VERSION):
         raise PickleError(
             f"this pickle is in version {version!r} of Ferrule's format for models, and this "
             f"release reads only up to version {_PICKLE_VERSION}; upgrade Ferrule"
         )
-    match fields:
-        case Device() as device, tuple(disabled), bytes(graph), tuple(weights):
+    match (*fields, {}) if version == 1 else fields:
+        case Device() as device, tuple(disabled), bytes(graph), tuple(weights), dict(buckets):
+            target = devices.resolve(device)
             try:
-                return Model(with_weights(graph, weights), None, devices.resolve(device), disabled)
-            except (DecodeError, ModelError) as error:
+                return Model(with_weights(graph, weights), None, target, disabled, buckets=buckets)
+            except (DecodeError, ArgumentError, DTypeError) as error:
                 raise PickleError(f"this pickle is damaged: {error}") from None
     raise PickleError("this pickle is damaged: it holds no model")
 

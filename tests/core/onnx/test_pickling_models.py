@@ -13,6 +13,7 @@ from ferrule.onnx._model import restore
 from support.models import save_linear_model, save_text_model
 
 FIXTURE = Path(__file__).parents[1] / "fixtures/model_version1.pickle"
+WITH_BUCKETS = FIXTURE.with_name("model_version2.pickle")
 
 # A weight, an input with a default, a subgraph's own weight, and a function.
 GRAPH = """(float[2] x, bool c, float[2] d) => (y) <float[2] w = {2, 3}, float[2] d = {10, 20}> {
@@ -60,10 +61,41 @@ def test_version_1_still_loads():
     assert model.run({"x": [[1, 1, 1], [-1, 0, 0]]})["y"].tolist() == [[6, 0], [0, 1]]
 
 
+def test_version_2_still_loads():
+    model = pickle.loads(WITH_BUCKETS.read_bytes())
+    assert model.buckets == {"batch": (4, 8)}
+    assert model.run({"x": [[1, 1, 1], [-1, 0, 0]]})["y"].tolist() == [[6, 0], [0, 1]]
+
+
+@pytest.mark.parametrize("buckets", [None, {}])
+def test_a_model_without_buckets_is_written_in_version_1(buckets, tmp_path):
+    model = fr.onnx.load(save_linear_model(tmp_path / "model.onnx"), buckets=buckets)
+    version, *fields = model.__reduce__()[1]
+    assert (version, len(fields)) == (1, 4)
+
+
+@pytest.mark.parametrize(
+    "copied", [lambda m: pickle.loads(pickle.dumps(m)), copy.deepcopy, lambda m: m.to_device("cpu")]
+)
+def test_a_copy_keeps_the_buckets(copied, tmp_path):
+    graph = "(float[n] x) => (float[n] y) { mean = ReduceMean(x) y = Sub(x, mean) }"
+    path = save_text_model(tmp_path / "model.onnx", graph)
+    model = copied(fr.onnx.load(path, "npu", buckets={"n": np.array([8, 4])}))
+    assert model.buckets == {"n": (4, 8)}
+    assert model.run({"x": [3, 5]})["y"].tolist() == [1, 3]  # The mean is over four.
+
+
+@pytest.mark.parametrize("last", [(), ([4],), ({"batch": (0,)},), ({"batch": 4},), ({"n": (4,)},)])
+def test_damaged_buckets_are_refused(last):
+    *fields, _ = pickle.loads(WITH_BUCKETS.read_bytes()).__reduce__()[1]
+    with pytest.raises(fr.PickleError, match="damaged"):
+        restore(*fields, *last)
+
+
 def test_later_versions_and_damage_are_refused():
     _, (version, device, passes, graph, weights) = pickle.loads(FIXTURE.read_bytes()).__reduce__()
-    with pytest.raises(fr.PickleError, match=r"version 2 .* upgrade"):
-        restore(2, device, passes, graph, weights)
+    with pytest.raises(fr.PickleError, match=r"version 3 .* upgrade"):
+        restore(3, device, passes, graph, weights)
     for damaged in (
         (graph[:-9], weights),
         (graph, ()),
