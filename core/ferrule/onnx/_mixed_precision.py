@@ -58,14 +58,18 @@ class _Rewriter:
             node: "declared" if node in attention else self._precision(node) for node in graph.nodes
         }
 
-        # A product reads these rounded, as ONNX's Attention cases expect. They cannot overflow.
+        # As ONNX's Attention cases expect, a product reads probabilities rounded, and the one that
+        # makes their scores asks for no input in float32.
         probabilities = {node.produces[0] for node in graph.nodes if node.op_type == "Softmax"}
+        scores: set[Value] = set()  # The values that reach a Softmax through no product.
         wanted: set[Value] = set()  # The values that some node would read in float32.
         for node in reversed(graph.nodes):
-            precision = precisions[node]
+            precision, makes_scores = precisions[node], not scores.isdisjoint(node.produces)
+            if node.op_type == "Softmax" or (makes_scores and node.op_type not in _PRODUCTS):
+                scores.update(node.reads)
             if precision == "float32" or (precision != "declared" and wanted & set(node.produces)):
                 wanted.update(self._half_inputs(node))
-            elif precision == "product":
+            elif precision == "product" and not makes_scores:
                 wanted.update(self._half_inputs(node) - probabilities)
 
         for node in graph.nodes:
