@@ -4,7 +4,6 @@ The inputs are "input_ids", "attention_mask", "position_ids", and "past_key_valu
 ".value" for each layer. The outputs are "logits", and "present.N.key" and ".value".
 """
 
-import os
 import tempfile
 import warnings
 from dataclasses import dataclass
@@ -82,7 +81,7 @@ def smollm2_path():
         name = "HuggingFaceTB/SmolLM2-135M-Instruct"
         network = LlamaForCausalLM.from_pretrained(name, dtype=torch.float32)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            os.replace(_export(network, SMOLLM2, Path(folder, path.name)), path)
+            _export(network, SMOLLM2, Path(folder, path.name)).replace(path)
     return path
 
 
