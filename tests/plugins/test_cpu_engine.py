@@ -3,6 +3,7 @@
 Most inputs are small whole numbers, so sums are exact in any order.
 """
 
+import gc
 import os
 import subprocess
 import sys
@@ -332,6 +333,23 @@ def test_channels_last_values_are_read_right_through_any_view(draw):
         return y, y[:, 3, ::-2], fr.reshape(z, (2, -1)) + 1, gated, mixed > 0, halves @ dense
 
     assert_as_eager(network, draw(2, 16, 12, 12))
+
+
+@pytest.mark.parametrize("kind", ["matmul", "Winograd", "NHWC"])
+def test_a_new_length_packs_no_weights_again(draw, kind):
+    w = draw(64, 600) if kind == "matmul" else draw(64, 64, 3, 3)
+    stride = 1 if kind == "Winograd" else 5  # Too long a stride for NCHW.
+    layer = fr.compile(lambda x: x @ w if kind == "matmul" else nn.conv2d(x, w, stride=stride))
+
+    def live_after(*lengths):
+        for length in lengths:
+            layer(draw(1, 64, length, 64))
+        gc.collect()
+        return fr.memory_stats("cpu").live
+
+    start, packed = live_after(), live_after(20)
+    assert packed - start >= 4 * w.size
+    assert live_after(9, 33, 64) == packed
 
 
 @pytest.fixture

@@ -15,10 +15,12 @@ bool is_whole_value(const FrGraph& graph, const FrTensor& input) {
   return input.dtype == value.dtype && input.offset == 0 &&
          std::ranges::equal(std::span(input.shape, input.rank),
                             std::span(value.shape, value.rank)) &&
-         View::of(input, 0).is_contiguous(MemoryFormat::kContiguous);
+         is_contiguous(input, MemoryFormat::kContiguous);
 }
 
 Builder::Builder(const FrGraph& graph) : graph_(graph), value_slots_(graph.value_count) {
+  executable_.slots.reserve(graph.value_count);
+  temporary_of_slot_.reserve(graph.value_count);
   for (int i = 0; i < graph.input_count; ++i) value_slots_[i].contiguous = add_slot(nullptr);
   for (int i = 0; i < graph.output_count; ++i) add_slot(nullptr);
 }
@@ -35,8 +37,7 @@ View Builder::read(const FrTensor* input) {
   }
   if (slots.contiguous < 0) {
     const FrTensor& value = *graph_.values[input->buffer]->layout;
-    reorder_to_contiguous(input->buffer,
-                          contiguous_temporary(value, MemoryFormat::kContiguous).slot);
+    reorder_to_contiguous(input->buffer, temporary_for(value));
   }
   return View::of(*input, use(slots.contiguous));
 }
@@ -51,7 +52,7 @@ View Builder::read(const FrTensor* input, MemoryFormat format) {
 
   View found = read(input);
   if (found.is_contiguous(format)) return found;
-  View copy = contiguous_temporary(*input, format);
+  View copy = View::contiguous(*input, format, temporary_for(*input));
   add_copy(copy, found);
   slot = copy.slot;
   return copy;
@@ -85,16 +86,16 @@ View Builder::read_packed(const FrTensor& input, const std::string& packing, int
 
 View Builder::write(const FrTensor& output, MemoryFormat format) {
   ValueSlots& slots = value_slots_[output.buffer];
-  if (!View::contiguous(output, format, 0).is_contiguous(MemoryFormat::kContiguous)) {
-    View view = contiguous_temporary(output, format);
-    slots.channels_last = view.slot;
-    slots.was_computed_channels_last = true;
-    if (is_output(output.buffer)) outputs_to_copy_.push_back(output.buffer);
+  View view = View::contiguous(output, format, -1);
+  if (view.is_contiguous(MemoryFormat::kContiguous)) {
+    view.slot = is_output(output.buffer) ? static_cast<int>(output.buffer) : temporary_for(output);
+    slots.contiguous = view.slot;
     return view;
   }
-  slots.contiguous = is_output(output.buffer) ? static_cast<int>(output.buffer)
-                                              : contiguous_temporary(output, format).slot;
-  return View::contiguous(output, format, slots.contiguous);
+  view.slot = slots.channels_last = temporary_for(output);
+  slots.was_computed_channels_last = true;
+  if (is_output(output.buffer)) outputs_to_copy_.push_back(output.buffer);
+  return view;
 }
 
 View Builder::temporary(int64_t size) {
@@ -141,9 +142,8 @@ void Builder::reorder_to_contiguous(FrBuffer value, int slot) {
   value_slots_[value].contiguous = slot;
 }
 
-View Builder::contiguous_temporary(const FrTensor& like, MemoryFormat format) {
-  return View::contiguous(like, format,
-                          temporary(fr_tensor_count(&like) * element_size(like)).slot);
+int Builder::temporary_for(const FrTensor& like) {
+  return temporary(fr_tensor_count(&like) * element_size(like)).slot;
 }
 
 bool Builder::is_output(FrBuffer value) const {

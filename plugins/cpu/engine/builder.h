@@ -75,7 +75,7 @@ class Builder {
   int use(int slot);
   void add_copy(const View& to, const View& from);
   void reorder_to_contiguous(FrBuffer value, int slot);
-  View contiguous_temporary(const FrTensor& like, MemoryFormat format);
+  int temporary_for(const FrTensor& like);
   [[nodiscard]] bool is_output(FrBuffer value) const;
 
   const FrGraph& graph_;

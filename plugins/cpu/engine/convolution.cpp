@@ -71,7 +71,7 @@ template <class T>
 void lower_nhwc(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
   const auto pack = [conv = layer.conv](std::byte* packed, const FrTensor& source) {
     auto* to = reinterpret_cast<T*>(packed);
-    if (View::of(source, 0).is_contiguous(MemoryFormat::kContiguous)) {
+    if (is_contiguous(source, MemoryFormat::kContiguous)) {
       return pack_nhwc_weights(to, conv, data<T>(source));
     }
     const Workspace<T> copy(fr_tensor_count(&source));

@@ -46,6 +46,7 @@ std::pair<InnerLoop, int> choose_loop(const InnerLoops& loops, const FrNode& nod
 void lower_elementwise(Builder& builder, const FusionGroup& group) {
   const MemoryFormat format = format_of(builder, group);
   std::vector<FusedValue> values;
+  values.reserve(3 * group.nodes.size());  // Most ops have at most two loads.
   std::unordered_map<FrBuffer, int> computed;
   std::map<std::pair<View, bool>, int> loads;
   const auto value_for = [&](const FrTensor* input, bool is_scalar) {
@@ -66,6 +67,7 @@ void lower_elementwise(Builder& builder, const FusionGroup& group) {
     const auto [loop, scalar_input] =
         choose_loop(op.loops_for(node->inputs[0]->dtype, output.dtype), *node);
     FusedValue value = {.dtype = output.dtype, .loop = loop, .cost = op.cost};
+    value.inputs.reserve(node->input_count);
     for (int j = 0; j < node->input_count; ++j)
       value.inputs.push_back(value_for(node->inputs[j], j == scalar_input));
     if (group.escapes[i]) value.memory = builder.write(output, format);

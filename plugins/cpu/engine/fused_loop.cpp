@@ -52,12 +52,15 @@ struct CurrentTile {
 // 0 is the flat element index, and operand 1 is a transposed value, if there is one.
 LoopNest coalesce_loops(std::vector<Instruction>& code, MemoryFormat format) {
   std::vector<Instruction*> accesses;
+  accesses.reserve(code.size());
   for (Instruction& value : code) {
     if (value.memory.slot >= 0) accesses.push_back(&value);
   }
   const std::vector<int64_t>& shape = accesses[0]->memory.shape;
   LoopNest nest;
-  for (const int axis : axes_in(format, static_cast<int>(shape.size()))) {
+  const int rank = static_cast<int>(shape.size());
+  for (int level = 0; level < rank; ++level) {
+    const int axis = axis_at(format, rank, level);
     if (shape[axis] == 1) continue;
     const auto stride = [&](const Instruction* value) {
       return value->memory.strides[axis] * fr_dtype_size(value->dtype);
@@ -193,6 +196,7 @@ class FusedLoop {
   void assign_prefetches() {
     constexpr int64_t kMaxCachedBytes = int64_t{4} << 20;
     constexpr size_t kMaxPrefetched = 8;
+    if (tiling_.count() * buffer_size_ < kMaxCachedBytes) return;
     std::vector<Instruction*> ops;
     std::vector<size_t> accesses;
     for (size_t i = 0; i < code_.size(); ++i) {
@@ -200,7 +204,7 @@ class FusedLoop {
       if (code_[i].buffer < 0 && !code_[i].is_broadcast() && accesses.size() < kMaxPrefetched)
         accesses.push_back(i);
     }
-    if (ops.size() == 1 || tiling_.count() * buffer_size_ < kMaxCachedBytes) return;
+    if (ops.size() == 1) return;
     for (const size_t access : accesses) {
       const int64_t lines = tiling_.tile_size() * fr_dtype_size(code_[access].dtype) / kCacheLine;
       const auto share = [&](int64_t op) {

@@ -1,16 +1,22 @@
 #include "engine/view.h"
 
-#include <algorithm>
-#include <numeric>
-
 namespace ferrule::cpu::engine {
+namespace {
 
-std::vector<int> axes_in(MemoryFormat format, int rank) {
-  std::vector<int> axes(rank);
-  std::iota(axes.rbegin(), axes.rend(), 0);
-  if (format == MemoryFormat::kChannelsLast && rank > 2)
-    std::rotate(axes.begin(), axes.end() - 2, axes.end() - 1);
-  return axes;
+bool is_dense(const int64_t* shape, const int64_t* strides, int rank, MemoryFormat format) {
+  int64_t count = 1;
+  for (int level = 0; level < rank; ++level) {
+    const int axis = axis_at(format, rank, level);
+    if (shape[axis] > 1 && strides[axis] != count) return false;
+    count *= shape[axis];
+  }
+  return true;
+}
+
+}  // namespace
+
+bool is_contiguous(const FrTensor& tensor, MemoryFormat format) {
+  return is_dense(tensor.shape, tensor.strides, tensor.rank, format);
 }
 
 View View::of(const FrTensor& tensor, int slot) {
@@ -25,7 +31,8 @@ View View::contiguous(const FrTensor& like, MemoryFormat format, int slot) {
   View view = of(like, slot);
   view.offset = 0;
   int64_t count = 1;
-  for (const int axis : axes_in(format, like.rank)) {
+  for (int level = 0; level < like.rank; ++level) {
+    const int axis = axis_at(format, like.rank, level);
     view.strides[axis] = count;
     count *= view.shape[axis];
   }
@@ -33,12 +40,7 @@ View View::contiguous(const FrTensor& like, MemoryFormat format, int slot) {
 }
 
 bool View::is_contiguous(MemoryFormat format) const {
-  int64_t count = 1;
-  for (const int axis : axes_in(format, static_cast<int>(shape.size()))) {
-    if (shape[axis] > 1 && strides[axis] != count) return false;
-    count *= shape[axis];
-  }
-  return true;
+  return is_dense(shape.data(), strides.data(), static_cast<int>(shape.size()), format);
 }
 
 FrTensor SlotTable::tensor(const View& view) const {

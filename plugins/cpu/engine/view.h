@@ -16,8 +16,13 @@ namespace ferrule::cpu::engine {
 // Most convolutions prefer it, and it never leaves an executable.
 enum class MemoryFormat : uint8_t { kContiguous, kChannelsLast };
 
-// The axes of a tensor of this rank, innermost first.
-std::vector<int> axes_in(MemoryFormat format, int rank);
+// The axis at a nesting level, where level 0 is the innermost.
+inline int axis_at(MemoryFormat format, int rank, int level) {
+  if (format == MemoryFormat::kContiguous || level == rank - 1) return rank - 1 - level;
+  return level == 0 ? 1 : rank - level;
+}
+
+bool is_contiguous(const FrTensor& tensor, MemoryFormat format);
 
 // A strided view of a slot, which is the base address of an input, an output, a packed constant or
 // a temporary.

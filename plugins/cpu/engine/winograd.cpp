@@ -70,8 +70,8 @@ bool suits_winograd(const FrGraph& graph, const Convolution& conv, const FrTenso
   };
   const auto& [depth, height, width] = conv.window.axes;
   return w.dtype == FR_FLOAT32 && is_constant(graph, w) &&
-         View::of(w, 0).is_contiguous(MemoryFormat::kContiguous) && !conv.transposed &&
-         conv.groups == 1 && depth == WindowAxis{} && is_3x3_axis(height) && is_3x3_axis(width) &&
+         is_contiguous(w, MemoryFormat::kContiguous) && !conv.transposed && conv.groups == 1 &&
+         depth == WindowAxis{} && is_3x3_axis(height) && is_3x3_axis(width) &&
          std::min(conv.in_channels, conv.out_channels) >= kFewestChannels &&
          tile_count(conv) >= kFewestTiles;
 }
