@@ -9,7 +9,7 @@ find_package(Threads REQUIRED)
 _ferrule_glob(op_sources ops/*.cpp)
 add_library(ferrule_runtime OBJECT ${op_sources})
 # The runtime's layers, lowest first. Each includes only those before it.
-foreach(layer IN ITEMS base plugin device tensor launch dispatch plan)
+foreach(layer IN ITEMS base plugin device tensor launch dispatch plan symbolic graph)
   _ferrule_glob(layer_sources runtime/${layer}/*.cpp)
   target_sources(ferrule_runtime PRIVATE ${layer_sources})
 endforeach()

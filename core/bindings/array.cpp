@@ -1,10 +1,8 @@
-// The Array type, and the functions that make arrays and views without running an op.
-#include <nanobind/stl/optional.h>
-
+// The Array type, and the functions that make and fill arrays, eagerly or in a trace.
 #include "bindings/scalars.h"
+#include "bindings/symbolic.h"
 #include "runtime/device/device.h"
 #include "runtime/dispatch/transfer.h"
-#include "runtime/tensor/views.h"
 
 namespace ferrule::python {
 namespace {
@@ -38,15 +36,37 @@ uintptr_t host_address(const Tensor& x, bool exports) {
   return reinterpret_cast<uintptr_t>(x.host_address());
 }
 
-std::optional<Tensor> checked_reshape_view(const Tensor& x, const Dims& shape) {
-  check_shape(shape, item_size(x.dtype));
-  FR_CHECK(element_count(shape) == x.numel(), kArgument, "reshape: the ", x.numel(),
-           " elements of shape ", x.shape, " do not make shape ", shape);
-  return reshape_view(x, shape);
+template <class Shape>
+Shape checked_shape(nb::handle shape) {
+  Shape lengths;
+  FR_CHECK(nb::try_cast(shape, lengths), kDType, "a shape must be a tuple of integers");
+  return lengths;
 }
 
-void fill_with_number(const Tensor& out, nb::handle value) {
-  fill(out, scalar_of(checked_number(value), out.dtype));
+nb::object empty_array(nb::handle shape, DType dtype, Device& device) {
+  if (is_tracing()) return to_python(tracer().empty(checked_shape<SymDims>(shape), dtype, device));
+  return to_python(empty(checked_shape<Dims>(shape), dtype, device));
+}
+
+void fill_array(const Array& out, nb::handle value) {
+  const DType dtype = out.tensor.dtype;
+  if (is_tracing()) return tracer().fill(symbolic_view_of(out), symbolic_scalar_of(value, dtype));
+  fill(tensor_of(out), scalar_of(checked_number(value), dtype));
+}
+
+nb::object copy_array(const Array& x) {
+  if (is_tracing()) return to_python(tracer().contiguous_copy(symbolic_view_of(x)));
+  return to_python(contiguous_copy(tensor_of(x)));
+}
+
+nb::object move_array(const Array& x, Device& device) {
+  if (is_tracing()) return to_python(tracer().copy_to_device(symbolic_view_of(x), device));
+  return to_python(copy_to_device(tensor_of(x), device));
+}
+
+void transfer_array(const Array& source, const Array& target) {
+  if (is_tracing()) return tracer().transfer(symbolic_view_of(source), symbolic_view_of(target));
+  transfer(tensor_of(source), tensor_of(target));
 }
 
 void refuse_construction(nb::handle, const nb::args&, const nb::kwargs&) {
@@ -54,22 +74,55 @@ void refuse_construction(nb::handle, const nb::args&, const nb::kwargs&) {
 }
 
 nb::tuple as_arrays(const char* op, nb::handle a, nb::handle b) {
+  if (is_tracing()) {
+    const auto [first, second] = trace_operand_pair(op, a, b);
+    return nb::make_tuple(first, second);
+  }
   const OperandPair pair(op, a, b);
   return nb::make_tuple(*pair.a, *pair.b);
 }
 
-}  // namespace
-
-const Tensor* as_tensor(nb::handle object) {
-  if (Py_TYPE(object.ptr()) != array_type || !nb::inst_ready(object)) return nullptr;
-  return nb::inst_ptr<Tensor>(object);
+// The getter of a property that `read` takes from the symbolic layout, if there is one.
+template <class Read>
+auto layout_property(Read) {
+  return [](const Array& x) {
+    return x.symbolic ? nb::cast(Read()(*x.symbolic)) : nb::cast(Read()(x.tensor));
+  };
 }
 
-nb::object to_python(Tensor tensor) {
+// The actual array that a symbolic view was made from. Any other array is its own base.
+Tensor base_of(const Array& x) {
+  return x.symbolic && x.symbolic->storage.base ? *x.symbolic->storage.base : tensor_of(x);
+}
+
+nb::object new_array(Tensor&& tensor, std::shared_ptr<const SymTensor> symbolic) {
   nb::object object = nb::inst_alloc(reinterpret_cast<PyObject*>(array_type));
-  new (nb::inst_ptr<Tensor>(object)) Tensor(std::move(tensor));
+  new (nb::inst_ptr<Array>(object)) Array{std::move(tensor), std::move(symbolic)};
   nb::inst_mark_ready(object);
   return object;
+}
+
+}  // namespace
+
+const Array* as_array(nb::handle object) {
+  if (Py_TYPE(object.ptr()) != array_type || !nb::inst_ready(object)) return nullptr;
+  return nb::inst_ptr<Array>(object);
+}
+
+void specialize(const SymTensor& tensor) { tensor.specialize(); }
+
+nb::object to_python(Tensor tensor) { return new_array(std::move(tensor), nullptr); }
+
+nb::object to_python(SymTensor tensor) {
+  const bool is_symbolic = tensor.simplify();
+  Tensor example = tensor.example();
+  return new_array(std::move(example),
+                   is_symbolic ? std::make_shared<SymTensor>(std::move(tensor)) : nullptr);
+}
+
+nb::object cast_array(const Array& x, DType dtype) {
+  if (is_tracing()) return to_python(tracer().cast(symbolic_view_of(x), dtype));
+  return to_python(cast(tensor_of(x), dtype));
 }
 
 nb::list arrays_to_python(const Operands& tensors) {
@@ -87,43 +140,49 @@ nb::list arrays_to_python(const Tensors& tensors) {
 
 void bind_array(nb::module_& module) {
   const nb::handle type =
-      nb::class_<Tensor>(module, "Array", nb::is_final(), nb::pooled(),
-                         nb::type_slots(operator_slots()),
-                         "An n-dimensional array on a device. Make one with asarray.")
+      nb::class_<Array>(module, "Array", nb::is_final(), nb::pooled(),
+                        nb::type_slots(operator_slots()),
+                        "An n-dimensional array on a device. Make one with asarray.")
           .def("__init__", refuse_construction)
-          .def_ro("shape", &Tensor::shape)
-          .def_ro("dtype", &Tensor::dtype)
-          .def_prop_ro("device", &Tensor::device, nb::rv_policy::reference)
-          .def_prop_ro("ndim", &Tensor::rank)
-          .def_prop_ro("size", &Tensor::numel)
-          .def_ro("_strides", &Tensor::strides)
-          .def_ro("_offset", &Tensor::offset)
-          .def_prop_ro("_storage",
-                       [](const Tensor& x) { return reinterpret_cast<uintptr_t>(x.storage.get()); })
-          .def_prop_ro("_storage_serial", [](const Tensor& x) { return x.storage->serial; })
-          .def_prop_ro("_storage_size", [](const Tensor& x) { return x.storage->size; })
-          .def_prop_ro("_is_contiguous", &Tensor::is_contiguous)
+          .def_prop_ro("shape", layout_property([](const auto& x) -> auto& { return x.shape; }))
+          .def_prop_ro("dtype", [](const Array& x) { return x.tensor.dtype; })
+          .def_prop_ro(
+              "device", [](const Array& x) -> Device& { return x.tensor.device(); },
+              nb::rv_policy::reference)
+          .def_prop_ro("ndim", [](const Array& x) { return x.tensor.rank(); })
+          .def_prop_ro("size", layout_property([](const auto& x) { return x.numel(); }))
+          .def_prop_ro("_strides",
+                       layout_property([](const auto& x) -> auto& { return x.strides; }))
+          .def_prop_ro("_offset", layout_property([](const auto& x) { return x.offset; }))
+          .def_prop_ro("_is_contiguous",
+                       layout_property([](const auto& x) { return x.is_contiguous(); }))
+          .def_prop_ro(
+              "_storage",
+              [](const Array& x) { return reinterpret_cast<uintptr_t>(x.tensor.storage.get()); })
+          .def_prop_ro("_storage_serial", [](const Array& x) { return x.tensor.storage->serial; })
+          .def_prop_ro("_storage_size",
+                       [](const Array& x) {
+                         return x.symbolic ? to_python(x.symbolic->storage.size)
+                                           : nb::int_(x.tensor.storage->size);
+                       })
+          .def_prop_ro("_base", base_of)
+          .def_prop_ro("_is_symbolic", [](const Array& x) { return x.symbolic != nullptr; })
           .def_prop_ro("_is_placeholder",
-                       [](const Tensor& x) { return x.storage->is_placeholder(); })
-          .def_prop_ro("_is_read_only", [](const Tensor& x) { return x.storage->read_only; });
+                       [](const Array& x) { return x.tensor.storage->is_placeholder(); })
+          .def_prop_ro("_is_read_only", [](const Array& x) { return x.tensor.storage->read_only; });
   array_type = reinterpret_cast<PyTypeObject*>(type.ptr());
 
   module.attr("MAX_RANK") = FR_MAX_RANK;
-  module.def("empty", empty);
-  module.def("fill", fill_with_number, nb::arg(), nb::arg().none());
   module.def("wrap_buffer", wrap_buffer);
   module.def("host_address", host_address);
-  module.def("copy_to_device", copy_to_device);
-  module.def("contiguous_copy", contiguous_copy);
-  module.def("cast", cast);
+  module.def("empty", empty_array);
+  module.def("fill", fill_array, nb::arg(), nb::arg().none());
+  module.def("copy_to_device", move_array);
+  module.def("transfer", transfer_array);
+  module.def("contiguous_copy", copy_array);
+  module.def("has_strided_copy", has_strided_copy);
+  module.def("cast", cast_array);
   module.def("as_arrays", as_arrays, nb::arg(), nb::arg().none(), nb::arg().none());
-  module.def("may_overlap", may_overlap);
-  module.def("as_strided", as_strided<Tensor>);
-  module.def("broadcast_to", broadcast_to<Tensor>);
-  module.def("reshape_view", checked_reshape_view);
-  module.def("drop_axes", drop_axes<Tensor>);
-  module.def("matrix_transpose", matrix_transpose<Tensor>);
-  module.def("complex_part", complex_part<Tensor>);
 }
 
 }  // namespace ferrule::python

@@ -1,5 +1,6 @@
 // The DType type, and type promotion.
 #include "bindings/scalars.h"
+#include "bindings/symbolic.h"
 #include "runtime/device/device.h"
 
 namespace ferrule::python {
@@ -39,7 +40,7 @@ void bind_dtypes(nb::module_& module) {
   module.def("promote", promote);
   module.def("complex_dtype", complex_dtype);
   const auto for_scalar = [](nb::handle number, DType dtype, Device& device) {
-    return scalar_dtype(checked_number(number), dtype, device);
+    return scalar_dtype(as_sym_int(number) ? nb::int_(0) : checked_number(number), dtype, device);
   };
   module.def("scalar_dtype", for_scalar, nb::arg().none(), nb::arg(), nb::arg());
 }

@@ -69,13 +69,8 @@ class PythonEmbedder : public Embedder {
                                     attrs_to_python(call.op, call.attrs), output_types);
     if (arrays.is_none()) return std::nullopt;
     Tensors results;
-    for (const nb::handle array : arrays) results.push_back(nb::cast<const Tensor&>(array));
+    for (const nb::handle array : arrays) results.push_back(nb::cast<Tensor>(array));
     return results;
-  }
-
-  void trace(const OpCall& call, const Tensors& outputs) override {
-    callbacks.attr("trace")(call.op.name, arrays_to_python(call.inputs),
-                            attrs_to_python(call.op, call.attrs), arrays_to_python(outputs));
   }
 
   void compare(Device& device, const Tensors& actual, const ReferenceCall& reference,
@@ -106,6 +101,8 @@ PythonEmbedder& python_embedder() {
 }
 
 }  // namespace
+
+nb::object callback(const char* name) { return python_embedder().callbacks.attr(name); }
 
 nb::str lenient_str(std::string_view bytes) {
   PyObject* text =

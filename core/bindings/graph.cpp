@@ -1,188 +1,205 @@
-// What the compiler needs of the runtime: tracing, routes, engines, constants and plans.
+// Building a SymbolicGraph, asking devices about its nodes, and specializing it.
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/shared_ptr.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include "bindings/python.h"
-#include "runtime/device/device.h"
-#include "runtime/dispatch/dispatch.h"
-#include "runtime/dispatch/transfer.h"
-#include "runtime/plan/decomposition.h"
-#include "runtime/plan/engine_compiler.h"
-#include "runtime/plan/recorder.h"
-#include "runtime/tensor/dispatch_mode.h"
-#include "runtime/tensor/views.h"
+#include "bindings/plans.h"
+#include "bindings/symbolic.h"
+#include "runtime/graph/graph_builder.h"
+#include "runtime/graph/interpreter.h"
+#include "runtime/graph/specialize.h"
 
 namespace ferrule::python {
 namespace {
 
-using OptionalTensors = std::vector<std::optional<Tensor>>;
+using Indices = SymbolicGraph::Indices;
+using Node = SymbolicGraph::Node;
+using Question = SymbolicGraph::DeviceGuard::Question;
 
-// Python holds these handles and not the objects, whose last owner may not hold the GIL.
-struct PlanHandle {
-  std::shared_ptr<const Plan> plan;
-};
-struct ExecutableHandle {
-  SharedExecutable executable;
-};
-
-struct SubgraphWithConstants {
-  Subgraph graph;
-  SubgraphConstants constants;
+// The values of a graph's expressions in one call.
+struct Sizes {
+  std::vector<int64_t> values;
 };
 
-Operands operands_of(nb::handle arrays) {
-  Operands operands;
-  for (const nb::handle array : arrays) {
-    operands.push_back(as_tensor(array));
-    FR_CHECK(operands.back() || array.is_none(), kDType, "expected arrays");
+// The inputs to a ShapeProgram.
+struct CallShapes {
+  std::vector<int64_t> inputs;
+};
+
+// `action` is an Op, the index of a host step, or the name of one of the other kinds.
+size_t add_node(GraphBuilder& builder, nb::handle action, const nb::dict& attrs,
+                const std::vector<std::optional<SymTensor>>& inputs,
+                const std::vector<SymTensor>& outputs) {
+  Node node;
+  SymAttrs symbolic_attrs;
+  if (nb::isinstance<Op>(action)) {
+    node.op = nb::cast<const Op*>(action);
+    node.attrs = traced_attrs(*node.op, attrs, symbolic_attrs);
+  } else if (nb::try_cast(action, node.host_step, false)) {
+    node.kind = Node::Kind::kHostStep;
+  } else {
+    const std::map<std::string_view, Node::Kind> kinds{{"empty", Node::Kind::kEmpty},
+                                                       {"update", Node::Kind::kUpdate},
+                                                       {"to_device", Node::Kind::kTransfer}};
+    node.kind = kinds.at(nb::cast<std::string_view>(action));
   }
-  return operands;
+  return builder.add_node(std::move(node), symbolic_attrs, inputs, outputs);
 }
 
-Tensors tensors_of(nb::handle arrays) {
-  Tensors tensors;
-  for (const nb::handle array : arrays) tensors.push_back(nb::cast<const Tensor&>(array));
-  return tensors;
+Indices values_of(const GraphBuilder& builder, const std::vector<SymTensor>& placeholders) {
+  Indices values;
+  for (const SymTensor& placeholder : placeholders) values.push_back(builder.value(placeholder));
+  return values;
 }
 
-// An argument's part of a plan's cache key: all that the plan can depend on.
-nb::bytes layout_key(const Tensor& x) {
-  Device& device = x.device();
-  SmallVector<int64_t, 16> words{static_cast<int64_t>(x.dtype), reinterpret_cast<intptr_t>(&device),
-                                 x.offset % device.plugin().alignment()};
-  for (size_t axis = 0; axis < x.rank(); ++axis) {
-    words.push_back(x.shape[axis]);
-    words.push_back(x.shape[axis] > 1 ? x.strides[axis] : 0);
+void bind_builder(nb::module_& module) {
+  using Placeholders = const std::vector<SymTensor>&;
+  nb::class_<GraphBuilder>(module, "GraphBuilder", nb::is_final())
+      .def(
+          "__init__",
+          [](GraphBuilder* self, const EnvHandle* handle) {
+            new (self) GraphBuilder(handle != nullptr ? handle->env : nullptr);
+          },
+          nb::arg().none())
+      .def("add_value", &GraphBuilder::add_value, nb::arg(), nb::arg(), nb::arg().none())
+      .def("add_node", add_node)
+      .def("add_device_guard",
+           [](GraphBuilder& self, const SymbolicGraph& query, bool by_engine, bool answer) {
+             self.add_device_guard(query, by_engine ? Question::kIsClaimed : Question::kHasKernel,
+                                   answer);
+           })
+      .def("add_argument",
+           [](GraphBuilder& self, const SymTensor& view, bool is_written) {
+             if (is_written) self.graph.written_arguments.push_back(self.graph.arguments.size());
+             self.graph.arguments.push_back(self.view(view));
+           })
+      .def("set_prologue",
+           [](GraphBuilder& self, Indices nodes) { self.graph.prologue = std::move(nodes); })
+      .def("add_step",
+           [](GraphBuilder& self, size_t node) { self.graph.steps.push_back({{node}}); })
+      .def("add_subgraph",
+           [](GraphBuilder& self, Indices nodes, Placeholders reads, Placeholders outputs) {
+             self.graph.steps.push_back(
+                 {std::move(nodes), true, values_of(self, reads), values_of(self, outputs)});
+           })
+      .def(
+          "add_output",
+          [](GraphBuilder& self, const SymTensor& placeholder, std::optional<size_t> argument) {
+            self.graph.outputs.push_back({self.value(placeholder), argument});
+          },
+          nb::arg(), nb::arg().none())
+      .def("add_result",
+           [](GraphBuilder& self, size_t output, const SymTensor& view) {
+             self.graph.results.push_back({output, self.layout(view)});
+           })
+      .def("add_result_size",
+           [](GraphBuilder& self, const SymInt& size) {
+             self.graph.result_sizes.push_back(self.formula(size));
+           })
+      .def("evaluate",
+           [](const GraphBuilder& self, Placeholders values) {
+             return evaluate(ShapedGraph(self.graph, {}), self.graph.prologue,
+                             values_of(self, values));
+           })
+      .def_ro("graph", &GraphBuilder::graph)
+      .def("finish", &GraphBuilder::finish);
+}
+
+// A question about a node, at the given sizes or else in the call that was traced.
+template <auto kQuestion>
+auto ask(const SymbolicGraph& graph, size_t node, const Sizes* sizes) {
+  FR_CHECK(node < graph.nodes.size(), kArgument, "the graph has no node ", node);
+  const ShapedGraph shaped(graph, sizes != nullptr ? sizes->values : std::vector<int64_t>());
+  return (shaped.*kQuestion)(node);
+}
+
+// The sizes, or else the condition that fails and the place that relied on it.
+nb::object match_call(const SymbolicGraph& graph, const CallShapes& call) {
+  auto outcome = match(graph, call.inputs);
+  if (const auto* violation = std::get_if<ShapeProgram::Violation>(&outcome)) {
+    return nb::make_tuple(lenient_str(violation->condition), lenient_str(violation->place));
   }
-  return nb::bytes(words.data(), words.size() * sizeof(int64_t));
+  return nb::cast(Sizes{std::get<0>(std::move(outcome))});
 }
 
-// `offset` is in bytes, from the first element of `base`.
-Tensor view(Tensor base, DType dtype, const Dims& shape, const Dims& strides, int64_t offset) {
-  base.dtype = dtype;
-  base.offset += offset;
-  return as_strided(base, shape, strides, 0);
-}
-
-Tensor placeholder(const Dims& shape, DType dtype, Device& device) {
-  Tensor tensor(shape, dtype);
-  tensor.storage = make_placeholder(device, tensor.bytes());
-  return tensor;
-}
-
-// How dispatch would run the op, and the dtypes that a kernel for it must declare.
-nb::tuple route(const Op& op, nb::handle inputs, const Tensor* out, const nb::dict& attrs) {
-  const Attrs values = attrs_from_python(op, attrs);
-  const OpCall call{op, operands_of(inputs), values, out};
-  return nb::make_tuple(route_name(route_of(call)), dtypes_to_python(InferContext(call).dtypes()));
-}
-
-std::string fallback_cause(const Op& op, nb::handle inputs, const Tensor* out,
-                           const nb::dict& attrs) {
-  const Attrs values = attrs_from_python(op, attrs);
-  return fallback_cause_of({op, operands_of(inputs), values, out});
-}
-
-SubgraphWithConstants subgraph_of(
-    const std::vector<std::tuple<Tensor, bool, std::optional<std::shared_ptr<CapturedConstant>>>>&
-        values,
-    size_t input_count, size_t output_count,
-    const std::vector<std::tuple<const Op*, nb::dict, OptionalTensors, std::vector<Tensor>>>&
-        nodes) {
-  Subgraph graph{{}, input_count, output_count, {}};
-  SubgraphConstants constants;
-  for (const auto& [layout, is_constant, constant] : values) {
-    graph.values.push_back({layout, is_constant});
-    constants.push_back(constant.value_or(nullptr));
+// Each one's name, the input that gives it, and its value.
+nb::list symbols_of(const SymbolicGraph& graph, const Sizes& sizes) {
+  nb::list symbols;
+  for (size_t id = 0; id < graph.shapes.expressions.size(); ++id) {
+    const ShapeProgram::Expression& expression = graph.shapes.expressions[id];
+    if (expression.kind != ShapeProgram::Expression::Kind::kSymbol) continue;
+    symbols.append(nb::make_tuple(lenient_str(expression.text),
+                                  lenient_str(graph.shapes.inputs[expression.input].name),
+                                  sizes.values.at(id)));
   }
-  for (const auto& [op, attrs, inputs, outputs] : nodes) {
-    graph.nodes.push_back({op, attrs_from_python(*op, attrs), inputs, outputs});
+  return symbols;
+}
+
+// Each one's condition, place and kind. A limit only keeps a size below some huge bound.
+nb::list guards_of(const SymbolicGraph& graph) {
+  constexpr int64_t kHugeSize = 1'000'000;
+  nb::list guards;
+  for (const ShapeProgram::Guard& guard : graph.shapes.guards) {
+    const bool is_limit =
+        guard.relation == ShapeProgram::Guard::Relation::kAtMost && guard.bound >= kHugeSize;
+    const char* kind = guard.is_conversion ? "conversion" : (is_limit ? "limit" : "comparison");
+    guards.append(
+        nb::make_tuple(lenient_str(graph.shapes.text(guard)), lenient_str(guard.place), kind));
   }
-  return {std::move(graph), std::move(constants)};
+  return guards;
 }
 
-// `body` takes placeholders for the inputs, and returns the results.
-PlanHandle record_plan(nb::handle inputs, const nb::callable& body) {
-  PlanRecorder recorder(operands_of(inputs), PlanRecorder::Kind::kGraph);
-  return {recorder.finish(tensors_of(body(arrays_to_python(recorder.inputs()))))};
+std::vector<int64_t> result_sizes_of(const SymbolicGraph& graph, const Sizes& sizes) {
+  std::vector<int64_t> values;
+  values.reserve(graph.result_sizes.size());
+  for (const Formula& formula : graph.result_sizes) values.push_back(formula.at(sizes.values));
+  return values;
 }
 
-void record_step(Plan::Action action, const Op& op, nb::handle inputs, nb::handle outputs) {
-  FR_CHECK(PlanRecorder::current(), kArgument, "no plan is being recorded");
-  const Tensors written = tensors_of(outputs);
-  const DType dtype = written.empty() ? DType::kBool : written[0].dtype;
-  PlanRecorder::current()->record(std::move(action), {op, operands_of(inputs)}, written, dtype);
-}
-
-nb::list run_plan(const PlanHandle& handle, nb::handle inputs, nb::handle host_steps) {
-  const auto run_host_step = [&](size_t index, const Operands& read, const Tensors& written) {
-    nb::object step = host_steps[index];
-    step(*arrays_to_python(read), *arrays_to_python(written));
-  };
-  return arrays_to_python(handle.plan->run(operands_of(inputs), run_host_step));
-}
-
-void bind_tracing(nb::module_& module) {
-  module.def("set_tracing", [](bool tracing) { dispatch_mode.is_tracing = tracing; });
-  module.def("next_storage_serial", next_storage_serial);
-  module.def("layout_key", layout_key);
-  module.def("view", view);
-  module.def("placeholder", placeholder);
-  module.def("storage_span",
-             [](const Tensor& x) { return storage_span(x, x.device().plugin().alignment()); });
-  module.def("find_overlap", [](nb::handle arrays, const std::vector<size_t>& chosen) {
-    const Operands tensors = operands_of(arrays);
-    return find_overlap({tensors.data(), tensors.size()}, chosen);
-  });
-  module.def("transfer", transfer);
-  module.def("has_strided_copy", has_strided_copy);
-  module.def("route", route, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
-  module.def("fallback_cause", fallback_cause, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
-  nb::class_<CapturedConstant>(module, "Constant", nb::is_final())
-      .def(nb::init<Tensor>())
-      .def("rely_on_contents", &CapturedConstant::rely_on_contents)
-      .def("is_stale", &CapturedConstant::is_stale);
-  module.def("any_stale", [](nb::handle constants) {
-    return std::any_of(constants.begin(), constants.end(), [](nb::handle constant) {
-      return nb::cast<CapturedConstant&>(constant).is_stale();
-    });
-  });
-}
-
-void bind_plans(nb::module_& module) {
-  nb::class_<SubgraphWithConstants>(module, "Subgraph", nb::is_final())
-      .def(nb::new_(&subgraph_of))
-      .def("is_claimed",
-           [](const SubgraphWithConstants& self) { return engine_claims(self.graph); })
-      .def("compile", [](const SubgraphWithConstants& self) {
-        return ExecutableHandle{compile_subgraph(self.graph, self.constants)};
-      });
-  nb::class_<ExecutableHandle>(module, "EngineExecutable", nb::is_final())
-      .def("record", [](const ExecutableHandle& handle, nb::handle inputs, nb::handle outputs) {
-        record_step(handle.executable, handle.executable->op(), inputs, outputs);
-      });
-  module.def("record_host_step", [](size_t index, nb::handle inputs, nb::handle outputs) {
-    static const Op op{"host_step", 0, 0, nullptr};
-    record_step(Plan::HostStep{index}, op, inputs, outputs);
-  });
-  nb::class_<PlanHandle>(module, "Plan", nb::is_final())
-      .def(nb::new_(&record_plan))
-      .def("run", run_plan)
-      .def_prop_ro("held_bytes", [](const PlanHandle& handle) { return handle.plan->held_bytes(); })
-      .def_prop_ro("temporary_bytes",
-                   [](const PlanHandle& handle) { return handle.plan->temporary_bytes(); });
+nb::tuple specialize_call(const SymbolicGraph& graph, const Sizes* sizes, nb::handle arguments,
+                          ExecutableCache& executables) {
+  const Operands arrays = operands_of(arguments);
+  FR_CHECK(arrays.size() == graph.arguments.size(), kArgument, "the graph has other arguments");
+  const ShapedGraph shaped(graph, sizes != nullptr ? sizes->values : std::vector<int64_t>());
+  Specialization result = specialize(shaped, arrays, executables);
+  nb::dict failures;
+  for (const auto& [step, error] : result.engine_failures)
+    failures[nb::int_(step)] = lenient_str(error);
+  return nb::make_tuple(PlanHandle{std::move(result.plan)}, result.folded_bytes, result.unfolded,
+                        failures);
 }
 
 }  // namespace
 
 void bind_graph(nb::module_& module) {
-  set_decomposition_finder(find_decomposition);
-  bind_tracing(module);
-  bind_plans(module);
+  const auto sizes = nb::arg("sizes").none() = nb::none();
+  nb::class_<Sizes>(module, "Sizes", nb::is_final());
+  nb::class_<CallShapes>(module, "CallShapes", nb::is_final())
+      .def(nb::new_([](nb::handle arrays, const std::vector<int64_t>& integers) {
+        return CallShapes{inputs_of(operands_of(arrays), integers)};
+      }));
+  nb::class_<ExecutableCache>(module, "ExecutableCache", nb::is_final())
+      .def(nb::init())
+      .def_prop_ro("compile_seconds", &ExecutableCache::compile_seconds);
+  nb::class_<SymbolicGraph>(module, "SymbolicGraph", nb::is_final())
+      .def("is_claimed", ask<&ShapedGraph::is_claimed>, nb::arg("node"), sizes)
+      .def("fallback_cause", ask<&ShapedGraph::fallback_cause>, nb::arg("node"), sizes)
+      .def(
+          "route",
+          [](const SymbolicGraph& self, size_t node, const Sizes* at) {
+            return route_name(ask<&ShapedGraph::route>(self, node, at));
+          },
+          nb::arg("node"), sizes)
+      .def("match", match_call)
+      .def("symbols", symbols_of)
+      .def("guards", guards_of)
+      .def("result_sizes", result_sizes_of)
+      .def("specialize", specialize_call, nb::arg().none(), nb::arg(), nb::arg());
+  bind_builder(module);
 }
 
 }  // namespace ferrule::python

@@ -9,9 +9,13 @@ NB_MODULE(_core, module) {  // NOLINT: the macro's own style.
   install_ops(ops::op_table());
   python::bind_dtypes(module);
   python::bind_devices(module);
+  python::bind_sym_int(module);
   python::bind_array(module);
+  python::bind_views(module);
   python::bind_dlpack(module);
   python::bind_ops(module);
+  python::bind_tracing(module);
+  python::bind_plans(module);
   python::bind_graph(module);
   python::bind_embedder(module);
 }

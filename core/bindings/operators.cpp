@@ -3,6 +3,7 @@
 
 #include "bindings/scalars.h"
 #include "bindings/slots.h"
+#include "bindings/symbolic.h"
 #include "runtime/device/device.h"
 #include "runtime/dispatch/dispatch.h"
 
@@ -25,23 +26,32 @@ const Op& op_named() {
 // For other types an operator returns NotImplemented. But NumPy arrays, lists and tuples get an
 // error that says what to do, since Python would repeat, concatenate or compare them as objects.
 bool handles_operand(nb::handle operand) {
-  return as_tensor(operand) != nullptr || as_number(operand) || PyList_Check(operand.ptr()) ||
-         PyTuple_Check(operand.ptr()) || nb::hasattr(operand, "__array_interface__");
+  return as_array(operand) != nullptr || as_sym_int(operand) != nullptr || as_number(operand) ||
+         PyList_Check(operand.ptr()) || PyTuple_Check(operand.ptr()) ||
+         nb::hasattr(operand, "__array_interface__");
 }
 
-using Binary = Tensor (*)(nb::handle a, nb::handle b, const Tensor* out);
+// `out` is an Array, which is then the result, or invalid.
+using Binary = nb::object (*)(nb::handle a, nb::handle b, nb::handle out);
 
 template <Name kName>
-Tensor binary_op(nb::handle a, nb::handle b, const Tensor* out) {
+nb::object binary_op(nb::handle a, nb::handle b, nb::handle out) {
+  const Op& op = op_named<kName>();
+  if (is_tracing()) [[unlikely]] {
+    const nb::object result = trace_op(op, nb::make_tuple(a, b), out, nb::dict());
+    return out.is_valid() ? nb::borrow(out) : result;
+  }
   const OperandPair pair(kName.text, a, b);
-  return std::move(dispatch({op_named<kName>(), {pair.a, pair.b}, kNoAttrs, out})[0]);
+  Tensors results =
+      dispatch({op, {pair.a, pair.b}, kNoAttrs, out.is_valid() ? as_tensor(out) : nullptr});
+  return out.is_valid() ? nb::borrow(out) : to_python(std::move(results[0]));
 }
 
 template <Binary kFunction>
 PyObject* binary(PyObject* a, PyObject* b) {
   return as_slot([&]() -> nb::object {
     if (!handles_operand(a) || !handles_operand(b)) return nb::not_implemented();
-    return to_python(kFunction(a, b, nullptr));
+    return kFunction(a, b, {});
   });
 }
 
@@ -49,8 +59,7 @@ template <Binary kFunction>
 PyObject* in_place(PyObject* self, PyObject* other) {
   return as_slot([&]() -> nb::object {
     if (!handles_operand(other)) return nb::not_implemented();
-    kFunction(self, other, as_tensor(self));
-    return nb::borrow(self);
+    return kFunction(self, other, self);
   });
 }
 
@@ -61,8 +70,11 @@ PyObject* without_modulus(PyObject* a, PyObject* b, PyObject* modulus) {
 
 template <Name kName>
 PyObject* unary(PyObject* self) {
-  return as_slot(
-      [&] { return to_python(std::move(dispatch({op_named<kName>(), {as_tensor(self)}})[0])); });
+  return as_slot([&] {
+    const Op& op = op_named<kName>();
+    if (is_tracing()) return trace_op(op, nb::make_tuple(nb::handle(self)), {}, nb::dict());
+    return to_python(std::move(dispatch({op, {as_tensor(self)}})[0]));
+  });
 }
 
 PyObject* compare(PyObject* a, PyObject* b, int relation) {
@@ -76,26 +88,23 @@ PyObject* compare(PyObject* a, PyObject* b, int relation) {
   }
 }
 
-template <class Function>
-PyType_Slot slot(int id, Function* function) {
-  return {id, reinterpret_cast<void*>(function)};
-}
-
 #define WITH_IN_PLACE(name, function) \
   slot(Py_nb_##name, binary<function>), slot(Py_nb_inplace_##name, in_place<function>)
 
 }  // namespace
 
-Tensor true_divide(nb::handle a, nb::handle b, const Tensor* out) {
-  const Tensor* first = as_tensor(a);
-  const Tensor* second = as_tensor(b);
-  const auto is_float = [](const Tensor* array) { return array && is_floating(array->dtype); };
+nb::object true_divide(nb::handle a, nb::handle b, nb::handle out) {
+  const Array* first = as_array(a);
+  const Array* second = as_array(b);
+  const auto is_float = [](const Array* array) {
+    return array && is_floating(array->tensor.dtype);
+  };
   if (is_float(first) || is_float(second) || (!first && !second))
     return binary_op<"divide">(a, b, out);
 
   // One float operand is enough, since promotion converts the other.
-  const Tensor& integers = first != nullptr ? *first : *second;
-  const nb::object floats = to_python(cast(integers, integers.device().plugin().default_float()));
+  const Array& integers = first != nullptr ? *first : *second;
+  const nb::object floats = cast_array(integers, integers.tensor.device().plugin().default_float());
   return first != nullptr ? binary_op<"divide">(floats, b, out)
                           : binary_op<"divide">(a, floats, out);
 }

@@ -6,6 +6,7 @@
 
 #include "bindings/scalars.h"
 #include "bindings/slots.h"
+#include "bindings/symbolic.h"
 #include "runtime/dispatch/dispatch.h"
 #include "runtime/plugin/custom_op.h"
 
@@ -70,13 +71,18 @@ void read_keywords(const nb::dict& keywords, OpCall& call, Attrs& attrs) {
 }
 
 nb::object call_op(const Op& op, const nb::tuple& arguments, nb::handle keywords) {
+  FR_CHECK(arguments.size() == op.input_count, kDType, op.name, ": takes ", op.input_count,
+           " inputs, not ", arguments.size());
+  if (is_tracing()) [[unlikely]] {
+    nb::dict named;
+    if (keywords.is_valid()) named.update(keywords);
+    return trace_op(op, arguments, named.attr("pop")("out", nb::none()), named);
+  }
   Attrs attrs = default_attrs(op);
   OpCall call{op, {}, attrs};
   if (keywords.is_valid()) read_keywords(nb::borrow<nb::dict>(keywords), call, attrs);
-  FR_CHECK(arguments.size() == op.input_count, kDType, op.name, ": takes ", op.input_count,
-           " inputs, not ", arguments.size());
   std::optional<OperandPair> pair;
-  if (op.input_count == 2 && op.custom == nullptr) {
+  if (takes_scalars(op)) {
     pair.emplace(op.name, arguments[0], arguments[1]);
     call.inputs = {pair->a, pair->b};
   } else {
@@ -123,7 +129,7 @@ Attrs attrs_from_python(const Op& op, const nb::dict& values) {
 }
 
 void bind_ops(nb::module_& module) {
-  const PyType_Slot slots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}};
+  const PyType_Slot slots[] = {slot(Py_tp_call, call_slot), {0, nullptr}};
   nb::class_<Op>(module, "Op", nb::is_final(), nb::is_generic(), nb::type_slots(slots))
       .def_ro("name", &Op::name)
       .def_prop_ro("doc", doc_of)
@@ -156,7 +162,7 @@ void bind_ops(nb::module_& module) {
   }
   module.attr("all_ops") = nb::tuple(table);
   module.def(
-      "true_divide", [](nb::handle a, nb::handle b) { return true_divide(a, b, nullptr); },
+      "true_divide", [](nb::handle a, nb::handle b) { return true_divide(a, b, {}); },
       nb::arg().none(), nb::arg().none());
 }
 

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "bindings/symbolic.h"
 #include "runtime/device/device.h"
 
 namespace ferrule::python {
@@ -34,6 +35,7 @@ nb::object as_number(nb::handle object) {
     return PyLong_Check(value) || PyFloat_Check(value) || PyComplex_Check(value);
   };
   if (is_number(object.ptr())) return nb::borrow(object);
+  if (const SymInt* size = as_sym_int(object)) return nb::int_(size->specialize());
   if (!nb::isinstance(object, nb::module_::import_("numpy").attr("generic"))) return {};
   nb::object item = object.attr("item")();
   return is_number(item.ptr()) ? item : nb::object();

@@ -7,6 +7,7 @@
 namespace ferrule::python {
 
 // A bool, int, float or complex for a Python or NumPy scalar, and otherwise an invalid object.
+// A SymInt is specialized.
 nb::object as_number(nb::handle object);
 
 nb::object checked_number(nb::handle object);

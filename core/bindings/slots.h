@@ -7,6 +7,11 @@
 
 namespace ferrule::python {
 
+template <class Function>
+PyType_Slot slot(int id, Function* function) {
+  return {id, reinterpret_cast<void*>(function)};
+}
+
 // Runs `body() -> nb::object` for the interpreter, which must get null instead of an exception.
 template <class Body>
 PyObject* as_slot(Body body) {

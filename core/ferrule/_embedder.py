@@ -9,6 +9,7 @@ from typing import Any
 
 from ferrule import _core
 from ferrule._base import errors, tracing
+from ferrule._base.tracing import source_location
 from ferrule._core import Array, Device, DType
 from ferrule._debug import checking
 from ferrule._device.devices import host
@@ -22,6 +23,7 @@ __all__ = [
     "handle_ctrl_c",
     "host",
     "run_numpy_kernel",
+    "source_location",
     "trace",
 ]
 

@@ -6,9 +6,16 @@
 
 #include "runtime/base/op.h"
 
+namespace ferrule {
+struct SymTensor;
+}
+
 namespace ferrule::ops {
 
-// For eager tensors. all_rows.h has the inference functions for any other tensor type.
+// With the inference functions for eager tensors.
 std::vector<Op> op_table();
+
+// The inference functions for tracing, by Op::id.
+std::vector<BasicInferFn<SymTensor>> symbolic_inference();
 
 }  // namespace ferrule::ops

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import SupportsIndex
 
 from ferrule._base.errors import ArgumentError, AxisError, DTypeError
-from ferrule._core import Array
+from ferrule._core import Array, SymInt
 
 Shape = tuple[int, ...]
 ShapeLike = int | Sequence[int]
@@ -38,6 +38,8 @@ def checked_matrices(caller: str, x: Array) -> Array:
 
 
 def checked_index(caller: str, name: str, value: SupportsIndex) -> int:
+    if type(value) is int or type(value) is SymInt:
+        return value
     try:
         return operator.index(value)
     except TypeError:
@@ -45,8 +47,8 @@ def checked_index(caller: str, name: str, value: SupportsIndex) -> int:
 
 
 def checked_int(caller: str, name: str, value: SupportsIndex) -> int:
-    number = checked_index(caller, name, value)
-    if number.bit_length() > 63:
+    number = value if type(value) is int else checked_index(caller, name, value)
+    if type(number) is not SymInt and number.bit_length() > 63:
         raise ArgumentError(f"{caller}: {name} is too large for 64 bits")
     return number
 
@@ -72,7 +74,7 @@ def checked_axis(caller: str, axis: int, ndim: int) -> int:
     """Count a negative axis from the end."""
     if type(axis) is int and -ndim <= axis < ndim:
         return axis % ndim
-    axis = checked_int(caller, "axis", axis)
+    axis = int(checked_int(caller, "axis", axis))
     if not -ndim <= axis < ndim:
         raise AxisError(f"{caller}: axis {axis} is out of range for {ndim} axes")
     return axis % ndim

@@ -130,30 +130,35 @@ def arange(
         raise ArgumentError("arange: step cannot be 0")
     target = devices.resolve(device)
     if all(isinstance(bound, int | np.integer) for bound in bounds):
-        return _integer_range(range(*map(int, bounds)), checked_dtype(dtype or int64), target)
+        first, end, stride = (checked_index("arange", "a bound", bound) for bound in bounds)  # type: ignore[arg-type]
+        return _integer_range(first, end, stride, checked_dtype(dtype or int64), target)
 
     steps = (stop - start) / step
     if not math.isfinite(steps):
         raise ArgumentError(f"arange: {start} to {stop} by {step} has no finite length")
     # In float64 on the host, so that each value is rounded once whatever the device has.
-    positions = _integer_range(range(math.ceil(steps)), int64, devices.host())
+    positions = _integer_range(0, math.ceil(steps), 1, int64, devices.host())
     values = positions * float(step) + float(start)
     return asarray(values, dtype=dtype or target._default_float, device=target)
 
 
-def _integer_range(values: range, dtype: DType, device: Device) -> Array:
-    count = max(0, -((values.start - values.stop) // values.step))
+def _integer_range(start: int, stop: int, step: int, dtype: DType, device: Device) -> Array:
+    count = max(0, -((start - stop) // step))
     result = empty(count, dtype=dtype, device=device)
     if count == 0:
         return result
     limits = np.iinfo(to_numpy_dtype(dtype if is_integer(dtype) else int64))
-    ends = (values[0], values[-1])
-    if limits.min <= min(ends) and max(ends) <= limits.max:
-        start, step = ((value + 2**63) % 2**64 - 2**63 for value in (values.start, values.step))
-        return ops.arange(out=result, start=start, step=step)
+    ends = (start, start + (count - 1) * step)
+    if all(limits.min <= end <= limits.max for end in ends):
+        return ops.arange(out=result, start=_wrapped(start), step=_wrapped(step))
     if not is_floating(dtype):
         raise RangeError(f"arange: {ends[0]} to {ends[1]} is out of range for {dtype}")
-    return asarray(values, dtype=dtype, device=device)
+    return asarray(range(start, stop, step), dtype=dtype, device=device)
+
+
+def _wrapped(number: int) -> int:
+    """The int64 with the same low bits."""
+    return number if -(2**63) <= number < 2**63 else (number + 2**63) % 2**64 - 2**63
 
 
 def linspace(

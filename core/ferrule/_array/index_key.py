@@ -9,7 +9,8 @@ from ferrule._array.conversion import asarray
 from ferrule._base.dtypes import bool_, int64, is_integer
 from ferrule._base.errors import ArgumentError, IndexingError
 from ferrule._base.lazy_numpy import np
-from ferrule._core import Array
+from ferrule._base.sizes import slice_positions
+from ferrule._core import Array, SymInt
 
 
 class _AdvancedIndex(NamedTuple):
@@ -43,12 +44,12 @@ def parse_key(x: Array, key: object) -> Selection:
         if isinstance(item, int):
             _check_bounds(item, axis, lengths[axis])
             advanced.append((at, len(shape)))
-            shift += item % lengths[axis] * steps[axis]
+            shift += (item + lengths[axis] if item < 0 else item) * steps[axis]
         elif isinstance(item, slice):
-            positions = _sliced(item, lengths[axis])
-            shape.append(len(positions))
-            strides.append(steps[axis] * positions.step if len(positions) > 1 else 0)
-            shift += steps[axis] * positions.start if positions else 0
+            start, count, step = _sliced(item, lengths[axis])
+            shape.append(count)
+            strides.append(steps[axis] * step if count > 1 else 0)
+            shift += steps[axis] * start if count else 0
         else:
             covered = lengths[axis : axis + used]
             if isinstance(item, Array):
@@ -81,7 +82,7 @@ def _checked_key(x: Array, given: tuple[object, ...]) -> tuple[list[Any], int]:
 
 def _checked_item(x: Array, item: Any) -> Any:
     """Return an int, a slice, None, Ellipsis, or an integer or bool Array on x's device."""
-    if type(item) in (int, slice) or item is None or item is Ellipsis:
+    if type(item) in (int, slice, SymInt) or item is None or item is Ellipsis:
         return item
     if isinstance(item, bool | np.bool_ | list | tuple | range | np.ndarray):
         try:
@@ -127,9 +128,9 @@ def _axes_used(item: object) -> int:
     return 0 if item is None or item is Ellipsis else 1
 
 
-def _sliced(part: slice, length: int) -> range:
+def _sliced(part: slice, length: int) -> tuple[int, int, int]:
     try:
-        return range(length)[part]
+        return slice_positions(part, length)
     except TypeError:
         raise IndexingError(f"a slice is made of integers, unlike {part}") from None
     except ValueError:

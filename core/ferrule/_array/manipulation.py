@@ -21,6 +21,7 @@ from ferrule._array.arguments import (
     with_length,
 )
 from ferrule._base.errors import ArgumentError, DTypeError
+from ferrule._base.sizes import slice_positions
 from ferrule._core import Array, ops
 
 
@@ -95,13 +96,13 @@ def flip(x: Array, /, *, axis: Axes | None = None) -> Array:
 
 def slice_axis(x: Array, axis: int, part: slice) -> Array:
     """x[:, ..., :, part], for an axis that is known to exist."""
-    positions = range(x.shape[axis])[part]
+    start, count, step = slice_positions(part, x.shape[axis])
     stride = x._strides[axis]
     return _core.as_strided(
         x,
-        with_length(x.shape, axis, len(positions)),
-        with_length(x._strides, axis, stride * positions.step if len(positions) > 1 else stride),
-        stride * positions.start if positions else 0,
+        with_length(x.shape, axis, count),
+        with_length(x._strides, axis, stride * step if count > 1 else stride),
+        stride * start if count else 0,
     )
 
 

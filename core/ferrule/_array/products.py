@@ -80,15 +80,20 @@ def paired_vectors(caller: str, x1: Array, x2: Array, axis: int) -> tuple[Array,
     a, b = promoted_pair(caller, x1, x2)
     ndim = min(a.ndim, b.ndim)
     from_end = checked_axis(caller, axis, ndim) - ndim
-    shapes = f"shapes {a.shape} and {b.shape}"
+
+    def shapes() -> str:
+        return f"shapes {a.shape} and {b.shape}"
+
     if axis >= 0 and a.ndim != b.ndim:
-        raise ArgumentError(f"{caller}: axis {axis} is ambiguous for {shapes}; use a negative one")
+        raise ArgumentError(
+            f"{caller}: axis {axis} is ambiguous for {shapes()}; use a negative one"
+        )
     if a.shape[from_end] != b.shape[from_end]:
-        raise ArgumentError(f"{caller}: {shapes} differ in length along axis {axis}")
+        raise ArgumentError(f"{caller}: {shapes()} differ in length along axis {axis}")
     try:
         broadcast_shapes(a.shape, b.shape)
     except ArgumentError:
-        raise ArgumentError(f"{caller}: {shapes} do not broadcast") from None
+        raise ArgumentError(f"{caller}: {shapes()} do not broadcast") from None
     return a, b, from_end
 
 

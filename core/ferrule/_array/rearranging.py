@@ -40,7 +40,11 @@ def repeat(x: Array, repeats: int | Array, /, *, axis: int | None = None) -> Arr
             raise ArgumentError(f"repeat: cannot repeat {repeats} times")
         expanded = expand_dims(x, axis + 1)
         expanded = broadcast_to(expanded, with_length(expanded.shape, axis + 1, repeats))
-        return reshape(expanded, with_length(x.shape, axis, length * int(repeats)), copy=True)
+        return reshape(
+            expanded,
+            with_length(x.shape, axis, length * checked_int("repeat", "repeats", repeats)),
+            copy=True,
+        )
 
     if repeats.shape not in ((), (1,), (length,)):
         raise ArgumentError(f"repeat: counts of shape {repeats.shape} for {length} elements")

@@ -155,4 +155,6 @@ def _variance(caller: str, x: Array, axis: Axes | None, correction: float, keepd
     if is_complex(x.dtype):
         deviation = ops.abs(deviation)
     squares = _reduce(caller, ops.sum, deviation * deviation, axis, keepdims)
+    if correction % 1 == 0:  # A symbolic count stays so only in integer arithmetic.
+        correction = int(correction)
     return squares / (count - correction if count > correction else math.nan)

@@ -1,5 +1,6 @@
 """The thread's tracing state, for the layers below the compiler, which it does not import."""
 
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -81,11 +82,20 @@ def host_step(
     """Call `function(*inputs, *outputs)`: now, or in each run of the plan that is being traced.
 
     The outputs are new arrays for it to fill. Host steps are never dropped, merged or reordered.
+    The function must hold no symbolic size, which would keep the value that it was traced with.
     """
     if state.trace is None:
         function(*inputs, *outputs)
     else:
         state.trace.record(name, inputs, {}, outputs, function)
+
+
+def source_location() -> str:
+    """The label of the code that is being traced, or else its file and line."""
+    if state.label is not None:
+        return state.label
+    frame, _ = users_frame()
+    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119
 
 
 def is_ours(frame: FrameType) -> bool:

@@ -1,12 +1,14 @@
 """The graph compiler behind `ferrule.compile`, ONNX models and the torch.compile backend.
 
-`compiled` looks each call up in its `plan_cache`. On a miss, `plan` is built by these, in order:
+The `planner` looks each call up in its `plan_cache`. On a miss, C++ specializes a graph whose
+guards hold into a `plan`. If there is none, these build one, in order:
 
-traced_call   runs the function on placeholders, while `trace` records a graph (`ir`)
+traced_call   runs the function on placeholders, whose `dynamic` axes have symbolic lengths, while
+              `trace` records a graph (`ir`)
 passes        simplify and fuse the graph, with rewrite rules (`patterns`, `rewriting`)
               and constant folding (`constants`)
 partition     groups the nodes that the device's engine claims (`capability`) into subgraphs
-lowering      has the engine compile those, and records the launches (`interpreter`) for C++ to run
+lowering      hands all that to C++ as a SymbolicGraph (`native`)
 
 To add a fusion, see `passes/__init__.py`.
 """

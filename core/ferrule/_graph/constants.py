@@ -9,10 +9,11 @@ from weakref import WeakValueDictionary
 
 from ferrule import _core
 from ferrule._array.manipulation import unbroadcast
+from ferrule._base.sizes import is_symbolic
 from ferrule._base.tracing import untraced
 from ferrule._core import Array
-from ferrule._graph.interpreter import Interpreter
 from ferrule._graph.ir import Constant, Node, Value, View
+from ferrule._graph.native import Builder
 
 _captured: WeakValueDictionary[Hashable, Constant] = WeakValueDictionary()
 _folded: WeakValueDictionary[bytes | None, Constant] = WeakValueDictionary()
@@ -43,24 +44,28 @@ def evaluate(values: Sequence[Value], keep_last: int = 0) -> list[Constant]:
     """Compute these constant values, and store each result in its value's `constant`.
 
     Return the outputs of the last `keep_last` nodes that ran. While the caller holds those, later
-    calls need not compute them again.
+    calls need not compute them again. Any symbolic size that a value depends on is specialized.
     """
+    for value in values:
+        for size in value.sizes.values():
+            int(size)
     with untraced():
         nodes = _nodes_to_run(values)
         last_nodes = nodes[max(len(nodes) - keep_last, 0) :]
         extras = [value for node in last_nodes for value in node.outputs]
-        interpreter = Interpreter(nodes, kept=[*values, *extras])
-        interpreter.run_all()
-        if nodes:  # Raise now if a launch failed, so that no poisoned storage is interned.
-            for value in (*values, *extras):
-                _core.wait_until_written(interpreter.buffer_of(value))
-
-        def intern(value: Value) -> Constant:
-            return _folded.setdefault(value.content_key, Constant(interpreter.buffer_of(value)))
-
-        for value in values:
-            value.constant = value.constant or intern(value)
-        return [intern(value) for value in extras]
+        wanted = [value for value in (*values, *extras) if value.constant is None]
+        if not wanted:
+            return []
+        builder = Builder(None)
+        builder.native.set_prologue([builder.add_node(node) for node in nodes])
+        results = builder.native.evaluate([value.buffer for value in wanted])
+    interned = {
+        value: _folded.setdefault(value.content_key, Constant(data))
+        for value, data in zip(wanted, results, strict=True)
+    }
+    for value in values:
+        value.constant = value.constant or interned[value]
+    return [value.constant or interned[value] for value in extras]
 
 
 def read(view: View) -> Array:
@@ -72,10 +77,12 @@ def read(view: View) -> Array:
 
 def constant_scalar(view: View) -> float | None:
     """The view's value if it is a broadcast, constant, real float scalar. Otherwise None."""
-    if not view.value.content_key or any(view.strides) or view.dtype.kind != "real floating":
+    if not view.value.is_static or any(view.strides) or view.dtype.kind != "real floating":
+        return None
+    if is_symbolic(view.offset):
         return None
     with untraced():
-        return float(read(view.unbroadcast))
+        return float(read(view._replace(shape=(), strides=())))
 
 
 def _nodes_to_run(values: Sequence[Value]) -> list[Node]:

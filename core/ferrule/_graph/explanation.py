@@ -2,16 +2,16 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from ferrule._graph import capability
 from ferrule._graph.graphviz import render, to_dot
 from ferrule._graph.ir import Node
-from ferrule._graph.lowering import Schedule
 from ferrule._graph.partition import Subgraph
+from ferrule._graph.plan import Plan
 from ferrule._graph.plan_description import PlanNode, Section
 from ferrule._graph.printing import Printer, printable, type_text
+from ferrule._graph.recompiles import Retraces
 from ferrule._graph.traced_call import TracedCall
 
 
@@ -46,7 +46,7 @@ class Explanation:
 
 
 def _lines(section: Section) -> list[str]:
-    lines = [section.title]
+    lines = [section.title, *section.prologue]
     subgraph = None
     for node in section.nodes:
         if node.subgraph is not None and node.subgraph != subgraph:
@@ -57,35 +57,46 @@ def _lines(section: Section) -> list[str]:
     return [*lines, *section.footer]
 
 
-def explain(name: str, call: TracedCall, schedule: Schedule, temporary_bytes: int) -> Explanation:
-    printer = Printer()
-    nodes: list[PlanNode] = []
+def explain(name: str, plan: Plan, retraces: Retraces) -> Explanation:
+    call, lowered = plan.graph.call, plan.graph.lowered
+    printer, unfolded = Printer(), set(plan.unfolded)
+    in_plan = [node for node, index in lowered.indices.items() if index in unfolded]
+    prologue = [
+        f"  {printer.node(node)}  # folded for each shape; {printable(node.location)}"
+        for node, index in lowered.indices.items()
+        if node.is_in_prologue and index not in unfolded
+    ]
+    nodes = [_describe(node, printer, *_route(node, plan)) for node in in_plan]
     engines: list[str] = []
-    *steps, last = schedule.steps
-    for step in steps:
-        if isinstance(step, Subgraph):
-            nodes += [_describe(node, printer, "engine", len(engines)) for node in step.nodes]
+    for index, step in enumerate(lowered.steps):
+        if not isinstance(step, Subgraph):
+            nodes.append(_describe(step, printer, *_route(step, plan)))
+        elif index in plan.engine_failures:
+            reason = f"the engine failed to compile: {plan.engine_failures[index]}"
+            nodes += [
+                _describe(node, printer, _route(node, plan)[0], reason) for node in step.nodes
+            ]
+        else:
+            nodes += [_describe(node, printer, "engine", "", len(engines)) for node in step.nodes]
             device = step.nodes[0].device
             engines.append(f"engine {printable(str(device._plugin.engine_name))} on {device}")
-        else:
-            route = _route(step)
-            reason = schedule.engine_failures.get(step) or (
-                _fallback_reason(step) if route == "fallback" else ""
-            )
-            nodes.append(_describe(step, printer, route, None, printable(reason)))
 
     names = [printer.name(view.value) for view in call.parameters]
     types = [type_text(view.dtype, view.shape) for view in call.parameters]
     signature = ", ".join(f"{name}: {kind}" for name, kind in zip(names, types, strict=True))
     devices = " and ".join(dict.fromkeys(node.device for node in nodes))
     title = f"{printable(name)}({signature}){f' on {devices}' if devices else ''}:"
-    outputs = [printer.name(value) for value in last.reads]
-    footer = [*_output_lines(call, outputs, names), _summary(nodes, len(engines), temporary_bytes)]
-    return Explanation([Section(title, names, nodes, engines, outputs, footer)])
+    outputs = [printer.name(value) for value in lowered.outputs]
+    footer = [
+        *_output_lines(call, outputs, names),
+        *map(printable, _symbol_lines(plan, retraces)),
+        _summary(nodes, len(engines), plan.launches.temporary_bytes),
+    ]
+    return Explanation([Section(title, names, nodes, engines, outputs, footer, prologue)])
 
 
 def _describe(
-    node: Node, printer: Printer, route: str, subgraph: int | None, reason: str = ""
+    node: Node, printer: Printer, route: str, reason: str, subgraph: int | None = None
 ) -> PlanNode:
     text = printer.node(node)
     return PlanNode(
@@ -94,7 +105,7 @@ def _describe(
         str(node.device),
         subgraph,
         node.fuses,
-        reason or (f"part of {node.part_of}" if node.part_of else ""),
+        printable(reason) or (f"part of {node.part_of}" if node.part_of else ""),
         printable(node.location),
         text,
         tuple([printer.name(value) for value in node.reads if value.constant is None]),
@@ -102,17 +113,37 @@ def _describe(
     )
 
 
-def _route(node: Node) -> str:
+def _route(node: Node, plan: Plan) -> tuple[str, str]:
+    """How the plan runs a node that no engine does, and why if that is slow."""
     if node.function is not None:
-        return "host step"
+        return "host step", ""
     if node.op in ("empty", "to_device"):
-        return "memory" if node.op == "empty" else "transfer"
-    route = capability.routing(node).route
-    return "host step" if route == "fallback" and node.device._is_host else route
+        return "memory" if node.op == "empty" else "transfer", ""
+    native, index = plan.graph.lowered.native, plan.graph.lowered.indices[node]
+    if (route := native.route(index, plan.sizes)) != "fallback":
+        return route, ""
+    if node.device._is_host:
+        return "host step", ""
+    op = "copy" if node.op == "update" else node.op
+    cause = native.fallback_cause(index, plan.sizes).replace(" for it ", f" for {op} ", 1)
+    return route, f"{cause}, and no decomposition stays on the device"
 
 
-def _fallback_reason(node: Node) -> str:
-    return f"{capability.fallback_cause(node)}, and no decomposition stays on the device"
+def _symbol_lines(plan: Plan, retraces: Retraces) -> Iterator[str]:
+    native = plan.graph.lowered.native
+    for name, source, value in native.symbols(plan.sizes) if plan.sizes else ():
+        yield f"Symbol: {name} = {value}  # {source}"
+    guards = native.guards()
+    for condition, place, kind in guards:
+        if kind == "conversion":
+            yield f"Guard: {condition}  # {place} needs a plain integer, so another value retraces"
+        elif kind == "comparison":
+            yield f"Guard: {condition}  # {place}"
+    if limits := sum(kind == "limit" for _, _, kind in guards):
+        yield f"Guards not shown: {limits}, which limit sizes to a million or more."
+    for place, count, condition in retraces:
+        times = "once" if count == 1 else f"{count} times"
+        yield f"Retraced {times} for {place}, last because this failed: {condition}"
 
 
 def _output_lines(call: TracedCall, outputs: Sequence[str], arguments: Sequence[str]) -> list[str]:

@@ -43,7 +43,9 @@ def _section(section: Section, prefix: str) -> Iterator[str]:
 
     yield f"{prefix}r [shape=oval, label=return]"
     for id, node in numbered:
-        yield from (f"{sources[name]} -> {id}" for name in dict.fromkeys(node._reads))
+        yield from (
+            f"{sources[name]} -> {id}" for name in dict.fromkeys(node._reads) if name in sources
+        )
         sources |= dict.fromkeys(node._writes, id)
     yield from (f"{sources[name]} -> {prefix}r" for name in section.exits if name in sources)
 

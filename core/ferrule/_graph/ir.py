@@ -12,23 +12,26 @@ A node is an op of the op table, a custom op, a host step (a Python callback), o
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.manipulation import unbroadcast_shape
-from ferrule._base import caches
-from ferrule._core import Array, Device, DType
+from ferrule._base.sizes import canonical, example, is_symbolic
+from ferrule._core import Array, Device, DType, SymInt
 
 _serials = itertools.count()
 
 
-@caches.lru_cache(1024)
 def contiguous_strides(shape: Shape) -> Shape:
     """Row-major strides, with 0 on each axis of length 1, as View stores them."""
-    return tuple([math.prod(shape[axis + 1 :]) if n > 1 else 0 for axis, n in enumerate(shape)])
+    strides, step = [], 1
+    for length in reversed(shape):
+        strides.append(step if length > 1 else 0)
+        step *= length
+    return tuple(strides[::-1])
 
 
 class Constant:
@@ -51,6 +54,7 @@ class Value:
         "content_key",
         "name",
         "producer",
+        "sizes",
         "users",
         "weight_size",
     )
@@ -61,9 +65,15 @@ class Value:
         self.producer: Node | None = None
         self.users: dict[Node, None] = {}
         self.constant: Constant | None = None  # The data, once it is captured or folded.
-        self.content_key: bytes | None = None  # Set only if it depends on constants alone.
+        self.content_key: bytes | None = None  # Set only if it depends on no argument's data.
+        self.sizes: dict[int | None, SymInt] = {}  # With that, the symbolic sizes it depends on.
         self.captured_size = 0  # How many captured elements it depends on, up to its own size.
         self.weight_size = 0  # The same, counting only arrays that existed before the trace.
+
+    @property
+    def is_static(self) -> bool:
+        """Whether it depends on constants alone, and so is the same for every shape."""
+        return self.content_key is not None and not any(map(is_symbolic, self.sizes.values()))
 
     @property
     def whole(self) -> "View":
@@ -104,6 +114,15 @@ class View(NamedTuple):
         )
 
     @property
+    def layout(self) -> tuple[int, ...]:
+        return *self.shape, *self.strides, self.offset
+
+    @property
+    def key(self) -> Hashable:
+        """Equal only for views that are equal at every shape. A hash would specialize the view."""
+        return self.value, self.dtype, canonical(self.layout)
+
+    @property
     def unbroadcast(self) -> "View":
         """The view with its stride-0 axes set to length 1."""
         return self._replace(shape=unbroadcast_shape(self.shape, self.strides))
@@ -119,6 +138,7 @@ class Node:
     function: Callable[..., object] | None = None  # The callback of a host step.
     fuses: tuple[str, ...] = ()  # The traced ops that were fused into it.
     part_of: str | None = None  # The op whose decomposition it belongs to.
+    is_in_prologue: bool = False  # It runs once for each set of shapes, before the plan.
     is_removed: bool = False
     serial: int = field(default_factory=lambda: next(_serials))
 
@@ -155,6 +175,7 @@ class Node:
 
     @property
     def is_constant(self) -> bool:
+        """Whether it depends on constants and shapes alone."""
         return bool(self.outputs and self.outputs[0].content_key)
 
     def operand(self, index: int) -> View:
@@ -164,18 +185,28 @@ class Node:
         return view
 
     def _hash_contents(self) -> None:
-        operands = [
-            view and (view.value.content_key, view.dtype.name, view[2:]) for view in self.inputs
+        """Name each output by how it is computed, with each symbolic size at its example."""
+        sizes = {key: size for value in self.reads for key, size in value.sizes.items()}
+
+        def examples(numbers: Iterable[Any]) -> list[Any]:
+            found = list(numbers)
+            sizes.update([(size._id, size) for size in found if type(size) is SymInt])
+            return list(map(example, found))
+
+        call = [
+            (self.op, list(self.attrs), examples(self.attrs.values())),
+            *[x and (x.value.content_key, x.dtype.name, examples(x.layout)) for x in self.inputs],
         ]
         captured_size = sum(value.captured_size for value in self.reads)
         weight_size = sum(value.weight_size for value in self.reads)
         for index, value in enumerate(self.outputs):
             output = value.buffer
-            expression = (self.op, self.attrs, operands, index, output.shape, output.dtype.name)
-            text = f"{expression}{output.device}".encode()
+            shape = examples(output.shape)
+            text = f"{call}{index}{shape}{output.dtype.name}{output.device}".encode()
             value.content_key = hashlib.blake2b(text, digest_size=16).digest()
-            value.captured_size = min(captured_size, output.size)
-            value.weight_size = min(weight_size, output.size)
+            value.sizes = sizes
+            value.captured_size = min(captured_size, math.prod(shape))
+            value.weight_size = min(weight_size, math.prod(shape))
 
 
 @dataclass

@@ -1,103 +1,65 @@
-"""Lowers an optimized graph: engines compile its subgraphs, and its launches become a plan."""
+"""Optimizes and partitions a traced call, and hands it to the runtime as a `SymbolicGraph`."""
 
-import warnings
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from typing import NamedTuple
 
 from ferrule import _core
-from ferrule._base.errors import EngineWarning, FerruleError
-from ferrule._base.tracing import users_frame
-from ferrule._core import Array, ops
+from ferrule._base.tracing import labelled
 from ferrule._graph import capability
-from ferrule._graph.interpreter import Interpreter, Step, internal_copy
 from ferrule._graph.ir import Node, Value
+from ferrule._graph.native import Builder
 from ferrule._graph.partition import Subgraph, partition
+from ferrule._graph.passes import optimize
 from ferrule._graph.traced_call import TracedCall
 
 
-@dataclass
-class Schedule:
-    steps: list[Node | Subgraph] = field(default_factory=list)
-    executables: dict[Subgraph, _core.EngineExecutable] = field(default_factory=dict)
-    # For each node that an engine claimed but failed to compile, the error.
-    engine_failures: dict[Node, str] = field(default_factory=dict)
+class Lowered(NamedTuple):
+    native: _core.SymbolicGraph
+    steps: list[Node | Subgraph]
+    indices: dict[Node, int]  # Those of the prologue's nodes and the steps' in the native graph.
+    outputs: list[Value]
+    host_steps: list[Callable[..., object]]
 
 
-def schedule(nodes: Sequence[Node], *, use_engines: bool) -> Schedule:
+def lower(call: TracedCall, disabled: frozenset[str]) -> Lowered:
+    builder, use_engines = Builder(call.env), "engines" not in disabled
+    with capability.guarding(call.env, builder), labelled("the optimizer"):
+        optimize(call.graph, disabled)
+        prologue, nodes = _split_prologue(call.graph.nodes)
+        *steps, last = partition(nodes, lambda node: use_engines and capability.is_claimed(node))
+
+        native = builder.native
+        indices = {node: builder.add_node(node) for node in (*prologue, *nodes[:-1])}
+        native.set_prologue([indices[node] for node in prologue])
+        for step in steps:
+            if isinstance(step, Node):
+                native.add_step(indices[step])
+            else:
+                reads, outputs = ([x.buffer for x in part] for part in (step.reads, step.outputs))
+                native.add_subgraph([indices[node] for node in step.nodes], reads, outputs)
+        builder.add_values([*call.graph.arguments, *last.reads])
+        _add_interface(call, last.reads, native)
+    return Lowered(native.finish(), steps, indices, last.reads, builder.host_steps)
+
+
+def _split_prologue(nodes: list[Node]) -> tuple[list[Node], list[Node]]:
+    """To the other nodes, the prologue's results are like arguments."""
     for node in nodes:
         for value in node.outputs:
-            value.content_key = value.constant = None  # Unfolded, so computed at run time.
-    result = Schedule()
-    for step in partition(nodes, lambda node: use_engines and capability.is_claimed(node)):
-        if isinstance(step, Node):
-            result.steps.append(step)
-            continue
-        try:
-            subgraph = capability.subgraph(step.nodes, step.reads, step.outputs)
-            result.executables[step] = subgraph.compile()
-            result.steps.append(step)
-        except FerruleError as error:
-            failure = f"the engine failed to compile: {error}"
-            message = f"{failure}; its {len(step.nodes)} nodes run without it"
-            warnings.warn(message, EngineWarning, stacklevel=users_frame()[1])
-            result.steps += step.nodes
-            result.engine_failures |= dict.fromkeys(step.nodes, failure)
-    return result
+            value.content_key = value.constant = None  # Not folded, so no constant to an engine.
+            if node.is_in_prologue:
+                value.producer = None
+    prologue = [node for node in nodes if node.is_in_prologue]
+    return prologue, [node for node in nodes if not node.is_in_prologue]
 
 
-class Lowering(Interpreter):
-    """Call it under a recorder, with placeholders for the arguments. It returns the results."""
-
-    def __init__(self, call: TracedCall, schedule: Schedule) -> None:
-        *steps, last = schedule.steps
-        self._outputs = last.reads
-        super().__init__(steps, kept=self._outputs)
-        self._call = call
-        self._executables = schedule.executables
-        self.host_steps: list[Callable[..., object]] = []
-
-    def __call__(self, arguments: Sequence[Array]) -> list[Array]:
-        buffers = [_core.storage_span(x) for x in arguments]
-        written = set(self._call.written)
-        for index, value in enumerate(self._call.graph.arguments):
-            self.bind(value, buffers[index], writable=index in written)
-        self.run_all()
-        outputs = self._materialize_outputs(buffers)
-        return [result.view.on(outputs[result.output]) for result in self._call.results]
-
-    def run(self, step: Step) -> None:
-        if isinstance(step, Subgraph):
-            inputs = [self.buffer_of(value) for value in step.reads]
-            self._executables[step].record(inputs, [self.allocate(value) for value in step.outputs])
-        elif isinstance(step, Node) and step.function is not None:
-            outputs = [self.allocate(value) for value in step.outputs]
-            _core.record_host_step(len(self.host_steps), self.operands(step), outputs)
-            self.host_steps.append(step.function)
-        else:
-            super().run(step)
-
-    def _materialize_outputs(self, arguments: Sequence[Array]) -> list[Array]:
-        """Make outputs alias as they would eagerly: each is an argument, or has its own memory."""
-        taken = {x._storage for x in arguments}
-
-        def unshared(value: Value) -> Array:
-            buffer = self.buffer_of(value)
-            if buffer._storage in taken or not buffer._is_placeholder:
-                return internal_copy(buffer)
-            taken.add(buffer._storage)
-            return buffer
-
-        outputs: list[Array] = []
-        write_backs: list[tuple[int, Array]] = []
-        for value, index in zip(self._outputs, self._call.output_arguments, strict=True):
-            if index is None:
-                outputs.append(unshared(value))
-                continue
-            outputs.append(arguments[index])
-            if self.buffer_of(value)._storage != arguments[index]._storage:
-                write_backs.append((index, unshared(value)))
-        # Write the arguments back last, since the copies above may read them.
-        for index, contents in write_backs:
-            view = self._call.parameters[index].unbroadcast
-            ops.copy(view.on(contents), out=view.on(arguments[index]))
-        return outputs
+def _add_interface(call: TracedCall, outputs: list[Value], native: _core.GraphBuilder) -> None:
+    written = set(call.written)
+    for index, view in enumerate(call.parameters):
+        native.add_argument(view.placeholder, index in written)
+    for value, argument in zip(outputs, call.output_arguments, strict=True):
+        native.add_output(value.buffer, argument)
+    for result in call.results:
+        native.add_result(result.output, result.view.placeholder)
+    for size in call.result_sizes:
+        native.add_result_size(size)

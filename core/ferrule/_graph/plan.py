@@ -1,55 +1,46 @@
-"""A compiled call: its recorded launches, and the guards under which they are valid."""
+"""A traced graph, and the plans that specialize it, each for one set of shapes."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from ferrule import _core
-from ferrule._base.errors import ArgumentError
+from ferrule._base.errors import ArgumentError, EngineWarning
+from ferrule._base.tracing import users_frame
 from ferrule._core import Array
 from ferrule._graph import pytree
-from ferrule._graph.footprint import footprint_of
-from ferrule._graph.lowering import Lowering, schedule
-from ferrule._graph.passes import optimize
+from ferrule._graph.footprint import graph_footprint, plan_footprint
+from ferrule._graph.lowering import lower
+from ferrule._graph.partition import Subgraph
+from ferrule._graph.plan_cache import Entry
 from ferrule._graph.traced_call import TracedCall
 
 
-class Plan:
-    def __init__(self, call: TracedCall, arrays: Sequence[Array], disabled: frozenset[str]) -> None:
+class CompiledGraph(Entry):
+    """An optimized graph. It serves every call for which its guards hold."""
+
+    def __init__(self, call: TracedCall, disabled: frozenset[str]) -> None:
         plugins = {node.device._plugin for node in call.graph.nodes[:-1]}
         self._kernel_generations = [(plugin, plugin.generation) for plugin in plugins]
         captured = [value.constant for value in call.captured if value.constant]
         self._captured = [constant.data for constant in captured]
         self._guards = [constant.guard for constant in captured]
-        self._rebuild = pytree.rebuilder(call.result_tree)
         self.call = call
-
-        optimize(call.graph, disabled)
-        self.schedule = schedule(call.graph.nodes, use_engines="engines" not in disabled)
-        lowering = Lowering(call, self.schedule)
-        self.launches = _core.Plan(arrays, lowering)
-        self._host_steps = lowering.host_steps
+        self.lowered = lower(call, disabled)
 
         values = {value for node in call.graph.nodes for value in (*node.reads, *node.outputs)}
         values.update(call.graph.arguments, [result.view.value for result in call.results])
         self.devices = {value.buffer.device for value in (*values, *call.captured)}
-        # Before any run, so without the buffers of a graph capture, which have their own bound.
-        self.footprint = footprint_of(call, values, self.launches.held_bytes)
-        self.last_used = 0
-        self.is_recurring = False
+        super().__init__(graph_footprint(call, values))
 
-    def guards_hold(self) -> bool:
-        """False once a captured array is written, or a kernel is switched off or on."""
+    def is_stale(self) -> bool:
+        """True once a captured array is written, or a kernel is switched off or on."""
         for plugin, generation in self._kernel_generations:
             if plugin.generation != generation:
-                return False
-        return not _core.any_stale(self._guards)
+                return True
+        return _core.any_stale(self._guards)
 
-    def run(self, arrays: Sequence[Array]) -> Any:
-        if self.call.written:
-            self._check_writes(arrays)
-        return self._rebuild(self.launches.run(arrays, self._host_steps))
-
-    def _check_writes(self, arrays: Sequence[Array]) -> None:
+    def check_writes(self, arrays: Sequence[Array]) -> None:
         arguments = self.call.graph.arguments
         what = "the compiled function writes to its argument"
         for index in self.call.written:
@@ -65,3 +56,41 @@ class Plan:
             raise ArgumentError(
                 f"{what} {arguments[index].name}, which may overlap {other}; pass a copy of one"
             )
+
+
+class Plan(Entry):
+    """A graph's launches for one call's shapes. `sizes` is None if it has no dynamic axes."""
+
+    def __init__(
+        self,
+        graph: CompiledGraph,
+        sizes: _core.Sizes | None,
+        arrays: Sequence[Array],
+        executables: _core.ExecutableCache,
+    ) -> None:
+        native, call = graph.lowered.native, graph.call
+        self.graph = graph
+        self.sizes = sizes
+        self.launches, folded_bytes, self.unfolded, self.engine_failures = native.specialize(
+            sizes, arrays, executables
+        )
+        tree = call.result_tree
+        if sizes is not None and call.result_sizes:
+            tree = pytree.rebuilt(
+                tree, map(call.size_type, native.result_sizes(sizes)), _core.SymInt
+            )
+        self._rebuild = pytree.rebuilder(tree)
+        self._host_steps = graph.lowered.host_steps
+        self._writes_arguments = bool(call.written)
+        # Before any run, so without the buffers of a graph capture, which have their own bound.
+        super().__init__(plan_footprint(self.launches.held_bytes + folded_bytes), graph)
+        for index, error in self.engine_failures.items():
+            step = graph.lowered.steps[index]
+            assert isinstance(step, Subgraph)
+            message = f"the engine failed to compile: {error}; its {len(step.nodes)} nodes run"
+            warnings.warn(f"{message} without it", EngineWarning, stacklevel=users_frame()[1])
+
+    def run(self, arrays: Sequence[Array]) -> Any:
+        if self._writes_arguments:
+            self.graph.check_writes(arrays)
+        return self._rebuild(self.launches.run(arrays, self._host_steps))

@@ -1,137 +1,154 @@
-"""The LRU caches of plans: one for each compiled function, under one budget in bytes.
+"""The caches of graphs and of plans: a pair for each compiled function, under one budget in bytes.
 
-A function always keeps its MIN_PLANS most recent plans, and never more than MAX_PLANS. Its other
-plans are charged to the budget, each for the bytes that evicting it would free. So a constant
-counts once however many plans share it, and the weights, which the caller owns, not at all.
-
-Most of the budget is for recurring plans: those that a function compiles while its misses are all
-for signatures that were evicted. So a program that cycles through many shapes keeps them all, and
-one with ever new shapes stays small, even if some repeat by chance.
+A cache always keeps MIN_ENTRIES recent entries. Its others are charged to the budget, and wait in
+one of two queues, as in the 2Q policy. A small share of the budget is for entries that have been
+needed once. The rest is for recurring ones: those that are used again while they wait, and those
+that are made while a function's misses are all for keys that were evicted. So a program that cycles
+through many shapes keeps them all, and one with ever new shapes stays small.
 """
 
+import array
 import itertools
 import os
 import threading
 import weakref
-from collections import deque
-from collections.abc import Hashable
+from collections import OrderedDict
+from collections.abc import Hashable, Iterable
+from typing import Any, Generic, TypeVar
 
-from ferrule._base import caches
 from ferrule._base.errors import ArgumentError
-from ferrule._core import Device
-from ferrule._graph.plan import Plan
+from ferrule._graph.footprint import Footprint, Ledger
 
-MIN_PLANS = 4
-MAX_PLANS = 64
+MIN_ENTRIES = 4
 
 _BUDGET_VARIABLE = "FERRULE_PLAN_CACHE_MB"
 _DEFAULT_BUDGET_MB = 256
-_FIRST_TIME_SHARE = 1 / 32  # Of the budget, for the plans that are not recurring.
-_MIN_REPEATS = 4  # Misses in a row for evicted signatures, from which plans count as recurring.
+_FIRST_TIME_SHARE = 1 / 32
+_MIN_REPEATS = 4  # Misses in a row for evicted keys, from which new entries count as recurring.
+_REMEMBERED_KEYS = 1024
 
-# Constants folded from a function's weights are free up to this many times the weights' size, so
-# that plans which each use a different part of a large model do not evict one another.
-_FREE_WEIGHT_COPIES = 2
-
-_clock = itertools.count()
+clock = itertools.count()
 _lock = threading.RLock()  # Reentrant, since a finalizer may call a compiled function.
-_charged_caches: "weakref.WeakSet[PlanCache]" = weakref.WeakSet()
+_charged_caches: "weakref.WeakSet[Cache[Any]]" = weakref.WeakSet()
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
 
 
-class PlanCache:
-    """Thread-safe. Lookups take no lock, so the dict of plans is replaced and never changed."""
+class Entry:
+    """Its user sets `last_used` from `clock`. An entry with a `parent` is evicted with that."""
 
-    def __init__(self) -> None:
-        self._plans: dict[Hashable, Plan] = {}
-        self._evicted = deque[int](maxlen=MAX_PLANS)  # Hashes of keys that the budget evicted.
+    def __init__(self, footprint: Footprint, parent: "Entry | None" = None) -> None:
+        self.footprint = footprint
+        self.parent = parent
+        self.key: Hashable = None
+        self.last_used = next(clock)
+        self.is_recurring = False
+
+
+_E = TypeVar("_E", bound=Entry)
+
+
+class Cache(Generic[_E]):
+    """Thread-safe. `children` is the cache of the entries whose parents are in this one."""
+
+    def __init__(self, children: "Cache[Any] | None" = None) -> None:
+        self.by_key: dict[Hashable, tuple[_E, ...]] = {}  # Newest first. Reading it takes no lock.
+        self._children = children
+        self._by_parent: dict[Entry | None, set[_E]] = {}
+        self._free: list[_E] = []
+        # Each queued entry, with the time at which it joined.
+        self._first_time = OrderedDict[_E, int]()
+        self._recurring = OrderedDict[_E, int]()
+        self._first_time_bytes: dict[_E, int] = {}  # What each added to the charge.
+        self._first_time_charge = 0
+        self._ledger = Ledger()
+        self._evicted = array.array("q")  # The hashes of keys that the budget evicted.
         self._repeats = 0
-        self._charge = self._first_time_charge = 0
-        caches.register(self, PlanCache.empty)
 
-    def get(self, key: Hashable) -> Plan | None:
-        """The plan for the key, if its guards still hold."""
-        plan = self._plans.get(key)
-        if plan is None:
-            return None
-        if not plan.guards_hold():
-            self._evict([plan])  # So that its constants are freed before its successor's are made.
-            return None
-        plan.last_used = next(_clock)
-        return plan
-
-    def put(self, key: Hashable, plan: Plan) -> None:
+    def put(self, key: Hashable, entry: _E) -> None:
         budget = _budget()
-        plan.last_used = next(_clock)
         with _lock:
             self._repeats = self._repeats + 1 if hash(key) in self._evicted else 0
-            plan.is_recurring = self._repeats >= _MIN_REPEATS
-            self._plans = {**self._plans, key: plan}
-            self._evict(self._most_recent_first()[MAX_PLANS:])
-            charged = list(_charged_caches)
-            while sum(c._first_time_charge for c in charged) > budget * _FIRST_TIME_SHARE:
-                first_time = [(c, p) for c in charged for p in c._evictable() if not p.is_recurring]
-                if (
-                    not first_time
-                ):  # Lookups have made them the most recent, since they were charged.
-                    break
-                _evict_oldest(first_time)
-            while sum(c._charge for c in charged) > budget:
-                _evict_oldest([(c, p) for c in charged for p in c._evictable()])
+            entry.is_recurring |= self._repeats >= _MIN_REPEATS
+            entry.key = key
+            self.by_key[key] = (entry, *self.by_key.get(key, ()))
+            self._by_parent.setdefault(entry.parent, set()).add(entry)
+            self._free.append(entry)
+            self._ledger.update(entry.footprint, free=1)
+            if len(self._free) > MIN_ENTRIES:
+                self._charge(min(self._free[:-1], key=lambda other: other.last_used))
+            _keep_within(budget)
 
-    def empty(self, device: Device) -> None:
-        """Evict the plans that use the device, and those that use none."""
-        plans = self._plans.values()
-        self._evict([plan for plan in plans if device in plan.devices or not plan.devices])
-
-    def _evict(self, plans: list[Plan]) -> None:
-        """Drop these plans, if there are any, and recompute the charge for the rest."""
+    def entries(self) -> list[_E]:
         with _lock:
-            if plans:
-                self._plans = {key: plan for key, plan in self._plans.items() if plan not in plans}
-            kept = self._most_recent_first()
-            first_time = [plan for plan in kept[MIN_PLANS:] if not plan.is_recurring]
-            self._charge = _charge_for(kept)
-            self._first_time_charge = _charge_for(kept[:MIN_PLANS] + first_time)
-            (_charged_caches.add if self._charge else _charged_caches.discard)(self)
+            return [*self._free, *self._first_time, *self._recurring]
 
-    def _most_recent_first(self) -> list[Plan]:
-        return sorted(self._plans.values(), key=lambda plan: plan.last_used, reverse=True)
+    def evict(self, entries: Iterable[_E]) -> None:
+        with _lock:
+            for entry in entries:
+                self._remove(entry)
 
-    def _evictable(self) -> list[Plan]:
-        return self._most_recent_first()[MIN_PLANS:]
+    def _charge(self, entry: _E) -> None:
+        before = self._ledger.charge
+        self._free.remove(entry)
+        self._ledger.update(entry.footprint, free=-1, charged=1)
+        _charged_caches.add(self)
+        if entry.is_recurring:
+            self._recurring[entry] = next(clock)
+            return
+        self._first_time[entry] = next(clock)
+        self._first_time_bytes[entry] = self._ledger.charge - before
+        self._first_time_charge += self._first_time_bytes[entry]
+
+    def _dequeue(self, entry: _E) -> None:
+        self._first_time_charge -= self._first_time_bytes.pop(entry, 0)
+        self._first_time.pop(entry, None)
+        self._recurring.pop(entry, None)
+
+    def _remove(self, entry: _E) -> None:
+        if entry not in (siblings := self._by_parent.get(entry.parent, set())):
+            return
+        siblings.remove(entry)
+        if not siblings:
+            del self._by_parent[entry.parent]
+        if others := tuple([other for other in self.by_key[entry.key] if other is not entry]):
+            self.by_key[entry.key] = others
+        else:
+            del self.by_key[entry.key]
+        if entry in self._free:
+            self._free.remove(entry)
+            self._ledger.update(entry.footprint, free=-1)
+        else:
+            self._dequeue(entry)
+            self._ledger.update(entry.footprint, charged=-1)
+        if self._children is not None:
+            self._children.evict(list(self._children._by_parent.get(entry, ())))
+
+    def _evict_or_requeue_oldest(self, queue: OrderedDict[_E, int], started: int) -> None:
+        """An entry that was used while it waited gets a second chance."""
+        entry, joined = next(iter(queue.items()))
+        if joined < entry.last_used and joined < started:
+            self._dequeue(entry)
+            self._recurring[entry] = next(clock)
+            return
+        self._evicted.append(hash(entry.key))
+        del self._evicted[:-_REMEMBERED_KEYS]
+        self._remove(entry)
 
 
-def _evict_oldest(candidates: list[tuple[PlanCache, Plan]]) -> None:
-    cache, oldest = min(candidates, key=lambda candidate: candidate[1].last_used)
-    cache._evicted.extend(hash(key) for key, plan in cache._plans.items() if plan is oldest)
-    cache._evict([oldest])
+def _keep_within(budget: int) -> None:
+    caches, started = list(_charged_caches), next(clock)
 
+    def evict_oldest(queues: list[tuple[Cache[Any], OrderedDict[Any, int]]]) -> None:
+        waiting = [(cache, queue) for cache, queue in queues if queue]
+        cache, queue = min(waiting, key=lambda item: next(iter(item[1].values())))
+        cache._evict_or_requeue_oldest(queue, started)
 
-def _charge_for(plans: list[Plan]) -> int:
-    """The bytes that only the plans after the first MIN_PLANS hold."""
-    if len(plans) <= MIN_PLANS:
-        return 0
-    weights: dict[int, int] = {}
-    weight_copies: dict[int, int] = {}
-    others: dict[int, int] = {}
-    for plan in plans:
-        weights |= plan.footprint.weights
-    for plan in plans[MIN_PLANS:]:
-        weight_copies |= plan.footprint.weight_copies
-        others |= plan.footprint.others
-
-    free = set(weights)
-    for plan in plans[:MIN_PLANS]:
-        free.update(plan.footprint.weight_copies, plan.footprint.others)
-    copied = sum(weight_copies[address] for address in weight_copies.keys() - free)
-    return (
-        sum(plan.footprint.own_bytes for plan in plans[MIN_PLANS:])
-        + sum(others[address] for address in others.keys() - weight_copies.keys() - free)
-        + max(0, copied - _FREE_WEIGHT_COPIES * sum(weights.values()))
-    )
+    while sum([cache._first_time_charge for cache in caches]) > budget * _FIRST_TIME_SHARE:
+        evict_oldest([(cache, cache._first_time) for cache in caches])
+    while sum([cache._ledger.charge for cache in caches]) > budget:
+        evict_oldest([(c, queue) for c in caches for queue in (c._first_time, c._recurring)])
 
 
 def _budget() -> int:

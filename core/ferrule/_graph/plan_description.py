@@ -35,3 +35,4 @@ class Section(NamedTuple):
     engines: Sequence[str] = ()  # The heading of each subgraph.
     exits: Sequence[str] = ()  # The names of the graph's outputs.
     footer: Sequence[str] = ()
+    prologue: Sequence[str] = ()  # The lines of the nodes that are folded for each shape.

@@ -3,7 +3,8 @@
 from typing import Any
 
 from ferrule._array.arguments import Shape
-from ferrule._core import DType
+from ferrule._base import sizes
+from ferrule._core import DType, SymInt
 from ferrule._decompositions.fused import ACTIVATIONS
 from ferrule._graph.ir import Node, Value, View, contiguous_strides
 
@@ -14,7 +15,11 @@ def printable(text: str) -> str:
 
 
 def type_text(dtype: DType, shape: Shape) -> str:
-    return f"{dtype}[{','.join(map(str, shape))}]"
+    return printable(f"{dtype}[{','.join(map(sizes.text, shape))}]")
+
+
+def _tuple_text(numbers: Shape) -> str:
+    return f"({','.join(map(sizes.text, numbers))}{',' if len(numbers) == 1 else ''})"
 
 
 class Printer:
@@ -46,18 +51,19 @@ class Printer:
             return f"{number:.7g}" if isinstance(number, float) else str(number)
         if distinct.is_whole:
             return self.name(view.value)
-        parts = [f"shape={view.shape}"]
+        parts = [f"shape={_tuple_text(view.shape)}"]
         if view.strides != contiguous_strides(view.shape):
-            parts.append(f"strides={view.strides}")
-        parts += [f"offset={view.offset // view.dtype.itemsize}"] if view.offset else []
-        return f"{self.name(view.value)}[{' '.join(part.replace(' ', '') for part in parts)}]"
+            parts.append(f"strides={_tuple_text(view.strides)}")
+        parts += [f"offset={sizes.text(view.offset // view.dtype.itemsize)}"] if view.offset else []
+        return f"{self.name(view.value)}[{' '.join(parts)}]"
 
     def node(self, node: Node) -> str:
         inputs = list(node.inputs)
         while inputs and inputs[-1] is None:
             inputs.pop()
         call = f"{node.op}({', '.join([*map(self.view, inputs), *_shown_attrs(node)])})"
-        return f"{', '.join(map(self.typed, node.outputs))} = {call}" if node.outputs else call
+        results = ", ".join(map(self.typed, node.outputs))
+        return printable(f"{results} = {call}" if results else call)
 
 
 def _shown_attrs(node: Node) -> list[str]:
@@ -67,7 +73,9 @@ def _shown_attrs(node: Node) -> list[str]:
     shown: dict[str, Any] = {}
     for name, value in node.attrs.items():
         neutral = 1 if name in ("stride", "dilation", "groups") else 0
-        if isinstance(value, tuple):
+        if type(value) is SymInt:
+            shown[name] = sizes.text(value)
+        elif isinstance(value, tuple):
             value = value[: node.outputs[0].buffer.ndim - 2]
             if set(value) != {neutral}:
                 shown[name] = str(value).replace(" ", "")

@@ -12,7 +12,8 @@ import numpy as np
 
 from ferrule import _core
 from ferrule._base.errors import ArgumentError, DTypeError
-from ferrule._core import Array
+from ferrule._core import Array, SymInt
+from ferrule._graph.dynamic import Size
 
 MAX_DEPTH = 64
 
@@ -70,6 +71,23 @@ def signature(tree: object, arrays: list[Array], depth: int = 0) -> Hashable:
     ]
 
 
+def family_signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, list[int]]:
+    """As `call_signature` without the lengths, the strides and each `Size`. Also return those."""
+    integers: list[int] = []
+
+    def family(tree: object) -> Hashable:
+        if type(tree) is Array:
+            return tree.dtype, tree.device, tree.ndim
+        if type(tree) is Size or type(tree) is SymInt:
+            integers.append(tree)
+            return Size
+        if (children := _children(tree, 0)) is None:
+            return _static_key(tree)
+        return type(tree), *[(_static_key(name), family(item)) for name, item in children.items()]
+
+    return (tuple(map(family, args)), *kwargs, *map(family, kwargs.values())), integers
+
+
 def _static_key(value: object) -> tuple[object, object]:
     """A static leaf's key. The value will not do: 1 == True, 0.0 == -0.0, and NaN != NaN."""
     if isinstance(value, float | complex | np.generic | slice):
@@ -85,13 +103,18 @@ def _static_key(value: object) -> tuple[object, object]:
     return type(value), value
 
 
-def leaves(tree: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, Array]]:
-    """Each array, with its path."""
-    if type(tree) is Array:
+def all_leaves(tree: object, path: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Each leaf, with its path."""
+    if type(tree) is Array or (children := _children(tree, depth)) is None:
         yield path, tree
     else:
-        for name, item in (_children(tree, depth) or {}).items():
-            yield from leaves(item, f"{path}.{name}", depth + 1)
+        for name, item in children.items():
+            yield from all_leaves(item, f"{path}.{name}", depth + 1)
+
+
+def leaves(tree: object, path: str = "") -> list[tuple[str, Array]]:
+    """Each array, with its path."""
+    return [leaf for leaf in all_leaves(tree, path) if type(leaf[1]) is Array]
 
 
 def static_sizes(trees: Sequence[object]) -> dict[int, int]:
@@ -107,13 +130,13 @@ def static_sizes(trees: Sequence[object]) -> dict[int, int]:
     return sizes
 
 
-def rebuilt(tree: Any, arrays: Iterator[Array]) -> Any:
-    """A copy of the tree, with the next of `arrays` in place of each of its own."""
-    if type(tree) is Array:
-        return next(arrays)
+def rebuilt(tree: Any, replacements: Iterator[object], leaf_type: type = Array) -> Any:
+    """A copy of the tree, with the next replacement in place of each leaf of this type."""
+    if type(tree) is leaf_type:
+        return next(replacements)
     if (children := _children(tree, 0)) is None:
         return tree
-    items = {name: rebuilt(item, arrays) for name, item in children.items()}
+    items = {name: rebuilt(item, replacements, leaf_type) for name, item in children.items()}
     if isinstance(tree, tuple | list):
         return getattr(tree, "_make", type(tree))(items.values())
     result = copy.copy(tree)

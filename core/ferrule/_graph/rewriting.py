@@ -103,10 +103,10 @@ def _try_rule(rule: Rule, root: Node, bound: Bindings, use_engines: bool) -> lis
 
     def is_native(node: Node) -> bool:
         is_claimed = use_engines and capability.is_claimed(node)
-        return is_claimed or capability.routing(node).route == "kernel"
+        return is_claimed or capability.route(node) == "kernel"
 
     if not is_native(fused) or any(
-        capability.is_op(node) and capability.routing(node).route == "fallback" for node in helpers
+        capability.is_op(node) and capability.route(node) == "fallback" for node in helpers
     ):
         remove(fused)
         return None

@@ -4,7 +4,6 @@ It functionalizes in-place writes. Each placeholder's storage maps to one value 
 makes a new value, which all views of that storage then read, so the graph has no mutation.
 """
 
-import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -48,18 +47,19 @@ class Trace:
     def view_of(self, x: Array) -> View:
         if x._is_placeholder:
             return View.like(x, self.value_of(x))
-        key, data = constants.captured_part(x)
+        base = x._base
+        key, data = constants.captured_part(base)
         if key not in self.captured:
             is_weight = x._storage_serial < self._first_storage_serial
             self.captured[key] = constants.capture(key, data, is_weight=is_weight)
-        return View.like(x, self.captured[key], _core.storage_span(x)._offset)
+        return View.like(x, self.captured[key], _core.storage_span(base)._offset)
 
     def is_known(self, x: Array) -> bool:
-        """Whether x depends on constants alone."""
+        """Whether x depends on constants and shapes alone."""
         return self.view_of(x).value.content_key is not None
 
     def read(self, x: Array) -> Array:
-        """The data of x, which must not be written."""
+        """The data of x, which must not be written. Any size that it depends on is specialized."""
         if not self.is_known(x):
             raise TraceError(
                 f"Python needs the contents of a traced array, {x.dtype} of shape {x.shape}, but a "
@@ -116,16 +116,9 @@ class Trace:
         function: Callable[..., object] | None = None,
     ) -> list[Value]:
         outputs = [Value(x) for x in like]
-        self.nodes.append(Node(op, inputs, attrs, outputs, _source_location(), function))
+        self.nodes.append(Node(op, inputs, attrs, outputs, tracing.source_location(), function))
         return outputs
 
 
 def _fills_storage(x: Array) -> bool:
     return x._is_contiguous and x.size * x.dtype.itemsize == x._storage_size
-
-
-def _source_location() -> str:
-    if tracing.state.label is not None:
-        return tracing.state.label
-    frame, _ = tracing.users_frame()
-    return f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"  # noqa: PTH119

@@ -1,5 +1,6 @@
 """Traces one call of a user's function into a graph."""
 
+import enum
 import inspect
 import linecache
 import traceback
@@ -9,12 +10,16 @@ from typing import Any, NamedTuple
 
 from ferrule import _core
 from ferrule._base.errors import TraceError
-from ferrule._base.tracing import is_ours, tracing
-from ferrule._core import Array
+from ferrule._base.tracing import is_ours, labelled, tracing
+from ferrule._core import Array, Device, DType, SymInt
 from ferrule._graph import pytree
-from ferrule._graph.interpreter import internal_copy
+from ferrule._graph.dynamic import Dynamic, Size
 from ferrule._graph.ir import Graph, Node, Value, View
+from ferrule._graph.printing import printable
 from ferrule._graph.trace import Trace
+
+# A result of any other type may hold a symbolic size where no plan could replace it.
+_PLAIN_LEAVES = (Array, Device, DType, int, float, complex, str, bytes, enum.Enum, type, type(None))
 
 
 class Result(NamedTuple):
@@ -34,31 +39,64 @@ class TracedCall:
     result_tree: object
     captured: list[Value]
     static_sizes: dict[int, int]  # By id, the bytes of large leaves that are not arrays.
+    env: _core.ShapeEnv | None  # If there are dynamic axes.
+    result_sizes: list[SymInt]
+    size_type: type[int]
+
+    def close(self) -> None:
+        """Call it once the graph is lowered, or is not needed."""
+        self.graph.unlink()
+        if self.env is not None:
+            self.env.freeze()
 
 
 def trace_call(
-    function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+    function: Callable[..., object],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    dynamic: Dynamic | None = None,
 ) -> TracedCall:
-    trace = Trace()
+    trace, env = Trace(), _core.ShapeEnv() if dynamic else None
     try:
-        return _trace_call(trace, function, args, kwargs)
+        return _trace_call(trace, function, (args, kwargs), dynamic, env)
     except BaseException:
         Graph([], trace.nodes).unlink()
+        if env is not None:
+            env.freeze()
         raise
 
 
 def _trace_call(
-    trace: Trace, function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
+    trace: Trace,
+    function: Callable[..., object],
+    call: tuple[tuple[Any, ...], dict[str, Any]],
+    dynamic: Dynamic | None,
+    env: _core.ShapeEnv | None,
 ) -> TracedCall:
-    parameters = [_parameter(name, x) for name, x in _named_arrays(function, args, kwargs)]
+    args, kwargs = call
+    leaves = _named_leaves(function, args, kwargs)
+    arrays = [(name, x) for name, x in leaves if type(x) is Array]
+    if dynamic is not None and env is not None:
+        arrays = [
+            (
+                name,
+                env.add_argument(printable(name), x, {n: printable(axes[n] or "") for n in axes}),
+            )
+            for (name, x), axes in zip(arrays, dynamic.axes_of(arrays), strict=True)
+        ]
+        integers = [
+            env.add_integer(printable(name), int(n)) for name, n in leaves if type(n) is Size
+        ]
+        call = pytree.rebuilt(call, iter(integers), Size)
+    parameters = [_parameter(name, x) for name, x in arrays]
     placeholders = [trace.placeholder_for(view) for view in parameters]
-    call = pytree.rebuilt((args, kwargs), iter(placeholders))
+    call = pytree.rebuilt(call, iter(placeholders))
     before = _snapshot(call)
     try:
         with tracing(trace):
             result_tree = function(*call[0], **call[1])
             returned = [
-                x if x._is_placeholder else internal_copy(x) for _, x in pytree.leaves(result_tree)
+                x if x._is_placeholder else _internal_copy(x) for _, x in pytree.leaves(result_tree)
             ]
     except TraceError as error:
         raise _with_source_line(error) from None
@@ -68,6 +106,10 @@ def _trace_call(
             "return new ones, or write into their arrays, as in `params['w'][...] = new`"
         )
 
+    result_leaves = [leaf for _, leaf in pytree.all_leaves(result_tree)]
+    if env is not None and not all(isinstance(leaf, _PLAIN_LEAVES) for leaf in result_leaves):
+        with labelled("a result that is neither an array, a number nor a container of them"):
+            env.specialize_all()
     written = [
         i for i, x in enumerate(placeholders) if trace.value_of(x) is not parameters[i].value
     ]
@@ -84,7 +126,17 @@ def _trace_call(
         result_tree,
         list(trace.captured.values()),
         pytree.static_sizes([*args, *kwargs.values(), result_tree]),
+        env,
+        [leaf for leaf in result_leaves if type(leaf) is SymInt],
+        dynamic.size_type if dynamic else int,
     )
+
+
+def _internal_copy(x: Array) -> Array:
+    """A copy that the compiler inserts, which therefore must not count as fallback."""
+    if _core.has_strided_copy(x.device, x.dtype):
+        return _core.contiguous_copy(x)
+    return _core.copy_to_device(x, x.device)
 
 
 def _parameter(name: str, x: Array) -> View:
@@ -92,22 +144,24 @@ def _parameter(name: str, x: Array) -> View:
     return View.like(x, Value(buffer, name), buffer._offset)
 
 
-def _named_arrays(
+def _named_leaves(
     function: Callable[..., object], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> list[tuple[str, Array]]:
+) -> list[tuple[str, Any]]:
     try:
         declared = list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):
         declared = []
     names = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    names += [f"arg{index}" for index in range(len(names), len(args))]
+    rest = next((p.name for p in declared if p.kind is p.VAR_POSITIONAL), None)
+    extra = range(len(args) - len(names))
+    names += [f"{rest}.{n}" if rest else f"arg{len(names) + n}" for n in extra]
     given = [*zip(names, args, strict=False), *kwargs.items()]
-    return [leaf for name, tree in given for leaf in pytree.leaves(tree, name)]
+    return [leaf for name, tree in given for leaf in pytree.all_leaves(tree, name)]
 
 
-def _snapshot(tree: object) -> object:
-    arrays: list[Array] = []
-    return pytree.signature(tree, arrays), [(x._storage, x._offset) for x in arrays]
+def _snapshot(call: tuple[tuple[Any, ...], dict[str, Any]]) -> object:
+    views = [(x._storage, x._offset, x.shape, x._strides) for _, x in pytree.leaves(call)]
+    return pytree.family_signature(*call), views
 
 
 def _with_source_line(error: TraceError) -> TraceError:

@@ -33,11 +33,12 @@ def run_checked(
     """Return the op's outputs after `info`, or raise for the first matrix that failed."""
     integers = {name: int(bool(flag)) for name, flag in attrs.items()}
     info, *results = op(*inputs, **integers)
-    host_step(f"check_{op.name}", partial(_check, caller, op, inputs[0].shape), [info])
+    matrix_shape = tuple(map(int, inputs[0].shape[-2:]))
+    host_step(f"check_{op.name}", partial(_check, caller, op, matrix_shape), [info])
     return results
 
 
-def _check(caller: str, op: Op[tuple[Array, ...]], shape: Shape, info: Array) -> None:
+def _check(caller: str, op: Op[tuple[Array, ...]], matrix_shape: Shape, info: Array) -> None:
     codes = peek(info)
     if not codes.any():
         return
@@ -47,4 +48,5 @@ def _check(caller: str, op: Op[tuple[Array, ...]], shape: Shape, info: Array) ->
     cause = "holds Inf or NaN" if codes[index] == _NOT_FINITE else _FAILURES.get(op.name, "failed")
     place = f" at index {index[0] if len(index) == 1 else index} of the batch" if index else ""
     count = f"; {len(failed)} of {codes.size} matrices failed" if len(failed) > 1 else ""
+    shape = (*info.shape, *matrix_shape)
     raise LinAlgError(f"{caller}: the matrix{place} {cause} (shape {shape}{count})")

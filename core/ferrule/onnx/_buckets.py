@@ -340,7 +340,7 @@ def _trace(
     try:
         for wanted in pending:
             try:
-                trace_call(functools.partial(run, wanted), (inputs,), {}).graph.unlink()
+                trace_call(functools.partial(run, wanted), (inputs,), {}).close()
             except FerruleError as error:
                 if len(wanted) > 1:
                     pending.extend((at,) for at in wanted)

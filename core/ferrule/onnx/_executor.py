@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
@@ -10,10 +9,13 @@ from typing import Any
 from ferrule._base.errors import ModelError
 from ferrule._core import Array
 from ferrule._graph import Compiled, Explanation, labelled, untraced
-from ferrule.onnx._evaluation import HostValue, Values, evaluate, fetch
+from ferrule._graph.dynamic import Dynamic, NamedArrays, Size
+from ferrule._graph.recompiles import Executables
+from ferrule.onnx._evaluation import HostValue, Values, evaluate, fetch, varies
 from ferrule.onnx._ir import Data, Graph, Node, Value
 from ferrule.onnx._ops.control_flow import Body
 from ferrule.onnx._placement import Placement
+from ferrule.onnx._shape_tensors import ShapeTensor, known_contents
 
 # During `Model.explain`, each stage's explanation from its first run.
 explanations: ContextVar[dict[object, Explanation | str] | None] = ContextVar(
@@ -22,7 +24,7 @@ explanations: ContextVar[dict[object, Explanation | str] | None] = ContextVar(
 
 
 class CompiledSegment:
-    """Nodes that are traced together, and compiled to one plan for each set of input shapes."""
+    """Nodes that are traced together. Each axis that the model leaves free is symbolic."""
 
     def __init__(self, nodes: list[Node], live: set[Value], executor: "GraphExecutor") -> None:
         placement = executor.placement
@@ -39,19 +41,18 @@ class CompiledSegment:
         # The closure must not capture `self`, which would make a reference cycle.
         reads, produces = self.reads, self.produces
 
-        def trace(**arguments: Array | HostValue) -> list[Any]:
+        def trace(**arguments: Array | HostValue | ShapeTensor) -> list[Any]:
             values: Values = dict(zip(reads, arguments.values(), strict=True))
             for node in nodes:
-                with (
-                    labelled(node.label),
-                    untraced() if node in placement.on_host else nullcontext(),
-                ):
+                with labelled(node.label):
                     evaluate(node, values, placement)
-            with untraced():
-                return [HostValue.of(values[x]) if x in on_host else values[x] for x in produces]
+            return [
+                _handed_on(x, values[x], placement) if x in on_host else values[x] for x in produces
+            ]
 
         trace.__name__ = executor.name
-        self._compiled = Compiled(trace, executor.disable_passes)
+        dynamic = Dynamic(partial(_free_axes, dict(self._keywords)), Size)
+        self._compiled = Compiled(trace, executor.disable_passes, dynamic, executor.executables)
 
     def run(self, values: Values) -> None:
         results = self._compiled(**self._arguments(values))
@@ -81,6 +82,32 @@ class CompiledSegment:
         return {name: values[value] for name, value in self._keywords}
 
 
+def _free_axes(values: Mapping[str, Value], arrays: NamedArrays) -> list[dict[int, str | None]]:
+    """A wrong declaration costs only a retrace, since every length is checked against its guard."""
+    found = []
+    for keyword, x in arrays:
+        shape = values[keyword].shape
+        declared = shape if shape is not None and len(shape) == x.ndim else [None] * x.ndim
+        found.append(
+            {
+                axis: n if isinstance(n, str) else None
+                for axis, n in enumerate(declared)
+                if not isinstance(n, int)
+            }
+        )
+    return found
+
+
+def _handed_on(value: Value, data: Array | ShapeTensor, placement: Placement) -> object:
+    """A later segment gets a host value as sizes, as an argument, or else as a part of its key."""
+    if isinstance(data, ShapeTensor) or (varies(data) and value not in placement.read_when_traced):
+        return data
+    with labelled(f"the host input {value.name!r}"):
+        contents = known_contents(data)
+    with untraced():
+        return HostValue.of(contents)
+
+
 def _unique_keywords(names: Sequence[str]) -> list[str]:
     """Make the names unique as keyword arguments, none of which may be `self`."""
     result = {"self": None}
@@ -100,7 +127,11 @@ class EagerNode:
         self._placement = executor.placement
         self._subgraphs = {
             name: GraphExecutor(
-                f"{name} of {node.label}", body, self._placement, executor.disable_passes
+                f"{name} of {node.label}",
+                body,
+                self._placement,
+                executor.disable_passes,
+                executor.executables,
             )
             for name, body in node.subgraphs.items()
         }
@@ -120,12 +151,18 @@ class GraphExecutor:
     """Runs the main graph, or a subgraph, as a list of stages."""
 
     def __init__(
-        self, name: str, graph: Graph, placement: Placement, disable_passes: Sequence[str]
+        self,
+        name: str,
+        graph: Graph,
+        placement: Placement,
+        disable_passes: Sequence[str],
+        executables: Executables | None = None,
     ) -> None:
         self.name = name
         self.graph = graph
         self.placement = placement
         self.disable_passes = disable_passes
+        self.executables = executables
         self._outer_values = [
             value for value in graph.outer_values if value not in placement.constant_values
         ]

@@ -29,6 +29,7 @@ from ferrule._device import devices
 from ferrule._device.devices import DeviceLike
 from ferrule._graph import Explanation
 from ferrule._graph.passes import checked_passes
+from ferrule._graph.recompiles import Executables
 from ferrule.onnx._buckets import Buckets, BucketsLike, checked_buckets
 from ferrule.onnx._capabilities import can_upcast, can_upcast_matmul
 from ferrule.onnx._custom_ops import converters_for
@@ -48,6 +49,10 @@ __all__ = ["Model", "TensorInfo", "load"]
 
 _PICKLE_VERSION = 2  # It adds the buckets. A model with none is still written in version 1.
 _MAX_EXECUTORS = 4  # One for each set of overridden initializers.
+_SLOW_ENGINE_ADVICE = (
+    "to pad each dimension that changes to a few lengths, load the model with "
+    "buckets={'NAME': [32, 128]}"
+)
 _NONE_OVERRIDDEN: frozenset[Value] = frozenset()
 
 
@@ -60,7 +65,7 @@ def load(
 ) -> "Model":
     """Read a model and put its weights on a device. One error lists all that is unsupported.
 
-    The first run with each set of input shapes compiles it. `disable_passes` is as for `compile`.
+    The first run compiles it, with symbolic free dimensions. `disable_passes` is as for `compile`.
 
     `buckets`, such as `{"sequence_length": [32, 128]}`, pads each named dimension of the inputs
     with zeros to the smallest length that fits, and slices the outputs back, so that few shapes are
@@ -117,11 +122,12 @@ class Model:
         if upcast := [dtype for dtype in importer.dtypes if can_upcast(device, dtype)]:
             graph = upcast_intermediates(graph, device, upcast, importer.initializers)
 
+        executables = Executables(math.prod(map(len, lengths.values())), _SLOW_ENGINE_ADVICE)
+
         @functools.lru_cache(_MAX_EXECUTORS)
         def executor_for(overridden: frozenset[Value]) -> GraphExecutor:
-            return GraphExecutor(
-                "model", graph, Placement(graph, device, constants, overridden), disabled
-            )
+            placement = Placement(graph, device, constants, overridden)
+            return GraphExecutor("model", graph, placement, disabled, executables)
 
         self._device = device
         self._disabled = disabled

@@ -1,7 +1,7 @@
 """Decides whether each node runs in a plan, eagerly, or on the host at trace time.
 
 A value is static if it depends only on shapes and constants. Static integers, and any static value
-that feeds a host input (such as Reshape's shape), are computed on the host, once for each plan.
+that feeds a host input (such as Reshape's shape), are computed on the host, before any run.
 A node whose host input is not static runs eagerly.
 """
 
@@ -54,6 +54,7 @@ class Placement:
         self.constant_values = constants.arrays.keys() - set(overridden)
         self.eager: dict[Node, str] = {}  # The nodes that cannot be traced, and why.
         self.on_host: set[Node] = set()
+        self.read_when_traced: set[Value] = set()  # The host inputs, and what they are made from.
         # Each static value, with its producer.
         self._static: dict[Value, Node | None] = dict.fromkeys(self.constant_values)
         self._host_values = {
@@ -75,6 +76,7 @@ class Placement:
             self.eager[node] = reason
             return
         self._move_to_host([self._static[value] for value in node.host_inputs])
+        self._mark_read_when_traced(node.host_inputs)
         data = [] if node.converter.reads_shape_only else node.reads
         is_per_run = node.converter.is_random or node.converter.needs_device
         if is_per_run or not all(value in self._static for value in data):
@@ -91,6 +93,13 @@ class Placement:
         if unknown := [value for value in node.host_inputs if value not in self._static]:
             return f"the host must read {unknown[0].name!r}, which depends on the data"
         return ""
+
+    def _mark_read_when_traced(self, pending: list[Value]) -> None:
+        while pending:
+            if (value := pending.pop()) not in self.read_when_traced:
+                self.read_when_traced.add(value)
+                if (node := self._static[value]) and not node.converter.reads_shape_only:
+                    pending += node.reads
 
     def _move_to_host(self, pending: list[Node | None]) -> None:
         while pending:

@@ -1,16 +1,16 @@
 // Arithmetic on shapes and strides.
 //
 // This file, layouts, views and shape inference are templates over the dimension type, `Dim`. Eager
-// calls use int64_t. Another type, such as a symbolic integer, must convert implicitly from int64_t
-// and have + - * / %, += *= /=, unary minus, comparisons that give bool, and << to a stream.
-// Nothing converts a Dim back to an integer, so its comparisons are all that a result depends on.
+// calls use int64_t, and tracing uses SymInt. Such a type must convert implicitly from int64_t and
+// have + - * / %, += *= /=, unary minus, comparisons that give bool, << to a stream and
+// `example_of`. Nothing converts a Dim back to an integer, so its comparisons are all that a result
+// depends on.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <ostream>
-#include <type_traits>
 
 #include "runtime/base/error.h"
 #include "runtime/base/small_vector.h"
@@ -32,16 +32,16 @@ std::ostream& operator<<(std::ostream& stream, const BasicDims<Dim>& dims) {
   return stream << (dims.size() == 1 ? ",)" : ")");
 }
 
-// Multiplies two positive numbers into `bytes`, unless the product is more than kMaxBytes.
+// A length's value in this call. Only the checks of sizes and bounds use it, since they need no
+// guard: a symbolic graph repeats them for each call that it is specialized for.
+inline int64_t example_of(int64_t length) { return length; }
+inline const Dims& examples_of(const Dims& dims) { return dims; }
+
 template <class Dim>
-bool try_scale_bytes(Dim& bytes, const Dim& factor) {
-  if constexpr (std::is_integral_v<Dim>) {  // A division would slow down every eager op.
-    return !__builtin_mul_overflow(bytes, factor, &bytes) && bytes <= kMaxBytes;
-  } else {
-    if (factor > kMaxBytes / bytes) return false;
-    bytes *= factor;
-    return true;
-  }
+Dims examples_of(const BasicDims<Dim>& dims) {
+  Dims examples;
+  for (const Dim& length : dims) examples.push_back(example_of(length));
+  return examples;
 }
 
 // Throws for too many axes, a negative length, or more than kMaxBytes.
@@ -50,10 +50,11 @@ void check_shape(const BasicDims<Dim>& shape, int64_t item_size) {
   FR_CHECK(shape.size() <= FR_MAX_RANK, kArgument, "an array has at most ", FR_MAX_RANK,
            " axes, not ", shape.size());
   // An empty axis counts as 1, since the strides of the others must still fit.
-  Dim bytes = item_size;
+  int64_t bytes = item_size;
   for (const Dim& length : shape) {
     FR_CHECK(length >= 0, kArgument, "shape ", shape, " has a negative length");
-    const bool fits = try_scale_bytes(bytes, Dim(std::max<Dim>(length, 1)));
+    const int64_t factor = std::max<int64_t>(example_of(length), 1);
+    const bool fits = !__builtin_mul_overflow(bytes, factor, &bytes) && bytes <= kMaxBytes;
     FR_CHECK(fits, kArgument, "shape ", shape, " is too large: an array holds at most 2**60 bytes");
   }
 }

@@ -11,11 +11,6 @@
 namespace ferrule {
 namespace {
 
-const Op& fill_op() {
-  static const Op& op = *find_op("fill");
-  return op;
-}
-
 // Whether some kernel takes every call in this dtype without further conditions.
 bool always_has_kernel(Device& device, const Op& op, DType dtype, uint32_t flags) {
   return std::ranges::any_of(device.plugin().kernels().candidates(op), [&](const Kernel& kernel) {
@@ -29,6 +24,30 @@ bool always_has_kernel(Device& device, const Op& op, DType dtype, uint32_t flags
 const Op& copy_op() {
   static const Op& op = *find_op("copy");
   return op;
+}
+
+const Op& cast_op() {
+  static const Op& op = *find_op("cast");
+  return op;
+}
+
+const Op& fill_op() {
+  static const Op& op = *find_op("fill");
+  return op;
+}
+
+Attrs fill_attrs(const Scalar& value) {
+  Attrs attrs;
+  FrFillAttrs& fields = attrs.as<FrFillAttrs>();
+  fields.struct_size = FR_FILL_ATTRS_SIZE;
+  fields.integer = value.integer;
+  fields.real = value.real;
+  fields.imag = value.imag;
+  return attrs;
+}
+
+bool makes_own_scalars(Device& device, DType dtype) {
+  return device.is_host() || always_has_kernel(device, fill_op(), dtype, 0);
 }
 
 bool has_strided_copy(Device& device, DType dtype) {
@@ -46,27 +65,19 @@ Tensor contiguous_copy(const Tensor& tensor) {
 }
 
 Tensor cast(const Tensor& tensor, DType dtype) {
-  static const Op& op = *find_op("cast");
   if (tensor.dtype == dtype) return tensor;
   Tensor result = empty(tensor.shape, dtype, tensor.device());
-  dispatch({op, {&tensor}, kNoAttrs, &result});
+  dispatch({cast_op(), {&tensor}, kNoAttrs, &result});
   return result;
 }
 
 void fill(const Tensor& target, const Scalar& value) {
-  Attrs attrs;
-  FrFillAttrs& fields = attrs.as<FrFillAttrs>();
-  fields.struct_size = FR_FILL_ATTRS_SIZE;
-  fields.integer = value.integer;
-  fields.real = value.real;
-  fields.imag = value.imag;
-  dispatch({fill_op(), {}, attrs, &target});
+  dispatch({fill_op(), {}, fill_attrs(value), &target});
 }
 
 Tensor scalar_tensor(const Scalar& value, DType dtype, Device& device) {
   const ProfileSpan hidden("scalar", device, dtype, Route::kTransfer);
-  if (!device.is_host() && dispatch_mode.recorder == nullptr &&
-      !always_has_kernel(device, fill_op(), dtype, 0)) {
+  if (!makes_own_scalars(device, dtype) && dispatch_mode.recorder == nullptr) {
     return copy_to_device(scalar_tensor(value, dtype, embedder().host()), device);
   }
   Tensor tensor = empty({}, dtype, device);

@@ -15,6 +15,13 @@ struct Scalar {
 };
 
 const Op& copy_op();
+const Op& cast_op();
+const Op& fill_op();
+
+Attrs fill_attrs(const Scalar& value);
+
+// If not, a scalar operand is made on the host and uploaded.
+bool makes_own_scalars(Device& device, DType dtype);
 
 // Whether the device can copy any layout of this dtype by itself.
 bool has_strided_copy(Device& device, DType dtype);

@@ -9,7 +9,6 @@
 #include "runtime/dispatch/plan_hooks.h"
 #include "runtime/launch/launch.h"
 #include "runtime/tensor/dispatch_mode.h"
-#include "runtime/tensor/embedder.h"
 #include "runtime/tensor/views.h"
 
 namespace ferrule {
@@ -29,9 +28,13 @@ class Dispatcher {
   }
 
   Route route() {
-    if (call_.out != nullptr) use_out_argument();
-    if (select_kernel() != nullptr) return Route::kKernel;
+    if (has_kernel()) return Route::kKernel;
     return select_decomposition() ? Route::kDecomposition : Route::kFallback;
+  }
+
+  bool has_kernel() {
+    if (call_.out != nullptr) use_out_argument(call_, outputs());
+    return select_kernel() != nullptr;
   }
 
   std::string describe_fallback() {
@@ -40,7 +43,7 @@ class Dispatcher {
   }
 
   Tensors run() {
-    if (call_.out != nullptr) use_out_argument();
+    if (call_.out != nullptr) use_out_argument(call_, outputs());
     if (std::ranges::all_of(outputs(), [](const Tensor& output) { return output.numel() == 0; })) {
       allocate_outputs();
       return std::move(outputs());
@@ -48,8 +51,6 @@ class Dispatcher {
     convert_inputs();
     if (std::ranges::any_of(call_.inputs, is_empty)) {
       run_on_empty_input();
-    } else if (dispatch_mode.is_tracing) {
-      trace();
     } else if (const Kernel* kernel = select_kernel()) {
       run_kernel(*kernel);
     } else if (const auto decomposition = select_decomposition()) {
@@ -67,23 +68,6 @@ class Dispatcher {
 
   void replace_input(size_t index, Tensor tensor) {
     call_.inputs[index] = &temporaries_.emplace_front(std::move(tensor));
-  }
-
-  void use_out_argument() {
-    const char* name = call_.op.name;
-    const Tensor& out = *call_.out;
-    Tensor& result = outputs()[0];
-    FR_CHECK(outputs().size() == 1, kArgument, name, ": has several results, so takes no `out`");
-    FR_CHECK(result.dtype == out.dtype, kDType, name, ": cannot write a result of ", result.dtype,
-             " into an array of ", out.dtype);
-    FR_CHECK(result.shape == out.shape, kArgument, name, ": cannot write a result of shape ",
-             result.shape, " into an array of shape ", out.shape);
-    FR_CHECK(!out.storage->read_only, kArgument, name, ": the array is read-only");
-    for (size_t axis = 0; axis < out.rank(); ++axis) {
-      FR_CHECK(out.strides[axis] != 0 || out.shape[axis] <= 1 || out.numel() == 0, kArgument, name,
-               ": cannot write to a broadcast array, whose elements share memory; copy it first");
-    }
-    result = out;
   }
 
   void allocate_outputs() {
@@ -106,14 +90,6 @@ class Dispatcher {
     } else {
       copy_into(*call_.inputs[0], outputs()[0]);
     }
-  }
-
-  void trace() {
-    FR_CHECK(std::ranges::none_of(outputs(), is_data_dependent), kTrace, call_.op.name,
-             ": the shape of its result depends on the data, but a compiled function's shapes are "
-             "fixed; use where, or do this outside the function");
-    allocate_outputs();
-    embedder().trace(call_, outputs());
   }
 
   bool accepts(const Kernel& kernel, uint32_t strided_flag, const Tensor& tensor) const {
@@ -227,6 +203,8 @@ class Dispatcher {
 Tensors dispatch(const OpCall& call) { return Dispatcher(call).run(); }
 
 Route route_of(const OpCall& call) { return Dispatcher(call).route(); }
+
+bool has_kernel(const OpCall& call) { return Dispatcher(call).has_kernel(); }
 
 std::string fallback_cause_of(const OpCall& call) { return Dispatcher(call).describe_fallback(); }
 

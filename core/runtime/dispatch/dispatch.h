@@ -14,6 +14,9 @@ Tensors dispatch(const OpCall& call);
 // The route that dispatch would take, for inputs that need no conversion and are not empty.
 Route route_of(const OpCall& call);
 
+// Whether that route is kKernel, which is quicker to learn.
+bool has_kernel(const OpCall& call);
+
 // Why dispatch would fall back, for a call whose route_of is kFallback.
 std::string fallback_cause_of(const OpCall& call);
 

@@ -152,12 +152,15 @@ void upload(Tensor source, Tensor target) {
   copy_runs(Direction::kToDevice, source, target);
 }
 
-void transfer(const Tensor& source, const Tensor& target) {
+const Op& transfer_op() {
   static const Op op{"to_device", 0, 1, nullptr};
+  return op;
+}
+
+void transfer(const Tensor& source, const Tensor& target) {
+  const Op& op = transfer_op();
   if (target.numel() == 0) return;
-  if (dispatch_mode.is_tracing) {
-    embedder().trace({op, {&source}}, {target});
-  } else if (LaunchRecorder* recorder = dispatch_mode.recorder) {
+  if (LaunchRecorder* recorder = dispatch_mode.recorder) {
     recorder->record_transfer({op, {&source}}, target);
   } else if (target.device().is_host()) {
     const Tensor on_host = to_host(source);
@@ -172,7 +175,7 @@ void transfer(const Tensor& source, const Tensor& target) {
 }
 
 Tensor copy_to_device(const Tensor& tensor, Device& device) {
-  if (device.is_host() && dispatch_mode.is_eager()) return to_host(tensor);
+  if (device.is_host() && dispatch_mode.recorder == nullptr) return to_host(tensor);
   Tensor result = empty(tensor.shape, tensor.dtype, device);
   transfer(tensor, result);
   return result;

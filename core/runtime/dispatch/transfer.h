@@ -1,6 +1,7 @@
 // Moving tensors between the host and a device.
 #pragma once
 
+#include "runtime/base/op.h"
 #include "runtime/tensor/tensor.h"
 
 namespace ferrule {
@@ -16,6 +17,9 @@ Tensor download_strided(const Tensor& tensor);
 // each contiguous run of the target. `source` may change as soon as this returns. If it is moved in
 // and has no other user, that saves a copy.
 void upload(Tensor source, Tensor target);
+
+// Names a transfer in traces, plans and profiles.
+const Op& transfer_op();
 
 // Copies into a contiguous tensor of the same shape and dtype on any device, by way of the host.
 void transfer(const Tensor& source, const Tensor& target);

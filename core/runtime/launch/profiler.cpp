@@ -38,7 +38,7 @@ std::vector<ProfileRecord> Profile::records() const {
 }
 
 void ProfileSpan::begin(const ProfileRecord& record) {
-  if (open_ != nullptr || !dispatch_mode.is_eager()) return;
+  if (open_ != nullptr || dispatch_mode.recorder != nullptr) return;
   record.device->wait_until_idle();
   record_ = record;
   record_.start_ns = now_ns();

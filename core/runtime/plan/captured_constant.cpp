@@ -1,5 +1,6 @@
 #include "runtime/plan/captured_constant.h"
 
+#include <atomic>
 #include <cstring>
 #include <utility>
 
@@ -10,9 +11,14 @@
 #include "runtime/tensor/views.h"
 
 namespace ferrule {
+namespace {
+
+std::atomic<uint64_t> next_serial = 0;
+
+}  // namespace
 
 CapturedConstant::CapturedConstant(Tensor data)
-    : data_(std::move(data)), version_(data_.storage->version) {}
+    : data_(std::move(data)), serial_(next_serial++), version_(data_.storage->version) {}
 
 void CapturedConstant::rely_on_contents() {
   if (relied_on_) return;

@@ -17,6 +17,9 @@ class CapturedConstant {
 
   const Tensor& data() const { return data_; }
 
+  // No other constant of this process ever has the same.
+  uint64_t serial() const { return serial_; }
+
   // Call before folding or packing the contents. Another library can write to shared memory without
   // changing Storage::version, so from here on such memory is compared with a snapshot.
   void rely_on_contents();
@@ -31,6 +34,7 @@ class CapturedConstant {
   Tensor elements() const;
 
   Tensor data_;
+  uint64_t serial_;
   uint64_t version_;
   bool relied_on_ = false;
   bool stale_ = false;

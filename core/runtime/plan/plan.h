@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -41,9 +42,14 @@ class Plan {
   // The bytes that a run takes for all its temporaries.
   int64_t temporary_bytes() const { return temporary_bytes_; }
 
-  // An estimate of the bytes that the plan keeps alive between runs: its steps, its executables and
-  // its capture's buffers. Constants and packed weights, which plans share, are left out.
+  // An estimate of the bytes that the plan keeps alive between runs: its steps, its share of its
+  // executables, and its capture's buffers. Constants and packed weights, which plans share, are
+  // left out.
   int64_t held_bytes() const;
+
+  // Each step with its layouts and attributes, and each executable's nodes, for debugging and
+  // tests. Plans that do the same work in the same memory have the same text.
+  std::string describe() const;
 
  private:
   friend class CapturedPlan;

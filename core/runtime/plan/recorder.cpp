@@ -136,7 +136,7 @@ void PlanRecorder::summarize_steps() {
     const size_t views = step.inputs.size() + step.outputs.size();
     plan_.step_bytes_ += static_cast<int64_t>(sizeof step + views * sizeof(Plan::View));
     if (const auto* executable = std::get_if<SharedExecutable>(&step.action)) {
-      plan_.step_bytes_ += (*executable)->held_bytes();
+      plan_.step_bytes_ += (*executable)->held_bytes() / executable->use_count();
     }
     needs_gil |= !step.is_launch() || step.device->scheduler() != nullptr;
     for (const Plan::View& output : step.outputs) {

@@ -6,13 +6,11 @@ namespace ferrule {
 class LaunchRecorder;
 
 struct DispatchMode {
-  // In the other modes nothing runs on a device, and allocations give placeholders.
-  bool is_eager() const { return !is_tracing && recorder == nullptr; }
-
-  // Each op goes to Embedder::trace after shape inference. This takes precedence over `recorder`.
+  // The bindings send each op to runtime/symbolic/tracer.h, and not to dispatch.
   bool is_tracing = false;
 
-  // Gets each kernel launch, fallback and transfer that dispatch decides on.
+  // Gets each kernel launch, fallback and transfer that dispatch decides on. While there is one,
+  // nothing runs on a device, and allocations give placeholders.
   LaunchRecorder* recorder = nullptr;
 };
 

@@ -27,10 +27,6 @@ class Embedder : public PythonInterpreter {
   // Runs the op's decomposition, if it has one. `outputs` has the expected shapes and dtypes.
   virtual std::optional<Tensors> decompose(const OpCall& call, const Tensors& outputs) = 0;
 
-  // Adds an op to this thread's trace. The inputs are promoted and broadcast, and the outputs are
-  // placeholders or else the call's `out`.
-  virtual void trace(const OpCall& call, const Tensors& outputs) = 0;
-
   // In checking mode, throws if a launch's outputs differ from the reference's. All the tensors are
   // on the host. For an executable, `nodes` has the reference of each of its nodes.
   virtual void compare(Device& device, const Tensors& actual, const ReferenceCall& reference,

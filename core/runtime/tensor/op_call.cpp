@@ -4,17 +4,9 @@
 
 namespace ferrule {
 
-Device& device_of(const OpCall& call) {
-  Device* device = call.out != nullptr ? &call.out->device() : nullptr;
-  for (const Tensor* input : call.inputs) {
-    if (input == nullptr) continue;
-    if (device == nullptr) device = &input->device();
-    FR_CHECK(device == &input->device(), kArgument, call.op.name,
-             ": the arrays are on different devices, ", device->name(), " and ",
-             input->device().name(), "; move one with to_device");
-  }
-  FR_CHECK(device, kDType, call.op.name, ": needs an array");
-  return *device;
+void refuse_mixed_devices(const Op& op, const Device& first, const Device& second) {
+  fail(ErrorKind::kArgument, op.name, ": the arrays are on different devices, ", first.name(),
+       " and ", second.name(), "; move one with to_device");
 }
 
 DType default_float_for(const OpCall& call) { return device_of(call).plugin().default_float(); }

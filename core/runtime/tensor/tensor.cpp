@@ -35,7 +35,7 @@ std::byte* Tensor::host_address() const {
 }
 
 std::shared_ptr<Storage> allocate_storage(Device& device, int64_t size) {
-  if (!dispatch_mode.is_eager()) return make_placeholder(device, size);
+  if (dispatch_mode.recorder != nullptr) return make_placeholder(device, size);
   auto storage = std::make_shared<Storage>(device, size, Storage::Origin::kAllocated);
   storage->block = device.allocate(size);
   return storage;
@@ -44,10 +44,6 @@ std::shared_ptr<Storage> allocate_storage(Device& device, int64_t size) {
 Tensor empty(const Dims& shape, DType dtype, Device& device) {
   Tensor tensor(shape, dtype);
   tensor.storage = allocate_storage(device, tensor.bytes());
-  if (dispatch_mode.is_tracing) [[unlikely]] {
-    static const Op op{"empty", 0, 0, nullptr};
-    embedder().trace({op, {}}, {tensor});
-  }
   return tensor;
 }
 

@@ -28,7 +28,7 @@ inline bool is_data_dependent(const Tensor& output) {
   return output.rank() > 0 && output.shape[0] == kDataDependent;
 }
 
-// Uninitialized memory, or a placeholder while this thread traces or records a plan.
+// Uninitialized memory, or a placeholder while this thread records a plan.
 std::shared_ptr<Storage> allocate_storage(Device& device, int64_t size);
 
 Tensor empty(const Dims& shape, DType dtype, Device& device);

@@ -9,39 +9,44 @@
 
 namespace ferrule {
 
-// Whether `steps` strides of `stride` elements stay within `limit` bytes, without overflowing.
-template <class Dim>
-bool spans_at_most(const Dim& steps, const Dim& stride, DType dtype, const Dim& limit) {
-  const Dim longest = limit / item_size(dtype) / steps;
-  return -longest <= stride && stride <= longest;
+// Whether a view that is not empty stays inside `size` bytes. It starts `shift` elements from the
+// byte at `offset`. No stride or shift makes this overflow.
+inline bool is_inside(const Dims& shape, const Dims& strides, DType dtype, int64_t offset,
+                      int64_t shift, int64_t size) {
+  const int64_t item = item_size(dtype);
+  const auto spans_at_most = [&](int64_t steps, int64_t stride, int64_t limit) {
+    const int64_t longest = limit / item / steps;
+    return -longest <= stride && stride <= longest;
+  };
+  if (!spans_at_most(1, shift, size)) return false;
+  ByteRange range{offset + shift * item, offset + shift * item + item};
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] == 1) continue;
+    if (!spans_at_most(shape[axis] - 1, strides[axis], size - range.size())) return false;
+    const int64_t span = (shape[axis] - 1) * strides[axis] * item;
+    (span < 0 ? range.begin : range.end) += span;
+  }
+  return range.begin >= 0 && range.end <= size;
 }
 
 // Any view that stays inside the storage. `shift` is in elements, from the first one of `base`.
 template <class T>
 T as_strided(const T& base, const typename T::Dims& shape, const typename T::Dims& strides,
              const typename T::Dim& shift) {
-  using Dim = typename T::Dim;
   FR_CHECK(strides.size() == shape.size(), kArgument, "shape ", shape, " and strides ", strides,
            " differ in length");
   T view(shape, base.dtype);
   view.storage = base.storage;
   if (view.numel() == 0) return view;
 
-  const Dim size = base.storage->size;
-  bool inside = spans_at_most<Dim>(1, shift, base.dtype, size);
-  BasicByteRange<Dim> range{0, item_size(base.dtype)};
-  for (size_t axis = 0; inside && axis < shape.size(); ++axis) {
-    if (shape[axis] == 1) continue;
-    view.strides[axis] = strides[axis];
-    inside = spans_at_most<Dim>(shape[axis] - 1, strides[axis], base.dtype, size - range.size());
-    if (inside) {
-      const Dim span = (shape[axis] - 1) * strides[axis] * item_size(base.dtype);
-      (span < 0 ? range.begin : range.end) += span;
-    }
+  FR_CHECK(is_inside(examples_of(shape), examples_of(strides), base.dtype, example_of(base.offset),
+                     example_of(shift), example_of(base.storage->size)),
+           kArgument, "a view with shape ", shape, " and strides ", strides,
+           " leaves its array's memory");
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1) view.strides[axis] = strides[axis];
   }
-  if (inside) view.offset = base.offset + shift * item_size(base.dtype);
-  FR_CHECK(inside && view.offset + range.begin >= 0 && view.offset + range.end <= size, kArgument,
-           "a view with shape ", shape, " and strides ", strides, " leaves its array's memory");
+  view.offset = base.offset + shift * item_size(base.dtype);
   return view;
 }
 

@@ -11,7 +11,7 @@ import pytest
 
 import ferrule as fr
 from ferrule._base import caches
-from ferrule._graph.plan_cache import MIN_PLANS
+from ferrule._graph.plan_cache import MIN_ENTRIES
 
 MIB = 1 << 20
 
@@ -63,18 +63,18 @@ def test_constants_that_each_shape_makes_stay_within_the_budget(function, device
     start, f = live(device), fr.compile(function)
     for length in range(1, 30):
         assert f(ones(length, device)).tolist() == list(range(length + 1, 2 * length + 1))
-        assert live(device) - start <= MIN_PLANS * MIB // 4 + MIB
+        assert live(device) - start <= MIN_ENTRIES * MIB // 4 + MIB
 
 
 def test_all_functions_share_the_budget_and_the_least_recent_plan_goes_first():
     (f, f_traces), (g, g_traces) = counted(with_folded_table), counted(with_folded_table)
-    start, lengths = live(), range(1, MIN_PLANS + 4)
+    start, lengths = live(), range(1, MIN_ENTRIES + 4)
     for function in (f, f, g, g):
         for length in lengths:
             function(ones(length))
     assert len(f_traces) == len(g_traces) == len(lengths)
-    assert live() - start <= 2 * MIN_PLANS * MIB // 4 + MIB
-    for length in lengths[-MIN_PLANS:]:
+    assert live() - start <= 2 * MIN_ENTRIES * MIB // 4 + MIB
+    for length in lengths[-MIN_ENTRIES:]:
         f(ones(length))
     assert len(f_traces) == len(lengths)
 
@@ -92,7 +92,7 @@ def test_python_objects_count_too():
             compiled(ones(length), bytes([length]) * blob_size)
             held.append(tracemalloc.get_traced_memory()[0])
         tracemalloc.stop()
-        assert held[-1] - held[MIN_PLANS - 1] < MIB
+        assert held[-1] - held[MIN_ENTRIES - 1] < MIB
 
 
 @pytest.mark.parametrize("device", ["cpu", "npu"])
@@ -111,7 +111,7 @@ def test_ever_more_copies_of_a_weight_are_bounded():
     start, f = live(), fr.compile(lambda x, scale: x + (weight * scale)[:1])
     for scale in range(2, 20):
         assert f(ones(1), scale).tolist() == [scale + 1]
-    assert live() - start <= (MIN_PLANS + 3) * MIB
+    assert live() - start <= (MIN_ENTRIES + 3) * MIB
 
 
 def test_empty_cache_drops_the_plans_of_its_device_alone():
@@ -192,7 +192,7 @@ def test_shapes_that_repeat_by_chance_do_not_count_as_a_cycle():
     for length in range(21, 61):
         compiled(ones(length))
         compiled(ones(length - 20))
-    assert live() - before <= MIB + MIN_PLANS * MIB // 4
+    assert live() - before <= MIB + MIN_ENTRIES * MIB // 4
 
 
 def test_recurring_plans_stay_within_the_whole_budget(monkeypatch):
@@ -200,4 +200,4 @@ def test_recurring_plans_stay_within_the_whole_budget(monkeypatch):
     compiled, before = fr.compile(with_folded_table), live()
     for length in [*range(1, 25)] * 3:
         compiled(ones(length))
-    assert MIB + MIN_PLANS * MIB // 4 < live() - before <= 2 * MIB + MIN_PLANS * MIB // 4
+    assert MIB + MIN_ENTRIES * MIB // 4 < live() - before <= 2 * MIB + MIN_ENTRIES * MIB // 4

@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 import ferrule as fr
-from ferrule._graph.plan_cache import MAX_PLANS
 from support.arrays import assert_close, assert_same, sample, scattered
 
 
@@ -67,21 +66,22 @@ def test_an_unhashable_argument_is_refused(argument, message):
         fr.compile(lambda x: x)(argument)
 
 
-def test_the_cache_is_bounded_and_frees_what_it_drops():
+def test_the_cache_is_bounded_and_frees_what_it_drops(monkeypatch):
+    monkeypatch.setenv("FERRULE_PLAN_CACHE_MB", "32")
     gc.collect()
     gc.disable()
     try:
         f, traces = counted(lambda x: x + fr.full(5000, x.size + 0.5, device=x.device)[: x.size])
         live = []
-        for length in range(1, 3 * MAX_PLANS):
+        for length in range(1, 200):
             f(fr.ones(length, device="npu"))
             live.append(fr.memory_stats("npu").live)
     finally:
         gc.enable()
-    assert live[-1] == live[2 * MAX_PLANS]
-    f(fr.ones(3 * MAX_PLANS - 2, device="npu"))
+    assert live[-1] == live[100]
+    f(fr.ones(198, device="npu"))
     f(fr.ones(1, device="npu"))
-    assert len(traces) == 3 * MAX_PLANS
+    assert len(traces) == 200
 
 
 def test_arguments_and_results_may_be_nested():
@@ -464,7 +464,7 @@ def test_attributes_beside_fields_and_items_count_too():
 def test_each_instance_has_plans_of_its_own_which_end_with_it():
     gc.collect()
     x, start = fr.ones(1000), fr.memory_stats().live
-    layers = [Layer(1000) for _ in range(MAX_PLANS + 1)]
+    layers = [Layer(1000) for _ in range(65)]
     for layer in layers * 2:
         assert_same(layer(x), fr.exp(layer.w).numpy())
     assert {layer.traces for layer in layers} == {1}

@@ -30,6 +30,7 @@ class Opaque {
   void operator+=(Opaque other) { value_ += other.value_; }
   void operator*=(Opaque other) { value_ *= other.value_; }
   void operator/=(Opaque other) { value_ /= other.value_; }
+  friend int64_t example_of(Opaque a) { return a.value_; }
   friend auto operator<=>(const Opaque&, const Opaque&) = default;
   friend std::ostream& operator<<(std::ostream& stream, Opaque a) { return stream << a.value_; }
 

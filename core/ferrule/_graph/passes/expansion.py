@@ -18,7 +18,11 @@ def expand_decompositions(graph: Graph) -> None:
 def _expanded(node: Node) -> list[Node] | None:
     if node.is_removed or not capability.is_op(node) or node.device._plugin.engine_name is None:
         return None
-    if capability.is_claimed(node) or capability.routing(node).route != "decomposition":
+    if (
+        node.is_in_prologue
+        or capability.is_claimed(node)
+        or capability.route(node) != "decomposition"
+    ):
         return None
     parts, results = _traced_parts(node)
     is_wanted = any(not part.is_constant and capability.is_claimed(part) for part in parts)

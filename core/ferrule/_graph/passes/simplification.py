@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 
+from ferrule._base.sizes import canonical
 from ferrule._graph import constants
 from ferrule._graph.ir import Graph, Node, Value, is_dead, producers, remove, replace
 
@@ -31,8 +32,9 @@ def eliminate_common_subexpressions(graph: Graph) -> None:
             return
         output = node.outputs[0].buffer
         # Attributes are compared as text, which tells 0.0 from -0.0.
-        call = (node.op, repr(node.attrs), *node.inputs)
-        expression = (call, output.shape, output.dtype, output.device)
+        attrs = repr([*node.attrs, *canonical(node.attrs.values())])
+        call = (node.op, attrs, *[view and view.key for view in node.inputs])
+        expression = (call, canonical(output.shape), output.dtype, output.device)
         if first.setdefault(expression, node) is not node:
             replace(node, first[expression].outputs)
 
@@ -40,14 +42,23 @@ def eliminate_common_subexpressions(graph: Graph) -> None:
 
 
 def fold_constants(graph: Graph) -> None:
+    """A node that also depends on symbolic sizes goes to the prologue, which each plan folds."""
+    in_plan: set[Node] = set()
     unfolded: set[Node] = set()
     folded: list[Value] = []
     for node in reversed(graph.nodes):
         needed = [value for value in node.outputs if not unfolded.isdisjoint(value.users)]
-        if not node.is_constant or (needed and not _is_worth_folding(node)):
-            unfolded.add(node)
-        else:
+        is_static = node.is_constant and node.outputs[0].is_static
+        node.is_in_prologue = False
+        if is_static and (not needed or _is_worth_folding(node)):
             folded += needed
+            continue
+        unfolded.add(node)
+        is_read_by_plan = any(not in_plan.isdisjoint(value.users) for value in needed)
+        if not node.is_constant or (is_read_by_plan and (is_static or node.op == "empty")):
+            in_plan.add(node)
+        else:
+            node.is_in_prologue = True
     constants.evaluate(folded)
     for node in list(producers(folded)):
         remove(node)

@@ -13,10 +13,13 @@ from ferrule._array.elementwise import where
 from ferrule._array.manipulation import expand_dims, reshape
 from ferrule._base.dtypes import float32, from_numpy_dtype, int64, is_floating
 from ferrule._base.errors import ArgumentError
+from ferrule._base.sizes import is_symbolic
+from ferrule._base.tracing import untraced
 from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, along_axis, as_list, as_scalar, check_rank
+from ferrule.onnx._ops.common import Ints, along_axis, as_list, check_rank
 from ferrule.onnx._registry import converter
+from ferrule.onnx._shape_tensors import ShapeTensor
 from ferrule.onnx._tensors import DTYPES, constant_array
 
 
@@ -34,12 +37,24 @@ def eye_like(x: Array, *, dtype: int = 0, k: int = 0) -> Array:
 
 
 @converter("Range", host_inputs=["start", "limit", "delta"])
-def range_of(start: Array, limit: float, delta: float, *, stash_type: int = 1) -> Array:
+def range_of(
+    start: Array | ShapeTensor, limit: float, delta: float, *, stash_type: int = 1
+) -> Array:
     """Floats are rounded once, from float64, whatever `stash_type` asks for."""
-    first = as_scalar("start", start).item()
-    if delta == 0 or not math.isfinite((limit - first) / delta):
+    if start.size != 1:
+        raise ArgumentError(
+            f"expected a single value for start, not a tensor of shape {start.shape}"
+        )
+    with untraced():
+        first = start.item()
+    bounds = first, limit, delta
+    is_whole = not is_floating(start.dtype) or (
+        any(map(is_symbolic, bounds)) and all(bound % 1 == 0 for bound in bounds)
+    )
+    if delta == 0 or not (is_whole or math.isfinite((limit - first) / delta)):
         raise ArgumentError(f"{first} to {limit} by {delta} has no finite length")
-    if not is_floating(start.dtype):
+    if is_whole:
+        first, limit, delta = map(math.floor, bounds)
         checked_size([max(0, (limit - first) // delta)], start.dtype)
         return arange(first, limit, delta, dtype=start.dtype)
     (count,) = checked_size([max(0, math.ceil((limit - first) / delta))], start.dtype)

@@ -1,0 +1,146 @@
+"""Finds the plan for a call: in the cache, by specializing a graph, or else by tracing one."""
+
+import os
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from ferrule import _core
+from ferrule._base import caches
+from ferrule._core import Array, Device
+from ferrule._device import devices
+from ferrule._graph import pytree
+from ferrule._graph.dynamic import Dynamic
+from ferrule._graph.plan import CompiledGraph, Plan
+from ferrule._graph.plan_cache import Cache, clock
+from ferrule._graph.recompiles import SLOW_SECONDS, Executables, Retraces
+from ferrule._graph.traced_call import trace_call
+
+_compile_lock = threading.RLock()  # Engines are promised that their compilations never overlap.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: globals().update(_compile_lock=threading.RLock()))
+
+
+class Planner:
+    """Serves one function, on any number of threads.
+
+    A plan's key is the call's signature. A graph's key is the call's family: the same signature if
+    there are no dynamic axes, and otherwise one without the lengths, which the guards then check.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., object],
+        disabled: frozenset[str],
+        dynamic: Dynamic | None,
+        executables: Executables,
+    ) -> None:
+        self._function = function
+        self._disabled = disabled
+        self._dynamic = dynamic
+        self._executables = executables
+        self._plans = Cache[Plan]()
+        self._graphs = Cache[CompiledGraph](self._plans)
+        self._slow_plans = 0
+        self.retraces = Retraces()
+        caches.register(self, Planner._empty)
+
+    def plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Sequence[Array]]:
+        """Also return the call's arrays."""
+        signature, arrays = pytree.call_signature(args, kwargs)
+        key = signature, devices.default_choice()
+        return self._cached(key) or self._new_plan(key, args, kwargs, arrays), arrays
+
+    def _cached(self, key: Hashable) -> Plan | None:
+        if (found := self._plans.by_key.get(key)) is None:
+            return None
+        plan = found[0]
+        if plan.graph.is_stale():
+            # So that its constants are freed before its successor's are made.
+            self._graphs.evict([plan.graph])
+            self._plans.evict(found)
+            return None
+        plan.last_used = plan.graph.last_used = next(clock)
+        return plan
+
+    def _new_plan(
+        self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], arrays: Sequence[Array]
+    ) -> Plan:
+        family, shapes = key, None
+        if self._dynamic is not None:
+            signature, integers = pytree.family_signature(args, kwargs)
+            family, shapes = (
+                (signature, devices.default_choice()),
+                _core.CallShapes(arrays, integers),
+            )
+        with _compile_lock:
+            if plan := self._from_a_graph(key, family, shapes, arrays):
+                return plan
+
+        call = trace_call(self._function, args, kwargs, self._dynamic)
+        try:
+            with _compile_lock:
+                if plan := self._from_a_graph(key, family, shapes, arrays):
+                    return plan  # Another thread was faster.
+                self._note_retrace(family, shapes)
+                graph = CompiledGraph(call, self._disabled)
+                sizes = shapes and graph.lowered.native.match(shapes)
+                assert not isinstance(sizes, tuple), f"a graph refuses its own call: {sizes}"
+                self._graphs.put(family, graph)
+                return self._specialize(key, graph, sizes, arrays)
+        finally:
+            call.close()
+
+    def _from_a_graph(
+        self,
+        key: Hashable,
+        family: Hashable,
+        shapes: _core.CallShapes | None,
+        arrays: Sequence[Array],
+    ) -> Plan | None:
+        if plan := self._cached(key):
+            return plan
+        for graph in self._graphs.by_key.get(family, ()):
+            sizes = shapes and graph.lowered.native.match(shapes)
+            if isinstance(sizes, tuple):
+                continue
+            if graph.is_stale():
+                self._graphs.evict([graph])
+                continue
+            graph.is_recurring, graph.last_used = True, next(clock)
+            return self._specialize(key, graph, sizes, arrays)
+        return None
+
+    def _specialize(
+        self,
+        key: Hashable,
+        graph: CompiledGraph,
+        sizes: _core.Sizes | None,
+        arrays: Sequence[Array],
+    ) -> Plan:
+        cache = self._executables.cache
+        before = cache.compile_seconds
+        plan = Plan(graph, sizes, arrays, cache)
+        seconds = cache.compile_seconds - before
+        if is_slow := seconds >= SLOW_SECONDS:
+            plan.is_recurring = graph.is_recurring = True  # Too dear to make twice.
+            self._slow_plans += 1
+        self._plans.put(key, plan)
+        if is_slow:
+            self._executables.warn_once_if_slow(self._slow_plans, seconds)
+        return plan
+
+    def _note_retrace(self, family: Hashable, shapes: _core.CallShapes | None) -> None:
+        if shapes is not None and (graphs := self._graphs.by_key.get(family)):
+            latest = max(graphs, key=lambda graph: graph.last_used)
+            if isinstance(violation := latest.lowered.native.match(shapes), tuple):
+                self.retraces.add(*violation)
+
+    def _empty(self, device: Device) -> None:
+        """Evict what uses the device, and what uses none."""
+
+        def is_affected(graph: CompiledGraph) -> bool:
+            return device in graph.devices or not graph.devices
+
+        self._graphs.evict(filter(is_affected, self._graphs.entries()))
+        self._plans.evict([plan for plan in self._plans.entries() if is_affected(plan.graph)])
