@@ -45,9 +45,10 @@ def _segment_totals(combine: Op, positions: Array, updates: Array) -> Array:
     """Give each update the total of all with its index, by a sort and a segmented scan."""
     order = ops.argsort(positions, axis=0)
     ordered, totals = take(positions, order), take(updates, order, axis=0)
-    for bit in range(max(positions.size - 1, 0).bit_length()):
-        distance = 1 << bit
+    distance = 1
+    while distance < positions.size:
         is_same = (ordered[distance:] == ordered[:-distance])[:, None]
         later = where(is_same, combine(totals[:-distance], totals[distance:]), totals[distance:])
         totals = concat([totals[:distance], later])
+        distance *= 2
     return take(totals, ops.searchsorted(ordered, positions, after_equals=1) - 1, axis=0)

@@ -83,13 +83,13 @@ def _concatenated(first: Parts, second: Parts, axis: int) -> Parts:
 
 def _scan(arithmetic: _Arithmetic, x: Array, axis: int) -> Array:
     """A Hillis-Steele scan: each pass doubles the number of elements that every total covers."""
-    parts = arithmetic.split(x)
-    for bit in range((x.shape[axis] - 1).bit_length()):
-        covered = 1 << bit
+    parts, covered = arithmetic.split(x), 1
+    while covered < x.shape[axis]:
         earlier, later = _sliced(parts, axis, None, -covered), _sliced(parts, axis, covered, None)
         parts = _concatenated(
             _sliced(parts, axis, None, covered), arithmetic.combine(earlier, later), axis
         )
+        covered *= 2
     return arithmetic.join(*parts)
 
 

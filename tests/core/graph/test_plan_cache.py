@@ -12,6 +12,7 @@ import pytest
 import ferrule as fr
 from ferrule._base import caches
 from ferrule._graph.plan_cache import MIN_ENTRIES
+from support.symbolic import counted
 
 MIB = 1 << 20
 
@@ -25,17 +26,6 @@ def _one_mib_and_no_collector(monkeypatch):
     gc.disable()
     yield
     gc.enable()
-
-
-def counted(function):
-    """The function compiled, and a list that grows each time it is traced."""
-    traces = []
-
-    def traced(*args):
-        traces.append(None)
-        return function(*args)
-
-    return fr.compile(traced), traces
 
 
 def live(device="cpu"):

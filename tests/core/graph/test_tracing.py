@@ -14,17 +14,7 @@ import pytest
 
 import ferrule as fr
 from support.arrays import assert_close, assert_same, sample, scattered
-
-
-def counted(function):
-    """The function compiled, and a list that grows each time it is traced."""
-    traces = []
-
-    def traced(*args, **kwargs):
-        traces.append(None)
-        return function(*args, **kwargs)
-
-    return fr.compile(traced), traces
+from support.symbolic import counted
 
 
 def test_a_plan_serves_every_call_of_its_kind(device):

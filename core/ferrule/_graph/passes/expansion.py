@@ -3,19 +3,24 @@
 Otherwise the op stays one node, and dispatch records its decomposition into the plan.
 """
 
+from collections.abc import Hashable
+
+from ferrule import _core
+from ferrule._array.arguments import Shape
+from ferrule._base.sizes import example
 from ferrule._base.tracing import tracing
-from ferrule._core import contiguous_copy
 from ferrule._decompositions import decompose
 from ferrule._graph import capability
-from ferrule._graph.ir import Graph, Node, Value, is_dead, remove, replace
+from ferrule._graph.ir import Graph, Node, Value, View, is_dead, remove, replace
 from ferrule._graph.trace import Trace
 
 
 def expand_decompositions(graph: Graph) -> None:
-    graph.sweep(_expanded)
+    decisions: dict[Hashable, bool] = {}
+    graph.sweep(lambda node: _expanded(node, decisions))
 
 
-def _expanded(node: Node) -> list[Node] | None:
+def _expanded(node: Node, decisions: dict[Hashable, bool]) -> list[Node] | None:
     if node.is_removed or not capability.is_op(node) or node.device._plugin.engine_name is None:
         return None
     if (
@@ -24,15 +29,50 @@ def _expanded(node: Node) -> list[Node] | None:
         or capability.route(node) != "decomposition"
     ):
         return None
+    if not _are_parts_wanted(node, decisions):
+        return None
     parts, results = _traced_parts(node)
-    is_wanted = any(not part.is_constant and capability.is_claimed(part) for part in parts)
-    if is_wanted:
-        replace(node, results)
+    replace(node, results)
     for part in parts:
         part.location, part.part_of = node.location, node.part_of or node.op
         if not part.is_removed and is_dead(part):
             remove(part)
-    return [piece for part in parts for piece in _expanded(part) or (part,)] if is_wanted else None
+    return [piece for part in parts for piece in _expanded(part, decisions) or (part,)]
+
+
+def _are_parts_wanted(node: Node, decisions: dict[Hashable, bool]) -> bool:
+    """Tracing the parts may add guards, so the example alone decides, once for all equal nodes."""
+    node = _example_of(node)
+    inputs = [view and (view.value.is_static, *view[1:]) for view in node.inputs]
+    outputs = [(value.buffer.dtype, value.buffer.shape) for value in node.outputs]
+    key = node.op, repr(node.attrs), node.device, *inputs, *outputs
+    if key not in decisions:
+        parts, _ = _traced_parts(node)
+        decisions[key] = any(not part.is_constant and capability.is_claimed(part) for part in parts)
+    return decisions[key]
+
+
+def _example_of(node: Node) -> Node:
+    """A copy of the node at the traced call's sizes, on values of its own."""
+
+    def examples(numbers: Shape) -> Shape:
+        return tuple(map(example, numbers))
+
+    def copy_of(value: Value) -> Value:
+        like = value.buffer
+        copy = Value(_core.placeholder(examples(like.shape), like.dtype, like.device))
+        copy.content_key = value.content_key if value.is_static else None
+        return copy
+
+    inputs = [
+        x
+        and View(
+            copy_of(x.value), x.dtype, examples(x.shape), examples(x.strides), example(x.offset)
+        )
+        for x in node.inputs
+    ]
+    attrs = {name: example(value) for name, value in node.attrs.items()}
+    return Node(node.op, inputs, attrs, list(map(copy_of, node.outputs)))
 
 
 def _traced_parts(node: Node) -> tuple[list[Node], list[Value]]:
@@ -42,6 +82,6 @@ def _traced_parts(node: Node) -> tuple[list[Node], list[Value]]:
         inputs = [view and trace.placeholder_for(view) for view in node.inputs]
         results = decompose(node.op, inputs, node.attrs, output_types)
         assert results is not None
-        results = [x if trace.view_of(x).is_whole else contiguous_copy(x) for x in results]
+        results = [x if trace.view_of(x).is_whole else _core.contiguous_copy(x) for x in results]
     values = [trace.value_of(x) for x in results]
     return trace.nodes, values
