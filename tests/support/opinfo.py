@@ -6,6 +6,8 @@ A worker process does the work, and another takes over after an entry that crash
 
 import argparse
 import collections
+import contextlib
+import functools
 import gc
 import json
 import subprocess
@@ -18,6 +20,9 @@ DIFFERS, RAISES, CRASHES = "differs", "raises", "crashes"
 
 # Only the layout of what these return is defined.
 UNINITIALIZED = "empty empty_like empty_permuted empty_strided new_empty new_empty_strided"
+
+# With --dynamic, each sample also runs with its lengths above 1 changed in these ways.
+RESIZINGS = (lambda n: n + 2, lambda n: 2 * n + 1, lambda n: 7, lambda n: 2)
 
 
 def survey(*arguments):
@@ -93,7 +98,7 @@ def work(options):
         try:
             with fr.fallback("allow"), fr.profile() as profile:
                 for sample in spread(list(entry.sample_inputs("cpu", dtype)), options.samples):
-                    compare(entry, sample, device, options.compiled)
+                    compare(entry, sample, device, options.compiled, options.dynamic)
             fallbacks = sorted({total.op for total in profile.fallbacks})
             outcome = (AGREES_BY_FALLBACK if fallbacks else AGREES), " ".join(fallbacks)
         except Exception as error:
@@ -122,27 +127,46 @@ def moved(x, device):
     return whole.to(device, copy=True).as_strided(x.shape, x.stride(), x.storage_offset())
 
 
-def compare(entry, sample, device, compiled):
+def resized(x, new_length):
+    """A tensor's slices are repeated or dropped, so that its values stay in the op's domain."""
+    import torch
+
+    if not isinstance(x, torch.Tensor) or x.layout is not torch.strided:
+        return x
+    for axis, length in enumerate(x.shape):
+        if length > 1:
+            x = x.index_select(axis, torch.arange(new_length(length)) % length)
+    return x * (1 - torch.rand(x.shape, dtype=x.dtype) / 8) if x.is_floating_point() else x
+
+
+def compare(entry, sample, device, compiled, dynamic=False):
     import torch
     from torch.utils._pytree import tree_leaves, tree_map
 
-    def run(place, function=entry):
-        call = sample.input, sample.args, sample.kwargs
+    def run(call, place=torch.device("cpu"), function=entry):  # noqa: B008
         first, args, kwargs = tree_map(lambda x: moved(x, place), call)
         if entry.name == "tensor_split":  # Torch wants its indices on the CPU, for any device.
-            args = sample.args
+            args = call[1]
         torch.manual_seed(0)
         results = tree_leaves(function(first, *args, **kwargs))
         results = [x.cpu() if isinstance(x, torch.Tensor) else x for x in results]
         return [x.zero_() for x in results] if entry.name in UNINITIALIZED.split() else results
 
     function = entry
-    if compiled:
+    if compiled or dynamic:
         torch.compiler.reset()
-        function = torch.compile(lambda *a, **k: entry.op(*a, **k), backend="ferrule")
-    expected, actual = run(torch.device("cpu")), run(device, function)
-    tolerance = {"rtol": 1e-4, "atol": 1e-4}
-    torch.testing.assert_close(actual, expected, equal_nan=True, **tolerance)
+        function = torch.compile(
+            lambda *a, **k: entry.op(*a, **k), backend="ferrule", dynamic=dynamic or None
+        )
+    given = sample.input, sample.args, sample.kwargs
+    cases = [(given, run(given))]
+    for new_length in RESIZINGS if dynamic else ():
+        call = tree_map(functools.partial(resized, new_length=new_length), given)
+        with contextlib.suppress(RuntimeError, ValueError, IndexError, AssertionError):
+            cases.append((call, run(call)))  # Unless the other arguments do not suit the lengths.
+    for call, expected in cases:
+        actual = run(call, device, function)
+        torch.testing.assert_close(actual, expected, equal_nan=True, rtol=1e-4, atol=1e-4)
 
 
 if __name__ == "__main__":
@@ -152,6 +176,7 @@ if __name__ == "__main__":
     parser.add_argument("--dtype", default="float32")
     parser.add_argument("--samples", type=int, default=5, help="of each entry")
     parser.add_argument("--compiled", action="store_true", help="through torch.compile")
+    parser.add_argument("--dynamic", action="store_true", help="compiled, at several shapes")
     parser.add_argument("--fallbacks", action="store_true", help="list those too")
     parser.add_argument("--start", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()

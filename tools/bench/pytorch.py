@@ -1,12 +1,15 @@
 """Rows for PyTorch on Ferrule, against PyTorch on its own CPU kernels."""
 
+import itertools
+import statistics
+import time
 from collections.abc import Callable
 from functools import partial
 
 import torch
 
 import ferrule as fr
-from rows import FERRULE, PYTORCH, Figures, Row, Setting, normal, race
+from rows import FERRULE, PYTORCH, Figures, Row, Setting, check, normal, race
 from workloads import minilm_inputs, minilm_module
 
 Op = Callable[[torch.Tensor, torch.Tensor], torch.Tensor]
@@ -38,7 +41,35 @@ def minilm(setting: Setting) -> Figures:
     return race(contenders, contenders[PYTORCH](), setting)
 
 
+@torch.no_grad()
+def new_length(setting: Setting) -> Figures:
+    """Each round is the median of five calls, at lengths that no earlier call had."""
+    torch.compiler.reset()
+    model = minilm_module()
+    compiled = torch.compile(model, backend="ferrule", options={"device": "cpu"}, dynamic=True)
+    lengths = itertools.count(8)
+
+    def first_calls() -> tuple[float, float]:
+        inputs = {name: torch.from_numpy(x) for name, x in minilm_inputs(1, next(lengths)).items()}
+        start = time.perf_counter()
+        actual = compiled(**inputs)[0]
+        middle = time.perf_counter()
+        expected = model(**inputs)[0]
+        end = time.perf_counter()
+        check(FERRULE, actual, expected)
+        return middle - start, end - middle
+
+    first_calls()
+    rounds: dict[str, list[float]] = {FERRULE: [], PYTORCH: []}
+    for _ in range(setting.rounds):
+        calls = [first_calls() for _ in range(5)]
+        for figures, seconds in zip(rounds.values(), zip(*calls, strict=True), strict=True):
+            figures.append(statistics.median(seconds))
+    return Figures(rounds)
+
+
 ROWS = [
     *(Row(f"`{name}` on the npu device", partial(eager, op), None) for name, op in OPS.items()),
     Row("torch.compile of MiniLM for cpu, 128 tokens", minilm, 1.0),
+    Row("torch.compile of MiniLM for cpu, first call at a new length", new_length, None),
 ]

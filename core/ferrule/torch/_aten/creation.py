@@ -8,11 +8,11 @@ from ferrule import _core
 from ferrule._array.creation import arange, eye
 from ferrule._array.manipulation import broadcast_to
 from ferrule._base.dtypes import bool_, float64, is_floating
-from ferrule._base.tracing import host_step
 from ferrule._core import Array
 from ferrule._device import devices
-from ferrule.torch._aten.elementwise import as_array
-from ferrule.torch._aten.registry import converter, to_opmath
+from ferrule.torch._aten.elementwise import as_array, as_int
+from ferrule.torch._aten.registry import Ints, converter, to_opmath
+from ferrule.torch._common.sizes import host_step_with_sizes
 from ferrule.torch._common.tensors import Layout, view_cpu_tensor
 
 
@@ -38,7 +38,7 @@ def _arange(out: Layout, start: float, _: float, step: float, *__: object) -> Ar
         # In float64 on the host, so that each value is rounded once whatever the device has.
         values = arange(count, dtype=float64, device=devices.host()) * step + start
         return _core.cast(values, out.dtype).to_device(out.device)
-    start, step = int(start), int(step)
+    start, step = as_int(start), as_int(step)
     return arange(start, start + count * step, step, device=out.device)
 
 
@@ -53,11 +53,11 @@ def _dropout(out: Layout, x: Array, rate: float, training: bool | None) -> tuple
     if training is False:
         return x, _full(out._replace(dtype=bool_), None, True)
 
-    def fill_mask(mask: Array) -> None:
-        on_host = torch.empty_strided(out.shape, out.strides, dtype=torch.bool, device="cpu")
+    def fill_mask(strides: Ints, mask: Array) -> None:
+        on_host = torch.empty_strided(mask.shape, strides, dtype=torch.bool, device="cpu")
         _core.transfer(view_cpu_tensor(on_host.bernoulli_(1 - rate)), mask)
 
     keep = _core.empty(out.shape, bool_, out.device)
-    host_step("dropout_mask", fill_mask, outputs=[keep])
+    host_step_with_sizes("dropout_mask", fill_mask, out.strides, outputs=[keep])
     x = to_opmath(x)
     return x * _core.cast(keep, x.dtype) * (1 / (1 - rate) if rate < 1 else 0.0), keep

@@ -14,18 +14,23 @@ from ferrule._array.elementwise import clip, where
 from ferrule._base import caches
 from ferrule._base.dtypes import bool_, is_floating, is_integer, working_dtype
 from ferrule._base.errors import RangeError
-from ferrule._core import Array, DType, ops
+from ferrule._core import Array, DType, SymInt, ops
 from ferrule.torch._aten.registry import converter
 from ferrule.torch._common.tensors import TORCH_DTYPES, Layout, dtype_of
 
 _Function = Callable[..., Any]
 
 
+def as_int(x: Any) -> int:
+    """Unlike `int`, it keeps a size symbolic."""
+    return x if type(x) is SymInt else int(x)
+
+
 def as_array(x: Any, dtype: DType, out: Layout) -> Array:
     """Convert an array or a number as C would: a float is truncated, and an integer wraps."""
     if type(x) is Array:
         return x if x.dtype is dtype else _core.cast(x, dtype)
-    number = x if is_floating(dtype) else bool(x) if dtype is bool_ else int(x)
+    number = x if is_floating(dtype) else bool(x) if dtype is bool_ else as_int(x)
     try:
         return full((), number, dtype=dtype, device=out.device)
     except RangeError:
@@ -226,7 +231,8 @@ def _cached_result_type(*kinds: Any) -> DType:
 
 
 def result_type(a: Any, b: Any) -> DType:
-    kinds: list[Any] = [(x.dtype, x.ndim > 0) if type(x) is Array else type(x) for x in (a, b)]
+    """The `__class__` of a symbolic size is int."""
+    kinds: list[Any] = [(x.dtype, x.ndim > 0) if type(x) is Array else x.__class__ for x in (a, b)]
     return _cached_result_type(*kinds)
 
 

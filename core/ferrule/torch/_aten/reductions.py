@@ -79,7 +79,10 @@ def _variance(_: Layout, x: Array, dims: _Dims, correction: float | None, __: bo
     deviations = abs(x - reductions.mean(x, axis=axes, keepdims=True))
     squares = reductions.sum(deviations * deviations, axis=axes)
     count = x.size // max(squares.size, 1)
-    return squares / max(count - (1 if correction is None else correction), 0)
+    correction = 1 if correction is None else correction
+    if correction % 1 == 0:  # Subtracting a float would specialize the count.
+        correction = int(correction)
+    return squares / max(count - correction, 0)
 
 
 @converter("var_mean.correction")

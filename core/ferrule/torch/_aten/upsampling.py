@@ -5,9 +5,15 @@ from ferrule._array.arguments import with_length
 from ferrule._array.creation import arange, zeros
 from ferrule._array.gather import broadcast_along
 from ferrule._base.dtypes import float32, int64
-from ferrule._core import Array, ops
+from ferrule._core import Array, DType, ops
 from ferrule.torch._aten.registry import Ints, converter, to_opmath
+from ferrule.torch._common.sizes import quotient, real_operand
 from ferrule.torch._common.tensors import Layout
+
+
+def _step(length: int, count: int, scale: float | None, dtype: DType, out: Layout) -> float | Array:
+    """How far apart in the input two neighbours in the output are."""
+    return 1 / scale if scale else real_operand(quotient(length, count), dtype, out.device)
 
 
 def _index_add(grad: Array, axis: int, length: int, sources: Array) -> Array:
@@ -22,7 +28,8 @@ def _nearest_backward(out: Layout, grad: Array, _: Ints, __: Ints, *scales: floa
     grad = to_opmath(grad)
     for axis, scale in enumerate(scales, start=2):
         length, count = out.shape[axis], grad.shape[axis]
-        step = 1 / scale if scale and count not in (length, 2 * length) else length / count
+        is_scaled = scale and count not in (length, 2 * length)
+        step = _step(length, count, scale if is_scaled else None, float32, out)
         sources = arange(count, dtype=float32, device=grad.device) * step
         grad = _index_add(grad, axis, length, sources)
     return grad
@@ -37,9 +44,10 @@ def _linear_backward(
         length, count = out.shape[axis], grad.shape[axis]
         indices = arange(count, dtype=grad.dtype, device=grad.device)
         if align_corners:
-            sources = indices * ((length - 1) / max(count - 1, 1))
+            sources = indices * _step(length - 1, max(count - 1, 1), None, grad.dtype, out)
         else:
-            step = 1 / scale if scale and count != length else length / count
+            is_scaled = scale and count != length
+            step = _step(length, count, scale if is_scaled else None, grad.dtype, out)
             sources = ops.maximum((indices + 0.5) * step - 0.5, 0)
         below = ops.floor(sources)
         upper_grad = grad * broadcast_along(sources - below, grad.shape, axis)

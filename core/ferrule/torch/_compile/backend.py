@@ -14,6 +14,7 @@ from ferrule.torch._aten.decompositions import decompositions, foreach_decomposi
 from ferrule.torch._common import storage
 from ferrule.torch._common.callbacks import with_caller_context
 from ferrule.torch._compile.compiled_graph import CompiledGraph
+from ferrule.torch._compile.view_outputs import view_outputs
 
 _OPTIONS = ("device", "keep_weights")
 
@@ -42,7 +43,8 @@ def backend(
     def compiler(graph: fx.GraphModule, _: object, is_forward: bool, caches_weights: bool) -> Any:
         static, mutated = _static_and_mutated_inputs() if is_forward else ([], [])
         weights = [i for i in static if caches_weights and i not in mutated]
-        run: Any = with_caller_context(CompiledGraph(graph, device, weights, mutated))
+        views = view_outputs(torch._guards.TracingContext.get().fw_metadata) if is_forward else {}
+        run: Any = with_caller_context(CompiledGraph(graph, device, weights, mutated, views))
         run._boxed_call = True  # It takes one list of arguments.
         return run
 

@@ -1,7 +1,7 @@
-"""Runs an FX graph of ATen ops on arrays, which `compile` traces once for each set of shapes."""
+"""Runs an FX graph of ATen ops on arrays, for `compile` to trace. Its sizes may be symbolic."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import torch
@@ -9,13 +9,16 @@ from torch import Tensor, fx
 from torch._ops import OpOverload
 
 from ferrule import _core
-from ferrule._base.dtypes import float32
+from ferrule._base.dtypes import float32, working_dtype
 from ferrule._base.errors import UnsupportedError
-from ferrule._base.tracing import host_step, labelled, untraced
+from ferrule._base.tracing import labelled, untraced
 from ferrule._core import Array, Device
+from ferrule._device import devices
 from ferrule.torch._aten import CONVERTERS
 from ferrule.torch._common import cpu_fallback
 from ferrule.torch._common.pytree import find_instances, map_instances
+from ferrule.torch._common.schemas import overload
+from ferrule.torch._common.sizes import host_step_with_sizes, real_operand
 from ferrule.torch._common.tensors import (
     Layout,
     copy_with_strides,
@@ -25,56 +28,83 @@ from ferrule.torch._common.tensors import (
     view_cpu_tensor,
 )
 from ferrule.torch._compile import as_strided
+from ferrule.torch._compile.scalars import float64_size_nodes
+from ferrule.torch._compile.symbols import Symbols
+from ferrule.torch._compile.view_outputs import byte_offset
 
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
+# A 0-d array can stand for a float in their first two arguments.
+_TAKES_REAL_ARRAYS = {
+    *(overload(f"{x}.{y}") for x in ("add", "sub", "mul", "div") for y in ("Tensor", "Scalar")),
+    *map(overload, ("full", "full_like", "scalar_tensor")),
+}
 
 
 class Interpreter:
     """Serves one trace. Each node's layout comes from its fake tensor, in symbolic sizes."""
 
-    def __init__(self, module: fx.GraphModule, device: Device) -> None:
+    def __init__(self, module: fx.GraphModule, device: Device, inputs: Sequence[Any]) -> None:
         self._module = module
         self._device = device
-        self._values: dict[fx.Node, Any] = {}
-        self._symbol_values: dict[Any, int] = {}  # By SymPy expression.
+        placeholders = module.graph.find_nodes(op="placeholder")
+        self._values: dict[fx.Node, Any] = dict(zip(placeholders, inputs, strict=True))
+        self._symbols = Symbols(placeholders, inputs)
+        self._evaluate = self._symbols.evaluate
+        self._on_host = float64_size_nodes(module.graph)
 
-    def run(self, inputs: Sequence[Any]) -> list[tuple[Any, Any]]:
-        """Return each output, with its layout if it is an array."""
+    def run(self, views: Container[int]) -> list[tuple[Any, Any]]:
+        """Return each output, with its layout if it is a tensor. A float may be a 0-d array.
+
+        The outputs at the positions in `views` are given as offsets from their bases, in bytes.
+        """
         graph = self._module.graph
-        for node, value in zip(graph.find_nodes(op="placeholder"), inputs, strict=True):
-            self._bind(node, value)
         for node in graph.nodes:
             if node.op == "get_attr":
                 self._values[node] = self._constant(node)
-            elif node.op == "call_function":
+            elif node.op == "call_function" and not _is_size_arithmetic(node):
                 with labelled(node.name):
                     self._values[node] = self._call(node)
         (outputs,) = graph.output_node().args
-        return [
-            (self._values[x], self._layouts(x)) if isinstance(x, fx.Node) else (x, None)
-            for x in outputs  # type: ignore[union-attr]
-        ]
+        return [self._output(x, i in views) for i, x in enumerate(outputs)]  # type: ignore[arg-type]
 
-    def _bind(self, node: fx.Node, value: Any) -> None:
-        self._values[node], recorded = value, node.meta.get("val")
-        is_array = isinstance(value, Array)
-        pairs = zip(recorded.shape, value.shape, strict=True) if is_array else [(recorded, value)]  # type: ignore[union-attr]
-        for symbol, number in pairs:
-            if isinstance(symbol, torch.SymInt):
-                self._symbol_values[symbol.node.expr] = number
+    def _output(self, x: Any, is_view: bool) -> tuple[Any, Any]:
+        if not isinstance(x, fx.Node):
+            return x, None
+        if is_view:
+            return self._evaluate(byte_offset(x)), self._layouts(x)
+        if _is_symbolic_float(x):
+            return self._symbols.real(x.meta["val"].node.expr), None
+        return self._values[x] if x in self._on_host else self._value(x), self._layouts(x)
 
-    def _evaluate(self, value: Any) -> int:
-        if not isinstance(value, torch.SymInt):
-            return int(value)
-        if (expression := value.node.expr) not in self._symbol_values:
-            found = expression.xreplace(self._symbol_values)
-            if getattr(found, "free_symbols", None):
-                raise UnsupportedError(
-                    "the graph has a shape that depends on the data; compile without "
-                    "fullgraph=True and capture_dynamic_output_shape_ops, so that torch splits it"
-                )
-            self._symbol_values[expression] = int(found)
-        return self._symbol_values[expression]
+    def _value(self, node: fx.Node) -> Any:
+        """Arithmetic on sizes waits until it is read, since making a float specializes them."""
+        recorded = node.meta.get("val")
+        if isinstance(recorded, torch.SymInt):
+            return self._evaluate(recorded)
+        if node not in self._values:
+            self._values[node] = self._call(node)
+        value = self._values[node]
+        if value is None and isinstance(recorded, torch.SymFloat):
+            return self._symbols.specialized(recorded)
+        return value.to_device(self._device) if node in self._on_host else value
+
+    def _arguments(self, node: fx.Node) -> Any:
+        def value(x: fx.Node) -> Any:
+            if node in self._on_host and isinstance(x.meta["val"], Tensor):
+                return self._values[x].to_device(devices.host())
+            if (
+                node.target in _TAKES_REAL_ARRAYS
+                and x in node.args[:2]
+                and x not in others
+                and _is_symbolic_float(x)
+            ):
+                out = self._layouts(node)
+                real = self._symbols.real(x.meta["val"].node.expr)
+                return real_operand(real, working_dtype(out.dtype), out.device)
+            return self._value(x)
+
+        others = [*node.args[2:], *node.kwargs.values()]
+        return fx.map_arg((node.args, node.kwargs), value)
 
     def _offset(self, node: Any) -> int:
         return self._evaluate(node.meta["val"].storage_offset())
@@ -82,8 +112,9 @@ class Interpreter:
     def _layouts(self, node: fx.Node) -> Any:
         def layout(x: Tensor) -> Layout:
             shape, strides = (tuple(map(self._evaluate, sizes)) for sizes in (x.shape, x.stride()))
-            return Layout(shape, strides, dtype_of(x.dtype), self._device)
+            return Layout(shape, strides, dtype_of(x.dtype), device)
 
+        device = devices.host() if node in self._on_host else self._device
         recorded = node.meta.get("val")
         return map_instances(layout, Tensor, recorded) if find_instances(Tensor, recorded) else None
 
@@ -96,7 +127,9 @@ class Interpreter:
 
     def _call(self, node: fx.Node) -> Any:
         op: Any = node.target
-        args, kwargs = fx.map_arg((node.args, node.kwargs), self._values.__getitem__)
+        if op is torch.ops.aten.true_divide.Tensor:  # Torch adds these after its decompositions.
+            op = torch.ops.aten.div.Tensor
+        args, kwargs = self._arguments(node)
         if op is torch.ops.higher_order.with_effects and isinstance(args[1], OpOverload):
             return self._with_effects(node, args[0], args[1])
         if not isinstance(op, OpOverload):
@@ -144,13 +177,13 @@ class Interpreter:
         arguments = args, node.kwargs
         if op.__name__.startswith("as_strided") and self._offset(args[0]):
             raise as_strided.unsupported("begins inside its storage")
-        inputs = find_instances(Array, fx.map_arg(arguments, self._values.__getitem__))
-        call = fx.map_arg(arguments, lambda x: self._layouts(x) or self._values[x])
+        inputs = find_instances(Array, fx.map_arg(arguments, self._value))
+        call = fx.map_arg(arguments, lambda x: self._layouts(x) or self._value(x))
         results = map_instances(lambda x: _core.empty(x.shape, x.dtype, x.device), Layout, layouts)
         outputs, device = find_instances(Array, results), self._device
         dtype = next((x.dtype for x in (*inputs, *outputs)), float32)
 
-        def work(arrays: Sequence[Array]) -> None:
+        def work(call: Any, arrays: Sequence[Array]) -> None:
             given = iter(arrays)
             on_cpu = map_instances(
                 lambda layout: to_cpu_tensor(next(given), layout.strides), Layout, call
@@ -159,8 +192,18 @@ class Interpreter:
             for tensor, out in zip(find_instances(Tensor, cpu_results), given, strict=True):
                 _core.transfer(view_cpu_tensor(tensor.reshape(out.shape)), out)
 
-        def step(*arrays: Array) -> None:
-            cpu_fallback.with_fallback_policy(op, dtype, device, lambda: work(arrays))
+        def step(call: Any, *arrays: Array) -> None:
+            cpu_fallback.with_fallback_policy(op, dtype, device, lambda: work(call, arrays))
 
-        host_step(str(op), step, inputs, outputs)
+        host_step_with_sizes(str(op), step, call, inputs, outputs)
         return results
+
+
+def _is_symbolic_float(node: fx.Node) -> bool:
+    value = node.meta.get("val")
+    return isinstance(value, torch.SymFloat) and not value.node.expr.is_number
+
+
+def _is_size_arithmetic(node: fx.Node) -> bool:
+    is_op = isinstance(node.target, torch._ops.OperatorBase)
+    return not is_op and isinstance(node.meta.get("val"), _SYMBOLIC)

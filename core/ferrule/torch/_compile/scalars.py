@@ -1,5 +1,6 @@
 """Python floats that change between calls, which torch hands to a graph as 0-d float64 tensors.
 
+It does its float arithmetic on symbolic sizes in such tensors too.
 Few devices have float64, so the host does the arithmetic among them, up to the cast that ends it.
 """
 
@@ -36,6 +37,28 @@ def split_scalar_prologue(module: fx.GraphModule) -> tuple[fx.GraphModule | None
     ]
     rest = _subgraph(module, passed_on, others, module.graph.output_node().args[0])
     return _subgraph(module, inputs, nodes, outputs), rest
+
+
+def float64_size_nodes(graph: fx.Graph) -> set[fx.Node]:
+    """The scalar arithmetic on symbolic sizes that leads to float64, and the casts that end it."""
+    if not any(isinstance(x.meta.get("val"), torch.SymInt) for x in graph.nodes):
+        return set()
+    inputs = set(filter(_is_float64_scalar, graph.find_nodes(op="placeholder")))
+    scalars: dict[fx.Node, None] = {}
+    for node in graph.nodes:
+        are_known = all(x in scalars or x in inputs or _is_number(x) for x in node.all_input_nodes)
+        if are_known and _is_scalar(node) and _is_pure(node.target):
+            scalars[node] = None
+    found: set[fx.Node] = set()
+    for node in reversed(scalars):
+        has_float64 = any(map(_is_float64_scalar, [node, *node.all_input_nodes]))
+        if has_float64 or not found.isdisjoint(node.users):
+            found.add(node)
+    return found
+
+
+def _is_number(node: fx.Node) -> bool:
+    return isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat)
 
 
 def _subgraph(

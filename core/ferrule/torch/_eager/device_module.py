@@ -6,6 +6,7 @@ import types
 import torch
 
 from ferrule._core import Device
+from ferrule.torch._common.callbacks import skip_dynamo
 
 
 class DeviceModule(types.ModuleType):
@@ -41,8 +42,10 @@ class DeviceModule(types.ModuleType):
     def manual_seed_all(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
 
+    @skip_dynamo
     def get_rng_state(self, device: object = None) -> torch.Tensor:
         return torch.get_rng_state()
 
+    @skip_dynamo
     def set_rng_state(self, state: torch.Tensor, device: object = None) -> None:
         torch.set_rng_state(state)
