@@ -73,6 +73,22 @@ def test_derived_lengths_that_reach_0_and_1(compiled):
         assert_close(fast(x), program(x))
 
 
+def test_an_unbacked_length_is_checked_at_each_call(compiled):
+    def program(x):
+        torch._check(x.shape[0] % 6 != 3)
+        return (x * 2).sum(0)
+
+    def call(length):
+        torch._dynamo.decorators.mark_unbacked(x := torch.randn(length, 3), 0)
+        return fast(x), (x * 2).sum(0)
+
+    fast = compiled(program, fullgraph=True)
+    for length in (5, 1, 0, 8, 2):
+        assert_close(*call(length))
+    with pytest.raises(RuntimeError, match="assertion failed"):
+        call(9)
+
+
 def test_sizes_and_strides_come_back_for_each_call(compiled, traces):
     def program(x):
         rows, columns = x.shape

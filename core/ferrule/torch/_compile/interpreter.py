@@ -141,6 +141,8 @@ class Interpreter:
             return self._evaluate(recorded)
         if op is torch.ops.aten._assert_tensor_metadata.default:
             return None  # Torch checked it when it traced the graph.
+        if op is torch.ops.aten._assert_scalar.default:
+            return op(*args, **kwargs)  # Its condition has become a guard of this trace.
         if op is torch.ops.aten.as_strided.default:
             args = self._as_strided_arguments(node, *args[1:])
         layouts = self._layouts(node)
