@@ -220,6 +220,18 @@ def test_what_depends_on_shapes_alone_is_folded_unless_it_is_large():
     assert len(traces) == 1
 
 
+def test_a_constant_too_large_to_fold_is_read_both_whole_and_by_length():
+    def function(x):
+        table = fr.arange(1 << 17, dtype=fr.float32)
+        return x + table[: x.shape[0]] * 2, table + x[0]
+
+    compiled = fr.compile(function, dynamic={"x": [0]})
+    for length in (5, 7):
+        part, whole = compiled(fr.ones(length, dtype=fr.float32))
+        assert part.tolist() == list(range(1, 2 * length, 2))
+        assert whole.tolist() == list(range(1, (1 << 17) + 1))
+
+
 def test_a_length_that_its_dtype_cannot_hold_raises_as_it_does_eagerly():
     f = fr.compile(lambda x: x + x.size, dynamic={"x": 0})
     assert f(fr.zeros(3, dtype=fr.int8)).tolist() == [3] * 3

@@ -59,6 +59,10 @@ def fold_constants(graph: Graph) -> None:
             in_plan.add(node)
         else:
             node.is_in_prologue = True
+    for node in graph.nodes:  # The prologue runs first, so it cannot read what the plan computes.
+        if node.is_in_prologue and any(value.producer in in_plan for value in node.reads):
+            node.is_in_prologue = False
+            in_plan.add(node)
     constants.evaluate(folded)
     for node in list(producers(folded)):
         remove(node)
