@@ -2,10 +2,10 @@
 
 The node's own converter always runs, on plain arrays. So it checks the arguments and gives the
 result's dtype and shape, and only the elements are worked out here. A float tensor takes
-part while its elements are whole numbers that its dtype holds exactly.
+part while its elements are whole numbers that its dtype holds exactly. In float32 and float64 they
+may also be ratios, which Floor, Ceil or a Cast turns into whole numbers again.
 """
 
-import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -16,14 +16,17 @@ import numpy as np
 from ferrule._array.conversion import peek
 from ferrule._array.inspection import finfo, iinfo
 from ferrule._base import sizes
-from ferrule._base.dtypes import bool_, int64, is_complex, is_floating
+from ferrule._base.dtypes import bool_, float32, float64, int64, is_complex, is_floating, is_integer
 from ferrule._base.tracing import untraced
 from ferrule._core import Array, DType
+from ferrule.onnx import _ratios
 from ferrule.onnx._ir import Node
-from ferrule.onnx._shape_tensors import ShapeTensor
+from ferrule.onnx._ratios import Ratio
+from ferrule.onnx._shape_tensors import Item, ShapeTensor
 from ferrule.onnx._tensors import constant_array
 
 _MAX_ITEMS = 64  # A larger tensor is no shape, and is traced as data.
+_MAX_FRACTION_BITS = 40  # Of a constant that takes part as a ratio.
 
 # These only move the elements of their first input, or of all inputs in the case of Concat.
 _MOVES = frozenset(
@@ -52,8 +55,8 @@ _ELEMENTWISE: dict[str, Callable[..., int]] = {
     "Abs": abs,
     "Add": operator.add,
     "Cast": lambda x: x,
-    "CastLike": lambda x, _: x,
     "Ceil": lambda x: x,
+    "Clip": lambda x, *bounds: min([max([x, *bounds[:1]]), *bounds[1:]]),
     "Div": _truncated_quotient,
     "Equal": operator.eq,
     "Floor": lambda x: x,
@@ -72,7 +75,15 @@ _ELEMENTWISE: dict[str, Callable[..., int]] = {
 }
 
 # These may give a fraction or -0, or round a partial result, at some other shape.
-_INEXACT_IN_FLOATS = frozenset(["Div", "Mod", "Neg", "Sum"])
+_INEXACT_IN_FLOATS = frozenset(["Div", "Mod", "Mul", "Neg", "Sum"])
+
+_ON_RATIOS: dict[str, Callable[[Ratio, Ratio], Ratio]] = {
+    "Add": _ratios.add,
+    "Div": _ratios.divide,
+    "Mul": _ratios.multiply,
+    "Sub": _ratios.subtract,
+}
+_WITH_RATIOS = (float32, float64)
 
 _REDUCTIONS: dict[str, Callable[[Sequence[int]], int]] = {
     "ReduceMax": max,
@@ -95,7 +106,7 @@ def symbolic_results(node: Node, inputs: Sequence[Any]) -> Any:
         return None
     if node.op_type in _MOVES:
         return _moved(node, inputs, data if node.op_type == "Concat" else data[:1])
-    if node.op_type in _ELEMENTWISE and not node.attributes.get("fmod"):
+    if node.op_type in (*_ELEMENTWISE, "CastLike") and not node.attributes.get("fmod"):
         return _elementwise(node, inputs)
     if node.op_type in _REDUCTIONS and not is_floating(inputs[0].dtype):
         return _reduced(node, inputs)
@@ -115,7 +126,7 @@ def _moved(node: Node, inputs: Sequence[Any], moved: Sequence[int]) -> Any:
         return None
     if len(dtypes := {inputs[at].dtype for at in moved}) > 1:
         return None
-    items: list[int] = []
+    items: list[Item] = []
     numbered = list(inputs)
     for at in moved:
         positions = np.arange(inputs[at].size).reshape(inputs[at].shape)
@@ -126,24 +137,51 @@ def _moved(node: Node, inputs: Sequence[Any], moved: Sequence[int]) -> Any:
     if any(x.size > _MAX_ITEMS for x in results):
         return None
     (dtype,) = dtypes
-    return tuple(_tensor(dtype, x.shape, [items[at] for at in _items(x)]) for x in results)
+    return tuple(_tensor(dtype, x.shape, [items[at] for at in _positions(x)]) for x in results)
 
 
 def _elementwise(node: Node, inputs: Sequence[Any]) -> Array | ShapeTensor | None:
     expected = _run(node, [x.examples() if isinstance(x, ShapeTensor) else x for x in inputs])
-    if not _is_small(expected):
+    if expected.size > _MAX_ITEMS or is_complex(expected.dtype):
         return None
-    if is_floating(expected.dtype) and node.op_type in _INEXACT_IN_FLOATS:
+    op = "Cast" if node.op_type == "CastLike" else node.op_type
+    operands = [
+        _broadcast_items(x, expected.shape) for x in (inputs[:1] if op == "Cast" else inputs)
+    ]
+    items = []
+    for elements in zip(*operands, strict=True):
+        if (item := _element(op, elements, inputs[0].dtype, expected.dtype)) is None:
+            return None
+        items.append(item)
+    return _like(expected, items)
+
+
+def _element(op: str, operands: Sequence[Any], source: DType, dtype: DType) -> Item | None:
+    """None if it cannot be had exactly. `source` is the first operand's dtype."""
+    if op in ("Div", "Mod") and Ratio.of(operands[1]).numerator == 0:
         return None
-    if node.op_type == "CastLike":
-        inputs = [inputs[0]] * 2
-    operands = [_broadcast_items(x, expected.shape) for x in inputs]
-    if node.op_type == "Mul" and is_floating(expected.dtype) and not all(map(all, operands)):
-        return None  # The product may be -0.
-    if node.op_type in ("Div", "Mod") and not all(operands[1]):
-        return None
-    items = itertools.starmap(_ELEMENTWISE[node.op_type], zip(*operands, strict=True))
-    return _like(expected, list(items))
+    if op in _ON_RATIOS and dtype in _WITH_RATIOS:
+        a, b = map(Ratio.of, operands)
+        if not (a.is_exact(dtype) and b.is_exact(dtype)):
+            return None
+        result = _ON_RATIOS[op](a, b)
+        if op in ("Div", "Mul") and result.numerator == 0 and a.numerator + b.numerator < 0:
+            return None  # It is -0.
+        is_whole = not sizes.is_symbolic(result.denominator) and result.denominator == 1
+        return result.numerator if is_whole else result if result.fits_float64() else None
+    if Ratio not in map(type, operands):
+        is_inexact = is_floating(dtype) and op in _INEXACT_IN_FLOATS
+        return None if is_inexact else _ELEMENTWISE[op](*operands)
+    x: Ratio = operands[0]
+    if op == "Floor":
+        return x.floor(source)
+    if op == "Ceil":
+        whole = x.ceil(source)
+        return None if x.numerator < 0 and whole == 0 else whole  # It is -0.
+    if op == "Cast" and is_integer(dtype):
+        return x.truncated(source)
+    is_kept = op == "Cast" and (dtype is source or (dtype is float64 and x.is_exact(source)))
+    return x if is_kept else None
 
 
 def _reduced(node: Node, inputs: Sequence[Any]) -> Array | ShapeTensor | None:
@@ -155,12 +193,12 @@ def _reduced(node: Node, inputs: Sequence[Any]) -> Array | ShapeTensor | None:
     )
 
 
-def _like(expected: Array, items: Sequence[int]) -> Array | ShapeTensor | None:
+def _like(expected: Array, items: Sequence[Item]) -> Array | ShapeTensor | None:
     """None if the dtype would wrap or round an item."""
     if expected.dtype is bool_:
         return _tensor(bool_, expected.shape, list(map(bool, items)))
     least, most = _exact_range(expected.dtype)
-    fits = all(least <= item <= most for item in items)
+    fits = all(isinstance(item, Ratio) or least <= item <= most for item in items)
     return _tensor(expected.dtype, expected.shape, items) if fits else None
 
 
@@ -175,19 +213,24 @@ def _run(node: Node, inputs: Sequence[Any]) -> Any:
         return node.converter.function(*inputs, **node.attributes)
 
 
-def _tensor(dtype: DType, shape: tuple[int, ...], items: Sequence[int]) -> Array | ShapeTensor:
+def _tensor(dtype: DType, shape: tuple[int, ...], items: Sequence[Item]) -> Array | ShapeTensor:
     tensor = ShapeTensor(dtype, shape, tuple(items))
     return tensor if tensor.is_symbolic else tensor.examples()
 
 
-def _items(x: Array | ShapeTensor) -> list[int]:
+def _items(x: Array | ShapeTensor) -> list[Item]:
     if isinstance(x, ShapeTensor):
         return list(x.items)
+    with untraced():
+        return [int(n) if n == int(n) else Ratio.of(float(n)) for n in peek(x).flat]
+
+
+def _positions(x: Array) -> list[int]:
     with untraced():
         return list(map(int, peek(x).flat))
 
 
-def _broadcast_items(x: Array | ShapeTensor, shape: tuple[int, ...]) -> list[int]:
+def _broadcast_items(x: Array | ShapeTensor, shape: tuple[int, ...]) -> list[Item]:
     items, positions = _items(x), np.arange(x.size).reshape(x.shape)
     return [items[at] for at in np.broadcast_to(positions, shape).flat]
 
@@ -201,8 +244,10 @@ def _is_small(x: object) -> bool:
         return True
     with untraced():
         values = peek(x).astype(np.float64)
-    is_whole = np.isfinite(values) & (values == np.floor(values))
-    return bool((is_whole & (np.signbit(values) == (values < 0))).all())  # An int has no -0.
+    if not (np.abs(values) < 2**63).all() or (np.signbit(values) != (values < 0)).any():
+        return False  # An int has no infinity, NaN or -0.
+    scaled = values * 2**_MAX_FRACTION_BITS if x.dtype in _WITH_RATIOS else values
+    return bool((scaled == np.floor(scaled)).all())
 
 
 def _has_symbols(setting: object) -> bool:

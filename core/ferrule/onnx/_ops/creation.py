@@ -63,7 +63,7 @@ def range_of(
 
 @converter("OneHot", host_inputs=["depth"])
 def one_hot(indices: Array, depth: float, values: Array, *, axis: int = -1) -> Array:
-    axis, depth = checked_axis("OneHot", axis, indices.ndim + 1), int(depth)
+    axis, depth = checked_axis("OneHot", axis, indices.ndim + 1), math.trunc(depth)
     classes = expand_dims(_core.cast(indices, int64), axis)
     checked_size(with_length(classes.shape, axis, depth), values.dtype)
     classes = where(classes < 0, classes + depth, classes)

@@ -4,24 +4,21 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.creation import arange, zeros
 from ferrule._array.gather import take
-from ferrule._array.manipulation import broadcast_to, reshape
+from ferrule._array.manipulation import broadcast_to, permute_dims, reshape
 from ferrule._array.sliding_windows import max_pool_indices, pool_windows
 from ferrule._base.dtypes import float32, int64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, check_rank, in_float32, upcast_if_supported
+from ferrule.onnx._ops.common import Ints, check_rank, host_tables, in_float32, upcast_if_supported
 from ferrule.onnx._ops.normalization import factored_norm
 from ferrule.onnx._ops.reductions import max_or_min
 from ferrule.onnx._ops.window_attributes import AutoPad, output_lengths, window_attrs
 from ferrule.onnx._registry import SymbolicShape, converter
-from ferrule.onnx._tensors import constant_array
 
 
 @converter("MaxPool", precision="follow")
@@ -46,7 +43,9 @@ def max_pool(
     if storage_order:
         lengths = x.shape[2:]
         area = math.prod(lengths)
-        by_columns = constant_array(np.arange(area).reshape(lengths[::-1]).T.ravel())
+        with host_tables(*lengths):
+            numbered = permute_dims(reshape(arange(area), lengths[::-1]), range(len(lengths))[::-1])
+            by_columns = reshape(numbered, area).to_device(x.device)
         positions = positions // area * area + take(by_columns, positions % area)
     return _core.cast(pooled, x.dtype), positions
 

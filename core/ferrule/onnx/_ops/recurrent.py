@@ -23,6 +23,7 @@ _Direction = Literal["forward", "reverse", "bidirectional"]
 _State = tuple[Array, ...]  # The hidden state comes first.
 
 _CHUNK = 16  # The most steps that one plan holds.
+_BATCH_AXES = {"x": 1, "mask": 1, "state": 0}
 
 # Each with the parameters that it takes from activation_alpha and activation_beta.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Array], tuple[str, ...]]] = {
@@ -138,14 +139,17 @@ def _unrolled(cell: _Cell, x: Array, mask: Array | None, state: _State) -> _Stat
     return stack(results) if results else state[0][None][:0], *state
 
 
-_run_chunk = Compiled(_unrolled)  # The weights are arguments, so its plans serve every model.
+# The weights are arguments, so its plans serve every model.
+_run_chunk = Compiled(
+    _unrolled, dynamic={name: {axis: "batch"} for name, axis in _BATCH_AXES.items()}
+)
 
 
 def _in_chunks(cell: _Cell, x: Array, mask: Array | None, state: _State) -> _State:
     """The same results from one host step, so that the plan does not grow with the sequence."""
     arguments = cell, x, mask, state
     inputs = [array for _, array in pytree.leaves(arguments)]
-    shapes = [(len(x), *state[0].shape), *[part.shape for part in state]]
+    shapes = [(x.shape[0], *state[0].shape), *[part.shape for part in state]]
     outputs = [_core.empty(shape, x.dtype, x.device) for shape in shapes]
 
     def run(*arrays: Array) -> None:
@@ -167,8 +171,8 @@ def _run_direction(
     cell: _Cell, x: Array, lengths: Array | None, state: _State, backwards: bool
 ) -> _State:
     order = slice(None, None, -1 if backwards else 1)
-    mask = None if lengths is None else (lengths[:, None] > arange(len(x))[order, None, None])
-    run = _unrolled if len(x) <= _CHUNK else _in_chunks
+    mask = None if lengths is None else (lengths[:, None] > arange(x.shape[0])[order, None, None])
+    run = _unrolled if x.shape[0] <= _CHUNK else _in_chunks
     sequence, *last = run(cell, x[order], mask, state)
     return sequence[order], *last
 

@@ -1,27 +1,37 @@
 """Resize, one axis at a time. The host computes indices and weights; the device applies them."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrule import _core
 from ferrule._array import reductions
 from ferrule._array.arguments import checked_axes
-from ferrule._array.elementwise import where
+from ferrule._array.creation import arange, full
+from ferrule._array.elementwise import clip, where
 from ferrule._array.gather import take
 from ferrule._array.manipulation import reshape
-from ferrule._base.dtypes import bool_, float32, float64, is_floating
+from ferrule._base.dtypes import bool_, float32, float64, int64, is_floating
 from ferrule._base.errors import ArgumentError
-from ferrule._core import Array
+from ferrule._base.sizes import is_symbolic
+from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Floats, Ints, along_axis, as_list, saturate_cast, upcast
+from ferrule.onnx._ops.common import (
+    Floats,
+    Ints,
+    along_axis,
+    as_list,
+    host_tables,
+    saturate_cast,
+    upcast,
+)
+from ferrule.onnx._ratios import Ratio, multiply
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import constant_array
 
-_Reals = NDArray[np.float64]
 _Policy = Literal["stretch", "not_larger", "not_smaller"]
 _Transformation = Literal[
     "align_corners",
@@ -33,11 +43,12 @@ _Transformation = Literal[
     "tf_half_pixel_for_nn",
 ]
 
-_ROUNDINGS: dict[str, Callable[[_Reals], _Reals]] = {
-    "ceil": np.ceil,
-    "floor": np.floor,
-    "round_prefer_ceil": lambda x: np.floor(x + 0.5),
-    "round_prefer_floor": lambda x: np.ceil(x - 0.5),
+_ONE = Ratio(1, 1)
+_ROUNDINGS: dict[str, Callable[[Array], Array]] = {
+    "ceil": ops.ceil,
+    "floor": ops.floor,
+    "round_prefer_ceil": lambda x: ops.floor(x + 0.5),
+    "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
 }
 
 
@@ -45,20 +56,24 @@ class _Axis(NamedTuple):
     number: int
     old: int
     new: int
-    scale: float
+    scale: Ratio
     crop: tuple[float, float]
 
-    def coordinates(self, transformation: _Transformation) -> _Reals:
+    def coordinates(self, transformation: _Transformation) -> Array:
         """The input coordinate of each output element."""
-        steps = np.arange(self.new, dtype=np.float64)
-        centers = (steps + 0.5) / self.scale - 0.5
+        steps = arange(self.new, dtype=float64)
+        if any(map(is_symbolic, self.scale)):
+            scale = full((), self.scale.numerator, dtype=float64) / self.scale.denominator
+        else:
+            scale = full((), self.scale.value(float64), dtype=float64)
+        centers = (steps + 0.5) / scale - 0.5
         match transformation:
             case "asymmetric":
-                return steps / self.scale
+                return steps / scale
             case "tf_half_pixel_for_nn":
                 return centers + 0.5
             case "half_pixel_symmetric":
-                return centers + (self.old - self.new / self.scale) / 2
+                return centers + (self.old - self.new / scale) / 2
             case "align_corners":
                 return steps * (self.old - 1) / max(self.new - 1, 1)
             case "tf_crop_and_resize":
@@ -98,20 +113,28 @@ def resize(
     kernel, support = (_cubic(cubic_coeff_a), 2) if mode == "cubic" else (_linear, 1)
     outside = []
     for axis in resized:
-        coordinates = axis.coordinates(coordinate_transformation_mode)
-        # Scales are float32, so only in that precision does 3 / 0.6 land on 5.
-        rounded = coordinates.astype(np.float32).astype(np.float64)
-        if mode == "nearest":
-            y = _gather_clamped(y, _ROUNDINGS[nearest_mode](rounded), axis.number)
-        else:
-            spread = max(1, 1 / axis.scale) if antialias else 1
-            y = _interpolate(y, axis.number, coordinates, kernel, support, spread, exclude_outside)
-        if crops:
-            outside.append(
-                along_axis(
-                    constant_array((rounded < 0) | (rounded > axis.old - 1)), axis.number, x.ndim
-                )
-            )
+        with host_tables(axis.old, axis.new, *axis.scale):
+            coordinates = axis.coordinates(coordinate_transformation_mode)
+            # Scales are float32, so only in that precision does 3 / 0.6 land on 5.
+            rounded = _core.cast(_core.cast(coordinates, float32), float64)
+            if mode == "nearest":
+                positions, weights = _ROUNDINGS[nearest_mode](rounded), None
+            else:
+                spread = 1 / axis.scale.value(float64) if antialias and _shrinks(axis) else 1
+                positions, weights = _taps(coordinates, kernel, support, spread)
+                if exclude_outside:
+                    weights = weights * ((positions >= 0) & (positions < axis.old))
+                sums = ops.cumulative_sum(weights, axis=0)[-1]
+                weights = _core.cast(weights / where(sums == 0, 1, sums), y.dtype)
+                weights = weights.to_device(x.device)
+            indices = _core.cast(clip(positions, 0, axis.old - 1), int64).to_device(x.device)
+            if crops:
+                is_outside = ((rounded < 0) | (rounded > axis.old - 1)).to_device(x.device)
+                outside.append(along_axis(is_outside, axis.number, x.ndim))
+        y = take(y, indices, axis=axis.number)
+        if weights is not None:
+            shape = weights.shape + (1,) * (x.ndim - axis.number - 1)
+            y = reductions.sum(y * reshape(weights, shape), axis=axis.number)
     for is_outside in outside:
         y = where(is_outside, constant_array(extrapolation_value, y.dtype), y)
     is_rounded = is_floating(y.dtype) and not is_floating(x.dtype) and x.dtype is not bool_
@@ -152,28 +175,47 @@ def _resized_axes(
     if bool(scales) == bool(sizes) or not len(scales or sizes or ()) == len(axes) == len(roi) / 2:
         raise ArgumentError(f"needs either scales or sizes, and any roi, for {len(axes)} axes")
     if sizes:
-        scales = [size / length if length else 1.0 for size, length in zip(sizes, old, strict=True)]
+        ratios = [Ratio(m, n) if n else _ONE for m, n in zip(sizes, old, strict=True)]
         if policy != "stretch":
-            scales = [min(scales) if policy == "not_larger" else max(scales)] * len(axes)
-            sizes = [int(scales[0] * length + 0.5) for length in old]
+            ratios = [(min if policy == "not_larger" else max)(ratios, key=_by_value)] * len(axes)
+            sizes = [int(ratios[0].value(float64) * length + 0.5) for length in old]
     elif scales and all(0 < scale < math.inf for scale in scales):
-        sizes = [int(np.float32(scale * length)) for scale, length in zip(scales, old, strict=True)]
+        ratios = list(map(Ratio.of, scales))
+        sizes = [
+            multiply(ratio, Ratio.of(n)).floor(float32)
+            for ratio, n in zip(ratios, old, strict=True)
+        ]
     else:
         raise ArgumentError(f"scales must be positive and finite, not {scales}")
     lengths = dict(enumerate(x.shape)) | dict(zip(axes, sizes, strict=True))
     checked_size(list(lengths.values()), x.dtype)
     crops = zip(roi[: len(axes)], roi[len(axes) :], strict=True)
-    resized = map(_Axis, axes, old, sizes, [scale or 1.0 for scale in scales], crops)
-    changed = [a for a in resized if (a.new, a.scale, a.crop) != (a.old, 1, (0, 1))]
-    return sorted(changed, key=lambda axis: axis.scale)
+    resized = map(_Axis, axes, old, sizes, [r if r.numerator else _ONE for r in ratios], crops)
+    changed = [
+        a
+        for a in resized
+        if (a.new, a.scale.numerator, a.crop) != (a.old, a.scale.denominator, (0, 1))
+    ]
+    return sorted(changed, key=lambda axis: _by_value(axis.scale))
 
 
-def _linear(distances: _Reals) -> _Reals:
-    return np.maximum(1 - distances, 0)
+def _shrinks(axis: _Axis) -> bool:
+    return axis.scale.numerator < axis.scale.denominator
 
 
-def _cubic(a: float) -> Callable[[_Reals], _Reals]:
-    return lambda d: np.where(d <= 1, cubic_near(d, a), np.where(d < 2, cubic_far(d, a), 0))
+def _compare(a: Ratio, b: Ratio) -> int:
+    return a.numerator * b.denominator - b.numerator * a.denominator
+
+
+_by_value = functools.cmp_to_key(_compare)
+
+
+def _linear(distances: Array) -> Array:
+    return ops.maximum(1 - distances, 0)
+
+
+def _cubic(a: float) -> Callable[[Array], Array]:
+    return lambda d: where(d <= 1, cubic_near(d, a), where(d < 2, cubic_far(d, a), 0))
 
 
 def cubic_near(distance: Any, a: float) -> Any:
@@ -186,29 +228,11 @@ def cubic_far(distance: Any, a: float) -> Any:
     return (((distance - 5) * distance + 8) * distance - 4) * a
 
 
-def _gather_clamped(x: Array, positions: _Reals, axis: int) -> Array:
-    return take(x, constant_array(positions.clip(0, x.shape[axis] - 1).astype(np.int64)), axis=axis)
-
-
-def _interpolate(
-    x: Array,
-    axis: int,
-    coordinates: _Reals,
-    kernel: Callable[[_Reals], _Reals],
-    support: int,
-    spread: float,
-    exclude_outside: int,
-) -> Array:
-    """A weighted sum of the elements within `support * spread` of each coordinate."""
+def _taps(
+    coordinates: Array, kernel: Callable[[Array], Array], support: int, spread: float
+) -> tuple[Array, Array]:
+    """The positions within `support * spread` of each coordinate, and the kernel's values there."""
     side = math.ceil(support * spread)
     checked_size((2 * side, coordinates.size), float64)
-    positions: _Reals = (
-        np.floor(coordinates) + np.arange(1 - side, side + 1, dtype=np.float64)[:, None]
-    )
-    weights = kernel(np.abs(positions - coordinates) / spread)
-    if exclude_outside:
-        weights *= (positions >= 0) & (positions < x.shape[axis])
-    sums = weights.sum(axis=0)
-    weights /= np.where(sums == 0, 1, sums)
-    factors = reshape(constant_array(weights, x.dtype), weights.shape + (1,) * (x.ndim - axis - 1))
-    return reductions.sum(_gather_clamped(x, positions, axis) * factors, axis=axis)
+    positions = ops.floor(coordinates) + arange(1 - side, side + 1, dtype=float64)[:, None]
+    return positions, kernel(ops.abs(positions - coordinates) / spread)

@@ -7,13 +7,15 @@ import numpy as np
 
 from ferrule._array import manipulation, rearranging
 from ferrule._array.arguments import checked_axes, checked_axis
+from ferrule._array.creation import arange
+from ferrule._array.elementwise import clip
 from ferrule._array.gather import take
 from ferrule._array.manipulation import permute_dims, slice_axis
 from ferrule._base.dtypes import int64
 from ferrule._base.errors import ArgumentError
-from ferrule._core import Array
+from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Floats, Ints, as_list, check_rank, checked_concat
+from ferrule.onnx._ops.common import Floats, Ints, as_list, check_rank, checked_concat, host_tables
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import constant_array
 
@@ -102,7 +104,7 @@ def split_tensor(
 
 
 def checked_split(x: Array, lengths: Ints, axis: int) -> list[Array]:
-    if sum(lengths) != x.shape[axis] or min(lengths, default=0) < 0:
+    if sum(lengths) != x.shape[axis] or any(length < 0 for length in lengths):
         raise ArgumentError(f"cannot split axis {axis} of shape {x.shape} into {lengths}")
     return manipulation.split_axis(x, axis, lengths)
 
@@ -153,8 +155,22 @@ def pad(
         return manipulation.pad(x, widths, fill)
     for axis, width in enumerate(widths):
         if any(width):
-            x = take(x, constant_array(np.pad(np.arange(x.shape[axis]), width, mode)), axis=axis)
+            if not x.shape[axis]:
+                raise ArgumentError(f"cannot pad the empty axis {axis} in the mode {mode!r}")
+            with host_tables(x.shape[axis], *width):
+                positions = _padded_positions(x.shape[axis], *width, mode).to_device(x.device)
+            x = take(x, positions, axis=axis)
     return x
+
+
+def _padded_positions(length: int, before: int, after: int, mode: str) -> Array:
+    positions = arange(-before, length + after)
+    if mode == "edge" or length == 1:
+        return clip(positions, 0, length - 1)
+    if mode == "wrap":
+        return positions % length
+    period = 2 * (length - 1)
+    return ops.minimum(positions % period, -positions % period)
 
 
 @converter("Trilu", host_inputs=["k"], precision="follow")
