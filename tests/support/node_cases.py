@@ -4,10 +4,11 @@ import functools
 import warnings
 
 import numpy as np
-from onnx import TensorProto, numpy_helper
+from onnx import ModelProto, TensorProto, helper, numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import ferrule as fr
+from ferrule.onnx._importer import Importer
 
 # Their expected values are random draws, or more accurate than their own graphs can be.
 NOT_BY_VALUE = {
@@ -43,11 +44,15 @@ def outcome(case):
             results = model.run([as_numpy(x) for x in inputs])
         except fr.FallbackError:
             return "falls back"
-        for actual, expected in zip(results, map(as_numpy, outputs), strict=True):
-            assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-            if case.name not in NOT_BY_VALUE:
-                _assert_close(actual, expected, case)
+        assert_results(results, map(as_numpy, outputs), case)
     return "not by value" if case.name in NOT_BY_VALUE else "passed"
+
+
+def assert_results(results, outputs, case):
+    for actual, expected in zip(results, outputs, strict=True):
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        if case.name not in NOT_BY_VALUE:
+            _assert_close(actual, expected, case)
 
 
 def _assert_close(actual, expected, case):
@@ -63,3 +68,72 @@ def _assert_close(actual, expected, case):
 
 def as_numpy(value):
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def with_dimensions(model, shapes, constants):
+    """A copy that declares these shapes for its inputs, and has the constants as initializers."""
+    result = ModelProto()
+    result.CopyFrom(model)
+    graph = result.graph
+    del graph.value_info[:], graph.input[:]
+    graph.input.extend(x for x in model.graph.input if x.name in shapes)
+    graph.initializer.extend(numpy_helper.from_array(x, name) for name, x in constants.items())
+    for x in graph.input:
+        dtype = x.type.tensor_type.elem_type
+        x.type.CopyFrom(helper.make_tensor_type_proto(dtype, shapes[x.name]))
+    for x in graph.output:
+        if x.type.HasField("tensor_type"):
+            x.type.tensor_type.ClearField("shape")
+    result.ir_version = max(result.ir_version, 4)  # Before it, each initializer is also an input.
+    return result
+
+
+def split_inputs(case):
+    """The case's data by name, and apart from that the inputs that the host reads, such as axes."""
+    graph = Importer(case.model, None).graph
+    producers = {value: node for node in graph.nodes for value in node.produces}
+    pending, read = [x for node in graph.nodes for x in node.host_inputs], set()
+    while pending:
+        if (value := pending.pop()) not in read:
+            read.add(value)
+            if (node := producers.get(value)) and not node.converter.reads_shape_only:
+                pending += node.reads
+    data, constants = {}, {}
+    for value, x in zip(graph.inputs, case.data_sets[0][0], strict=False):
+        (constants if value in read else data)[value.name] = as_numpy(x)
+    return data, constants
+
+
+def at_other_lengths(data, rng):
+    """Yield the data, repeated or cut to other lengths. Not all of them suit the model."""
+
+    def resized(change):
+        return {name: _resized(x, change(name, x.shape)) for name, x in data.items()}
+
+    def with_lengths(new):
+        return resized(lambda _, shape: [new.get(n, n) for n in shape])
+
+    lengths = sorted({n for x in data.values() for n in x.shape if n > 1})
+    yield with_lengths({n: 2 * n for n in lengths})
+    yield with_lengths({n: n + 1 for n in lengths})
+    for n in lengths:
+        yield with_lengths({n: n + rng.randint(1, 5)})
+    for n in lengths:
+        yield with_lengths({n: rng.choice([0, 1, 2, n - 1, *lengths])})
+    yield with_lengths({1: rng.randint(2, 3)})
+    axes = [(name, axis) for name, x in data.items() for axis in range(x.ndim)]
+    for chosen in rng.sample(axes, min(len(axes), 2)):
+        step = rng.choice([-1, 1, 2])
+        yield resized(
+            lambda name, shape, chosen=chosen, step=step: [
+                max(n + step * ((name, axis) == chosen), 0) for axis, n in enumerate(shape)
+            ]
+        )
+
+
+def _resized(x, shape):
+    if not x.size:
+        return np.zeros(shape, x.dtype)
+    for axis, length in enumerate(shape):
+        x = x.take(np.arange(length), axis, mode="wrap")
+    return x
