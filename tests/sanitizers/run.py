@@ -45,13 +45,14 @@ FOR_ADDRESS = """
     core/test_conversion.py core/test_indexing.py core/test_ordering.py
     core/test_elementwise.py core/test_reductions.py core/test_nn.py core/test_linalg.py
     core/graph/test_engines.py core/graph/test_tracing.py core/test_interrupts.py
-    core/ops/test_decompositions.py
+    core/ops/test_decompositions.py core/graph/test_sym_int.py core/graph/test_executable_reuse.py
+    core/graph/test_dynamic_shapes.py
     plugins/test_cpu_fused.py plugins/test_cpu_chains.py plugins/test_cpu_engine.py
 """
 FOR_THREAD = """
     core/test_streams.py core/graph/test_tracing.py::test_threads_share_plans_but_no_buffers
 """
-TOO_SLOW = "long_work or deep_network"
+TOO_SLOW = "long_work or deep_network or random_programs or random_arithmetic or levels_off"
 
 # A download reads the gaps in a view, and drops them, while these tests' other threads write there.
 RACING_IN_GAPS = "interleaved_views or in_its_gaps"

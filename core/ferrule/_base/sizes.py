@@ -53,7 +53,8 @@ def slice_positions(part: slice, length: int) -> tuple[int, int, int]:
         position: int = bound if type(bound) is SymInt else operator.index(bound)
         if position < 0:
             return first if position < first - length else position + length
-        return min(position, last)
+        # A tie goes to the symbolic one, so that the guard includes the constant.
+        return min(position, last) if type(position) is SymInt else min(last, position)
 
     if step > 0:
         start = clamped(start, first)

@@ -12,7 +12,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from ferrule import _core
-from ferrule._array.conversion import asarray
+from ferrule._array.conversion import asarray, peek
 from ferrule._array.pickling import PickleError, Reduction
 from ferrule._base import caches
 from ferrule._base.dtypes import bool_, is_floating, to_numpy_dtype
@@ -302,8 +302,17 @@ def restore(version: int, *fields: object) -> Model:
 def _load_initializers(
     importer: Importer, path: Path | None, deferred: Mapping[int, DeferredTensor], device: Device
 ) -> Iterator[tuple[Value, Array]]:
+    """Equal scalars become one array, so that the nodes that read them can be seen to be equal."""
+    scalars: dict[object, Array] = {}
     for value in (*importer.graph.inputs, *importer.graph.outer_values):
         if (tensor := importer.initializers.get(value)) is not None:
             target = devices.host() if belongs_on_host(value, math.prod(tensor.dims)) else device
             raw_data = deferred[id(tensor)].raw_data if id(tensor) in deferred else None
-            yield value, load_tensor(tensor, path, target, raw_data)
+            if math.prod(tensor.dims) != 1:
+                yield value, load_tensor(tensor, path, target, raw_data)
+                continue
+            x = load_tensor(tensor, path, devices.host(), raw_data)
+            key = target, x.dtype, x.shape, peek(x).tobytes()
+            if key not in scalars:
+                scalars[key] = x.to_device(target)
+            yield value, scalars[key]

@@ -38,6 +38,7 @@ class SmallVector {
 
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
+  size_t heap_bytes() const { return capacity_ > N ? capacity_ * sizeof(inline_) / N : 0; }
   T* data() { return data_; }
   const T* data() const { return data_; }
   T* begin() { return data_; }
@@ -94,7 +95,8 @@ class SmallVector {
       capacity_ = std::exchange(other.capacity_, N);
       return;
     }
-    for (T& item : other) emplace_back(std::move(item));
+    std::uninitialized_move(other.begin(), other.end(), data_);
+    size_ = other.size_;
     other.reset();
   }
 

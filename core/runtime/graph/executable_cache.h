@@ -9,8 +9,7 @@
 
 namespace ferrule {
 
-// Subgraphs are equal if an engine cannot tell them apart: they have the same nodes and layouts,
-// and the very same constants. The cache keeps no executable alive; the plans that use one do.
+// It keeps no executable alive; the plans that use one do.
 class ExecutableCache {
  public:
   // Calls must not overlap. Throws what the engine reports.
@@ -20,12 +19,20 @@ class ExecutableCache {
   double compile_seconds() const { return compile_seconds_; }
 
  private:
-  std::string key_of(const ShapedGraph& shaped, const SymbolicGraph::Step& step);
+  struct Key {
+    bool operator==(const Key& other) const;
 
-  std::unordered_map<std::string, std::weak_ptr<EngineExecutable>> executables_;
+    size_t hash;
+    std::shared_ptr<const std::string> signature;
+    SmallVector<int64_t, 6> numbers;  // The kernels' generation, and the sizes for the signature.
+  };
+  struct Hash {
+    size_t operator()(const Key& key) const { return key.hash; }
+  };
+
+  std::unordered_map<Key, std::weak_ptr<EngineExecutable>, Hash> executables_;
   size_t size_after_sweep_ = 0;
   double compile_seconds_ = 0;
-  std::vector<size_t> positions_;  // For key_of: where each value of the graph is in the subgraph.
 };
 
 }  // namespace ferrule

@@ -3,6 +3,8 @@
 #include <bit>
 #include <utility>
 
+#include "runtime/graph/subgraph_signature.h"
+
 namespace ferrule {
 namespace {
 
@@ -14,6 +16,38 @@ bool has_symbols(const SymbolicGraph& graph) {
   };
   return !std::ranges::all_of(graph.layouts, are_constant) ||
          !graph.nodes[0].symbolic_attrs.empty();
+}
+
+std::vector<std::pair<size_t, size_t>> bounds_checks_of(const SymbolicGraph& graph) {
+  std::set<std::pair<size_t, size_t>> checks;
+  for (const SymbolicGraph::Node& node : graph.nodes) {
+    for (const auto& input : node.inputs) {
+      if (input) checks.emplace(input->layout, graph.values[input->value].layout);
+    }
+  }
+  for (const auto& [output, layout] : graph.results) {
+    checks.emplace(layout, graph.values[graph.outputs[output].value].layout);
+  }
+  return {checks.begin(), checks.end()};
+}
+
+SymbolicGraph::Indices prologue_results_of(const SymbolicGraph& graph) {
+  std::vector<bool> is_read(graph.values.size());
+  for (const SymbolicGraph::Step& step : graph.steps) {
+    for (const size_t node : step.nodes) {
+      for (const auto& input : graph.nodes[node].inputs) {
+        if (input) is_read[input->value] = true;
+      }
+    }
+  }
+  for (const SymbolicGraph::Output& output : graph.outputs) is_read[output.value] = true;
+  SymbolicGraph::Indices results;
+  for (const size_t node : graph.prologue) {
+    for (const size_t value : graph.nodes[node].outputs) {
+      if (is_read[value]) results.push_back(value);
+    }
+  }
+  return results;
 }
 
 }  // namespace
@@ -87,6 +121,11 @@ void GraphBuilder::add_device_guard(const SymbolicGraph& query,
 
 SymbolicGraph GraphBuilder::finish() {
   if (env_) graph.shapes = env_->program();
+  for (SymbolicGraph::Step& step : graph.steps) {
+    if (step.is_subgraph) set_signature(graph, step);
+  }
+  graph.bounds_checks = bounds_checks_of(graph);
+  graph.prologue_results = prologue_results_of(graph);
   return std::move(graph);
 }
 

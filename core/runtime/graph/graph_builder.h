@@ -34,7 +34,7 @@ class GraphBuilder {
   void add_device_guard(const SymbolicGraph& query, SymbolicGraph::DeviceGuard::Question question,
                         bool answer);
 
-  // With the environment's program as it is now.
+  // Adds the environment's program as it is now, and all that follows from the rest.
   SymbolicGraph finish();
 
   SymbolicGraph graph;

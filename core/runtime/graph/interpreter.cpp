@@ -37,25 +37,26 @@ GraphInterpreter::GraphInterpreter(const ShapedGraph& shaped, std::vector<Instru
     : shaped_(shaped),
       graph_(shaped.graph()),
       instructions_(std::move(instructions)),
-      buffers_(graph_.values.size()),
-      is_writable_(graph_.values.size()),
-      last_use_(graph_.values.size()) {
+      buffers_(graph_.values.size()) {
   for (size_t at = 0; at < instructions_.size(); ++at) {
-    for_each_read(instructions_[at], [&](size_t value) { last_use_[value] = at; });
+    for_each_read(instructions_[at], [&](size_t value) { buffers_[value].last_use = at; });
   }
-  for (const size_t value : kept) last_use_[value] = instructions_.size();
+  for (const size_t value : kept) buffers_[value].last_use = instructions_.size();
 }
 
-const Tensor& GraphInterpreter::bind(size_t value, Tensor buffer, bool is_writable) {
-  is_writable_[value] = is_writable;
-  return buffers_[value] = std::move(buffer);
+void GraphInterpreter::bind(size_t value, const Tensor& tensor, bool is_writable) {
+  buffers_[value] = {tensor.storage, tensor.offset, buffers_[value].last_use, is_writable};
 }
 
-const Tensor& GraphInterpreter::buffer(size_t value) {
-  if (buffers_[value].storage) return buffers_[value];
-  const auto& [layout, device, is_constant, constant] = graph_.values[value];
-  FR_CHECK(constant, kArgument, "value ", value, " of the graph is read before it is written");
-  return bind(value, storage_span(constant->data(), device->plugin().alignment()), false);
+Tensor GraphInterpreter::tensor(const View& view) {
+  const Buffer& buffer = buffers_[view.value];
+  if (!buffer.storage) {
+    const auto& [layout, device, is_constant, constant] = graph_.values[view.value];
+    FR_CHECK(constant, kArgument, "value ", view.value,
+             " of the graph is read before it is written");
+    bind(view.value, storage_span(constant->data(), device->plugin().alignment()), false);
+  }
+  return shaped_.view(view.layout, buffer.storage, buffer.offset);
 }
 
 void GraphInterpreter::run() {
@@ -66,16 +67,21 @@ void GraphInterpreter::run() {
     ++position_;
     for (size_t at = first; at < position_; ++at) {
       for_each_read(instructions_[at], [&](size_t value) {
-        if (last_use_[value] < position_) buffers_[value].storage.reset();
+        if (buffers_[value].last_use < position_) buffers_[value].storage.reset();
       });
     }
   }
 }
 
 void GraphInterpreter::run_subgraph(Instruction& instruction) {
+  SmallVector<Tensor, 16> reads;
+  reads.reserve(instruction.subgraph->reads.size());
   Operands inputs;
-  for (const size_t value : instruction.subgraph->reads) inputs.push_back(&buffer(value));
+  inputs.reserve(instruction.subgraph->reads.size());
+  for (const size_t value : instruction.subgraph->reads)
+    inputs.push_back(&reads.emplace_back(tensor(value)));
   Tensors outputs;
+  outputs.reserve(instruction.subgraph->outputs.size());
   for (const size_t value : instruction.subgraph->outputs) outputs.push_back(allocate(value));
   const Op& op = instruction.executable->op();
   record_step(std::move(instruction.executable), op, inputs, outputs);
@@ -86,8 +92,7 @@ void GraphInterpreter::run_node(const Node& node) {
   views.reserve(node.inputs.size());
   Operands inputs;
   for (const auto& input : node.inputs) {
-    inputs.push_back(input ? &views.emplace_back(shaped_.view(input->layout, buffer(input->value)))
-                           : nullptr);
+    inputs.push_back(input ? &views.emplace_back(tensor(*input)) : nullptr);
   }
   if (node.kind == Node::Kind::kEmpty) {
     allocate(node.outputs[0]);
@@ -104,24 +109,26 @@ void GraphInterpreter::run_node(const Node& node) {
     const Tensor out = target_of(node);
     dispatch({*node.op, inputs, shaped_.attrs(node), &out});
   } else {
-    Tensors results = dispatch({*node.op, inputs, shaped_.attrs(node)});
+    const Tensors results = dispatch({*node.op, inputs, shaped_.attrs(node)});
     for (size_t index = 0; index < node.outputs.size(); ++index) {
-      bind(node.outputs[index], std::move(results[index]), true);
+      bind(node.outputs[index], results[index], true);
     }
   }
 }
 
-const Tensor& GraphInterpreter::allocate(size_t value) {
-  Tensor tensor = shaped_.layout_of(value);
-  tensor.storage = allocate_storage(*graph_.values[value].device, tensor.bytes());
-  return bind(value, std::move(tensor), true);
+Tensor GraphInterpreter::allocate(size_t value) {
+  Tensor result = shaped_.layout_of(value);
+  result.storage = allocate_storage(*graph_.values[value].device, result.bytes());
+  bind(value, result, true);
+  return result;
 }
 
 // The node's `out`. If only the next update reads the result, that is the update's window.
 Tensor GraphInterpreter::target_of(const Node& node) {
   const size_t result = node.outputs[0];
   const size_t next = position_ + 1;
-  if (last_use_[result] == next && next < instructions_.size() && !instructions_[next].subgraph) {
+  if (buffers_[result].last_use == next && next < instructions_.size() &&
+      !instructions_[next].subgraph) {
     const Node& following = graph_.nodes[instructions_[next].node];
     if (following.kind == Node::Kind::kUpdate) {
       const View window = following.inputs[0].value_or(View());
@@ -136,7 +143,8 @@ Tensor GraphInterpreter::target_of(const Node& node) {
   if (node.op->traits.updates_input) {
     const View x = node.inputs[0].value_or(View());
     if (is_whole(x) && is_last_use(x.value)) {
-      return bind(result, shaped_.view(x.layout, buffer(x.value)), true);
+      bind(result, tensor(x), true);
+      return tensor(result);
     }
   }
   return allocate(result);
@@ -145,10 +153,9 @@ Tensor GraphInterpreter::target_of(const Node& node) {
 Tensor GraphInterpreter::window_of(const Node& update) {
   const View window = update.inputs[0].value_or(View());
   const size_t result = update.outputs[0];
-  const Tensor& base = buffer(window.value);
-  Tensor whole = shaped_.view(graph_.values[result].layout,
-                              is_last_use(window.value) ? base : internal_copy(base));
-  return shaped_.view(window.layout, bind(result, std::move(whole), true));
+  const Tensor base = tensor(window.value);
+  bind(result, is_last_use(window.value) ? base : internal_copy(base), true);
+  return tensor({result, window.layout});
 }
 
 // Whether it is the value itself or a reshape of it.
@@ -159,7 +166,7 @@ bool GraphInterpreter::is_whole(const View& view) const {
 }
 
 bool GraphInterpreter::is_last_use(size_t value) const {
-  return is_writable_[value] && last_use_[value] == position_;
+  return buffers_[value].is_writable && buffers_[value].last_use == position_;
 }
 
 Tensor internal_copy(const Tensor& tensor) {
@@ -193,7 +200,7 @@ std::vector<Tensor> evaluate(const ShapedGraph& shaped, const SymbolicGraph::Ind
   std::vector<Tensor> results;
   results.reserve(values.size());
   for (const size_t value : values)
-    wait_until_written(results.emplace_back(interpreter.buffer(value)));
+    wait_until_written(results.emplace_back(interpreter.tensor(value)));
   return results;
 }
 

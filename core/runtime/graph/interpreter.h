@@ -23,20 +23,29 @@ class GraphInterpreter {
                    const SymbolicGraph::Indices& kept);
 
   // Gives a value that no instruction makes. Constants need none.
-  const Tensor& bind(size_t value, Tensor buffer, bool is_writable);
+  void bind(size_t value, const Tensor& tensor, bool is_writable);
 
   void run();
 
-  const Tensor& buffer(size_t value);
+  Tensor tensor(size_t value) { return tensor({value, graph_.values[value].layout}); }
 
  private:
   using Node = SymbolicGraph::Node;
   using View = SymbolicGraph::View;
 
+  // Where a value is, if it is live.
+  struct Buffer {
+    std::shared_ptr<Storage> storage;
+    int64_t offset = 0;
+    size_t last_use = 0;
+    bool is_writable = false;
+  };
+
+  Tensor tensor(const View& view);
   void for_each_read(const Instruction& instruction, const auto& visit) const;
   void run_subgraph(Instruction& instruction);
   void run_node(const Node& node);
-  const Tensor& allocate(size_t value);
+  Tensor allocate(size_t value);
   Tensor target_of(const Node& node);
   Tensor window_of(const Node& update);
   bool is_whole(const View& view) const;
@@ -46,9 +55,7 @@ class GraphInterpreter {
   const SymbolicGraph& graph_;
   std::vector<Instruction> instructions_;
   size_t position_ = 0;
-  std::vector<Tensor> buffers_;  // By value, as are the next two.
-  std::vector<bool> is_writable_;
-  std::vector<size_t> last_use_;
+  std::vector<Buffer> buffers_;  // By value.
 };
 
 // A copy that the compiler inserts, which therefore must not count as fallback.

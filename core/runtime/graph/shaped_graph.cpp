@@ -22,29 +22,19 @@ ShapedGraph::ShapedGraph(const SymbolicGraph& graph, std::vector<int64_t> sizes)
     for (const Formula& stride : symbolic.strides) layout.strides.push_back(size(stride));
     check_shape(layout.shape, item_size(layout.dtype));
   }
-  if (sizes_.empty()) return;  // Tracing has checked the example's views.
-  for (const Node& node : graph.nodes) {
-    for (const auto& input : node.inputs) {
-      if (input) check_inside(*input);
-    }
-  }
-  for (const auto& [output, layout] : graph.results) {
-    check_inside({graph.outputs[output].value, layout});
+  for (const auto& [view, value] : graph.bounds_checks) {
+    const Tensor& x = layouts_[view];
+    FR_CHECK(x.numel() == 0 ||
+                 is_inside(x.shape, x.strides, x.dtype, x.offset, 0, layouts_[value].bytes()),
+             kArgument, "a view with shape ", x.shape, " leaves its array's memory");
   }
 }
 
-void ShapedGraph::check_inside(const SymbolicGraph::View& view) const {
-  if (view.layout == graph_.values[view.value].layout) return;
-  const Tensor& x = layouts_[view.layout];
-  FR_CHECK(x.numel() == 0 ||
-               is_inside(x.shape, x.strides, x.dtype, x.offset, 0, layout_of(view.value).bytes()),
-           kArgument, "a view with shape ", x.shape, " leaves its array's memory");
-}
-
-Tensor ShapedGraph::view(size_t layout, const Tensor& buffer) const {
+Tensor ShapedGraph::view(size_t layout, const std::shared_ptr<Storage>& storage,
+                         int64_t offset) const {
   Tensor result = layouts_[layout];
-  result.storage = buffer.storage;
-  if (result.numel() > 0) result.offset += buffer.offset;
+  result.storage = storage;
+  if (result.numel() > 0) result.offset += offset;
   return result;
 }
 

@@ -26,7 +26,10 @@ class ShapedGraph {
   const Tensor& layout_of(size_t value) const { return layouts_[graph_.values[value].layout]; }
 
   // A layout as a view of the tensor that holds its value.
-  Tensor view(size_t layout, const Tensor& buffer) const;
+  Tensor view(size_t layout, const Tensor& buffer) const {
+    return view(layout, buffer.storage, buffer.offset);
+  }
+  Tensor view(size_t layout, const std::shared_ptr<Storage>& storage, int64_t offset) const;
 
   Attrs attrs(const Node& node) const;
 
@@ -41,7 +44,6 @@ class ShapedGraph {
 
  private:
   Tensor placeholder(size_t value) const;
-  void check_inside(const SymbolicGraph::View& view) const;
   template <class Answer>
   Answer ask_dispatch(size_t node, Answer (*question)(const OpCall&)) const;
 

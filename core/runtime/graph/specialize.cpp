@@ -29,9 +29,7 @@ Indices values_to_fold(const ShapedGraph& shaped, Indices& unfolded) {
       if (input) is_read[input->value] = true;
     }
   };
-  for (const SymbolicGraph::Step& step : graph.steps)
-    std::ranges::for_each(step.nodes, mark_inputs);
-  for (const SymbolicGraph::Output& output : graph.outputs) is_read[output.value] = true;
+  for (const size_t value : graph.prologue_results) is_read[value] = true;
 
   Indices folded;
   const auto is_too_large = [&](size_t value) {
@@ -90,7 +88,7 @@ Tensors materialize_results(const ShapedGraph& shaped, GraphInterpreter& interpr
   std::vector<Tensor> outputs;
   std::vector<std::pair<size_t, Tensor>> write_backs;
   for (const auto& [value, argument] : graph.outputs) {
-    const Tensor& buffer = interpreter.buffer(value);
+    const Tensor buffer = interpreter.tensor(value);
     outputs.push_back(argument ? arguments[*argument] : unshared(buffer));
     if (argument && buffer.storage != outputs.back().storage) {
       write_backs.emplace_back(*argument, unshared(buffer));
@@ -149,18 +147,20 @@ Specialization specialize(const ShapedGraph& shaped, const Operands& arguments,
   const SymbolicGraph& graph = shaped.graph();
   Specialization result;
   const Indices folded = values_to_fold(shaped, result.unfolded);
-  std::vector<Tensor> folded_data = evaluate(shaped, graph.prologue, folded);
+  const std::vector<Tensor> folded_data = evaluate(shaped, graph.prologue, folded);
 
   Indices kept;
   for (const SymbolicGraph::Output& output : graph.outputs) kept.push_back(output.value);
   GraphInterpreter interpreter(shaped, compile_steps(shaped, executables, result), kept);
   for (size_t index = 0; index < folded.size(); ++index) {
     result.folded_bytes += folded_data[index].storage->size;
-    interpreter.bind(folded[index], std::move(folded_data[index]), false);
+    interpreter.bind(folded[index], folded_data[index], false);
   }
 
   PlanRecorder recorder(arguments, PlanRecorder::Kind::kGraph);
+  recorder.reserve(graph.steps.size());
   std::vector<Tensor> spans;
+  spans.reserve(arguments.size());
   for (const Tensor* argument : recorder.inputs()) {
     spans.push_back(storage_span(*argument, argument->device().plugin().alignment()));
     interpreter.bind(graph.arguments[spans.size() - 1].value, spans.back(), false);

@@ -4,6 +4,8 @@
 
 #include <memory>
 #include <optional>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "runtime/base/op.h"
@@ -62,6 +64,11 @@ struct SymbolicGraph {
     bool is_subgraph = false;
     Indices reads = {};  // A subgraph's inputs and outputs.
     Indices outputs = {};
+
+    // All that its engine can see, with a gap for each of `sizes`. See subgraph_signature.h.
+    std::shared_ptr<const std::string> signature = {};
+    size_t signature_hash = 0;
+    std::vector<Formula> sizes = {};
   };
 
   // What a device said about a node while the graph was optimized. It must say so for each shape.
@@ -89,9 +96,13 @@ struct SymbolicGraph {
   std::vector<Node> nodes;
   std::vector<DeviceGuard> device_guards;
 
+  // For each distinct view, its layout and that of its value, which it must stay inside.
+  std::vector<std::pair<size_t, size_t>> bounds_checks;
+
   std::vector<View> arguments;  // Each one's value is its storage span.
   Indices written_arguments;
-  Indices prologue;  // The nodes that depend only on shapes and constants, in order.
+  Indices prologue;          // The nodes that depend only on shapes and constants, in order.
+  Indices prologue_results;  // Their values that the steps read, or that are outputs.
   std::vector<Step> steps;
   std::vector<Output> outputs;
   std::vector<Result> results;

@@ -10,7 +10,13 @@ namespace ferrule {
 EngineExecutable::EngineExecutable(Subgraph graph)
     : graph_(std::move(graph)),
       driver_(graph_.device().driver()),
-      engine_(*driver_.plugin().engine()) {}
+      engine_(*driver_.plugin().engine()) {
+  for (const Subgraph::Node& node : graph_.nodes) {
+    for (const auto& input : node.inputs) {
+      if (input) bytes_read_ = std::min(bytes_read_ + input->bytes(), kMaxBytes);
+    }
+  }
+}
 
 EngineExecutable::~EngineExecutable() {
   if (!handle_) return;

@@ -53,6 +53,9 @@ class EngineExecutable {
   // An estimate, without packed weights. A plugin does not tell the size of what it compiled.
   int64_t held_bytes() const { return std::ssize(graph_.nodes) * kBytesPerNode; }
 
+  // The sum of its nodes' inputs, up to kMaxBytes: a measure of the work in a run.
+  int64_t bytes_read() const { return bytes_read_; }
+
   // Calls FrEngine.run, once no other thread is running this executable.
   FrCode run(const FrCall* call, FrError* error);
 
@@ -62,6 +65,7 @@ class EngineExecutable {
   Subgraph graph_;
   Driver& driver_;
   const Engine& engine_;
+  int64_t bytes_read_ = 0;
   std::vector<std::shared_ptr<Storage>> packed_weights_;
   std::optional<FrProgram*> handle_;  // A plugin may use null as a handle.
   std::atomic<uint64_t> lock_ = 0;

@@ -1,5 +1,6 @@
 #include "runtime/plan/arena.h"
 
+#include <algorithm>
 #include <iterator>
 
 #include "runtime/base/error.h"
@@ -8,16 +9,16 @@
 namespace ferrule {
 
 int64_t Arena::allocate(int64_t size) {
-  if (const auto fit = by_size_.lower_bound({size, 0}); fit != by_size_.end()) {
+  if (const auto fit = std::ranges::lower_bound(by_size_, Gap(size, 0)); fit != by_size_.end()) {
     const auto [gap_size, offset] = *fit;
-    remove_gap(gaps_.find(offset));
+    remove_gap(offset, gap_size);
     if (gap_size > size) add_gap(offset + size, gap_size - size);
     return offset;
   }
   int64_t offset = size_;
-  if (!gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == size_) {
-    offset = gaps_.rbegin()->first;
-    remove_gap(std::prev(gaps_.end()));
+  if (!by_offset_.empty() && by_offset_.back().first + by_offset_.back().second == size_) {
+    offset = by_offset_.back().first;
+    remove_gap(offset, size_ - offset);
   }
   size_ = offset + size;
   FR_CHECK(size_ <= kMaxBytes, kOutOfMemory, "the plan needs more than 2**60 bytes");
@@ -25,28 +26,29 @@ int64_t Arena::allocate(int64_t size) {
 }
 
 void Arena::free(int64_t offset, int64_t size) {
-  if (const auto after = gaps_.find(offset + size); after != gaps_.end()) {
-    size += after->second;
-    remove_gap(after);
+  const auto next = std::ranges::lower_bound(by_offset_, Gap(offset, 0));
+  const Gap before = next != by_offset_.begin() ? *std::prev(next) : Gap(-1, 0);
+  const Gap after = next != by_offset_.end() ? *next : Gap(-1, 0);
+  if (after.first == offset + size) {
+    size += after.second;
+    remove_gap(after.first, after.second);
   }
-  if (auto before = gaps_.lower_bound(offset); before != gaps_.begin()) {
-    if (--before; before->first + before->second == offset) {
-      offset = before->first;
-      size += before->second;
-      remove_gap(before);
-    }
+  if (before.first + before.second == offset) {
+    offset = before.first;
+    size += before.second;
+    remove_gap(before.first, before.second);
   }
   add_gap(offset, size);
 }
 
 void Arena::add_gap(int64_t offset, int64_t size) {
-  gaps_[offset] = size;
-  by_size_.emplace(size, offset);
+  by_offset_.emplace(std::ranges::lower_bound(by_offset_, Gap(offset, size)), offset, size);
+  by_size_.emplace(std::ranges::lower_bound(by_size_, Gap(size, offset)), size, offset);
 }
 
-void Arena::remove_gap(Gaps::iterator gap) {
-  by_size_.erase({gap->second, gap->first});
-  gaps_.erase(gap);
+void Arena::remove_gap(int64_t offset, int64_t size) {
+  by_offset_.erase(std::ranges::lower_bound(by_offset_, Gap(offset, size)));
+  by_size_.erase(std::ranges::lower_bound(by_size_, Gap(size, offset)));
 }
 
 }  // namespace ferrule

@@ -2,9 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
-#include <set>
 #include <utility>
+#include <vector>
 
 namespace ferrule {
 
@@ -19,13 +18,14 @@ class Arena {
   int64_t size() const { return size_; }
 
  private:
-  using Gaps = std::map<int64_t, int64_t>;  // Sizes by offset.
+  using Gap = std::pair<int64_t, int64_t>;
 
   void add_gap(int64_t offset, int64_t size);
-  void remove_gap(Gaps::iterator gap);
+  void remove_gap(int64_t offset, int64_t size);
 
-  Gaps gaps_;
-  std::set<std::pair<int64_t, int64_t>> by_size_;  // The same, as (size, offset).
+  // Sorted vectors, since there are few gaps and a tree would allocate for each.
+  std::vector<Gap> by_offset_;  // As (offset, size).
+  std::vector<Gap> by_size_;    // The same, as (size, offset).
   int64_t size_ = 0;
 };
 

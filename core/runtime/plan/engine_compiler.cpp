@@ -1,6 +1,5 @@
 #include "runtime/plan/engine_compiler.h"
 
-#include <deque>
 #include <exception>
 #include <new>
 #include <unordered_map>
@@ -102,6 +101,16 @@ FrCode hold_packed(const FrGraph* graph, const FrTensor* constant, const char* f
 class AbiGraph {
  public:
   AbiGraph(const Subgraph& subgraph, Compilation* compilation) {
+    // The vectors never grow past this, so pointers into them stay valid.
+    size_t operand_count = 0;
+    for (const auto& node : subgraph.nodes)
+      operand_count += node.inputs.size() + node.outputs.size();
+    operands_.reserve(operand_count);
+    tensors_.reserve(operand_count + subgraph.values.size());
+    values_.reserve(subgraph.values.size());
+    nodes_.reserve(subgraph.nodes.size());
+    value_pointers_.reserve(subgraph.values.size());
+    node_pointers_.reserve(subgraph.nodes.size());
     for (const Subgraph::Value& value : subgraph.values) {
       index_of_[value.layout.storage.get()] = values_.size();
       values_.push_back({FR_VALUE_SIZE, add(value.layout), value.is_constant ? 1 : 0});
@@ -131,20 +140,20 @@ class AbiGraph {
   }
 
   void add(const Subgraph::Node& node) {
-    std::vector<const FrTensor*>& operands = operands_.emplace_back();
-    for (const auto& input : node.inputs) operands.push_back(input ? add(*input) : nullptr);
-    for (const Tensor& output : node.outputs) operands.push_back(add(output));
+    const FrTensor* const* operands = operands_.data() + operands_.size();
+    for (const auto& input : node.inputs) operands_.push_back(input ? add(*input) : nullptr);
+    for (const Tensor& output : node.outputs) operands_.push_back(add(output));
     nodes_.push_back({FR_NODE_SIZE, static_cast<int32_t>(node.inputs.size()),
-                      static_cast<int32_t>(node.outputs.size()), node.op->name, operands.data(),
-                      operands.data() + node.inputs.size(), node.attrs.bytes.data()});
+                      static_cast<int32_t>(node.outputs.size()), node.op->name, operands,
+                      operands + node.inputs.size(), node.attrs.bytes.data()});
     node_pointers_.push_back(&nodes_.back());
   }
 
   std::unordered_map<const Storage*, size_t> index_of_;
-  std::deque<FrTensor> tensors_;
-  std::deque<std::vector<const FrTensor*>> operands_;
-  std::deque<FrValue> values_;
-  std::deque<FrNode> nodes_;
+  std::vector<FrTensor> tensors_;
+  std::vector<const FrTensor*> operands_;
+  std::vector<FrValue> values_;
+  std::vector<FrNode> nodes_;
   std::vector<const FrValue*> value_pointers_;
   std::vector<const FrNode*> node_pointers_;
 };
@@ -158,9 +167,9 @@ bool is_declared(const Engine& engine, const Subgraph::Node& node) {
   });
 }
 
-SharedExecutable compile_once(const Subgraph& graph, const SubgraphConstants& constants) {
+void compile_once(EngineExecutable& executable, const SubgraphConstants& constants) {
+  const Subgraph& graph = executable.graph();
   const Engine& engine = *graph.device().plugin().engine();
-  auto executable = std::make_shared<EngineExecutable>(graph);
   Compilation compilation(graph, constants);
   const AbiGraph arguments(graph, &compilation);
   FrProgram* handle = nullptr;
@@ -172,8 +181,7 @@ SharedExecutable compile_once(const Subgraph& graph, const SubgraphConstants& co
     if (compilation.interruption) std::rethrow_exception(compilation.interruption);
     throw;
   }
-  executable->adopt(handle, std::move(compilation.packed_weights));
-  return executable;
+  executable.adopt(handle, std::move(compilation.packed_weights));
 }
 
 }  // namespace
@@ -195,16 +203,19 @@ bool engine_claims(const Subgraph& graph) {
   return answer;
 }
 
-SharedExecutable compile_subgraph(const Subgraph& graph, const SubgraphConstants& constants) {
+SharedExecutable compile_subgraph(Subgraph graph, const SubgraphConstants& constants) {
   Device& device = graph.device();
   FR_CHECK(device.plugin().engine(), kUnsupported, device.name(), " has no engine");
+  auto executable = std::make_shared<EngineExecutable>(std::move(graph));
   try {
-    return compile_once(graph, constants);
+    compile_once(*executable, constants);
+    return executable;
   } catch (const Error& error) {
     if (error.kind() != ErrorKind::kOutOfMemory) throw;
   }
   device.empty_cache();
-  return compile_once(graph, constants);
+  compile_once(*executable, constants);
+  return executable;
 }
 
 }  // namespace ferrule

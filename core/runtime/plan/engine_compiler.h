@@ -16,6 +16,6 @@ using SubgraphConstants = std::vector<std::shared_ptr<CapturedConstant>>;
 bool engine_claims(const Subgraph& graph);
 
 // Calls must not overlap.
-SharedExecutable compile_subgraph(const Subgraph& graph, const SubgraphConstants& constants);
+SharedExecutable compile_subgraph(Subgraph graph, const SubgraphConstants& constants);
 
 }  // namespace ferrule

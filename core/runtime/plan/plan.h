@@ -82,8 +82,8 @@ class Plan {
     Device* device;
     DType dtype;
     Attrs attrs;
-    std::vector<std::optional<View>> inputs;
-    std::vector<View> outputs;
+    SmallVector<std::optional<View>, 2> inputs;
+    SmallVector<View, 1> outputs;
     bool is_interruptible = false;  // The run may stop before it and, in an executable, during it.
   };
 

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <numeric>
+#include <queue>
 #include <set>
 #include <string>
 #include <utility>
@@ -32,6 +33,7 @@ int64_t padded_size(const Device& device, int64_t size) {
 
 PlanRecorder::PlanRecorder(const Operands& inputs, Kind kind)
     : outer_(dispatch_mode.recorder), kind_(kind) {
+  inputs_.reserve(inputs.size());
   for (const Tensor* input : inputs) {
     Tensor& placeholder = inputs_.emplace_back(input != nullptr ? *input : Tensor());
     if (input != nullptr) {
@@ -43,6 +45,13 @@ PlanRecorder::PlanRecorder(const Operands& inputs, Kind kind)
     live_ranges_.emplace_back();
   }
   dispatch_mode.recorder = this;
+}
+
+void PlanRecorder::reserve(size_t steps) {
+  plan_.steps_.reserve(steps);
+  plan_.slots_.reserve(plan_.slots_.size() + steps);
+  live_ranges_.reserve(plan_.slots_.capacity());
+  slot_of_.reserve(plan_.slots_.capacity());
 }
 
 Operands PlanRecorder::inputs() const {
@@ -58,14 +67,16 @@ void PlanRecorder::record(Plan::Action action, const OpCall& call, const Tensors
   FR_CHECK(std::ranges::none_of(outputs, is_data_dependent), kUnsupported, call.op.name,
            ": a plan needs shapes that are known beforehand");
   Device* device = outputs.empty() ? nullptr : &outputs[0].device();
+  const auto is_constant = [](const Tensor& output) { return !output.storage->is_placeholder(); };
+  FR_CHECK(std::ranges::none_of(outputs, is_constant), kUnsupported,
+           "a plan cannot write to a constant");
   Plan::Step step{std::move(action), &call.op, device, dtype, call.attrs, {}, {}};
+  step.inputs.reserve(call.inputs.size());
+  step.outputs.reserve(outputs.size());
   for (const Tensor* input : call.inputs) {
-    step.inputs.push_back(input != nullptr ? std::optional(view_of(*input)) : std::nullopt);
+    input != nullptr ? step.inputs.emplace_back(view_of(*input)) : step.inputs.emplace_back();
   }
-  for (const Tensor& output : outputs) {
-    FR_CHECK(output.storage->is_placeholder(), kUnsupported, "a plan cannot write to a constant");
-    step.outputs.push_back(view_of(output));
-  }
+  for (const Tensor& output : outputs) step.outputs.emplace_back(view_of(output));
   plan_.steps_.push_back(std::move(step));
 }
 
@@ -133,8 +144,8 @@ void PlanRecorder::summarize_steps() {
         fallbacks.emplace(step.op, fallback->cause.describe(step.device->name())).second) {
       plan_.distinct_fallbacks_.push_back(index);
     }
-    const size_t views = step.inputs.size() + step.outputs.size();
-    plan_.step_bytes_ += static_cast<int64_t>(sizeof step + views * sizeof(Plan::View));
+    plan_.step_bytes_ +=
+        static_cast<int64_t>(sizeof step + step.inputs.heap_bytes() + step.outputs.heap_bytes());
     if (const auto* executable = std::get_if<SharedExecutable>(&step.action)) {
       plan_.step_bytes_ += (*executable)->held_bytes() / executable->use_count();
     }
@@ -158,9 +169,7 @@ void PlanRecorder::mark_interruptible_steps() {
     for (const auto& input : step.inputs) add_work(input ? input->layout.bytes() : 0);
     for (const Plan::View& output : step.outputs) add_work(output.layout.bytes());
     if (const auto* executable = std::get_if<SharedExecutable>(&step.action)) {
-      for (const Subgraph::Node& node : (*executable)->graph().nodes) {
-        for (const auto& input : node.inputs) add_work(input ? input->bytes() : 0);
-      }
+      add_work((*executable)->bytes_read());
     }
     step.is_interruptible = work == kWorkPerSignalCheck;
     if (step.is_interruptible) work = 0;
@@ -177,7 +186,9 @@ void PlanRecorder::plan_memory() {
   std::vector<Plan::Slot> slots;
   std::vector<Placement> placements;
   std::map<Device*, std::pair<size_t, Arena>> arenas;
-  std::multimap<size_t, size_t> live;  // Slots by their last step.
+  using Ending = std::pair<size_t, size_t>;  // A slot's last step, and the slot.
+  std::priority_queue<Ending, std::vector<Ending>, std::greater<>> live;
+  placements.reserve(plan_.slots_.size());
 
   // Slots are numbered in the order of their first use.
   for (size_t slot = 0; slot < plan_.slots_.size(); ++slot) {
@@ -188,8 +199,8 @@ void PlanRecorder::plan_memory() {
       slots.push_back({device, size});
       continue;
     }
-    for (; !live.empty() && live.begin()->first < first; live.erase(live.begin())) {
-      const size_t dead = live.begin()->second;
+    for (; !live.empty() && live.top().first < first; live.pop()) {
+      const size_t dead = live.top().second;
       const auto [owner, bytes] = plan_.slots_[dead];
       arenas[owner].second.free(placements[dead].offset, padded_size(*owner, bytes));
     }

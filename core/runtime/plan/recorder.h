@@ -27,6 +27,9 @@ class PlanRecorder final : public LaunchRecorder {
   PlanRecorder& operator=(const PlanRecorder&) = delete;
   ~PlanRecorder() override { dispatch_mode.recorder = outer_; }
 
+  // Makes room for about this many steps.
+  void reserve(size_t steps);
+
   // Placeholders with the layouts of the inputs.
   Operands inputs() const;
 

@@ -17,7 +17,10 @@ ENGINE = """
 #include <stdio.h>
 #include <unistd.h>
 
-struct FrProgram { int64_t count, strides[2], offsets[2], inputs[2]; int is_baked; float baked[64]; };
+struct FrProgram {
+  int64_t count, strides[2], offsets[2], inputs[2], is_baked;
+  float baked[64];
+};
 static int delay_us;
 static void declare(FrRegistry* registry) {
   static const FrDType floats[] = {FR_FLOAT32, 0};
