@@ -1,41 +1,33 @@
 """Pads the named dimensions of a model's inputs to a few lengths, and slices the outputs back.
 
-An output must get the shape that it would have without padding. Its declared shape tells that at no
-cost, but exporters leave axes unnamed and lengths stale. So the model is also traced at the real
-lengths, which compiles nothing: once for each bucket if that confirms the declaration, and
-otherwise once for each length.
+An output must get the shape that it would have without padding. Exporters leave axes unnamed and
+lengths stale, so a trace finds that shape. The declared one serves only where the trace cannot.
 """
 
 import bisect
-import functools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import zip_longest
 from typing import Any, NamedTuple, SupportsIndex
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ferrule import _core
 from ferrule._array.arguments import Shape, checked_int
-from ferrule._array.conversion import asarray, peek
+from ferrule._array.conversion import asarray
 from ferrule._array.creation import zeros
-from ferrule._base import caches, tracing
-from ferrule._base.errors import ArgumentError, DTypeError, FerruleError, TraceError
+from ferrule._base import caches
+from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array, Device
 from ferrule._device import devices
-from ferrule._graph.traced_call import trace_call
-from ferrule.onnx._executor import GraphExecutor, explanations
 from ferrule.onnx._ir import Graph, Value
 from ferrule.onnx._limits import checked_size
+from ferrule.onnx._output_shapes import ExecutorFor, InputShapes, OutputShapes, Traced
 from ferrule.onnx._registry import SymbolicShape
 
 BucketsLike = Mapping[str, Iterable[SupportsIndex]]
-_Shapes = tuple[tuple[str, Shape], ...]  # Of the inputs, by name.
-_ExecutorFor = Callable[[frozenset[Value]], GraphExecutor]
 
-_MAX_TRACES = 1024
-_LARGEST_KEPT = 1024  # Elements of an output that the shapes alone determine.
+_MAX_REMEMBERED = 1024  # Sets of input shapes.
 _OPERATOR = re.compile(r"[+*/%(]|-[\s\d]")  # Tells an expression from a name such as "max-length".
 
 
@@ -73,23 +65,13 @@ def _checked_lengths(name: object, lengths: Any) -> tuple[int, ...]:
 class Padding(NamedTuple):
     """How the inputs of one run were padded."""
 
-    shapes: _Shapes  # Before padding.
+    shapes: InputShapes  # Before padding.
     lengths: dict[str, int]  # The real length of each name that the inputs agree on.
     buckets: dict[str, int]  # Of the dimensions that are shorter than their bucket.
 
     def __str__(self) -> str:
         parts = [f"{name!r} from {self.lengths[name]} to {n}" for name, n in self.buckets.items()]
         return f"buckets padded {' and '.join(parts)}"
-
-
-class _Traced(NamedTuple):
-    shape: Shape
-    values: NDArray[Any] | None  # If the shapes of the inputs alone determine them.
-
-
-class _Untraceable(NamedTuple):
-    reason: str
-    needs_data: bool  # Otherwise the model does not take these lengths.
 
 
 class Buckets:
@@ -105,7 +87,7 @@ class Buckets:
         outputs: Sequence[tuple[str, SymbolicShape | None, SymbolicShape | None]],
         defaults: Mapping[str, Array],
         device: Device,
-        executor_for: _ExecutorFor,
+        executor_for: ExecutorFor,
     ) -> None:
         self.lengths = lengths
         self._device = device
@@ -134,10 +116,9 @@ class Buckets:
             if graph.outputs[at] in affected:
                 self._declared[at] = _merged(inferred, declared, names)
                 self._refuse_expressions(f"output {name!r}", self._declared[at] or ())
-        self._from_shapes = {at for at in self._declared if graph.outputs[at] not in from_data}
-        self._confirmed: set[tuple[int, frozenset[tuple[str, int]]]] = set()
-        self._trace = caches.lru_cache(_MAX_TRACES)(
-            functools.partial(_trace, graph, executor_for, set(defaults), self._from_shapes, device)
+        from_shapes = {at for at in self._declared if graph.outputs[at] not in from_data}
+        self._traced = caches.lru_cache(_MAX_REMEMBERED)(
+            OutputShapes(graph, executor_for, device, {*defaults}, [*self._declared], from_shapes)
         )
 
     def _refuse_expressions(self, subject: str, shape: SymbolicShape) -> None:
@@ -211,7 +192,7 @@ class Buckets:
             )
         return buckets[bisect.bisect_left(buckets, length)]
 
-    def _resized(self, shapes: _Shapes, lengths: Mapping[Any, int]) -> _Shapes:
+    def _resized(self, shapes: InputShapes, lengths: Mapping[Any, int]) -> InputShapes:
         return tuple(
             (name, tuple(lengths.get(d, n) for d, n in zip_longest(self._inputs[name], shape)))
             for name, shape in shapes
@@ -219,33 +200,22 @@ class Buckets:
 
     def unpad(self, results: list[Array], padding: Padding) -> None:
         """Replace each result that has padding with a new array, or raise."""
-        key, padded = frozenset(padding.buckets.items()), padding.lengths | padding.buckets
-        expected = {
-            at: _evaluated(declared, padding.lengths)
-            for at, declared in self._declared.items()
-            if _evaluated(declared, padded) == results[at].shape
-        }
-        in_doubt = tuple(
-            at for at in self._declared if at not in expected or (at, key) not in self._confirmed
-        )
-        traced = self._trace(padding.shapes, in_doubt) if in_doubt else {}
-        for at in self._declared:
-            shape, found = expected.get(at), traced.get(at)
-            if isinstance(found, _Traced) and found.values is not None:
+        padded = padding.lengths | padding.buckets
+        for at, found in self._traced(padding.shapes).items() if self._declared else ():
+            if isinstance(found, Traced) and found.values is not None:
                 results[at] = asarray(found.values, device=self._device, copy=True)
                 continue
-            if isinstance(found, _Traced) and found.shape != shape:
+            fits = _evaluated(self._declared[at], padded) == results[at].shape
+            shape = _evaluated(self._declared[at], padding.lengths) if fits else None
+            if isinstance(found, Traced) and found.shape != shape:
                 self._check_sliceable(at, found.shape, results[at].shape, padding)
                 shape = found.shape
             elif shape is None:
-                reason = found.reason if isinstance(found, _Untraceable) else ""
                 raise ArgumentError(
                     f"{padding}, but cannot tell which part of the output {self._names[at]!r} is "
                     f"padding: the model's dimensions do not give its shape {results[at].shape}, "
-                    f"and {reason}"
+                    f"and {found}"
                 )
-            elif found and at not in self._from_shapes and _confirms(found, padding):
-                self._confirmed.add((at, key))
             if shape != results[at].shape:
                 results[at] = _sliced(results[at], shape)
 
@@ -259,8 +229,8 @@ class Buckets:
             if len(padding.buckets) == 1:
                 return True
             # Twice another dimension, say, may have the same two lengths by chance.
-            alone = self._trace(self._resized(padding.shapes, {name: bucket}), (at,))[at]
-            return isinstance(alone, _Traced) and alone.shape[axis : axis + 1] == (bucket,)
+            alone = self._traced(self._resized(padding.shapes, {name: bucket}))[at]
+            return isinstance(alone, Traced) and alone.shape[axis : axis + 1] == (bucket,)
 
         if len(real) != len(padded) or not all(
             n == padded[axis] or any(is_dimension(axis, name) for name in padding.buckets)
@@ -271,15 +241,6 @@ class Buckets:
                 f"{real}: it has an axis that is computed from a padded dimension, so the padding "
                 "may lie anywhere along it"
             )
-
-
-def _confirms(found: _Traced | _Untraceable, padding: Padding) -> bool:
-    """Whether a trace that does not contradict a declaration settles it for other lengths too."""
-    if isinstance(found, _Untraceable):
-        return found.needs_data
-    # Length 0 hides a factor, and two dimensions that are padded alike hide which is which.
-    pairs = {(padding.lengths[name], bucket) for name, bucket in padding.buckets.items()}
-    return len(pairs) == len(padding.buckets) and all(length for length, _ in pairs)
 
 
 def _dependents(graph: Graph, inputs: Iterable[Value], through_shapes: bool = True) -> set[Value]:
@@ -307,50 +268,6 @@ def _evaluated(shape: SymbolicShape | None, lengths: Mapping[Any, int]) -> Shape
     if shape is None or not all(isinstance(n, int) or n in lengths for n in shape):
         return None
     return tuple([n if isinstance(n, int) else lengths[n] for n in shape])
-
-
-def _trace(
-    graph: Graph,
-    executor_for: _ExecutorFor,
-    optional: set[str],
-    from_shapes: set[int],
-    device: Device,
-    shapes: _Shapes,
-    positions: tuple[int, ...],
-) -> dict[int, _Traced | _Untraceable]:
-    """Find these outputs' shapes by running the model on placeholders."""
-    given = dict(shapes)
-    overridden = frozenset(x for x in graph.inputs if x.name in optional and x.name in given)
-    placement = executor_for(overridden).placement
-    inputs = [
-        _core.placeholder(given[x.name], x.dtype, device) if x.dtype and x.name in given else None
-        for x in graph.inputs
-    ]
-    found: dict[int, _Traced | _Untraceable] = {}
-
-    def run(wanted: Sequence[int], placeholders: Sequence[Array | None]) -> None:
-        part = Graph(graph.inputs, graph.nodes, [graph.outputs[at] for at in wanted])
-        results = GraphExecutor("model", part, placement, ()).run({}, *placeholders)
-        trace = tracing.state.trace
-        for at, x in zip(wanted, results, strict=True):
-            is_kept = at in from_shapes and x.size <= _LARGEST_KEPT and trace and trace.is_known(x)
-            found[at] = _Traced(x.shape, np.array(peek(x), order="C") if is_kept else None)
-
-    pending, token = [positions], explanations.set(None)  # Explaining would compile.
-    try:
-        for wanted in pending:
-            try:
-                trace_call(functools.partial(run, wanted), (inputs,), {}).close()
-            except FerruleError as error:
-                if len(wanted) > 1:
-                    pending.extend((at,) for at in wanted)
-                elif isinstance(error, TraceError):
-                    found[wanted[0]] = _Untraceable("that shape may depend on the data", True)
-                else:
-                    found[wanted[0]] = _Untraceable(f"without padding it fails: {error}", False)
-    finally:
-        explanations.reset(token)
-    return found
 
 
 def _corner(x: Array, shape: Shape) -> Array:

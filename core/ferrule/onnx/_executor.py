@@ -51,7 +51,7 @@ class CompiledSegment:
             ]
 
         trace.__name__ = executor.name
-        dynamic = Dynamic(partial(_free_axes, dict(self._keywords)), Size)
+        dynamic = Dynamic(partial(free_axes, dict(self._keywords)), Size)
         self._compiled = Compiled(trace, executor.disable_passes, dynamic, executor.executables)
 
     def run(self, values: Values) -> None:
@@ -82,7 +82,7 @@ class CompiledSegment:
         return {name: values[value] for name, value in self._keywords}
 
 
-def _free_axes(values: Mapping[str, Value], arrays: NamedArrays) -> list[dict[int, str | None]]:
+def free_axes(values: Mapping[str, Value], arrays: NamedArrays) -> list[dict[int, str | None]]:
     """A wrong declaration costs only a retrace, since every length is checked against its guard."""
     found = []
     for keyword, x in arrays:

@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 
 import ferrule as fr
-from ferrule.onnx import _buckets
+from ferrule.onnx import _output_shapes
 from support.arrays import sample
 from support.models import export_decoder, minilm_path, save_linear_model, save_text_model
 
@@ -43,8 +43,8 @@ def xs(*shapes):
 @pytest.fixture
 def traces(monkeypatch):
     """Has an entry for each time that a model was traced to find its outputs' shapes."""
-    calls, trace_call = [], _buckets.trace_call
-    monkeypatch.setattr(_buckets, "trace_call", lambda *a: calls.append(1) or trace_call(*a))
+    calls, trace_call = [], _output_shapes.trace_call
+    monkeypatch.setattr(_output_shapes, "trace_call", lambda *a: calls.append(1) or trace_call(*a))
     return calls
 
 
@@ -234,7 +234,19 @@ def test_an_axis_is_not_taken_for_a_dimension_with_the_same_lengths(path):
         model.run({"x": sample((3,)), "w": sample((6,))})
 
 
-def test_equal_lengths_do_not_confirm_swapped_names(path):
+def test_a_declaration_that_holds_for_only_some_lengths(path, traces):
+    graph = f"""(float[n] x) => (float[4] y) <int64[1] zero = {{0}}, int64[1] four = {{4}}> {{
+        {HIDDEN} y = Slice(h, zero, four)
+    }}"""
+    model = load(path, graph, {"n": [8]})
+    for n in 5, 6, 7:
+        assert model.run({"x": [*range(n)]})["y"].tolist() == [0, 1, 2, 3]
+    assert len(traces) == 1
+    with pytest.raises(fr.ArgumentError, match=r"cannot slice the output 'y' back from \(4,\)"):
+        model.run({"x": [0, 1, 2]})
+
+
+def test_equal_lengths_do_not_hide_swapped_names(path):
     graph = f"(float[b, n] x) => (float[n, b] y) {{ {HIDDEN} y = Neg(h) }}"
     model = load(path, graph, {"b": [4], "n": [4]})
     for shape in (3, 3), (2, 3):
@@ -293,7 +305,7 @@ def test_the_declaration_decides_after_control_flow(target, path, traces):
     model = load(path, graph, {"n": [4]}, target)
     for x in [1], [1, 2], [1, 2, 3]:
         assert model.run({"x": x, "c": True})["y"].tolist() == [-n for n in x]
-    assert len(traces) == 1
+    assert len(traces) == 2  # Length 1 has its own.
     with pytest.raises(fr.ArgumentError, match=r"output 'y' .* shape \(8,\)"):
         model.run({"x": [1, 2], "c": False})
 
