@@ -50,6 +50,10 @@ def _split_prologue(nodes: list[Node]) -> tuple[list[Node], list[Node]]:
             if node.is_in_prologue:
                 value.producer = None
     prologue = [node for node in nodes if node.is_in_prologue]
+    for node in prologue:
+        for value in node.reads:
+            if value.constant is not None:
+                value.constant.guard.rely_on_contents()
     return prologue, [node for node in nodes if not node.is_in_prologue]
 
 
