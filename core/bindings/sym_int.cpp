@@ -133,8 +133,8 @@ void bind_sym_int(nb::module_& module) {
       nb::class_<SymIntObject>(module, "SymInt", nb::is_final(), nb::type_slots(slots),
                                "A length that may differ in later calls of a traced function.")
           .def_prop_ro("_example", [](const SymIntObject& self) { return example_of(self.value); })
-          .def_prop_ro("_text",
-                       [](const SymIntObject& self) { return lenient_str(self.value.text()); })
+          .def("_text", [](const SymIntObject& self,
+                           int64_t unit) { return lenient_str(self.value.text(unit)); })
           .def_prop_ro("_id", [](const SymIntObject& self) -> nb::object {
             const std::optional<int32_t> id = self.value.live_id();
             return id ? nb::cast(*id) : nb::none();

@@ -14,6 +14,7 @@ from ferrule._array.elementwise import clip, nextafter
 from ferrule._array.inspection import finfo, iinfo
 from ferrule._base.dtypes import checked_dtype, float64, int64, is_integer
 from ferrule._base.errors import ArgumentError, DTypeError
+from ferrule._base.sizes import specialized
 from ferrule._base.tracing import host_step
 from ferrule._core import Array, Device, DType
 from ferrule._device import devices
@@ -79,6 +80,7 @@ def integers(
         raise DTypeError(f"integers: low and high must be integers, not {low!r} and {high!r}")
     if not limits.min <= low < high <= limits.max + 1:
         raise ArgumentError(f"integers: {low} to {high} is not a rising range in {limits.dtype}")
+    low, high = int(low), int(high)  # A host step must hold no symbolic size.
 
     def distribution(generator: np.random.Generator, out: NDArray[Any]) -> None:
         out[...] = generator.integers(low, high, out.shape, out.dtype)
@@ -111,6 +113,7 @@ def _sample(
 ) -> Array:
     """A host step, so that a compiled function samples again at each call."""
     values = _core.empty(checked_shape(caller, shape), dtype, devices.host())
+    seed = specialized(seed)
 
     def fill(out: Array) -> None:
         distribution(_generator(caller, seed), out=out.numpy())

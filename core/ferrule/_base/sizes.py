@@ -19,9 +19,16 @@ def example(size: int) -> int:
     return size._example if type(size) is SymInt else size
 
 
-def text(size: int) -> str:
-    """Its expression, such as `2*length+1`."""
-    return size._text if type(size) is SymInt else str(size)
+def text(size: int, unit: int = 1) -> str:
+    """The expression of `size // unit`, such as `2*length+1`, even after its trace has ended."""
+    return size._text(unit) if type(size) is SymInt else str(size // unit)
+
+
+def specialized(value: Any) -> Any:
+    """With an int for each symbolic size, also inside lists and tuples."""
+    if isinstance(value, list | tuple):
+        return (list if isinstance(value, list) else tuple)(map(specialized, value))
+    return int(value) if type(value) is SymInt else value
 
 
 def is_symbolic(size: object) -> bool:
@@ -30,7 +37,7 @@ def is_symbolic(size: object) -> bool:
 
 
 def canonical(sizes: Iterable[Any]) -> tuple[Hashable, ...]:
-    """A key that is equal only for sizes that are always equal. Unlike a hash, it has no guard."""
+    """A key with no guard. Within one trace, it is equal only for sizes that are always equal."""
     return tuple([_canonical(size) if type(size) is SymInt else size for size in sizes])
 
 
@@ -90,6 +97,11 @@ def _power(size: int, exponent: Any, modulus: int | None = None, /) -> Any:
     return pow(int(size), exponent, modulus)
 
 
+def _call_numpy(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    """NumPy would read a size as an int64 array, which widens other operands as no int does."""
+    return function(*specialized(args), **{name: specialized(x) for name, x in kwargs.items()})
+
+
 def _attribute(size: SymInt, name: str, /) -> Any:
     attribute = getattr(int, name)  # A name that int lacks must not specialize.
     return attribute.__get__(int(size)) if hasattr(attribute, "__get__") else attribute
@@ -98,6 +110,12 @@ def _attribute(size: SymInt, name: str, /) -> Any:
 _METHODS: dict[str, Callable[..., Any]] = {
     "__abs__": lambda size: -size if size < 0 else size,
     "__array__": lambda size, dtype=None, copy=None: np.array(int(size), dtype),
+    "__array_function__": lambda size, function, types, args, kwargs: _call_numpy(
+        function, args, kwargs
+    ),
+    "__array_ufunc__": lambda size, ufunc, method, *args, **kwargs: _call_numpy(
+        getattr(ufunc, method), args, kwargs
+    ),
     "__bool__": lambda size: size != 0,
     "__ceil__": _same,
     "__divmod__": lambda size, other: (size // other, size % other),

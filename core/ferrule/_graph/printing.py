@@ -54,7 +54,7 @@ class Printer:
         parts = [f"shape={_tuple_text(view.shape)}"]
         if view.strides != contiguous_strides(view.shape):
             parts.append(f"strides={_tuple_text(view.strides)}")
-        parts += [f"offset={sizes.text(view.offset // view.dtype.itemsize)}"] if view.offset else []
+        parts += [f"offset={sizes.text(view.offset, view.dtype.itemsize)}"] if view.offset else []
         return f"{self.name(view.value)}[{' '.join(parts)}]"
 
     def node(self, node: Node) -> str:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ferrule import _core
 from ferrule._base.errors import ArgumentError, DTypeError
-from ferrule._core import Array, SymInt
+from ferrule._core import Array
 from ferrule._graph.dynamic import Size
 
 MAX_DEPTH = 64
@@ -71,14 +71,16 @@ def signature(tree: object, arrays: list[Array], depth: int = 0) -> Hashable:
     ]
 
 
-def family_signature(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Hashable, list[int]]:
-    """As `call_signature` without the lengths, the strides and each `Size`. Also return those."""
+def family_signature(
+    args: tuple[Any, ...], kwargs: dict[str, Any], size_type: type = Size
+) -> tuple[Hashable, list[int]]:
+    """As `call_signature` without the lengths, the strides and each size. Also return the sizes."""
     integers: list[int] = []
 
-    def family(tree: object) -> Hashable:
+    def family(tree: Any) -> Hashable:
         if type(tree) is Array:
             return tree.dtype, tree.device, tree.ndim
-        if type(tree) is Size or type(tree) is SymInt:
+        if type(tree) is size_type:
             integers.append(tree)
             return Size
         if (children := _children(tree, 0)) is None:

@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ferrule import _core
 from ferrule._base.errors import TraceError
 from ferrule._base.tracing import is_ours, labelled, tracing
@@ -19,7 +21,8 @@ from ferrule._graph.printing import printable
 from ferrule._graph.trace import Trace
 
 # A result of any other type may hold a symbolic size where no plan could replace it.
-_PLAIN_LEAVES = (Array, Device, DType, int, float, complex, str, bytes, enum.Enum, type, type(None))
+_NUMBERS = (int, float, complex, np.number, np.bool_)
+_PLAIN_LEAVES = (Array, Device, DType, *_NUMBERS, str, bytes, enum.Enum, type, type(None))
 
 
 class Result(NamedTuple):
@@ -161,7 +164,7 @@ def _named_leaves(
 
 def _snapshot(call: tuple[tuple[Any, ...], dict[str, Any]]) -> object:
     views = [(x._storage, x._offset, x.shape, x._strides) for _, x in pytree.leaves(call)]
-    return pytree.family_signature(*call), views
+    return pytree.family_signature(*call, SymInt), views
 
 
 def _with_source_line(error: TraceError) -> TraceError:

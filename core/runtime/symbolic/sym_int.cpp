@@ -46,12 +46,16 @@ std::optional<int32_t> SymInt::live_id() const {
   return simple.is_constant() ? std::nullopt : std::optional(simple.id);
 }
 
-std::string SymInt::text() const {
-  return env_ ? env_->program().text(env_->simplified(formula_)) : std::to_string(formula_.example);
+std::string SymInt::text(int64_t unit) const {
+  FR_CHECK(unit > 0, kArgument, "a unit must be positive, not ", unit);
+  const auto quotient = env_ ? env_->apply(Operator::kFloorDivide, formula_, {unit}) : std::nullopt;
+  return quotient ? env_->program().text(*quotient)
+                  : std::to_string(floor_divide(formula_.example, unit));
 }
 
 std::optional<SymInt> SymInt::apply(Operator op, const SymInt& a, const SymInt& b) {
-  if (const auto& env = env_for(a, b)) {
+  if (a.is_live() || b.is_live()) {
+    const auto& env = env_for(a, b);
     const auto result = env->apply(op, a.formula_in(env.get()), b.formula_in(env.get()));
     if (result) return SymInt(*result, env);
   }

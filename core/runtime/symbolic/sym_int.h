@@ -36,9 +36,11 @@ class SymInt {
   // Its formula in that environment, or in none. Another's symbols are specialized.
   Formula formula_in(const ShapeEnv* env) const;
 
-  std::string text() const;
+  // The expression of its quotient by a positive `unit`, even after its trace has ended.
+  std::string text(int64_t unit) const;
 
-  // As in Python. Empty, with both specialized, on overflow or division by zero.
+  // As in Python. Empty, with both specialized, on overflow or division by zero. It is a constant
+  // unless one of them is live, so a trace that has ended does not grow.
   static std::optional<SymInt> apply(Operator op, const SymInt& a, const SymInt& b);
 
   // As for int64_t, but they throw an Error on overflow or division by zero.

@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import ferrule as fr
+from support.arrays import assert_same
 from support.symbolic import counted
 
 ARITHMETIC = [operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod]
@@ -105,6 +106,29 @@ def test_any_other_use_gives_what_the_int_gives(use):
         assert f(with_shape(n)) == use(n)
 
 
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda n: np.arange(3, dtype=np.float32) / n,
+        lambda n: np.float32(2) * n,
+        lambda n: np.arange(253, 256, dtype=np.uint8) + n,
+        lambda n: np.where([True, False], np.float32(1), n),
+        lambda n: np.clip(np.arange(7, dtype=np.int8), a_min=1, a_max=n),
+        lambda n: np.stack([n, n + 1]),
+    ],
+)
+def test_numpy_promotes_a_size_as_it_does_an_int(use):
+    f = fr.compile(lambda x: fr.asarray(use(x.shape[0])), dynamic={"x": 0})
+    for n in (3, 5):
+        assert_same(f(with_shape(n)), np.asarray(use(n)))
+
+
+def test_numpy_scalars_among_the_results_fix_no_length():
+    f, traces = counted(lambda x: (x.shape[0], np.float32(1), np.True_), dynamic={"x": 0})
+    assert [f(with_shape(n)) for n in (3, 5)] == [(3, 1, True), (5, 1, True)]
+    assert len(traces) == 1
+
+
 def test_a_size_inside_an_opaque_result_is_never_stale():
     class Box:
         def __init__(self, length):
@@ -122,6 +146,9 @@ def test_a_size_that_outlives_its_trace_is_its_value_then():
         product, ones = g(with_shape(n))
         assert (product, ones.shape) == (3 * n, (4,))
     assert fr.zeros(kept[0]).shape == (3,)
+    assert type(kept[0] + 1) is int
+    h = fr.compile(lambda x, factor: x.shape[0] * factor, dynamic={"x": 0})
+    assert [h(with_shape(n), kept[0]) for n in (5, 7)] == [15, 21]
 
 
 def test_an_expression_that_grows_without_end_is_specialized():
