@@ -16,6 +16,8 @@ from ferrule._graph.plan_cache import Cache, clock
 from ferrule._graph.recompiles import SLOW_SECONDS, Executables, Retraces
 from ferrule._graph.traced_call import trace_call
 
+_ARGUMENTS = "the arguments"  # The place of a violation that comes before any guard.
+
 _compile_lock = threading.RLock()  # Engines are promised that their compilations never overlap.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=lambda: globals().update(_compile_lock=threading.RLock()))
@@ -131,10 +133,19 @@ class Planner:
         return plan
 
     def _note_retrace(self, family: Hashable, shapes: _core.CallShapes | None) -> None:
-        if shapes is not None and (graphs := self._graphs.by_key.get(family)):
-            latest = max(graphs, key=lambda graph: graph.last_used)
-            if isinstance(violation := latest.lowered.native.match(shapes), tuple):
-                self.retraces.add(*violation)
+        """Blame the latest graph whose arguments fit, or else the latest."""
+        if shapes is None:
+            return
+        blamed = None
+        graphs = self._graphs.by_key.get(family, ())
+        for graph in sorted(graphs, key=lambda graph: graph.last_used, reverse=True):
+            if isinstance(violation := graph.lowered.native.match(shapes), tuple):
+                if violation[1] != _ARGUMENTS:
+                    blamed = violation
+                    break
+                blamed = blamed or violation
+        if blamed:
+            self.retraces.add(*blamed)
 
     def _empty(self, device: Device) -> None:
         """Evict what uses the device, and what uses none."""

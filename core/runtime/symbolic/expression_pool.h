@@ -34,9 +34,6 @@ class ExpressionPool {
   // of its variables, the variable is replaced from now on.
   void assume_constant(const Formula& formula);
 
-  // Changes whenever `simplified` may give another result.
-  size_t replacement_count() const { return replacements_.size(); }
-
   // All the values that a formula can have. Guards narrow it.
   Interval bounds(const Formula& formula) const;
   void narrow(const Formula& formula, const Interval& interval);

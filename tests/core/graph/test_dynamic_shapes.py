@@ -91,6 +91,8 @@ RETRACING = {
     "mask": lambda x: x[fr.arange(x.shape[0], device=x.device) % 3 == 0],
     "list": lambda x: fr.asarray(x.shape, device=x.device),
     "linspace": lambda x: fr.linspace(0, 1, x.shape[0], device=x.device),
+    "random bounds": lambda x: fr.random.integers(20, low=-x.shape[0], high=x.size + 1, seed=1),
+    "seed": lambda x: fr.random.normal(3, seed=x.shape[0]),
     "fft": lambda x: fr.abs(fr.fft.rfft(x)),
     "solve": lambda x: fr.linalg.solve(x @ x.T + 9 * fr.eye(x.shape[0], device=x.device), x),
 }
@@ -209,6 +211,15 @@ def test_a_view_of_a_captured_array_follows_the_length_and_the_arrays_contents(d
         f(fr.zeros(12, dtype=fr.float32, device=device))
 
 
+def test_what_is_folded_for_each_shape_follows_a_write_by_numpy():
+    weights = np.arange(10.0)
+    table = fr.asarray(weights)
+    f = fr.compile(lambda x: x + table[: x.size] * 2, dynamic={"x": 0})
+    assert f(fr.zeros(3)).tolist() == [0, 2, 4]
+    weights[1] = 50
+    assert f(fr.zeros(3)).tolist() == [0, 100, 4]
+
+
 def test_what_depends_on_shapes_alone_is_folded_unless_it_is_large():
     f, traces = counted(lambda x: x * fr.exp(-fr.arange(x.size, dtype=x.dtype)), dynamic={"x": 0})
     for n, ops in [(5, ["multiply"]), (70_000, ["arange", "negative", "exp", "multiply"])]:
@@ -267,6 +278,19 @@ def test_explain_shows_symbols_guards_and_retraces():
     place = f"test_dynamic_shapes.py:{line + 3}"
     assert f"Guard: s0 == 2  # {place} needs a plain integer" in text
     assert f"Retraced 2 times for {place}, last because this failed: s0 == 4" in text
+
+
+def test_a_retrace_is_blamed_on_its_guard_even_after_a_length_of_1():
+    f = fr.compile(lambda x: x[:8] + 1, dynamic={"x": {0: "n"}})
+    for n in (5, 1, 9):
+        text = str(f.explain(fr.ones(n)))
+    assert "Retraced once for the arguments, last because this failed: x.shape[0] >= 2" in text
+    assert "last because this failed: n <= 8" in text
+
+
+def test_explain_shows_a_symbolic_offset_in_elements():
+    f = fr.compile(lambda x: fr.sum(x[-2:]), dynamic={"x": {0: "n"}})
+    assert "offset=n-2]" in str(f.explain(fr.ones(6)))
 
 
 def test_axes_with_one_name_may_still_differ():
