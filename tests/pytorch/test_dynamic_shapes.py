@@ -214,6 +214,29 @@ def test_a_size_that_must_be_a_plain_number_retraces(compiled, traces):
     assert len(traces) == 3
 
 
+FLOAT_STEPS = {
+    "remainder": lambda x, n: x * (n % 2.5) + x * x * (n / 2 % 2),
+    "remainders combined": lambda x, n: x * -(n % 0.75) + x * (n % 2.5 * (n % 1.5)),
+    "remainder of a product": lambda x, n: x * (n * 0.7 * 10 % 1),
+    "quotient": lambda x, n: x * (n // 0.3),
+    "truncated": lambda x, n: x * (int(n * 0.7 * 10) + 1),
+    "a length rounded up": lambda x, n: x.sum().expand(math.ceil(n * 0.1 * 3)) * 2,
+    "a length truncated": lambda x, n: x.repeat(50)[: int(n / 10 * 0.7 * 100) + n].cos(),
+}
+
+
+@pytest.mark.parametrize("name", FLOAT_STEPS)
+def test_floats_of_sizes_round_as_in_python(name, compiled):
+    def program(x):
+        return FLOAT_STEPS[name](x, x.shape[0])
+
+    fast = compiled(program, dynamic=True)
+    for n in (6, 7, 8, 10):
+        x = torch.randn(n)
+        actual, expected = with_gradient(fast, x), with_gradient(program, x)
+        assert_close(actual, expected, atol=1e-4, rtol=1e-4)
+
+
 def cnn():
     torch.manual_seed(0)
     network = nn.Sequential(

@@ -27,7 +27,7 @@ from ferrule.torch._common.tensors import (
     to_cpu_tensor,
     view_cpu_tensor,
 )
-from ferrule.torch._compile import as_strided
+from ferrule.torch._compile import as_strided, float_steps
 from ferrule.torch._compile.scalars import float64_size_nodes
 from ferrule.torch._compile.symbols import Symbols
 from ferrule.torch._compile.view_outputs import byte_offset
@@ -64,8 +64,17 @@ class Interpreter:
             elif node.op == "call_function" and not _is_size_arithmetic(node):
                 with labelled(node.name):
                     self._values[node] = self._call(node)
+            elif node.op == "call_function" and float_steps.is_step(node):
+                with labelled(node.name):
+                    self._define(node)
         (outputs,) = graph.output_node().args
         return [self._output(x, i in views) for i, x in enumerate(outputs)]  # type: ignore[arg-type]
+
+    def _define(self, node: fx.Node) -> None:
+        expression, value = node.meta["val"].node.expr, None
+        if float_steps.follows_one_operation(node):
+            value = self._symbols.rounded(expression)
+        self._symbols.define(expression, self._call(node) if value is None else value)
 
     def _output(self, x: Any, is_view: bool) -> tuple[Any, Any]:
         if not isinstance(x, fx.Node):

@@ -14,6 +14,7 @@ from ferrule._base.errors import UnsupportedError
 from ferrule._core import Array
 from ferrule._graph.dynamic import Dynamic, NamedArrays, Size
 from ferrule.torch._common.sizes import as_real, quotient
+from ferrule.torch._compile.float_steps import has_step
 
 # By the name of SymPy's or torch's class. Each keeps its integer arguments symbolic.
 _INTEGER_FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -73,6 +74,7 @@ class DynamicInputs:
             if isinstance(x, torch.SymFloat)
             and (symbols := x.node.expr.free_symbols)
             and known.issuperset(map(str, symbols))
+            and not has_step(x.node.expr)
         ]
         self._others = [i for i, name in integers.items() if name not in names]
         self.dynamic = Dynamic(self._axes_of) if names or integers else None
@@ -107,10 +109,26 @@ class Symbols:
     def evaluate(self, size: Any) -> int:
         return self._integer(size.node.expr) if isinstance(size, torch.SymInt) else int(size)
 
+    def define(self, expression: Any, value: float) -> None:
+        """Give an expression the value that the graph's own nodes compute for it."""
+        known = self._values.setdefault(expression, value)
+        if known is not value and known != value:
+            raise UnsupportedError(
+                f"torch takes two numbers for the same one, {expression}, but their floats round "
+                f"to {known} and {value}; compute them with integers, or compile with dynamic=False"
+            )
+        self._given[expression] = value
+
+    def rounded(self, expression: Any) -> int | None:
+        """It stays symbolic. None unless the expression rounds a fraction that is exact."""
+        rounding = _ROUNDINGS.get(type(expression).__name__)
+        fraction = rounding and self._fraction(expression.args[0])
+        return rounding(*fraction) if rounding and fraction else None
+
     def real(self, expression: Any) -> float | Array:
         """If it can still change, it is a 0-d float64 array on the host."""
         name, parts = type(expression).__name__, expression.args
-        if expression.is_integer and not isinstance(self._given.get(expression), float):
+        if self._is_integer(expression):
             return as_real(self._integer(expression))
         if expression not in self._given:
             if name == "IntTrueDiv":
@@ -122,6 +140,14 @@ class Symbols:
     def specialized(self, number: torch.SymFloat) -> float:
         return float(self._specialized(number.node.expr))
 
+    def _is_integer(self, expression: Any) -> bool:
+        """SymPy's own answer will not do: torch calls a remainder of floats an integer."""
+        if expression in self._given:
+            return isinstance(self._given[expression], int)
+        if type(expression).__name__ in _INTEGER_FUNCTIONS:
+            return bool(expression.is_integer) and all(map(self._is_integer, expression.args))
+        return bool(expression.is_integer)
+
     def _integer(self, expression: Any) -> Any:
         if expression not in self._values:
             self._values[expression] = self._compute(expression)
@@ -131,11 +157,10 @@ class Symbols:
         name, parts = type(expression).__name__, expression.args
         if expression.is_Integer:
             return int(expression)
-        if name in _INTEGER_FUNCTIONS and all(part.is_integer for part in parts):
+        if name in _INTEGER_FUNCTIONS and all(map(self._is_integer, parts)):
             return _INTEGER_FUNCTIONS[name](*map(self._integer, parts))
-        if name in _ROUNDINGS and (fraction := self._fraction(parts[0])):
-            return _ROUNDINGS[name](*fraction)
-        return int(self._specialized(expression))
+        rounded = self.rounded(expression)
+        return int(self._specialized(expression)) if rounded is None else rounded
 
     def _fraction(self, expression: Any) -> tuple[int, int] | None:
         """A quotient of sizes, or a size times a float such as 1.5, whose products are exact."""
