@@ -106,7 +106,9 @@ def symbolic_results(node: Node, inputs: Sequence[Any]) -> Any:
         return None
     if node.op_type in _MOVES:
         return _moved(node, inputs, data if node.op_type == "Concat" else data[:1])
-    if node.op_type in (*_ELEMENTWISE, "CastLike") and not node.attributes.get("fmod"):
+    # The table reads no attribute, such as fmod or the bounds of Clip before opset 11.
+    is_plain = node.attributes in ({}, {"fmod": 0})
+    if node.op_type in ("Cast", "CastLike") or (node.op_type in _ELEMENTWISE and is_plain):
         return _elementwise(node, inputs)
     if node.op_type in _REDUCTIONS and not is_floating(inputs[0].dtype):
         return _reduced(node, inputs)

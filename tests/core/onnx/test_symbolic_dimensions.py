@@ -337,6 +337,15 @@ def test_sizes_cross_segments_and_bodies(name, path, target):
     assert check(save_text_model(path, text), feeds)[:4] == [graphs, 0, 0, 0]
 
 
+def test_the_bounds_of_an_old_clip_apply_to_a_length(path, target):
+    graph = """(float[n] x) => (float[1] y) {
+        shape = Shape(x)
+        length = Cast<to = 1>(shape)
+        y = Clip<min = 3.0, max = 6.0>(length)
+    }"""
+    assert check(save_text_model(path, graph, opset=10), matrices(4, 9, 2, 20)) == [1, 0, 0, 0]
+
+
 def test_a_branch_that_a_length_chooses(path, target):
     graph = """(float[n, m] x) => (y) {
         rows = Shape<end = 1>(x)
