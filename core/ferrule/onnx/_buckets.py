@@ -108,17 +108,14 @@ class Buckets:
         }
 
         affected = _dependents(graph, [x for x in graph.inputs if x.name in self.padded_inputs])
-        required = [x for x in graph.inputs if x.name not in defaults]
-        from_data = _dependents(graph, required, through_shapes=False)
         self._names = [name for name, _, _ in outputs]
         self._declared: dict[int, SymbolicShape | None] = {}  # Of the affected outputs only.
         for at, (name, inferred, declared) in enumerate(outputs):
             if graph.outputs[at] in affected:
                 self._declared[at] = _merged(inferred, declared, names)
                 self._refuse_expressions(f"output {name!r}", self._declared[at] or ())
-        from_shapes = {at for at in self._declared if graph.outputs[at] not in from_data}
         self._traced = caches.lru_cache(_MAX_REMEMBERED)(
-            OutputShapes(graph, executor_for, device, {*defaults}, [*self._declared], from_shapes)
+            OutputShapes(graph, executor_for, device, {*defaults}, [*self._declared])
         )
 
     def _refuse_expressions(self, subject: str, shape: SymbolicShape) -> None:
@@ -243,11 +240,10 @@ class Buckets:
             )
 
 
-def _dependents(graph: Graph, inputs: Iterable[Value], through_shapes: bool = True) -> set[Value]:
+def _dependents(graph: Graph, inputs: Iterable[Value]) -> set[Value]:
     found = set(inputs)
     for node in graph.nodes:
-        counts = through_shapes or not node.converter.reads_shape_only
-        if counts and not found.isdisjoint(node.reads):
+        if not found.isdisjoint(node.reads):
             found.update(node.produces)
     return found
 

@@ -46,7 +46,7 @@ class _Trace(NamedTuple):
 
 
 class OutputShapes:
-    """It finds the outputs at `positions`, and also the values of those in `from_shapes`.
+    """It finds the outputs at `positions`, and the values of small ones that read no data.
 
     `optional` names the inputs that have initializers.
     """
@@ -58,10 +58,9 @@ class OutputShapes:
         device: Device,
         optional: Collection[str],
         positions: Sequence[int],
-        from_shapes: Collection[int],
     ) -> None:
         self._graph, self._executor_for, self._device = graph, executor_for, device
-        self._optional, self._positions, self._from_shapes = optional, positions, from_shapes
+        self._optional, self._positions = optional, positions
         self._inputs = {x.name: x for x in graph.inputs}
         self._traces = deque[_Trace](maxlen=_MAX_TRACES)
 
@@ -108,8 +107,7 @@ class OutputShapes:
         try:
             results = executor.run({}, *map(given.get, self._inputs))
             for at, x in zip(positions, results, strict=True):
-                is_small = at in self._from_shapes and x.size <= _LARGEST_KEPT
-                is_kept = is_small and trace and trace.is_known(x)
+                is_kept = trace and trace.is_known(x) and x.size <= _LARGEST_KEPT
                 found[at] = Traced(x.shape, np.array(peek(x), order="C") if is_kept else None)
         except FerruleError as error:
             if len(positions) > 1:

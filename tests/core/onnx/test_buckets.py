@@ -142,10 +142,13 @@ def test_numpy_inputs_are_padded_on_the_host(path):
 def test_zeros_fill_the_smallest_bucket_that_fits(device, on_device, path):
     graph = "(float[n] x) => (y) { e = Exp(x) y = ReduceSum<keepdims = 0>(e) }"
     model = load(path, graph, {"n": [4, 8]}, device)
-    for n, bucket in (8, 8), (5, 8), (4, 4), (1, 4), (0, 4):
+    for n, bucket in (8, 8), (5, 8), (4, 4), (1, 4):
         x = np.ones(n, np.float32)
         y = model.run({"x": fr.asarray(x, device=device) if on_device else x})["y"]
         assert float(y) == pytest.approx(n * np.e + bucket - n)
+    empty = {"x": np.ones(0, np.float32)}
+    assert "n = 4" in str(model.explain(empty))
+    assert float(model.run(empty)["y"]) == 0  # The shape alone decides this sum.
 
 
 @pytest.mark.parametrize("n", [3, 4])
@@ -341,6 +344,14 @@ def test_an_output_computed_from_shapes_has_the_real_lengths(target, path):
     }"""
     model = load(path, graph, {"n": [4, 8]}, target)
     assert_matches(model, path, *xs((2, 3), (2, 2), (2, 3), (1, 8), (1, 5)))
+
+
+def test_a_shape_from_a_branch_has_the_real_lengths(target, path):
+    graph = """(float[n, 3] x) => (int64[2] y) <bool always = {1}> {
+        y = If(always) <then_branch = a () => (int64[2] u) { u = Shape(x) },
+                        else_branch = b () => (int64[2] v) { v = Shape(x) }>
+    }"""
+    assert_matches(load(path, graph, {"n": [8]}, target), path, *xs((3, 3), (5, 3), (8, 3)))
 
 
 def test_initializers(target, path):
