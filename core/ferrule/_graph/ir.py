@@ -21,6 +21,7 @@ from ferrule._array.arguments import Shape
 from ferrule._array.manipulation import unbroadcast_shape
 from ferrule._base.sizes import canonical, example, is_symbolic
 from ferrule._core import Array, Device, DType, SymInt
+from ferrule._graph.keys import exact
 
 _serials = itertools.count()
 
@@ -194,7 +195,7 @@ class Node:
             return list(map(example, found))
 
         call = [
-            (self.op, list(self.attrs), examples(self.attrs.values())),
+            (self.op, list(self.attrs), *map(exact, examples(self.attrs.values()))),
             *[x and (x.value.content_key, x.dtype.name, examples(x.layout)) for x in self.inputs],
         ]
         captured_size = sum(value.captured_size for value in self.reads)

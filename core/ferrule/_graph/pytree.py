@@ -14,6 +14,7 @@ from ferrule import _core
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array
 from ferrule._graph.dynamic import Size
+from ferrule._graph.keys import exact
 
 MAX_DEPTH = 64
 
@@ -75,7 +76,7 @@ def family_signature(
     args: tuple[Any, ...], kwargs: dict[str, Any], size_type: type = Size
 ) -> tuple[Hashable, list[int]]:
     """As `call_signature` without the lengths, the strides and each size. Also return the sizes."""
-    integers: list[int] = []
+    integers: list[Any] = []
 
     def family(tree: Any) -> Hashable:
         if type(tree) is Array:
@@ -92,7 +93,11 @@ def family_signature(
 
 def _static_key(value: object) -> tuple[object, object]:
     """A static leaf's key. The value will not do: 1 == True, 0.0 == -0.0, and NaN != NaN."""
-    if isinstance(value, float | complex | np.generic | slice):
+    if isinstance(value, float | complex):
+        return type(value), exact(value)
+    if isinstance(value, np.inexact):
+        return type(value), (repr(value), exact(complex(value)))
+    if isinstance(value, np.generic | slice):
         return type(value), repr(value)
     try:
         hash(value)

@@ -282,3 +282,12 @@ def test_gelu_may_have_a_constant_as_coarse_as_the_dtype_that_it_is_cast_to(dtyp
     wide = torch.tensor(x).double()
     expected = wide * 0.5 * (1 + torch.erf(wide / 1.4140625))
     assert_close(compiled(fr.asarray(x)), expected.numpy(), dtype)
+
+
+@pytest.mark.parametrize("nan", [np.nan, np.float32("nan")])
+def test_a_nan_keeps_its_sign(nan):
+    x = fr.ones(1)
+    both = fr.compile(lambda x: (fr.copysign(x, float(nan)), fr.copysign(x, -float(nan))))
+    assert [y.item() for y in both(x)] == [1, -1]
+    given = fr.compile(lambda x, sign: fr.copysign(x, float(sign)))
+    assert [given(x, sign).item() for sign in (nan, -nan)] == [1, -1]

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from ferrule._base.sizes import canonical
 from ferrule._graph import constants
 from ferrule._graph.ir import Graph, Node, Value, is_dead, producers, remove, replace
+from ferrule._graph.keys import exact
 
 # A value with more elements is folded only if it is not much larger than its captured inputs.
 _ALWAYS_FOLDED_SIZE = 1 << 16
@@ -31,8 +32,7 @@ def eliminate_common_subexpressions(graph: Graph) -> None:
         if node.has_side_effect or node.op == "empty":
             return
         output = node.outputs[0].buffer
-        # Attributes are compared as text, which tells 0.0 from -0.0.
-        attrs = repr([*node.attrs, *canonical(node.attrs.values())])
+        attrs = repr([*node.attrs, *map(exact, canonical(node.attrs.values()))])
         call = (node.op, attrs, *[view and view.key for view in node.inputs])
         expression = (call, canonical(output.shape), output.dtype, output.device)
         if first.setdefault(expression, node) is not node:
