@@ -186,6 +186,8 @@ void bind_graph(nb::module_& module) {
       .def(nb::init())
       .def_prop_ro("compile_seconds", &ExecutableCache::compile_seconds);
   nb::class_<SymbolicGraph>(module, "SymbolicGraph", nb::is_final())
+      .def_prop_ro("expression_count",
+                   [](const SymbolicGraph& self) { return self.shapes.expressions.size(); })
       .def("is_claimed", ask<&ShapedGraph::is_claimed>, nb::arg("node"), sizes)
       .def("fallback_cause", ask<&ShapedGraph::fallback_cause>, nb::arg("node"), sizes)
       .def(

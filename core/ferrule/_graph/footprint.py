@@ -9,7 +9,9 @@ from ferrule._graph.traced_call import TracedCall
 # Measured with CPython 3.11, and rounded up.
 _GRAPH_BYTES = 8 << 10
 _VALUE_BYTES = 3 << 10  # With its share of the nodes and the views, here and in the runtime.
+_EXPRESSION_BYTES = 1 << 10
 _PLAN_BYTES = 2 << 10
+_SIZE_BYTES = 8  # A plan keeps the value of each expression.
 
 # weight  a captured array that existed before the trace
 # copy    a constant that was folded from weights of about its size
@@ -22,7 +24,7 @@ class Footprint(NamedTuple):
     shared: dict[int, tuple[Kind, int]]  # The kind and size of what others may hold, by address.
 
 
-def graph_footprint(call: TracedCall, values: set[Value]) -> Footprint:
+def graph_footprint(call: TracedCall, values: set[Value], expressions: int) -> Footprint:
     """`values` are those of the optimized graph."""
     shared: dict[int, tuple[Kind, int]] = {}
     shared.update((address, ("other", size)) for address, size in call.static_sizes.items())
@@ -35,11 +37,12 @@ def graph_footprint(call: TracedCall, values: set[Value]) -> Footprint:
         add(value, "copy" if example(value.buffer.size) <= 2 * value.weight_size else "other")
     for value in call.captured:
         add(value, "weight" if value.weight_size else "other")
-    return Footprint(_GRAPH_BYTES + _VALUE_BYTES * len(values.union(call.captured)), shared)
+    value_bytes = _VALUE_BYTES * len(values.union(call.captured))
+    return Footprint(_GRAPH_BYTES + value_bytes + _EXPRESSION_BYTES * expressions, shared)
 
 
-def plan_footprint(native_bytes: int) -> Footprint:
-    return Footprint(_PLAN_BYTES + native_bytes, {})
+def plan_footprint(native_bytes: int, expressions: int) -> Footprint:
+    return Footprint(_PLAN_BYTES + native_bytes + _SIZE_BYTES * expressions, {})
 
 
 class Ledger:

@@ -31,7 +31,7 @@ class CompiledGraph(Entry):
         values = {value for node in call.graph.nodes for value in (*node.reads, *node.outputs)}
         values.update(call.graph.arguments, [result.view.value for result in call.results])
         self.devices = {value.buffer.device for value in (*values, *call.captured)}
-        super().__init__(graph_footprint(call, values))
+        super().__init__(graph_footprint(call, values, self.lowered.native.expression_count))
 
     def is_stale(self) -> bool:
         """True once a captured array is written, or a kernel is switched off or on."""
@@ -83,7 +83,8 @@ class Plan(Entry):
         self._host_steps = graph.lowered.host_steps
         self._writes_arguments = bool(call.written)
         # Before any run, so without the buffers of a graph capture, which have their own bound.
-        super().__init__(plan_footprint(self.launches.held_bytes + folded_bytes), graph)
+        held_bytes = self.launches.held_bytes + folded_bytes
+        super().__init__(plan_footprint(held_bytes, native.expression_count), graph)
         for index, error in self.engine_failures.items():
             step = graph.lowered.steps[index]
             assert isinstance(step, Subgraph)

@@ -3,7 +3,7 @@
 A cache always keeps MIN_ENTRIES recent entries. Its others are charged to the budget, and wait in
 one of two queues, as in the 2Q policy. A small share of the budget is for entries that have been
 needed once. The rest is for recurring ones: those that are used again while they wait, and those
-that are made while a function's misses are all for keys that were evicted. So a program that cycles
+that are made while a function's misses all repeat evicted calls. So a program that cycles
 through many shapes keeps them all, and one with ever new shapes stays small.
 """
 
@@ -24,15 +24,17 @@ MIN_ENTRIES = 4
 _BUDGET_VARIABLE = "FERRULE_PLAN_CACHE_MB"
 _DEFAULT_BUDGET_MB = 256
 _FIRST_TIME_SHARE = 1 / 32
-_MIN_REPEATS = 4  # Misses in a row for evicted keys, from which new entries count as recurring.
-_REMEMBERED_KEYS = 1024
+_MIN_REPEATS = 4  # Misses in a row for evicted calls, from which new entries count as recurring.
+_REMEMBERED_CALLS = 1024
 
 clock = itertools.count()
-_lock = threading.RLock()  # Reentrant, since a finalizer may call a compiled function.
+# It guards the caches and all compiling, since an engine's compilations must never overlap.
+# A finalizer may call a compiled function during either, so two locks would have no fixed order.
+lock = threading.RLock()
 _charged_caches: "weakref.WeakSet[Cache[Any]]" = weakref.WeakSet()
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_lock=threading.RLock()))
+    os.register_at_fork(after_in_child=lambda: globals().update(lock=threading.RLock()))
 
 
 class Entry:
@@ -42,6 +44,7 @@ class Entry:
         self.footprint = footprint
         self.parent = parent
         self.key: Hashable = None
+        self.call_hash = 0
         self.last_used = next(clock)
         self.is_recurring = False
 
@@ -63,15 +66,16 @@ class Cache(Generic[_E]):
         self._first_time_bytes: dict[_E, int] = {}  # What each added to the charge.
         self._first_time_charge = 0
         self._ledger = Ledger()
-        self._evicted = array.array("q")  # The hashes of keys that the budget evicted.
+        self._evicted = array.array("q")  # The `call_hash` of entries that the budget evicted.
         self._repeats = 0
 
-    def put(self, key: Hashable, entry: _E) -> None:
+    def put(self, key: Hashable, entry: _E, call: Hashable) -> None:
+        """`call` is the signature that the entry was made for. Unlike `key`, it has the lengths."""
         budget = _budget()
-        with _lock:
-            self._repeats = self._repeats + 1 if hash(key) in self._evicted else 0
+        with lock:
+            entry.key, entry.call_hash = key, hash(call)
+            self._repeats = self._repeats + 1 if entry.call_hash in self._evicted else 0
             entry.is_recurring |= self._repeats >= _MIN_REPEATS
-            entry.key = key
             self.by_key[key] = (entry, *self.by_key.get(key, ()))
             self._by_parent.setdefault(entry.parent, set()).add(entry)
             self._free.append(entry)
@@ -81,11 +85,11 @@ class Cache(Generic[_E]):
             _keep_within(budget)
 
     def entries(self) -> list[_E]:
-        with _lock:
+        with lock:
             return [*self._free, *self._first_time, *self._recurring]
 
     def evict(self, entries: Iterable[_E]) -> None:
-        with _lock:
+        with lock:
             for entry in entries:
                 self._remove(entry)
 
@@ -132,8 +136,8 @@ class Cache(Generic[_E]):
             self._dequeue(entry)
             self._recurring[entry] = next(clock)
             return
-        self._evicted.append(hash(entry.key))
-        del self._evicted[:-_REMEMBERED_KEYS]
+        self._evicted.append(entry.call_hash)
+        del self._evicted[:-_REMEMBERED_CALLS]
         self._remove(entry)
 
 

@@ -1,7 +1,5 @@
 """Finds the plan for a call: in the cache, by specializing a graph, or else by tracing one."""
 
-import os
-import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -9,7 +7,7 @@ from ferrule import _core
 from ferrule._base import caches
 from ferrule._core import Array, Device
 from ferrule._device import devices
-from ferrule._graph import pytree
+from ferrule._graph import plan_cache, pytree
 from ferrule._graph.dynamic import Dynamic
 from ferrule._graph.plan import CompiledGraph, Plan
 from ferrule._graph.plan_cache import Cache, clock
@@ -17,10 +15,6 @@ from ferrule._graph.recompiles import SLOW_SECONDS, Executables, Retraces
 from ferrule._graph.traced_call import trace_call
 
 _ARGUMENTS = "the arguments"  # The place of a violation that comes before any guard.
-
-_compile_lock = threading.RLock()  # Engines are promised that their compilations never overlap.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: globals().update(_compile_lock=threading.RLock()))
 
 
 class Planner:
@@ -75,20 +69,20 @@ class Planner:
                 (signature, devices.default_choice()),
                 _core.CallShapes(arrays, integers),
             )
-        with _compile_lock:
+        with plan_cache.lock:
             if plan := self._from_a_graph(key, family, shapes, arrays):
                 return plan
 
         call = trace_call(self._function, args, kwargs, self._dynamic)
         try:
-            with _compile_lock:
+            with plan_cache.lock:
                 if plan := self._from_a_graph(key, family, shapes, arrays):
                     return plan  # Another thread was faster.
                 self._note_retrace(family, shapes)
                 graph = CompiledGraph(call, self._disabled)
                 sizes = shapes and graph.lowered.native.match(shapes)
                 assert not isinstance(sizes, tuple), f"a graph refuses its own call: {sizes}"
-                self._graphs.put(family, graph)
+                self._graphs.put(family, graph, key)
                 return self._specialize(key, graph, sizes, arrays)
         finally:
             call.close()
@@ -127,7 +121,7 @@ class Planner:
         if is_slow := seconds >= SLOW_SECONDS:
             plan.is_recurring = graph.is_recurring = True  # Too dear to make twice.
             self._slow_plans += 1
-        self._plans.put(key, plan)
+        self._plans.put(key, plan, key)
         if is_slow:
             self._executables.warn_once_if_slow(self._slow_plans, seconds)
         return plan
@@ -153,5 +147,6 @@ class Planner:
         def is_affected(graph: CompiledGraph) -> bool:
             return device in graph.devices or not graph.devices
 
-        self._graphs.evict(filter(is_affected, self._graphs.entries()))
-        self._plans.evict([plan for plan in self._plans.entries() if is_affected(plan.graph)])
+        with plan_cache.lock:
+            self._graphs.evict(filter(is_affected, self._graphs.entries()))
+            self._plans.evict([plan for plan in self._plans.entries() if is_affected(plan.graph)])

@@ -191,3 +191,38 @@ def test_recurring_plans_stay_within_the_whole_budget(monkeypatch):
     for length in [*range(1, 25)] * 3:
         compiled(ones(length))
     assert MIB + MIN_ENTRIES * MIB // 4 < live() - before <= 2 * MIB + MIN_ENTRIES * MIB // 4
+
+
+def test_graphs_that_each_serve_one_length_never_count_as_recurring():
+    f = fr.compile(lambda x: x + len(x), dynamic={"x": 0})
+    for n in range(2, 300):
+        f(ones(n))
+    assert len(f._planner._graphs.entries()) < 100
+
+
+def test_a_graph_and_its_plans_are_charged_for_their_size_expressions():
+    f = fr.compile(lambda x: x + max(x.size * k + 1 for k in range(1000)), dynamic={"x": 0})
+    for n in range(2, 300):
+        f(ones(n))
+    assert len(f._planner._plans.entries()) <= MIN_ENTRIES + MIB // (8 * 1000)
+    assert f._planner._graphs.entries()[0].footprint.own_bytes > 100 * 1000
+
+
+def test_a_finalizer_may_compile_during_eviction_while_another_thread_does():
+    f = fr.compile(lambda x: x + 1, dynamic={"x": 0})
+    other = threading.Thread(target=f, args=[ones(3)], daemon=True)
+    results = []
+
+    class Option:
+        def __del__(self):
+            other.start()
+            other.join(0.2)  # Time for it to take whatever locks it can.
+            results.append(f(ones(2)).tolist())
+
+    evicted = fr.compile(lambda x, option: x * 2)
+    evicted(ones(2), Option())
+    emptying = threading.Thread(target=fr.empty_cache, daemon=True)
+    emptying.start()
+    emptying.join(60)
+    other.join(60)
+    assert results == [[2, 2]]
