@@ -18,7 +18,7 @@ PyTypeObject* sym_int_type = nullptr;
 
 const SymInt& self_of(PyObject* self) { return nb::inst_ptr<SymIntObject>(self)->value; }
 
-// Empty unless it is a SymInt, or an integer that fits in 64 bits.
+// Empty unless it is a SymInt, or an integer that fits in 64 bits. It may be a NumPy scalar.
 std::optional<SymInt> as_size(nb::handle object) {
   if (const SymInt* size = as_sym_int(object)) return *size;
   const nb::object number = as_number(object);
@@ -43,8 +43,12 @@ template <Operator kOperator, binaryfunc kOnObjects>
 PyObject* arithmetic(PyObject* a, PyObject* b) {
   return as_slot([&]() -> nb::object {
     if (as_array(a) != nullptr || as_array(b) != nullptr) return nb::not_implemented();
-    const std::optional<SymInt> left = as_size(a);
-    const std::optional<SymInt> right = as_size(b);
+    // A NumPy scalar gives the result its own dtype, which may wrap.
+    const auto operand = [](PyObject* x) {
+      return PyLong_Check(x) || as_sym_int(x) != nullptr ? as_size(x) : std::nullopt;
+    };
+    const std::optional<SymInt> left = operand(a);
+    const std::optional<SymInt> right = operand(b);
     if (left && right) {
       if (const auto result = SymInt::apply(kOperator, *left, *right)) return to_python(*result);
     }
@@ -136,7 +140,7 @@ void bind_sym_int(nb::module_& module) {
           .def("_text", [](const SymIntObject& self,
                            int64_t unit) { return lenient_str(self.value.text(unit)); })
           .def_prop_ro("_id", [](const SymIntObject& self) -> nb::object {
-            const std::optional<int32_t> id = self.value.live_id();
+            const std::optional<int64_t> id = self.value.live_id();
             return id ? nb::cast(*id) : nb::none();
           });
   sym_int_type = reinterpret_cast<PyTypeObject*>(type.ptr());

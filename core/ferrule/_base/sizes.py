@@ -37,7 +37,7 @@ def is_symbolic(size: object) -> bool:
 
 
 def canonical(sizes: Iterable[Any]) -> tuple[Hashable, ...]:
-    """A key with no guard. Within one trace, it is equal only for sizes that are always equal."""
+    """A key with no guard. It is equal only for sizes that are always equal."""
     return tuple([_canonical(size) if type(size) is SymInt else size for size in sizes])
 
 

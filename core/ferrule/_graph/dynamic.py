@@ -62,6 +62,7 @@ def _checked_axes(name: str, given: Any) -> dict[int, str | None]:
         pairs = list(given.items())
     else:
         is_listed = isinstance(given, Iterable) and not isinstance(given, str)
+        is_listed = is_listed and getattr(given, "ndim", 1) > 0
         pairs = [(axis, None) for axis in (given if is_listed else [given])]
     subject = f"each dynamic axis of {name!r}"
     if any(isinstance(axis, bool) for axis, _ in pairs):

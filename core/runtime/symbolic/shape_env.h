@@ -23,6 +23,7 @@ class ShapeEnv {
   ShapeEnv& operator=(const ShapeEnv&) = delete;
 
   const ShapeProgram& program() const { return program_; }
+  int64_t serial() const { return serial_; }  // Each environment has its own.
 
   // Adds an input that every call must give the example's value, and returns its position.
   size_t add_input(std::string name, int64_t example);
@@ -60,6 +61,9 @@ class ShapeEnv {
   void guard_sign(Question question, const Polynomial& difference, bool is_conversion);
   void require(const Formula& formula, Guard::Relation relation, int64_t bound, bool is_conversion);
 
+  static inline int64_t next_serial_ = 0;
+
+  int64_t serial_ = next_serial_++;
   std::function<std::string()> locate_;
   ShapeProgram program_;
   ExpressionPool pool_{program_.expressions};

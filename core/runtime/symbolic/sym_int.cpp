@@ -41,9 +41,10 @@ Formula SymInt::formula_in(const ShapeEnv* env) const {
   return env_ && env_.get() == env ? env_->simplified(formula_) : Formula{specialize()};
 }
 
-std::optional<int32_t> SymInt::live_id() const {
+std::optional<int64_t> SymInt::live_id() const {
   const Formula simple = is_live() ? env_->simplified(formula_) : Formula();
-  return simple.is_constant() ? std::nullopt : std::optional(simple.id);
+  if (simple.is_constant()) return std::nullopt;
+  return (env_->serial() << 31) + simple.id;
 }
 
 std::string SymInt::text(int64_t unit) const {

@@ -27,8 +27,9 @@ class SymInt {
   // Whether it belongs to a trace that has not ended.
   bool is_live() const { return env_ && !env_->is_frozen(); }
 
-  // Equal sizes of a live trace have equal ids. Empty if it has only one value, or is not live.
-  std::optional<int32_t> live_id() const;
+  // Equal sizes of a live trace have equal ids, which no other trace uses. Empty if it has only one
+  // value, or is not live.
+  std::optional<int64_t> live_id() const;
 
   // The example, with a guard that it has no other value.
   int64_t specialize() const { return env_ ? env_->specialize(formula_) : formula_.example; }

@@ -380,3 +380,23 @@ def test_a_cycle_of_many_shapes_keeps_every_plan():
         return [f._planner.plan((fr.ones(n),), {})[0] for n in range(2, 202)]
 
     assert plans() == plans()
+
+
+def test_the_lengths_of_two_traces_at_once_stay_apart():
+    results = []
+
+    def outer(x):
+        inner = fr.compile(lambda y: (y * y.size, y * x.size), dynamic={"y": 0})
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(lambda: results.extend(y.tolist() for y in inner(fr.ones(2)))).result()
+        return x
+
+    fr.compile(outer, dynamic={"x": 0})(fr.ones(5))
+    assert results == [[2, 2], [5, 5]]
+
+
+@pytest.mark.parametrize("axes", [np.int8(0), np.array(0), np.array([0])])
+def test_numpy_may_give_the_axes(axes):
+    f, traces = counted(lambda x: fr.sum(x), dynamic={"x": axes})
+    assert [f(fr.ones(n)).item() for n in (3, 5)] == [3, 5]
+    assert len(traces) == 1

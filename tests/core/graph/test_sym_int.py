@@ -111,6 +111,7 @@ def test_any_other_use_gives_what_the_int_gives(use):
     [
         lambda n: np.arange(3, dtype=np.float32) / n,
         lambda n: np.float32(2) * n,
+        lambda n: n * np.uint8(50),
         lambda n: np.arange(253, 256, dtype=np.uint8) + n,
         lambda n: np.where([True, False], np.float32(1), n),
         lambda n: np.clip(np.arange(7, dtype=np.int8), a_min=1, a_max=n),
