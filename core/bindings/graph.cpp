@@ -177,7 +177,7 @@ nb::tuple specialize_call(const SymbolicGraph& graph, const Sizes* sizes, nb::ha
 
 void bind_graph(nb::module_& module) {
   const auto sizes = nb::arg("sizes").none() = nb::none();
-  nb::class_<Sizes>(module, "Sizes", nb::is_final());
+  const nb::class_<Sizes> opaque(module, "Sizes", nb::is_final());
   nb::class_<CallShapes>(module, "CallShapes", nb::is_final())
       .def(nb::new_([](nb::handle arrays, const std::vector<int64_t>& integers) {
         return CallShapes{inputs_of(operands_of(arrays), integers)};

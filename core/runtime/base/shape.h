@@ -35,7 +35,6 @@ std::ostream& operator<<(std::ostream& stream, const BasicDims<Dim>& dims) {
 // A length's value in this call. Only the checks of sizes and bounds use it, since they need no
 // guard: a symbolic graph repeats them for each call that it is specialized for.
 inline int64_t example_of(int64_t length) { return length; }
-inline const Dims& examples_of(const Dims& dims) { return dims; }
 
 template <class Dim>
 Dims examples_of(const BasicDims<Dim>& dims) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <exception>
 #include <map>
 #include <optional>
 #include <span>
@@ -10,7 +11,7 @@
 namespace ferrule {
 
 // Thrown when a number overflows, or an expression grows too large to be worth keeping.
-struct TooComplex {};
+struct TooComplex : std::exception {};
 
 // These throw TooComplex on overflow.
 int64_t checked_add(int64_t a, int64_t b);

@@ -103,7 +103,7 @@ SymTensor add_argument(const std::shared_ptr<ShapeEnv>& env, const std::string& 
   std::vector<size_t> axes(rank);
   std::iota(axes.begin(), axes.end(), 0);
   std::erase_if(axes, [&](size_t axis) { return argument.shape[axis] == 1; });
-  std::ranges::stable_sort(axes, {}, [&](size_t axis) { return inputs[rank + axis]; });
+  std::ranges::sort(axes, {}, [&](size_t axis) { return std::pair(inputs[rank + axis], axis); });
   SymInt span = 1;
   view.offset = argument.byte_range().begin;
   for (const size_t axis : axes) {
