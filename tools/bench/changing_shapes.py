@@ -18,12 +18,14 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
 import ferrule as fr
 import memory
 import startup
+from ferrule._graph.planner import Planner
 from interleaved import wait_until_idle
 from onnx_peer import decoders, models, onnxruntime_session
 from report import verdict
@@ -35,6 +37,7 @@ CALLS_IN_A_TURN = 4  # The plan cache always keeps this many, so a repeat compil
 TARGET = 1.1
 MEMORY_SHAPES = 2000
 MEMORY_THREADS = 4
+TABLES = ("specializing", "loading", "memory")
 
 Feed = dict[str, Any]
 Run = Callable[[Feed], Iterable[Any]]
@@ -204,6 +207,30 @@ def print_calls(workloads: list[Workload], calls: int | None, setting: Setting) 
         )
 
 
+def print_specializing(calls: int | None, setting: Setting) -> None:
+    """Times all that a call does only at a new shape, between real runs that leave caches cold."""
+    seconds: list[float] = []
+    new_plan = Planner._new_plan
+
+    def timed(*arguments: Any) -> Any:
+        start = time.perf_counter()
+        plan = new_plan(*arguments)
+        seconds[-1] += time.perf_counter() - start
+        return plan
+
+    print_heading("Making the plans for a new shape", "Median ms", "Target")
+    for workload, target in zip(WORKLOADS[:4], (2, 2, None, None), strict=True):
+        path, feeds = workload.prepare(setting.folder)
+        model = fr.onnx.load(path, device="cpu")
+        seconds.clear()
+        with mock.patch.object(Planner, "_new_plan", timed):
+            for feed in islice(feeds, None if calls is None else workload.warm_up + calls):
+                seconds.append(0)
+                model.run(feed)
+        milliseconds = median(seconds[workload.warm_up :]) * 1e3
+        print_row(workload.name, f"{milliseconds:.2f}", verdict(milliseconds, target))
+
+
 def print_loading(setting: Setting) -> None:
     reports = startup.minilm((128,), setting)
     print_heading("MiniLM in a fresh process", "Ferrule, median ms", "onnxruntime", "Ratio")
@@ -250,7 +277,7 @@ def main() -> None:
         "only",
         nargs="*",
         default=[""],
-        help='run the rows whose names hold any of these, or the tables "loading" and "memory"',
+        help="run the rows whose names hold any of these, or these tables: " + ", ".join(TABLES),
     )
     parser.add_argument("--calls", type=int, help="at most this many in each row")
     parser.add_argument("--threads", type=int, default=2, help="for each library (default: 2)")
@@ -262,13 +289,15 @@ def main() -> None:
         return any(word in name for word in arguments.only)
 
     workloads = [workload for workload in WORKLOADS if is_chosen(workload.name)]
-    if not (workloads or is_chosen("loading") or is_chosen("memory")):
+    if not (workloads or any(map(is_chosen, TABLES))):
         parser.error(f"no table's or row's name holds any of {arguments.only}")
     fr.set_num_threads(arguments.threads)
     with tempfile.TemporaryDirectory() as folder, fr.fallback("error"):
         setting = Setting(arguments.threads, startup.MOST_ROUNDS, 0, Path(folder))
         if workloads:
             print_calls(workloads, arguments.calls, setting)
+        if is_chosen("specializing"):
+            print_specializing(arguments.calls, setting)
         if is_chosen("loading"):
             print_loading(setting)
         if is_chosen("memory"):
