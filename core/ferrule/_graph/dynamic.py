@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ferrule._array.arguments import checked_int
 from ferrule._base.errors import ArgumentError, AxisError, DTypeError
 from ferrule._core import Array
@@ -61,8 +63,7 @@ def _checked_axes(name: str, given: Any) -> dict[int, str | None]:
             raise DTypeError(f"compile: each axis of {name!r} must have a name, unlike in {given}")
         pairs = list(given.items())
     else:
-        is_listed = isinstance(given, Iterable) and not isinstance(given, str)
-        is_listed = is_listed and getattr(given, "ndim", 1) > 0
+        is_listed = np.iterable(given) and not isinstance(given, str)
         pairs = [(axis, None) for axis in (given if is_listed else [given])]
     subject = f"each dynamic axis of {name!r}"
     if any(isinstance(axis, bool) for axis, _ in pairs):

@@ -78,7 +78,7 @@ def family_signature(
     """As `call_signature` without the lengths, the strides and each size. Also return the sizes."""
     integers: list[Any] = []
 
-    def family(tree: Any) -> Hashable:
+    def family(tree: object) -> Hashable:
         if type(tree) is Array:
             return tree.dtype, tree.device, tree.ndim
         if type(tree) is size_type:
