@@ -142,6 +142,7 @@ void bind_ops(nb::module_& module) {
       .def_ro("is_primitive", &Op::is_primitive)
       .def_prop_ro("is_elementwise", trait_of<&Traits::is_elementwise>)
       .def_prop_ro("is_commutative", trait_of<&Traits::is_commutative>)
+      .def_prop_ro("is_composite", trait_of<&Traits::is_composite>)
       .def_prop_ro("is_contraction", trait_of<&Traits::is_contraction>)
       .def_prop_ro("updates_input", trait_of<&Traits::updates_input>)
       .def_prop_ro("needs_out", trait_of<&Traits::needs_out>)

@@ -383,6 +383,8 @@ class Op(Generic[_Result_co]):
     @property
     def is_commutative(self) -> bool: ...
     @property
+    def is_composite(self) -> bool: ...
+    @property
     def is_contraction(self) -> bool: ...
     @property
     def updates_input(self) -> bool: ...
@@ -481,20 +483,6 @@ class _LikeFusedMatmul(Op[Array]):
         out: Array | None = None,
     ) -> Array: ...
 
-class _LikeAttention(Op[Array]):
-    def __call__(
-        self,
-        q: Array,
-        k: Array,
-        v: Array,
-        bias: Array | None,
-        keep: Array | None,
-        /,
-        *,
-        scale: float = ...,
-        out: Array | None = None,
-    ) -> Array: ...
-
 class _LikeSolve(Op[tuple[Array, Array]]):
     def __call__(self, a: Array, b: Array, /) -> tuple[Array, Array]: ...
 
@@ -542,6 +530,11 @@ class _LikeLayerNorm(Op[Array]):
         *,
         eps: float = ...,
         out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeRmsNorm(Op[Array]):
+    def __call__(
+        self, x: Array, weight: Array | None, /, *, eps: float = ..., out: Array | None = None
     ) -> Array: ...
 
 class _LikeBatchNorm(Op[Array]):
@@ -608,6 +601,51 @@ class _LikeMaxPool(Op[Array]):
         out: Array | None = None,
     ) -> Array: ...
 
+class _LikeAttention(Op[Array]):
+    def __call__(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        bias: Array | None,
+        keep: Array | None,
+        /,
+        *,
+        scale: float = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeSdpa(Op[Array]):
+    def __call__(
+        self,
+        q: Array,
+        k: Array,
+        v: Array,
+        bias: Array | None,
+        keep: Array | None,
+        lengths: Array | None,
+        /,
+        *,
+        scale: float = ...,
+        softcap: float = ...,
+        causal: int = ...,
+        window: int = ...,
+        zero_nan_weights: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeRope(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        cos: Array,
+        sin: Array,
+        /,
+        *,
+        interleaved: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
 class _Ops:
     copy: _LikeCopy
     cast: _LikeCopy
@@ -669,6 +707,8 @@ class _Ops:
     relu: _LikeNegative
     sigmoid: _LikeNegative
     gelu: _LikeNegative
+    gelu_tanh: _LikeNegative
+    silu: _LikeNegative
     where: _LikeWhere
     sum: _LikeSum
     prod: _LikeSum
@@ -688,7 +728,6 @@ class _Ops:
     searchsorted: _LikeSearchsorted
     matmul: _LikeMatmul
     fused_matmul: _LikeFusedMatmul
-    attention: _LikeAttention
     solve: _LikeSolve
     solve_triangular: _LikeSolveTriangular
     lu: _LikeLu
@@ -704,6 +743,7 @@ class _Ops:
     softmax: _LikeArgmax
     log_softmax: _LikeArgmax
     layer_norm: _LikeLayerNorm
+    rms_norm: _LikeRmsNorm
     batch_norm: _LikeBatchNorm
     conv: _LikeConv
     conv_transpose: _LikeConv
@@ -711,5 +751,8 @@ class _Ops:
     fused_conv_transpose: _LikeFusedConv
     max_pool: _LikeMaxPool
     avg_pool: _LikeMaxPool
+    attention: _LikeAttention
+    sdpa: _LikeSdpa
+    rope: _LikeRope
 
 # End.

@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "ops/attention.h"
 #include "ops/convolution.h"
 #include "ops/creation.h"
 #include "ops/elementwise.h"
@@ -23,7 +24,7 @@ std::vector<Row<T>> all_rows() {
   const std::initializer_list<std::span<const Row<T>>> families{
       kCreationOps<T>,    kElementwiseOps<T>, kReductionOps<T>, kIndexingOps<T>,
       kMatmulOps<T>,      kLinalgOps<T>,      kFftOps<T>,       kNormalizationOps<T>,
-      kConvolutionOps<T>, kPoolingOps<T>};
+      kConvolutionOps<T>, kPoolingOps<T>,     kAttentionOps<T>};
   std::vector<Row<T>> rows;
   for (const auto family : families) rows.insert(rows.end(), family.begin(), family.end());
   return rows;

@@ -133,6 +133,10 @@ constexpr auto kElementwiseOps = std::to_array<Row<T>>({
      Traits{.is_elementwise = true, .activation = FR_ACTIVATION_SIGMOID}},
     {OP(gelu), "x -> out", infer_elementwise<kAsRealFloat>,
      Traits{.is_elementwise = true, .has_normwise_error = true, .activation = FR_ACTIVATION_GELU}},
+    {OP(gelu_tanh), "x -> out", infer_elementwise<kAsRealFloat>,
+     Traits{.is_elementwise = true, .is_composite = true, .has_normwise_error = true}},
+    {OP(silu), "x -> out", infer_elementwise<kAsRealFloat>,
+     Traits{.is_elementwise = true, .is_composite = true}},
 
     {PRIMITIVE(where), "condition, a, b -> out", infer_where, kElementwise},
 });

@@ -69,6 +69,10 @@ inline void check_not_half(DType dtype) {
            "; convert it to float32");
 }
 
+inline void check_flag(const char* name, int64_t flag) {
+  FR_CHECK(flag == 0 || flag == 1, kArgument, name, " must be 0 or 1, not ", flag);
+}
+
 size_t checked_axis(int64_t axis, const auto& x) {
   FR_CHECK(axis >= 0 && axis < std::ssize(x.shape), kArgument, "shape ", x.shape, " has no axis ",
            axis);

@@ -1,4 +1,4 @@
-// Matrix products and attention.
+// Matrix products.
 #pragma once
 
 #include <ferrule/kernels/fused_kernel.h>
@@ -72,34 +72,13 @@ void infer_fused_matmul(auto& ctx) {
   check_epilogue(ctx, attrs_of<FrFusedMatmulAttrs>(ctx).activation);
 }
 
-void infer_attention(auto& ctx) {
-  const MatrixShape q(ctx.input(0).shape);
-  const MatrixShape v(ctx.input(2).shape);
-  FR_CHECK(q.columns > 0 && v.rows > 0, kArgument, "takes no empty keys");
-  check_shape_of(&ctx.input(1), "k", q.batched({v.rows, q.columns}));
-  check_shape_of(&ctx.input(2), "v", q.batched({v.rows, v.columns}));
-  check_shape_of(ctx.optional_input(3), "bias", q.batched({q.rows, v.rows}));
-  check_shape_of(ctx.optional_input(4), "keep", q.batched({q.rows, v.rows}));
-  set_dtype(ctx, ctx.input(0).dtype, kRealFloat);
-  for (size_t index = 1; index < ctx.input_count(); ++index) {
-    const auto* input = ctx.optional_input(index);
-    const DType expected = index == 4 ? DType::kBool : ctx.dtype;
-    FR_CHECK(input == nullptr || input->dtype == expected, kDType, "argument ", index + 1,
-             " must be ", expected, ", not ", input->dtype);
-  }
-  ctx.add_output(q.batched({q.rows, v.columns}), ctx.dtype);
-}
-
 inline constexpr std::array kFusedMatmulFields{FIELD(FrFusedMatmulAttrs, activation)};
-inline constexpr std::array kAttentionFields{FIELD(FrAttentionAttrs, scale)};
 
 template <class T>
 constexpr auto kMatmulOps = std::to_array<Row<T>>({
     {PRIMITIVE(matmul), "a, b -> out", infer_matmul, kContraction},
     {OP(fused_matmul), "a, b, bias?, residual? -> out", infer_fused_matmul, kContraction,
      kFusedMatmulFields},
-    {OP(attention), "q, k, v, bias?, keep? -> out", infer_attention,
-     Traits{.is_contraction = true, .has_normwise_error = true}, kAttentionFields},
 });
 
 }  // namespace ferrule::ops

@@ -1,4 +1,4 @@
-// Softmax, layer norm and batch norm.
+// Softmax and the norms.
 #pragma once
 
 #include <ferrule/kernels/norm_kernel.h>
@@ -29,6 +29,13 @@ void infer_layer_norm(auto& ctx) {
   finish_norm(ctx, attrs_of<FrLayerNormAttrs>(ctx).eps);
 }
 
+void infer_rms_norm(auto& ctx) {
+  const auto& x = ctx.input(0);
+  FR_CHECK(x.rank() >= 1, kArgument, "x needs at least one axis");
+  check_vector(ctx.optional_input(1), "weight", x.shape.back(), "elements on the last axis of x");
+  finish_norm(ctx, attrs_of<FrRmsNormAttrs>(ctx).eps);
+}
+
 void infer_batch_norm(auto& ctx) {
   const auto& x = ctx.input(0);
   FR_CHECK(x.rank() >= 2, kArgument, "x must be (N, C, ...), not ", x.shape);
@@ -41,6 +48,7 @@ void infer_batch_norm(auto& ctx) {
 
 inline constexpr std::array kSoftmaxFields{FIELD(FrSoftmaxAttrs, axis)};
 inline constexpr std::array kLayerNormFields{FIELD(FrLayerNormAttrs, eps)};
+inline constexpr std::array kRmsNormFields{FIELD(FrRmsNormAttrs, eps)};
 inline constexpr std::array kBatchNormFields{FIELD(FrBatchNormAttrs, eps)};
 
 template <class T>
@@ -48,6 +56,7 @@ constexpr auto kNormalizationOps = std::to_array<Row<T>>({
     {OP(softmax), "x -> out", infer_softmax, kNormwise, kSoftmaxFields},
     {OP(log_softmax), "x -> out", infer_softmax, kNormwise, kSoftmaxFields},
     {OP(layer_norm), "x, weight?, bias? -> out", infer_layer_norm, kNormwise, kLayerNormFields},
+    {OP(rms_norm), "x, weight? -> out", infer_rms_norm, kNormwiseComposite, kRmsNormFields},
     {OP(batch_norm), "x, mean, variance, weight?, bias? -> out", infer_batch_norm, kNormwise,
      kBatchNormFields},
 });

@@ -40,6 +40,7 @@ constexpr AttrField attr_field(const char* name, size_t offset) {
 inline constexpr Traits kSumsTerms{.sums_terms = true};
 inline constexpr Traits kContraction{.is_contraction = true, .sums_terms = true};
 inline constexpr Traits kNormwise{.has_normwise_error = true};
+inline constexpr Traits kNormwiseComposite{.is_composite = true, .has_normwise_error = true};
 
 // `T` is the tensor type that the inference function is instantiated for.
 template <class T>

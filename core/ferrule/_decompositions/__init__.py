@@ -12,6 +12,7 @@ from ferrule._array.arguments import Shape
 from ferrule._base.dtypes import HALF_FLOATS, is_complex, working_dtype
 from ferrule._core import Array, DType, Op, ops
 from ferrule._decompositions import (  # noqa: F401 (each registers its own)
+    attention,
     cumulative,
     elementwise,
     fused,

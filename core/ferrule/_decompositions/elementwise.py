@@ -223,3 +223,14 @@ def sigmoid(x: Array) -> Array:
 @decomposition
 def gelu(x: Array) -> Array:
     return x * 0.5 * (1 + ops.erf(x * math.sqrt(0.5)))
+
+
+@decomposition
+def gelu_tanh(x: Array) -> Array:
+    """(1 + tanh(y)) / 2 is sigmoid(2 y), which does not cancel where y is very negative."""
+    return x * ops.sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
+
+
+@decomposition
+def silu(x: Array) -> Array:
+    return x * ops.sigmoid(x)

@@ -1,9 +1,7 @@
 """The fused ops, as the separate ops that they stand for."""
 
-import math
 from typing import Any
 
-from ferrule._array.elementwise import where
 from ferrule._core import Array, all_ops, ops
 from ferrule._decompositions.registry import decomposition
 
@@ -48,13 +46,3 @@ def fused_matmul(
 ) -> Array:
     y = ops.matmul(a, b)
     return _epilogue(y if bias is None else y + bias, residual, activation)
-
-
-@decomposition
-def attention(
-    q: Array, k: Array, v: Array, bias: Array | None, keep: Array | None, *, scale: float
-) -> Array:
-    scores = ops.matmul(q, k.mT) * scale
-    scores = scores if keep is None else where(keep, scores, -math.inf)
-    scores = scores if bias is None else scores + bias
-    return ops.matmul(ops.softmax(scores, axis=scores.ndim - 1), v)

@@ -37,6 +37,11 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
 
 
 @decomposition
+def rms_norm(x: Array, weight: Array | None, *, eps: float) -> Array:
+    return _affine(x / ops.sqrt(mean_of(x * x, axis=-1, keepdims=True) + eps), weight, None)
+
+
+@decomposition
 def batch_norm(
     x: Array, mean: Array, variance: Array, weight: Array | None, bias: Array | None, *, eps: float
 ) -> Array:

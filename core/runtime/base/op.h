@@ -46,6 +46,9 @@ struct Traits {
   bool is_elementwise = false;
   // Swapping the two inputs gives an equal result, up to the sign of a zero or the bits of a NaN.
   bool is_commutative = false;
+  // It stands for several simpler ops. Where neither a kernel nor the engine takes it, the compiler
+  // replaces it by its decomposition before it fuses anything else.
+  bool is_composite = false;
   // Its work is mostly matrix products, as a convolution's or attention's is.
   bool is_contraction = false;
   // The output is the first input with some elements changed, so it can reuse that input's storage.

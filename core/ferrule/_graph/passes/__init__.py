@@ -4,6 +4,7 @@ A fusion is a `rewriting.Rule`, whose name is a pass name. See docs/internals/ad
 """
 
 from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
 
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._graph.ir import Graph
@@ -48,9 +49,10 @@ def optimize(graph: Graph, disabled: Collection[str]) -> None:
 
     simplify()
     fuse(composite_fusion.RULES)  # First, or epilogue fusion would take attention's matmuls.
+    run("decompositions", partial(expansion.expand_composites, use_engines=use_engines))
     fuse(epilogue_fusion.RULES)
     run("constants", simplification.fold_constants)
     if use_engines:
         run("decompositions", expansion.expand_decompositions)
-        simplify()
-        run("constants", simplification.fold_constants)
+    simplify()
+    run("constants", simplification.fold_constants)

@@ -1,9 +1,11 @@
-"""Replaces an op by its decomposition, if the engine claims any of the parts.
+"""Replaces ops by their decompositions.
 
-Otherwise the op stays one node, and dispatch records its decomposition into the plan.
+A composite op is replaced unless a kernel or the engine takes it. Any other op that has no kernel
+is replaced only if the engine claims some of the parts. Otherwise it stays one node, and dispatch
+records its decomposition into the plan.
 """
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 
 from ferrule import _core
 from ferrule._array.arguments import Shape
@@ -15,21 +17,34 @@ from ferrule._graph.ir import Graph, Node, Value, View, is_dead, remove, replace
 from ferrule._graph.trace import Trace
 
 
+def expand_composites(graph: Graph, *, use_engines: bool) -> None:
+    def is_unclaimed_composite(node: Node) -> bool:
+        return (
+            node.callee.is_composite
+            and not (use_engines and not node.is_constant and capability.is_claimed(node))
+            and capability.route(node) == "decomposition"
+        )
+
+    graph.sweep(lambda node: _expanded(node, is_unclaimed_composite))
+
+
 def expand_decompositions(graph: Graph) -> None:
     decisions: dict[Hashable, bool] = {}
-    graph.sweep(lambda node: _expanded(node, decisions))
+
+    def has_parts_for_the_engine(node: Node) -> bool:
+        return (
+            node.device._plugin.engine_name is not None
+            and not node.is_in_prologue
+            and not capability.is_claimed(node)
+            and capability.route(node) == "decomposition"
+            and _are_parts_wanted(node, decisions)
+        )
+
+    graph.sweep(lambda node: _expanded(node, has_parts_for_the_engine))
 
 
-def _expanded(node: Node, decisions: dict[Hashable, bool]) -> list[Node] | None:
-    if node.is_removed or not capability.is_op(node) or node.device._plugin.engine_name is None:
-        return None
-    if (
-        node.is_in_prologue
-        or capability.is_claimed(node)
-        or capability.route(node) != "decomposition"
-    ):
-        return None
-    if not _are_parts_wanted(node, decisions):
+def _expanded(node: Node, should_expand: Callable[[Node], bool]) -> list[Node] | None:
+    if node.is_removed or not capability.is_op(node) or not should_expand(node):
         return None
     parts, results = _traced_parts(node)
     replace(node, results)
@@ -37,7 +52,7 @@ def _expanded(node: Node, decisions: dict[Hashable, bool]) -> list[Node] | None:
         part.location, part.part_of = node.location, node.part_of or node.op
         if not part.is_removed and is_dead(part):
             remove(part)
-    return [piece for part in parts for piece in _expanded(part, decisions) or (part,)]
+    return [piece for part in parts for piece in _expanded(part, should_expand) or (part,)]
 
 
 def _are_parts_wanted(node: Node, decisions: dict[Hashable, bool]) -> bool:

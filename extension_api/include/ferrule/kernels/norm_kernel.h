@@ -15,6 +15,16 @@ typedef struct FrLayerNormAttrs {
  * (C). The mean and the biased variance are those of x along its last axis. */
 FR_OP(layer_norm, FR_LAYER_NORM_ATTRS_SIZE);
 
+typedef struct FrRmsNormAttrs {
+  uint32_t struct_size;
+  double eps;
+} FrRmsNormAttrs;
+#define FR_RMS_NORM_ATTRS_SIZE FR_SIZE_THROUGH(FrRmsNormAttrs, eps)
+
+/* (x: T, weight: T optional) -> (out: T). x is (..., C), and weight is (C). The mean is taken to be
+ * 0, so the variance is the mean of the squares of x along its last axis. */
+FR_OP(rms_norm, FR_RMS_NORM_ATTRS_SIZE);
+
 typedef struct FrBatchNormAttrs {
   uint32_t struct_size;
   double eps;
