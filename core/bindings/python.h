@@ -180,7 +180,9 @@ nb::object true_divide(nb::handle a, nb::handle b, nb::handle out);
 nb::object cast_array(const Array& x, DType dtype);
 
 // Whether either of the op's inputs may be a number.
-inline bool takes_scalars(const Op& op) { return op.input_count == 2 && op.custom == nullptr; }
+inline bool takes_scalars(const Op& op) {
+  return op.input_count == 2 && op.custom == nullptr && !op.traits.is_composite;
+}
 
 nb::dict attrs_to_python(const Op& op, const Attrs& attrs);
 Attrs attrs_from_python(const Op& op, const nb::dict& values);
