@@ -29,6 +29,8 @@ def _visible(
     """Which keys each query sees, as a mask that broadcasts to the scores. None is all."""
     queries = q.shape[2]
     masks = [] if keep is None else [unbroadcast(keep)]
+    if lengths is None and not (causal or window):  # Comparing the lengths would add a guard.
+        return masks[0] if masks else None
     columns = arange(keys, device=q.device)
     positions = arange(queries, device=q.device)[:, None]
     if lengths is None:

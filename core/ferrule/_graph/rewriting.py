@@ -32,6 +32,11 @@ class Match:
         self._trace = trace
         self.shape: Shape = root.outputs[0].buffer.shape
         self.dtype: DType = root.outputs[0].buffer.dtype
+        self.views = {name: view for name, view in bound.items() if isinstance(view, View)}
+
+    def array(self, view: View) -> Array:
+        """A placeholder for any view of the graph, such as one that is derived from `views`."""
+        return self._trace.placeholder_for(view)
 
     def __getattr__(self, name: str) -> Any:
         found = self._bound.get(name)
@@ -64,6 +69,7 @@ class Rule:
     pattern: Pattern
     condition: Callable[[Match], bool]
     replacement: Callable[[Match], Array]
+    may_decompose: bool = False  # It also fires if the op's decomposition stays on the device.
 
 
 def apply_rules(graph: Graph, rules: Sequence[Rule], *, use_engines: bool) -> None:
@@ -100,12 +106,9 @@ def _try_rule(rule: Rule, root: Node, bound: Bindings, use_engines: bool) -> lis
     *helpers, fused = trace.nodes
     assert result.is_whole
     assert result.value.producer is fused
-
-    def is_native(node: Node) -> bool:
-        is_claimed = use_engines and capability.is_claimed(node)
-        return is_claimed or capability.route(node) == "kernel"
-
-    if not is_native(fused) or any(
+    routes = ("kernel", "decomposition") if rule.may_decompose else ("kernel",)
+    is_claimed = use_engines and capability.is_claimed(fused)
+    if not (is_claimed or capability.route(fused) in routes) or any(
         capability.is_op(node) and capability.route(node) == "fallback" for node in helpers
     ):
         remove(fused)

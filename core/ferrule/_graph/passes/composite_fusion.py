@@ -6,6 +6,7 @@ from ferrule import _core
 from ferrule._array.inspection import finfo
 from ferrule._array.manipulation import unbroadcast
 from ferrule._core import Array, DType, ops
+from ferrule._graph.passes import attention_fusion
 from ferrule._graph.patterns import Either, Number, Op, PerRow, Wildcard, scaled
 from ferrule._graph.rewriting import Match, MatchedNode, Rule
 
@@ -101,46 +102,12 @@ _SOFTMAX = Rule(
     lambda m: ops.softmax(m.x, axis=m.x.ndim - 1),
 )
 
-# softmax(q k^T) v, whose scores may be scaled, then masked, then biased.
-_SCORES = Op("matmul", Wildcard("q"), Wildcard("keys"), name="scores")
-_SCALED = Either(scaled(_SCORES, "scale"), _SCORES)
-_MASKED = Either(
-    Op("where", Wildcard("keep"), _SCALED, Number(-math.inf)),
-    Op("where", Wildcard("drop"), Number(-math.inf), _SCALED),
-    _SCALED,
-)
-_PROBABILITIES = Op(
-    "softmax", Either(Op("add", _MASKED, Wildcard("bias")), _MASKED), name="softmax"
-)
-
-
-def _is_attention(m: Match) -> bool:
-    shape, softmax_shape = m.scores.shape, m.softmax.shape
-    return (
-        m.output.inputs[0].shape == shape
-        and abs(m.scale or 1) <= finfo(m.dtype).max
-        and (m.softmax.attrs["axis"], softmax_shape[-1]) == (len(softmax_shape) - 1, shape[-1])
-        and all(x is None or _per_score(m, x) is not None for x in (m.keep, m.drop, m.bias))
-    )
-
-
-def _per_score(m: Match, x: Array | None) -> Array | None:
-    return None if x is None else _core.reshape_view(x, m.scores.shape)
-
-
-def _attention(m: Match) -> Array:
-    keep = _per_score(m, m.keep)
-    if (drop := _per_score(m, m.drop)) is not None:
-        keep = _core.broadcast_to(~unbroadcast(drop), drop.shape)
-    scale = 1 if m.scale is None else m.scale
-    return ops.attention(m.q, m.keys.mT, m.v, _per_score(m, m.bias), keep, scale=scale)
-
-
-_ATTENTION = Rule(
-    "attention",
-    Op("matmul", _PROBABILITIES, Wildcard("v"), name="output"),
-    _is_attention,
-    _attention,
-)
-
-RULES = [_POWER, _GELU, _LAYER_NORM, _NORM_WEIGHT, _NORM_BIAS, _SOFTMAX, _ATTENTION]
+RULES = [
+    _POWER,
+    _GELU,
+    _LAYER_NORM,
+    _NORM_WEIGHT,
+    _NORM_BIAS,
+    _SOFTMAX,
+    *attention_fusion.RULES,
+]
