@@ -631,6 +631,7 @@ class _LikeSdpa(Op[Array]):
         causal: int = ...,
         window: int = ...,
         zero_nan_weights: int = ...,
+        zero_masked_rows: int = ...,
         out: Array | None = None,
     ) -> Array: ...
 

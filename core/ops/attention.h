@@ -57,6 +57,7 @@ void infer_sdpa(auto& ctx) {
   FR_CHECK(attrs.window >= 0, kArgument, "window must be at least 0, not ", attrs.window);
   check_flag("causal", attrs.causal);
   check_flag("zero_nan_weights", attrs.zero_nan_weights);
+  check_flag("zero_masked_rows", attrs.zero_masked_rows);
   set_attention_dtype(ctx);
   ctx.add_output({q[0], q[1], q[2], v[3]}, ctx.dtype);
 }
@@ -85,9 +86,12 @@ inline constexpr Traits kAttention{
     .is_composite = true, .is_contraction = true, .has_normwise_error = true};
 
 inline constexpr std::array kAttentionFields{FIELD(FrAttentionAttrs, scale)};
-inline constexpr std::array kSdpaFields{FIELD(FrSdpaAttrs, scale), FIELD(FrSdpaAttrs, softcap),
-                                        FIELD(FrSdpaAttrs, causal), FIELD(FrSdpaAttrs, window),
-                                        FIELD(FrSdpaAttrs, zero_nan_weights)};
+inline constexpr std::array kSdpaFields{FIELD(FrSdpaAttrs, scale),
+                                        FIELD(FrSdpaAttrs, softcap),
+                                        FIELD(FrSdpaAttrs, causal),
+                                        FIELD(FrSdpaAttrs, window),
+                                        FIELD(FrSdpaAttrs, zero_nan_weights),
+                                        FIELD(FrSdpaAttrs, zero_masked_rows)};
 inline constexpr std::array kRopeFields{FIELD(FrRopeAttrs, interleaved)};
 
 template <class T>

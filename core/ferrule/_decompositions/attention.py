@@ -6,21 +6,22 @@ import math
 from ferrule._array.creation import arange
 from ferrule._array.elementwise import clip, isnan, where
 from ferrule._array.manipulation import broadcast_to, concat, reshape, stack, unbroadcast
+from ferrule._array.reductions import max as max_of
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition
 
 
-def _weights(scores: Array, bias: Array | None, keep: Array | None) -> Array:
+def _masked(scores: Array, bias: Array | None, keep: Array | None) -> Array:
     scores = scores if keep is None else where(keep, scores, -math.inf)
-    scores = scores if bias is None else scores + bias
-    return ops.softmax(scores, axis=scores.ndim - 1)
+    return scores if bias is None else scores + bias
 
 
 @decomposition
 def attention(
     q: Array, k: Array, v: Array, bias: Array | None, keep: Array | None, *, scale: float
 ) -> Array:
-    return ops.matmul(_weights(ops.matmul(q, k.mT) * scale, bias, keep), v)
+    scores = _masked(ops.matmul(q, k.mT) * scale, bias, keep)
+    return ops.matmul(ops.softmax(scores, axis=scores.ndim - 1), v)
 
 
 def _visible(
@@ -60,6 +61,7 @@ def sdpa(
     causal: int,
     window: int,
     zero_nan_weights: int,
+    zero_masked_rows: int,
 ) -> Array:
     """The heads of a group become more rows of queries, so that no key or value is repeated."""
     (batch, heads, queries, size), (_, groups, keys, _) = q.shape, k.shape
@@ -75,10 +77,15 @@ def sdpa(
     visible = _visible(q, keys, keep, lengths, causal, window)
     bias, keep = (None if x is None else per_score(x) for x in (bias, visible))
     q = reshape(q, (*rows, size))
-    if softcap or zero_nan_weights:
+    if softcap or zero_nan_weights or zero_masked_rows:
         scores = ops.matmul(q, k.mT) * scale
-        weights = _weights(ops.tanh(scores / softcap) * softcap if softcap else scores, bias, keep)
-        out = ops.matmul(where(isnan(weights), 0, weights) if zero_nan_weights else weights, v)
+        scores = _masked(ops.tanh(scores / softcap) * softcap if softcap else scores, bias, keep)
+        weights = ops.softmax(scores, axis=3)
+        if zero_nan_weights:
+            weights = where(isnan(weights), 0, weights)
+        elif zero_masked_rows:
+            weights = where(max_of(scores, axis=3, keepdims=True) == -math.inf, 0, weights)
+        out = ops.matmul(weights, v)
     else:
         out = ops.attention(q, k, v, bias, keep, scale=scale)
     return reshape(out, (batch, heads, queries, v.shape[3]))

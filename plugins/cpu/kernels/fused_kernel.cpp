@@ -76,7 +76,9 @@ extern "C" FrCode fr_fused_conv_transpose_kernel(const FrCall* call, FrError* er
 }
 
 extern "C" FrCode fr_attention_kernel(const FrCall* call, FrError* error) {
-  return dispatch_kernel<Reals>(call, error, [&]<class T>() { run_attention<T>(*call); });
+  FrSdpaAttrs attrs{};
+  attrs.scale = attrs_of<FrAttentionAttrs>(*call).scale;
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() { run_attention<T>(*call, attrs, 1); });
 }
 
 FR_REGISTER_KERNELS(fused, registry) {

@@ -1,5 +1,6 @@
 #include <ferrule/kernels/norm_kernel.h>
 
+#include <array>
 #include <cmath>
 #include <vector>
 
@@ -7,6 +8,7 @@
 #include "funcs/base/simd.h"
 #include "funcs/base/tensor.h"
 #include "funcs/loops/pairwise_reduce.h"
+#include "funcs/loops/rows.h"
 #include "funcs/math/arithmetic.h"
 
 namespace ferrule::cpu {
@@ -42,6 +44,26 @@ void layer_norm(const FrCall& call) {
       layer_norm_row(data<T>(*call.outputs[0]) + (row * shape.length),
                      data<T>(x) + (row * shape.length), shape.length, optional_input<T>(call, 1),
                      optional_input<T>(call, 2), attrs_of<FrLayerNormAttrs>(call).eps);
+    }
+  });
+}
+
+template <class T>
+void rms_norm(const FrCall& call) {
+  const FrTensor& input = *call.inputs[0];
+  const int64_t length = input.shape[input.rank - 1];
+  const auto eps = static_cast<T>(attrs_of<FrRmsNormAttrs>(call).eps);
+  const T* weight = optional_input<T>(call, 1);
+  const int64_t step = weight != nullptr ? call.inputs[1]->strides[0] : 0;
+  const std::array<const FrTensor*, 2> operands = {call.outputs[0], &input};
+  parallel_for_rows<T>(operands, 2 * length, [=](const auto& rows) {
+    const auto out = rows[0];
+    const auto x = rows[1];
+    const T squares = pairwise_reduce<Add>(length, [=](int64_t i) { return x[i] * x[i]; });
+    const T scale = 1 / std::sqrt((squares / static_cast<T>(length)) + eps);
+    CPU_IVDEP
+    for (int64_t i = 0; i < length; ++i) {
+      out[i] = weight != nullptr ? x[i] * scale * weight[i * step] : x[i] * scale;
     }
   });
 }
@@ -96,12 +118,17 @@ extern "C" FrCode fr_layer_norm_kernel(const FrCall* call, FrError* error) {
   return dispatch_kernel<Reals>(call, error, [&]<class T>() { layer_norm<T>(*call); });
 }
 
+extern "C" FrCode fr_rms_norm_kernel(const FrCall* call, FrError* error) {
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() { rms_norm<T>(*call); });
+}
+
 extern "C" FrCode fr_batch_norm_kernel(const FrCall* call, FrError* error) {
   return dispatch_kernel<Reals>(call, error, [&]<class T>() { batch_norm<T>(*call); });
 }
 
 FR_REGISTER_KERNELS(norm, registry) {
   FR_ADD_KERNEL(registry, layer_norm, Reals::dtypes(), 0);
+  FR_ADD_KERNEL(registry, rms_norm, Reals::dtypes(), FR_STRIDED_INPUTS);
   FR_ADD_KERNEL(registry, batch_norm, Reals::dtypes(), 0);
 }
 

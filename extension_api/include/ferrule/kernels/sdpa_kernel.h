@@ -11,8 +11,9 @@ typedef struct FrSdpaAttrs {
   int64_t causal;           /* 0 or 1. */
   int64_t window;           /* 0 for none, or positive. */
   int64_t zero_nan_weights; /* 0 or 1. With 1, a row of weights that is NaN counts as zeros. */
+  int64_t zero_masked_rows; /* 0 or 1. With 1, the softmax of a row of -infinity is zeros. */
 } FrSdpaAttrs;
-#define FR_SDPA_ATTRS_SIZE FR_SIZE_THROUGH(FrSdpaAttrs, zero_nan_weights)
+#define FR_SDPA_ATTRS_SIZE FR_SIZE_THROUGH(FrSdpaAttrs, zero_masked_rows)
 
 /* (q: T, k: T, v: T, bias: T optional, keep: bool optional, lengths: int64 optional) -> (out: T).
  * q is (B, H, L, E), k is (B, G, S, E), v is (B, G, S, V), bias and keep are (B, H, L, S), lengths

@@ -132,17 +132,18 @@ void multiply_block(Tile<T> tile, int64_t rows, int64_t panels) {
 }
 
 template <class T, int Bytes>
-void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, T* const* c, bool accumulate) {
+void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t first, int64_t last,
+                     T* const* c, bool accumulate) {
   constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
   const int64_t rows = std::ssize(a);
-  const int64_t depth = even_chunk_size(b.rows, kMaxDepth);
+  const int64_t depth = even_chunk_size(last - first, kMaxDepth);
   const auto block_at = [&](int64_t row, int64_t column) {
     return b.start + (column * b.rows) + (row * kWidth);
   };
-  for (int64_t begin = 0; begin < b.rows; begin += depth) {
-    const int64_t end = std::min(begin + depth, b.rows);
+  for (int64_t begin = first; begin < last; begin += depth) {
+    const int64_t end = std::min(begin + depth, last);
     // Callers lay out what they multiply next right after b.
-    const T* next_rows = end < b.rows ? block_at(end, 0) : b.start + b.size();
+    const T* next_rows = end < last ? block_at(end, 0) : b.start + b.size();
     for (int64_t column = 0; column < b.columns;) {
       const int64_t left = b.columns - column;
       const int64_t panels = tile_panels<T, Bytes>(rows, left);
@@ -156,7 +157,7 @@ void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, T* const* c
                             .c = c,
                             .column = column,
                             .columns = columns,
-                            .accumulate = accumulate || begin > 0,
+                            .accumulate = accumulate || begin > first,
                             .upcoming = reinterpret_cast<const std::byte*>(next)};
       multiply_block<T, Bytes>(tile, rows, panels);
       column += columns;
@@ -177,9 +178,10 @@ void PackedMatrix<T>::pack(const Matrix<const T>& from) const {
 }
 
 template <class T>
-void packed_gemm(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
-                 bool accumulate) {
-  with_vector_width([&]<int Bytes>() { multiply_blocks<T, Bytes>(a, b, c, accumulate); });
+void packed_gemm_range(std::span<const T* const> a, const PackedMatrix<T>& b, int64_t first,
+                       int64_t last, T* const* c, bool accumulate) {
+  with_vector_width(
+      [&]<int Bytes>() { multiply_blocks<T, Bytes>(a, b, first, last, c, accumulate); });
 }
 
 template <class T>
@@ -198,10 +200,10 @@ void packed_gemm(const Matrix<const T>& a, const PackedMatrix<T>& b, const Matri
 
 template struct PackedMatrix<float>;
 template struct PackedMatrix<double>;
-template void packed_gemm(std::span<const float* const>, const PackedMatrix<float>&, float* const*,
-                          bool);
-template void packed_gemm(std::span<const double* const>, const PackedMatrix<double>&,
-                          double* const*, bool);
+template void packed_gemm_range(std::span<const float* const>, const PackedMatrix<float>&, int64_t,
+                                int64_t, float* const*, bool);
+template void packed_gemm_range(std::span<const double* const>, const PackedMatrix<double>&,
+                                int64_t, int64_t, double* const*, bool);
 template void packed_gemm(const Matrix<const float>&, const PackedMatrix<float>&,
                           const Matrix<float>&);
 template void packed_gemm(const Matrix<const double>&, const PackedMatrix<double>&,

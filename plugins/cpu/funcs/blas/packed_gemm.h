@@ -40,10 +40,17 @@ inline constexpr int64_t kMaxBlockRows = 144;
 inline constexpr int64_t kMaxBlockPanels = 16;
 
 // c = a * b, or c += a * b, on the caller's thread. `a` and `c` point to the same number of
-// contiguous rows.
+// contiguous rows. Only the columns [first, last) of a and those rows of b count, at least one.
+template <class T>
+void packed_gemm_range(std::span<const T* const> a, const PackedMatrix<T>& b, int64_t first,
+                       int64_t last, T* const* c, bool accumulate);
+
+// The same with all the rows of b.
 template <class T>
 void packed_gemm(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
-                 bool accumulate);
+                 bool accumulate) {
+  packed_gemm_range(a, b, 0, b.rows, c, accumulate);
+}
 
 // c = a * b, where the rows have a constant stride.
 template <class T>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <numbers>
 
 #include "funcs/math/arithmetic.h"
 #include "funcs/math/vector_math.h"
@@ -23,6 +24,14 @@ T sigmoid(T x) {
 template <Real T>
 T gelu(T x) {
   return normal_cdf(x) * x;
+}
+
+// (1 + tanh(y)) / 2 is sigmoid(2 y), which does not cancel where y is very negative.
+template <Real T>
+T gelu_tanh(T x) {
+  constexpr double kLinear = 2 * std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double kCubic = 0.044715 * kLinear;
+  return x * sigmoid(x * (static_cast<T>(kLinear) + (static_cast<T>(kCubic) * x * x)));
 }
 
 }  // namespace ferrule::cpu::math

@@ -1,12 +1,15 @@
-// Scaled dot-product attention, tiled over queries so that only one block's scores are stored.
+// Scaled dot-product attention, for the ops attention and sdpa.
 #pragma once
 
-#include <ferrule/extension.h>
+#include <ferrule/kernels/sdpa_kernel.h>
+
+#include <cstdint>
 
 namespace ferrule::cpu {
 
-// Runs an attention call on a real T. The inputs may have any strides.
+// Runs a call with sdpa's inputs, in any strides, on a real T. Each matrix of k and v serves
+// `group_heads` consecutive matrices of q. If that is 1 and there are no lengths, any rank will do.
 template <class T>
-void run_attention(const FrCall& call);
+void run_attention(const FrCall& call, const FrSdpaAttrs& attrs, int64_t group_heads);
 
 }  // namespace ferrule::cpu

@@ -1,4 +1,4 @@
-// The softmax of one row, which attention needs too.
+// The softmax of one row.
 #pragma once
 
 #include <cstdint>
