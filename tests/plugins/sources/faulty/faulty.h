@@ -23,6 +23,7 @@ FrBuffer buffer_at(const char* address);
 float* element(const FrTensor* tensor, int64_t position);
 
 void register_faulty_kernels(FrRegistry* registry);
+void register_faulty_composites(FrRegistry* registry);
 
 extern const FrEngine faulty_engine;
 
