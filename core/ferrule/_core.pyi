@@ -437,6 +437,11 @@ class _LikeSum(Op[Array]):
 class _LikeArgmax(Op[Array]):
     def __call__(self, x: Array, /, *, axis: int = ..., out: Array | None = None) -> Array: ...
 
+class _LikeVarMean(Op[tuple[Array, Array]]):
+    def __call__(
+        self, x: Array, /, *, axes: int = ..., correction: float = ...
+    ) -> tuple[Array, Array]: ...
+
 class _LikeGather(Op[Array]):
     def __call__(
         self, x: Array, index: Array, /, *, axis: int = ..., out: Array | None = None
@@ -461,6 +466,11 @@ class _LikeSort(Op[Array]):
     def __call__(
         self, x: Array, /, *, axis: int = ..., descending: int = ..., out: Array | None = None
     ) -> Array: ...
+
+class _LikeTopK(Op[tuple[Array, Array]]):
+    def __call__(
+        self, x: Array, /, *, axis: int = ..., k: int = ..., largest: int = ...
+    ) -> tuple[Array, Array]: ...
 
 class _LikeSearchsorted(Op[Array]):
     def __call__(
@@ -535,6 +545,19 @@ class _LikeLayerNorm(Op[Array]):
 class _LikeRmsNorm(Op[Array]):
     def __call__(
         self, x: Array, weight: Array | None, /, *, eps: float = ..., out: Array | None = None
+    ) -> Array: ...
+
+class _LikeGroupNorm(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        weight: Array | None,
+        bias: Array | None,
+        /,
+        *,
+        groups: int = ...,
+        eps: float = ...,
+        out: Array | None = None,
     ) -> Array: ...
 
 class _LikeBatchNorm(Op[Array]):
@@ -647,6 +670,49 @@ class _LikeRope(Op[Array]):
         out: Array | None = None,
     ) -> Array: ...
 
+class _LikeConcat(Op[Array]):
+    def __call__(
+        self,
+        x0: Array,
+        x1: Array,
+        x2: Array | None,
+        x3: Array | None,
+        x4: Array | None,
+        x5: Array | None,
+        x6: Array | None,
+        x7: Array | None,
+        /,
+        *,
+        axis: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikePad(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        value: Array | None,
+        /,
+        *,
+        mode: int = ...,
+        before: Sequence[int] = ...,
+        after: Sequence[int] = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeResize(Op[Array]):
+    def __call__(
+        self, x: Array, /, *, coordinates: int = ..., mode: int = ..., out: Array
+    ) -> Array: ...
+
+class _LikeLstmCell(Op[tuple[Array, Array]]):
+    def __call__(self, gates: Array, cell: Array, /) -> tuple[Array, Array]: ...
+
+class _LikeGruCell(Op[Array]):
+    def __call__(
+        self, input_gates: Array, hidden_gates: Array, hidden: Array, /, *, out: Array | None = None
+    ) -> Array: ...
+
 class _Ops:
     copy: _LikeCopy
     cast: _LikeCopy
@@ -718,6 +784,7 @@ class _Ops:
     argmax: _LikeArgmax
     argmin: _LikeArgmax
     reduce_as: _LikeCopy
+    var_mean: _LikeVarMean
     cumulative_sum: _LikeArgmax
     cumulative_prod: _LikeArgmax
     gather: _LikeGather
@@ -726,6 +793,7 @@ class _Ops:
     nonzero: _LikeNonzero
     sort: _LikeSort
     argsort: _LikeSort
+    top_k: _LikeTopK
     searchsorted: _LikeSearchsorted
     matmul: _LikeMatmul
     fused_matmul: _LikeFusedMatmul
@@ -745,6 +813,7 @@ class _Ops:
     log_softmax: _LikeArgmax
     layer_norm: _LikeLayerNorm
     rms_norm: _LikeRmsNorm
+    group_norm: _LikeGroupNorm
     batch_norm: _LikeBatchNorm
     conv: _LikeConv
     conv_transpose: _LikeConv
@@ -755,5 +824,10 @@ class _Ops:
     attention: _LikeAttention
     sdpa: _LikeSdpa
     rope: _LikeRope
+    concat: _LikeConcat
+    pad: _LikePad
+    resize: _LikeResize
+    lstm_cell: _LikeLstmCell
+    gru_cell: _LikeGruCell
 
 # End.

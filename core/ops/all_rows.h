@@ -14,6 +14,8 @@
 #include "ops/matmul.h"
 #include "ops/normalization.h"
 #include "ops/pooling.h"
+#include "ops/rearranging.h"
+#include "ops/recurrent.h"
 #include "ops/reduction.h"
 
 namespace ferrule::ops {
@@ -24,7 +26,8 @@ std::vector<Row<T>> all_rows() {
   const std::initializer_list<std::span<const Row<T>>> families{
       kCreationOps<T>,    kElementwiseOps<T>, kReductionOps<T>, kIndexingOps<T>,
       kMatmulOps<T>,      kLinalgOps<T>,      kFftOps<T>,       kNormalizationOps<T>,
-      kConvolutionOps<T>, kPoolingOps<T>,     kAttentionOps<T>};
+      kConvolutionOps<T>, kPoolingOps<T>,     kAttentionOps<T>, kRearrangingOps<T>,
+      kRecurrentOps<T>};
   std::vector<Row<T>> rows;
   for (const auto family : families) rows.insert(rows.end(), family.begin(), family.end());
   return rows;

@@ -5,6 +5,7 @@
 #include <ferrule/kernels/nonzero_kernel.h>
 #include <ferrule/kernels/scatter_kernel.h>
 #include <ferrule/kernels/sort_kernel.h>
+#include <ferrule/kernels/top_k_kernel.h>
 
 #include "ops/infer.h"
 #include "ops/row.h"
@@ -65,6 +66,19 @@ void infer_argsort(auto& ctx) {
   ctx.add_output(ctx.input(0).shape, DType::kInt64);
 }
 
+void infer_top_k(auto& ctx) {
+  const auto& attrs = attrs_of<FrTopKAttrs>(ctx);
+  const size_t axis = checked_axis(attrs.axis, ctx.input(0));
+  auto shape = ctx.input(0).shape;
+  FR_CHECK(attrs.k >= 0 && shape[axis] >= attrs.k, kArgument, "cannot take ", attrs.k, " of the ",
+           shape[axis], " elements on axis ", axis);
+  check_flag("largest", attrs.largest);
+  set_promoted_dtype(ctx, kOrdered);
+  shape[axis] = attrs.k;
+  ctx.add_output(shape, ctx.dtype);
+  ctx.add_output(shape, DType::kInt64);
+}
+
 void infer_searchsorted(auto& ctx) {
   FR_CHECK(ctx.input(0).rank() == 1, kArgument, "the sorted array must have one axis, not shape ",
            ctx.input(0).shape);
@@ -76,6 +90,8 @@ void infer_searchsorted(auto& ctx) {
 inline constexpr std::array kGatherFields{FIELD(FrGatherAttrs, axis)};
 inline constexpr std::array kScatterFields{FIELD(FrScatterAttrs, axis)};
 inline constexpr std::array kSortFields{FIELD(FrSortAttrs, axis), FIELD(FrSortAttrs, descending)};
+inline constexpr std::array kTopKFields{FIELD(FrTopKAttrs, axis), FIELD(FrTopKAttrs, k),
+                                        FIELD(FrTopKAttrs, largest)};
 inline constexpr std::array kSearchFields{FIELD(FrSearchAttrs, after_equals)};
 
 template <class T>
@@ -88,6 +104,7 @@ constexpr auto kIndexingOps = std::to_array<Row<T>>({
     {OP(nonzero), "mask -> out", infer_nonzero, Traits{.has_data_dependent_shape = true}},
     {OP(sort), "x -> out", infer_sort, {}, kSortFields},
     {OP(argsort), "x -> out", infer_argsort, {}, kSortFields},
+    {OP(top_k), "x -> values, indices", infer_top_k, Traits{.is_composite = true}, kTopKFields},
     {OP(searchsorted), "sorted, values -> out", infer_searchsorted, {}, kSearchFields},
 });
 

@@ -5,6 +5,7 @@
 #include <ferrule/kernels/reduce_as_kernel.h>
 #include <ferrule/kernels/reduce_kernel.h>
 #include <ferrule/kernels/scan_kernel.h>
+#include <ferrule/kernels/var_mean_kernel.h>
 
 #include "ops/infer.h"
 #include "ops/row.h"
@@ -60,6 +61,16 @@ void infer_reduce_as(auto& ctx) {
   ctx.add_output(to, ctx.dtype);
 }
 
+void infer_var_mean(auto& ctx) {
+  const auto& x = ctx.input(0);
+  const auto shape = reduced_shape(x, attrs_of<FrVarMeanAttrs>(ctx).axes);
+  FR_CHECK(x.numel() > 0 || element_count(shape) == 0, kArgument, "shape ", x.shape,
+           " has no elements to average");
+  promote_inputs(ctx, kAsRealFloat);
+  ctx.add_output(shape, ctx.dtype);
+  ctx.add_output(shape, ctx.dtype);
+}
+
 void infer_scan(auto& ctx) {
   checked_axis(attrs_of<FrScanAttrs>(ctx).axis, ctx.input(0));
   set_promoted_dtype(ctx, kNumber);
@@ -68,6 +79,8 @@ void infer_scan(auto& ctx) {
 
 inline constexpr std::array kReduceFields{FIELD(FrReduceAttrs, axes)};
 inline constexpr std::array kArgmaxFields{FIELD(FrArgmaxAttrs, axis)};
+inline constexpr std::array kVarMeanFields{FIELD(FrVarMeanAttrs, axes),
+                                           FIELD(FrVarMeanAttrs, correction)};
 inline constexpr std::array kScanFields{FIELD(FrScanAttrs, axis)};
 
 template <class T>
@@ -79,6 +92,7 @@ constexpr auto kReductionOps = std::to_array<Row<T>>({
     {OP(argmax), "x -> out", infer_arg_min_max, {}, kArgmaxFields},
     {OP(argmin), "x -> out", infer_arg_min_max, {}, kArgmaxFields},
     {OP(reduce_as), "x -> out", infer_reduce_as, Traits{.needs_out = true, .sums_terms = true}},
+    {OP(var_mean), "x -> variance, mean", infer_var_mean, kNormwiseComposite, kVarMeanFields},
     {OP(cumulative_sum), "x -> out", infer_scan, kSumsTerms, kScanFields},
     {OP(cumulative_prod), "x -> out", infer_scan, kNormwise, kScanFields},
 });

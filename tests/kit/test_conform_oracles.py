@@ -62,7 +62,8 @@ def test_no_oracle_accepts_a_result_with_one_element_wrong(op):
             outputs = [np.flatnonzero(test.call.inputs[0])]
         else:
             test.launch()
-            outputs = [tensor.read(is_output=True) for tensor in test.outputs]
+            outputs = [x.numpy() for x in test._unguarded]
+            outputs = outputs or [tensor.read(is_output=True) for tensor in test.outputs]
         test.reference.check(outputs)
         for index, good in enumerate(outputs):
             bad = good.copy()

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 from ferrule import _core
 from ferrule._array.arguments import (
@@ -20,9 +21,10 @@ from ferrule._array.arguments import (
     checked_shape,
     with_length,
 )
+from ferrule._array.composites import is_one_op
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._base.sizes import slice_positions
-from ferrule._core import Array, ops
+from ferrule._core import Array, DType, ops
 
 
 def reshape(x: Array, /, shape: ShapeLike, *, copy: bool | None = None) -> Array:
@@ -172,8 +174,29 @@ def concat(arrays: Sequence[Array], /, *, axis: int | None = 0) -> Array:
                 f"concat: shapes {first.shape} and {x.shape} must agree on every axis but {axis}"
             )
     dtype = reduce(_core.promote, [x.dtype for x in arrays])
+    if is_one_op(ops.concat, *arrays) and all(x.dtype is dtype for x in arrays):
+        parts = [x for x in arrays if x.size]
+        if len(parts) > 1:
+            return _nested_concat(parts, axis)
+    return concat_in_parts(arrays, axis, dtype)
+
+
+def _nested_concat(parts: Sequence[Array], axis: int) -> Array:
+    """The op takes only a few parts, so a longer list becomes a balanced tree of them."""
+    most = ops.concat.input_count
+    while len(parts) > 1:
+        groups: list[list[Any]] = [list(parts[i : i + most]) for i in range(0, len(parts), most)]
+        parts = [
+            ops.concat(*(group + [None] * most)[:most], axis=axis) if len(group) > 1 else group[0]
+            for group in groups
+        ]
+    return parts[0]
+
+
+def concat_in_parts(arrays: Sequence[Array], axis: int, dtype: DType) -> Array:
+    """Copy each array into its window of the result, where a graph can also cast it in place."""
     total = sum(x.shape[axis] for x in arrays)
-    result = _core.empty(with_length(first.shape, axis, total), dtype, first.device)
+    result = _core.empty(with_length(arrays[0].shape, axis, total), dtype, arrays[0].device)
     start = 0
     for x in arrays:
         stop = start + x.shape[axis]
@@ -200,14 +223,17 @@ def unstack(x: Array, /, *, axis: int = 0) -> tuple[Array, ...]:
     )
 
 
-def pad(x: Array, widths: Sequence[tuple[int, int]], value: Number = 0) -> Array:
+def pad(x: Array, widths: Sequence[tuple[int, int]], value: Number | Array = 0) -> Array:
     """Add (before, after) elements to each of the last axes. Without any, x itself is returned."""
     if not any(before or after for before, after in widths):
         return x
     widths = [(0, 0)] * (x.ndim - len(widths)) + list(widths)
     shape = tuple([length + sum(width) for length, width in zip(x.shape, widths, strict=True)])
     result = _core.empty(shape, x.dtype, x.device)
-    _core.fill(result, value)
+    if isinstance(value, Array):
+        ops.copy(value, out=result)
+    else:
+        _core.fill(result, value)
     strides = result._strides
     shift = sum(before * stride for (before, _), stride in zip(widths, strides, strict=True))
     ops.copy(x, out=_core.as_strided(result, x.shape, strides, shift))

@@ -96,6 +96,21 @@ def argmin(x: Array, /, *, axis: int | None = None, keepdims: bool = False) -> A
     return _arg_reduce(ops.argmin, x, axis, keepdims)
 
 
+def var_mean(x: Array, axes: tuple[int, ...], correction: float) -> tuple[Array, Array]:
+    """The op, also for the complex and the empty arrays that it refuses. The axes are kept."""
+    if is_complex(x.dtype) or x.size == 0:
+        return var_mean_in_parts(x, axes_mask(axes), correction)
+    return ops.var_mean(x, axes=axes_mask(axes), correction=correction)
+
+
+def var_mean_in_parts(x: Array, axes: int, correction: float) -> tuple[Array, Array]:
+    count = math.prod([length for axis, length in enumerate(x.shape) if axes >> axis & 1])
+    center = ops.sum(x, axes=axes) / count
+    deviation = ops.abs(x - center) if is_complex(x.dtype) else x - center
+    divisor = builtins.max(count - _whole_if_possible(correction), 0)
+    return ops.sum(deviation * deviation, axes=axes) / divisor, center
+
+
 def reduce_as(x: Array, target: Array) -> Array:
     """Sum x down to the shape of `target`: the inverse of broadcasting. The dtype stays."""
     checked_array("reduce_as", x)
@@ -150,11 +165,14 @@ def _count(caller: str, x: Array, axis: Axes | None) -> int:
 
 
 def _variance(caller: str, x: Array, axis: Axes | None, correction: float, keepdims: bool) -> Array:
-    count, correction = _count(caller, x, axis), checked_real(caller, "correction", correction)
-    deviation = x - _reduce(caller, ops.sum, x, axis, True) / count
-    if is_complex(x.dtype):
-        deviation = ops.abs(deviation)
-    squares = _reduce(caller, ops.sum, deviation * deviation, axis, keepdims)
-    if correction % 1 == 0:  # A symbolic count stays so only in integer arithmetic.
-        correction = int(correction)
-    return squares / (count - correction if count > correction else math.nan)
+    axes = checked_axes(caller, axis, x.ndim)
+    correction = checked_real(caller, "correction", correction)
+    variance, _ = var_mean(x, axes, correction)
+    if not _count(caller, x, axes) > _whole_if_possible(correction):
+        variance = variance * math.nan  # The op has divided by 0, and the standard asks for NaN.
+    return variance if keepdims else _core.drop_axes(variance, axes_mask(axes))
+
+
+def _whole_if_possible(correction: float) -> float:
+    """A symbolic count stays so only in integer arithmetic."""
+    return int(correction) if correction % 1 == 0 else correction

@@ -8,9 +8,10 @@ from ferrule._array.arguments import checked_array, checked_axis
 from ferrule._array.creation import full, ones
 from ferrule._array.elementwise import Operand, imag, real
 from ferrule._array.gather import flat_nonzero, take
-from ferrule._array.manipulation import concat, reshape
+from ferrule._array.manipulation import concat, reshape, slice_axis
 from ferrule._base.dtypes import bool_, int64, is_complex
 from ferrule._base.errors import ArgumentError
+from ferrule._base.sizes import is_symbolic
 from ferrule._core import Array, Op, ops
 
 
@@ -39,6 +40,18 @@ def sort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool 
 def argsort(x: Array, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """The positions that would sort x along an axis. Equal elements always keep their order."""
     return _along(ops.argsort, x, axis, descending)
+
+
+def top_k(x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
+    """The first k of `sort` and of `argsort`. A symbolic k cannot be the op's attribute."""
+    if is_symbolic(k):
+        return top_k_by_sorting(x, k, axis, largest)
+    return ops.top_k(x, axis=axis, k=int(k), largest=int(largest))
+
+
+def top_k_by_sorting(x: Array, k: int, axis: int, largest: bool) -> tuple[Array, Array]:
+    positions = slice_axis(ops.argsort(x, axis=axis, descending=int(largest)), axis, slice(k))
+    return ops.gather(x, positions, axis=axis), positions
 
 
 def searchsorted(

@@ -143,6 +143,20 @@ class Expected:
         return np.asarray(right)
 
 
+class Several:
+    """The outputs of an op that has more than one, by name and in order."""
+
+    def __init__(self, **outputs: Expected) -> None:
+        self._outputs = outputs
+
+    def shapes_and_dtypes(self, dtype: NumPyDType) -> list[tuple[Shape, NumPyDType]]:
+        return [output.shapes_and_dtypes(dtype)[0] for output in self._outputs.values()]
+
+    def check(self, outputs: list[Values]) -> None:
+        for (name, expected), actual in zip(self._outputs.items(), outputs, strict=True):
+            expected.check([actual], name)
+
+
 def _mismatch(
     name: str, actual: Values, exact: Values, tolerance: Values, wrong: Values
 ) -> MismatchError:

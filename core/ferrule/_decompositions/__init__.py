@@ -17,6 +17,8 @@ from ferrule._decompositions import (  # noqa: F401 (each registers its own)
     elementwise,
     fused,
     normalization,
+    rearranging,
+    recurrent,
     reductions,
     sliding_windows,
     sorting,

@@ -1,7 +1,10 @@
 """Softmax and the norms, from reductions and elementwise ops."""
 
+import math
+
 from ferrule import _core
 from ferrule._array.elementwise import where
+from ferrule._array.gather import broadcast_along
 from ferrule._array.manipulation import reshape
 from ferrule._array.reductions import mean as mean_of
 from ferrule._core import Array, ops
@@ -39,6 +42,17 @@ def layer_norm(x: Array, weight: Array | None, bias: Array | None, *, eps: float
 @decomposition
 def rms_norm(x: Array, weight: Array | None, *, eps: float) -> Array:
     return _affine(x / ops.sqrt(mean_of(x * x, axis=-1, keepdims=True) + eps), weight, None)
+
+
+@decomposition
+def group_norm(
+    x: Array, weight: Array | None, bias: Array | None, *, groups: int, eps: float
+) -> Array:
+    batch, channels, *spatial = x.shape
+    rows = reshape(x, (batch, groups, channels // groups * math.prod(spatial)))
+    y = reshape(ops.layer_norm(rows, None, None, eps=eps), x.shape)
+    weight, bias = (v if v is None else broadcast_along(v, x.shape, 1) for v in (weight, bias))
+    return _affine(y, weight, bias)
 
 
 @decomposition

@@ -5,20 +5,20 @@ from ferrule._array.creation import arange
 from ferrule._array.elementwise import isnan, where
 from ferrule._array.gather import broadcast_along
 from ferrule._array.manipulation import reshape
-from ferrule._array.reductions import axes_mask
+from ferrule._array.reductions import axes_mask, var_mean_in_parts
 from ferrule._base.dtypes import is_floating
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition
 
 
-def _reverse_order(x: Array) -> Array:
+def reverse_order(x: Array) -> Array:
     """Map the smallest value to the largest, and back. -x would overflow for integers."""
     return -x if is_floating(x.dtype) else ~x
 
 
 @decomposition
 def min(x: Array, *, axes: int) -> Array:
-    return _reverse_order(ops.max(_reverse_order(x), axes=axes))
+    return reverse_order(ops.max(reverse_order(x), axes=axes))
 
 
 @decomposition
@@ -30,7 +30,12 @@ def argmax(x: Array, *, axis: int) -> Array:
 
 @decomposition
 def argmin(x: Array, *, axis: int) -> Array:
-    return ops.argmax(_reverse_order(x), axis=axis)
+    return ops.argmax(reverse_order(x), axis=axis)
+
+
+@decomposition
+def var_mean(x: Array, *, axes: int, correction: float) -> tuple[Array, Array]:
+    return var_mean_in_parts(x, axes, correction)
 
 
 @decomposition(takes_shape=True, takes_complex=True)

@@ -47,6 +47,11 @@ def route(node: Node) -> str:
     return found
 
 
+def has_kernel(node: Node) -> bool:
+    """Quicker than `route` for an op that the plugin lacks, whose decomposition it does not run."""
+    return bool(node.device._plugin.kernel_dtypes(node.callee)) and route(node) == "kernel"
+
+
 def _query(node: Node) -> _core.SymbolicGraph:
     builder = Builder(_guarded.get()[0])
     builder.add_node(node)

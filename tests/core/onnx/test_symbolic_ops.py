@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from ferrule._array import padding
 from ferrule._base import sizes
-from ferrule.onnx._ops import shapes as shape_ops
 from support.arrays import sample
 from support.models import save_text_model
 from support.symbolic_models import MATRICES, check, load, matrices, observe, with_weights
@@ -116,9 +116,7 @@ def test_stft(path, target):
 
 def test_a_dropped_guard_is_caught(path, monkeypatch):
     """The fault takes a decision from the example, as a converter might by mistake."""
-    positions = shape_ops._padded_positions
-    monkeypatch.setattr(
-        shape_ops, "_padded_positions", lambda n, *rest: positions(sizes.example(n), *rest)
-    )
+    positions = padding._sources
+    monkeypatch.setattr(padding, "_sources", lambda n, *rest: positions(sizes.example(n), *rest))
     with pytest.raises(AssertionError):
         test_pads_longer_than_the_axis("edge", path, None)

@@ -41,6 +41,11 @@ def sample_call(op):
     return [x if x is None else fr.asarray(x, device="cpu") for x in call.inputs], call.attrs
 
 
+def out_shape(op, x):
+    """For an op that needs `out`."""
+    return {ops.reduce_as: x.shape[1:], ops.resize: (*x.shape[:-1], 3)}.get(op, x.shape)
+
+
 def test_the_table_has_the_ops_and_the_primitives_of_the_headers():
     declared = re.findall(r"^FR_(OP|PRIMITIVE)\((\w+),", TEXT, re.MULTILINE)
     assert sorted((op.name, op.is_primitive) for op in all_ops) == sorted(
@@ -54,7 +59,9 @@ def test_a_signature_is_one_that_the_ops_header_gives(op):
     (header,) = (text for text in HEADERS.values() if f"({op.name}, FR_" in text)
     documented = [
         (names_in(inputs), names_in(outputs))
-        for inputs, outputs in re.findall(r"\(([^()]*)\) -> \(([^()]*)\)", header)
+        for inputs, outputs in re.findall(
+            r"\(([^()]*)\) -> \(([^()]*)\)", header.replace("\n *", "")
+        )
     ]
     inputs, outputs = map(names_in, op.signature.split("->"))
     assert (inputs, [name.rstrip("?") for name in outputs]) in documented
@@ -114,7 +121,7 @@ def test_an_op_commutes_with_a_shuffle_exactly_if_it_is_elementwise(op):
 
     def run(inputs):
         dtype = fr.bool if op is ops.cast else present[0].dtype
-        out = fr.empty(shape[1:] if op is ops.reduce_as else shape, dtype=dtype, device="cpu")
+        out = fr.empty(out_shape(op, present[0]), dtype=dtype, device="cpu")
         return op(*inputs, **attrs, out=out if op.needs_out else None)
 
     result = run(inputs)
@@ -150,10 +157,11 @@ def test_an_op_that_sums_terms_is_bounded_by_the_op_on_their_magnitudes(op):
 @each(op for op in all_ops if op.name in DECOMPOSITIONS and not op.is_elementwise)
 def test_an_op_is_a_contraction_exactly_if_its_decomposition_has_one(op):
     inputs, attrs = sample_call(op)
-    out = fr.empty((), dtype=inputs[0].dtype, device="cpu") if op.needs_out else None
-    result = op(*inputs, **attrs, out=out)
+    out = fr.empty(out_shape(op, inputs[0]), dtype=inputs[0].dtype, device="cpu")
+    results = op(*inputs, **attrs, out=out if op.needs_out else None)
+    outputs = [(x.shape, x.dtype) for x in (results if op.output_count > 1 else [results])]
     with fr.profile() as profile:
-        decompose(op.name, inputs, op.defaults | attrs, [(result.shape, result.dtype)])
+        decompose(op.name, inputs, op.defaults | attrs, outputs)
     parts = [getattr(ops, record.op) for record in profile.records]
     assert any(part.is_contraction for part in parts) == op.is_contraction
 

@@ -12,6 +12,8 @@ from ferrule._conform.specs import (
     linalg,
     matmul,
     normalization,
+    rearranging,
+    recurrent,
     reductions,
 )
 from ferrule._conform.specs.spec import Spec
@@ -26,6 +28,8 @@ _FAMILIES = (
     conv_pool,
     linalg,
     fft,
+    rearranging,
+    recurrent,
 )
 
 SPECS: dict[str, Spec] = {op: spec for family in _FAMILIES for op, spec in family.SPECS.items()}

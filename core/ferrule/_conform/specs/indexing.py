@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from ferrule._conform.input_generator import InputGenerator
-from ferrule._conform.numerics import Expected, NumPyDType, Shape, Values, is_inexact, widened
+from ferrule._conform.numerics import (
+    Expected,
+    NumPyDType,
+    Several,
+    Shape,
+    Values,
+    is_inexact,
+    widened,
+)
 from ferrule._conform.specs.reductions import along_axis
 from ferrule._conform.specs.spec import ANY, NUMBER, ORDERED, Call, Sample, Spec
 
@@ -105,6 +113,33 @@ _SORTS: dict[str, Sample] = {
 }
 
 
+def _top_k(x: Values, axis: int, k: int, largest: int) -> Several:
+    indices = _argsort(x, axis, largest).take(range(k), axis)
+    values = Expected(np.take_along_axis(x, indices, axis), signed_zeros=True)
+    return Several(values=values, indices=Expected(indices))
+
+
+def _top_k_sample(shape: Shape, axis: int, k: int, largest: int, gen: InputGenerator) -> Call:
+    return Call(gen.full_range(shape), axis=axis, k=k, largest=largest)
+
+
+def _top_k_with_ties(largest: int, gen: InputGenerator) -> Call:
+    """Every element is taken, so the last must be told from those that are gone."""
+    return Call(gen.rng.choice(gen.edge_values(), (19, 9)), axis=1, k=9, largest=largest)
+
+
+_TOP_KS: dict[str, Sample] = {
+    "odd": partial(_top_k_sample, (3, 5, 7), 1, 2, 1),
+    "smallest": partial(_top_k_sample, (5, 131), 1, 3, 0),
+    "single": partial(_top_k_sample, (1,), 0, 1, 1),
+    "ties": partial(_top_k_with_ties, 1),
+    "smallest-ties": partial(_top_k_with_ties, 0),
+    "rising": lambda gen: Call(np.sort(gen((2, 1031))), axis=1, k=4, largest=1),
+    "large": partial(_top_k_sample, (67, 1031), 1, 5, 1),
+    "empty": partial(_top_k_sample, (3, 5), 1, 0, 1),
+}
+
+
 def _searchsorted_sample(length: int, shape: Shape, after_equals: int, gen: InputGenerator) -> Call:
     pool = np.concatenate([gen.edge_values(), gen((max(length // 3, 1),))])
     sorted_sequence = gen.rng.choice(pool, length)
@@ -138,6 +173,7 @@ SPECS = {
     ),
     "sort": Spec(ORDERED, _sort, _SORTS),
     "argsort": Spec(ORDERED, lambda x, **attrs: Expected(_argsort(x, **attrs)), _SORTS),
+    "top_k": Spec(ORDERED, _top_k, _TOP_KS),
     "searchsorted": Spec(
         ORDERED,
         lambda sorted_sequence, values, after_equals: Expected(

@@ -69,6 +69,20 @@ def _batch_norm(
     return _normalized(x, mean.reshape(column), variance.reshape(column), weight, bias, eps)
 
 
+def _group_norm(
+    x: Values, weight: Values | None, bias: Values | None, groups: int, eps: float
+) -> Expected:
+    batch, channels, *spatial = x.shape
+    rows = x.reshape(batch, groups, math.prod(x.shape[1:]) // groups)
+    mean, variance = (
+        np.repeat(part, channels // groups, 1).reshape(batch, channels, *[1] * len(spatial))
+        for part in (rows.mean(-1), rows.var(-1))
+    )
+    column = (-1, *[1] * len(spatial))
+    weight, bias = (None if part is None else part.reshape(column) for part in (weight, bias))
+    return _normalized(x, mean, variance, weight, bias, eps)
+
+
 def _affine(length: int, parts: str, gen: InputGenerator) -> list[Values | None]:
     return [gen((length,)) if name in parts else None for name in ("weight", "bias")]
 
@@ -78,6 +92,12 @@ def _layer_norm_sample(shape: Shape, parts: str, gen: InputGenerator) -> Call:
     centre = float(finfo(gen.dtype).eps) ** -0.5 if "far" in parts else 0
     x = gen.with_nonfinite(shape) if "special" in parts else gen(shape, centre - 4, centre + 4)
     return Call(x, *_affine(shape[-1], parts, gen), eps=0.5 if "eps" in parts else 1e-5)
+
+
+def _group_norm_sample(shape: Shape, groups: int, parts: str, gen: InputGenerator) -> Call:
+    centre = float(finfo(gen.dtype).eps) ** -0.5 if "far" in parts else 0
+    x = gen.with_nonfinite(shape) if "special" in parts else gen(shape, centre - 4, centre + 4)
+    return Call(x, *_affine(shape[1], parts, gen), groups=groups, eps=0.01)
 
 
 def _batch_norm_sample(shape: Shape, parts: str, gen: InputGenerator) -> Call:
@@ -111,6 +131,20 @@ SPECS = {
             "large": partial(_layer_norm_sample, (257, 263), "weight bias"),
             "special": partial(_layer_norm_sample, (9, 37), "special weight"),
             "empty": partial(_layer_norm_sample, (0, 7), "weight bias"),
+        },
+    ),
+    "group_norm": Spec(
+        REAL_FLOAT,
+        _group_norm,
+        {
+            "odd": partial(_group_norm_sample, (2, 6, 5, 7), 3, "weight bias"),
+            "plain": partial(_group_norm_sample, (5, 38), 2, ""),
+            "weight": partial(_group_norm_sample, (2, 3, 19), 3, "weight"),
+            "bias": partial(_group_norm_sample, (2, 3, 19), 1, "bias"),
+            "far-from-zero": partial(_group_norm_sample, (2, 4, 67), 2, "far"),
+            "large": partial(_group_norm_sample, (3, 20, 33, 35), 5, "weight bias"),
+            "special": partial(_group_norm_sample, (3, 8, 19), 4, "special weight"),
+            "empty": partial(_group_norm_sample, (0, 4, 5), 2, "weight bias"),
         },
     ),
     "batch_norm": Spec(

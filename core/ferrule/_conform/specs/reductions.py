@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from ferrule._conform.input_generator import InputGenerator
-from ferrule._conform.numerics import Expected, Shape, Values, finfo, is_inexact
-from ferrule._conform.specs.spec import NUMBER, ORDERED, Call, Sample, Spec
+from ferrule._conform.numerics import Expected, Several, Shape, Values, finfo, is_inexact
+from ferrule._conform.specs.spec import NUMBER, ORDERED, REAL_FLOAT, Call, Sample, Spec
 
 Source = Callable[[InputGenerator, Shape], Values]
 
@@ -137,6 +137,26 @@ def _arg_min_max_spec(function: Callable[..., Values]) -> Spec:
     )
 
 
+def _var_mean(x: Values, axes: int, correction: float = 0) -> Several:
+    reduced = _axes_in(axes)
+    count = math.prod(x.shape[axis] for axis in reduced)
+    total, divisor = _sum(x, reduced), max(count - correction, 0)
+    mean = np.divide(total.value, count)
+    squares = _sum((x - mean) ** 2, reduced)
+    variance, atol = np.divide(squares.value, divisor), np.divide(squares.atol, divisor)
+    # The rounding of the mean moves every deviation alike, which counts only when squared.
+    return Several(
+        variance=Expected(variance, 4, atol=2 * atol),
+        mean=Expected(mean, 1, atol=np.divide(total.atol, count)),
+    )
+
+
+def _far_from_zero(gen: InputGenerator) -> Call:
+    """Here mean(x * x) - mean(x) ** 2 cancels."""
+    centre = float(finfo(gen.dtype).eps) ** -0.4
+    return Call(gen((3, 131), centre - 4, centre + 4), axes=0b10)
+
+
 def _reduce_as_sample(source: Shape, shape: Shape, gen: InputGenerator) -> Call:
     return Call(gen(source), oracle_args={"shape": shape})
 
@@ -168,6 +188,17 @@ SPECS = {
             "large": partial(_reduce_as_sample, (257, 263), (263,)),
             "special": lambda gen: Call(gen.with_nonfinite((9, 37)), oracle_args={"shape": (9, 1)}),
             "empty": partial(_reduce_as_sample, (0, 3), (3,)),
+        },
+    ),
+    "var_mean": Spec(
+        REAL_FLOAT,
+        _var_mean,
+        _over_axes(InputGenerator.__call__)
+        | {
+            "unbiased": lambda gen: Call(gen((5, 37)), axes=0b10, correction=1),
+            "per-channel": lambda gen: Call(gen((3, 5, 37)), axes=0b101, correction=0.5),
+            "no-freedom": lambda gen: Call(gen.cast([[1, 2], [3, 3]]), axes=0b10, correction=3),
+            "far-from-zero": _far_from_zero,
         },
     ),
     "cumulative_sum": Spec(NUMBER, _cumulative_sum, along_axis(InputGenerator.__call__)),

@@ -6,6 +6,7 @@ records its decomposition into the plan.
 """
 
 from collections.abc import Callable, Hashable
+from functools import cache, partial
 
 from ferrule import _core
 from ferrule._array.arguments import Shape
@@ -18,14 +19,53 @@ from ferrule._graph.trace import Trace
 
 
 def expand_composites(graph: Graph, *, use_engines: bool) -> None:
-    def is_unclaimed_composite(node: Node) -> bool:
-        return (
-            node.callee.is_composite
-            and not (use_engines and not node.is_constant and capability.is_claimed(node))
-            and capability.route(node) == "decomposition"
-        )
+    is_unclaimed = cache(partial(_is_unclaimed_composite, use_engines=use_engines))
+    for node in reversed(graph.nodes):
+        if _is_concat(node) and is_unclaimed(node):
+            _absorb_nested_concats(node, is_unclaimed)
+    graph.sweep(lambda node: _expanded(node, is_unclaimed))
 
-    graph.sweep(lambda node: _expanded(node, is_unclaimed_composite))
+
+def _is_unclaimed_composite(node: Node, *, use_engines: bool) -> bool:
+    if not node.callee.is_composite:
+        return False
+    if use_engines and not node.is_constant and capability.is_claimed(node):
+        return False
+    if node.callee.is_never_widened:  # Copies and gathers, of which only some may fall back.
+        return not capability.has_kernel(node)
+    return capability.route(node) == "decomposition"
+
+
+def _is_concat(node: Node) -> bool:
+    return node.op == "concat" and not node.is_removed and capability.is_op(node)
+
+
+def _absorb_nested_concats(root: Node, is_unclaimed: Callable[[Node], bool]) -> None:
+    """Give a concat that is about to be expanded all the leaves, so that each is copied once."""
+    leaves: list[View | None] = []
+    pending = [(view, root) for view in reversed(root.inputs)]
+    absorbed: list[Node] = []
+    while pending:
+        view, reader = pending.pop()
+        inner = view and view.value.producer
+        if (
+            view
+            and inner
+            and _is_concat(inner)
+            and inner.attrs == root.attrs
+            and len(view.value.users) == reader.reads.count(view.value) == 1
+            and view == view.value.whole
+            and is_unclaimed(inner)
+        ):
+            absorbed.append(inner)
+            pending += [(part, inner) for part in reversed(inner.inputs)]
+        elif view:
+            leaves.append(view)
+    root.inputs = leaves
+    for value in root.reads:
+        value.users[root] = None
+    for inner in absorbed:
+        remove(inner)
 
 
 def expand_decompositions(graph: Graph) -> None:
@@ -40,7 +80,12 @@ def expand_decompositions(graph: Graph) -> None:
             and _are_parts_wanted(node, decisions)
         )
 
-    graph.sweep(lambda node: _expanded(node, has_parts_for_the_engine))
+    def should_expand(node: Node) -> bool:
+        if node.callee.is_composite and node.callee.is_never_widened:  # A part of another op.
+            return _is_unclaimed_composite(node, use_engines=True)
+        return has_parts_for_the_engine(node)
+
+    graph.sweep(lambda node: _expanded(node, should_expand))
 
 
 def _expanded(node: Node, should_expand: Callable[[Node], bool]) -> list[Node] | None:

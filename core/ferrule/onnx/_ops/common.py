@@ -1,8 +1,7 @@
 """Helpers for converters. A converter runs with its node's device as the default device."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 from ferrule import _core
@@ -12,10 +11,7 @@ from ferrule._array.inspection import iinfo
 from ferrule._array.manipulation import broadcast_shapes, concat, reshape
 from ferrule._base.dtypes import working_dtype
 from ferrule._base.errors import ArgumentError
-from ferrule._base.sizes import is_symbolic
-from ferrule._base.tracing import untraced
 from ferrule._core import Array, DType, ops
-from ferrule._device import devices
 from ferrule.onnx._capabilities import can_upcast
 from ferrule.onnx._limits import checked_size
 
@@ -55,20 +51,6 @@ def checked_concat(parts: Sequence[Array], axis: int) -> Array:
     if parts:
         checked_size([sum(part.size for part in parts)], parts[0].dtype)
     return concat(parts, axis=axis)
-
-
-@contextlib.contextmanager
-def host_tables(*lengths: int) -> Iterator[None]:
-    """Compute indices or weights from these lengths, with ops on the host.
-
-    They run at once if the lengths are plain. Otherwise they are traced, and each plan folds them.
-    """
-    is_traced = any(map(is_symbolic, lengths))
-    with (
-        devices.default_device(devices.host()),
-        contextlib.nullcontext() if is_traced else untraced(),
-    ):
-        yield
 
 
 def saturate_cast(x: Array, dtype: DType) -> Array:

@@ -6,14 +6,13 @@ from typing import Literal
 from ferrule import _core
 from ferrule._array.arguments import checked_axes, checked_axis
 from ferrule._array.elementwise import isfinite, where
-from ferrule._array.manipulation import broadcast_to, reshape
-from ferrule._array.reductions import mean, var
+from ferrule._array.manipulation import broadcast_to, reshape, squeeze
+from ferrule._array.reductions import var_mean
 from ferrule._array.sliding_windows import padded_windows
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._ops.common import (
     Ints,
-    along_axis,
     check_rank,
     in_float32,
     upcast,
@@ -40,7 +39,8 @@ def batch_normalization(
     channels = reshape(x, (x.size, 1)) if x.ndim == 1 else x
     if training_mode:
         others, wide = (0, *range(2, x.ndim)), upcast(channels)
-        statistics = mean(wide, axis=others), var(wide, axis=others)
+        variance, center = (squeeze(part, others) for part in var_mean(wide, others, 0))
+        statistics = center, variance
     y = ops.batch_norm(channels, *statistics, scale, bias, eps=epsilon)
     updated = [
         _core.cast(upcast(old) * momentum + new * (1 - momentum), old.dtype)
@@ -88,15 +88,13 @@ def layer_normalization(
         y = _core.cast(y if bias is None else y + broadcast_to(bias, x.shape), x.dtype)
     if outputs == 1:
         return (y,)
-    wide, axes = upcast(x), range(axis, x.ndim)
-    center, variance = mean(wide, axis=axes, keepdims=True), var(wide, axis=axes, keepdims=True)
+    variance, center = var_mean(upcast(x), tuple(range(axis, x.ndim)), 0)
     return y, *[
         _core.cast(z, DTYPES[stash_type]) for z in (center, 1 / ops.sqrt(variance + epsilon))
     ]
 
 
 @converter("GroupNormalization", since=21, precision="float32")
-@in_float32
 def group_normalization(
     x: Array,
     scale: Array,
@@ -106,14 +104,10 @@ def group_normalization(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Array:
-    if x.ndim < 2 or num_groups < 1 or x.shape[1] % num_groups:
-        raise ArgumentError(
-            f"cannot split the channels of shape {x.shape} into {num_groups} groups"
-        )
-    groups = reshape(x, (x.shape[0], num_groups, math.prod(x.shape[1:]) // num_groups))
-    y = reshape(ops.layer_norm(groups, None, None, eps=epsilon), x.shape)
-    scale, bias = (broadcast_to(along_axis(part, 1, x.ndim), x.shape) for part in (scale, bias))
-    return y * scale + bias
+    check_rank("the input", x, 2, or_more=True)
+    vectors = [broadcast_to(reshape(part, part.size), x.shape[1]) for part in (scale, bias)]
+    y = ops.group_norm(upcast_if_supported(x), *vectors, groups=num_groups, eps=epsilon)
+    return _core.cast(y, x.dtype)
 
 
 @converter("GroupNormalization", precision="float32")
@@ -138,8 +132,8 @@ def mean_variance_normalization(
 ) -> Array:
     """Before opset 29, ONNX's function body is valid only in float32."""
     chosen = checked_axes("MeanVarianceNormalization", axes or None, x.ndim)
-    centered = x - mean(x, axis=chosen, keepdims=True)
-    return centered / (ops.sqrt(mean(centered * centered, axis=chosen, keepdims=True)) + epsilon)
+    variance, center = var_mean(x, chosen, 0)
+    return (x - center) / (ops.sqrt(variance) + epsilon)
 
 
 def factored_norm(x: Array, axes: tuple[int, ...], p: int) -> tuple[Array, Array]:

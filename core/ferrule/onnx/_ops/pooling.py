@@ -6,6 +6,7 @@ from typing import Any
 
 from ferrule import _core
 from ferrule._array import reductions
+from ferrule._array.composites import host_tables
 from ferrule._array.creation import arange, zeros
 from ferrule._array.gather import take
 from ferrule._array.manipulation import broadcast_to, permute_dims, reshape
@@ -14,7 +15,7 @@ from ferrule._base.dtypes import float32, int64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Ints, check_rank, host_tables, in_float32, upcast_if_supported
+from ferrule.onnx._ops.common import Ints, check_rank, in_float32, upcast_if_supported
 from ferrule.onnx._ops.normalization import factored_norm
 from ferrule.onnx._ops.reductions import max_or_min
 from ferrule.onnx._ops.window_attributes import AutoPad, output_lengths, window_attrs

@@ -9,7 +9,7 @@ from ferrule import _core
 from ferrule._array import elementwise
 from ferrule._array.creation import arange, zeros
 from ferrule._array.elementwise import where
-from ferrule._array.manipulation import moveaxis, stack
+from ferrule._array.manipulation import concat, moveaxis, stack
 from ferrule._base.errors import ArgumentError
 from ferrule._base.tracing import host_step
 from ferrule._core import Array, ops
@@ -73,6 +73,14 @@ def _rnn_step(cell: _Cell, x: Array, hidden: Array) -> _State:
     return (cell.gate(0, hidden @ cell.recurrence + cell.bias + x),)
 
 
+def _gru_cell_step(cell: _Cell, x: Array, hidden: Array) -> _State:
+    return (ops.gru_cell(x, hidden @ cell.recurrence + cell.bias, hidden),)
+
+
+def _lstm_cell_step(cell: _Cell, x: Array, hidden: Array, cell_state: Array) -> _State:
+    return ops.lstm_cell(hidden @ cell.recurrence + cell.bias + x, cell_state)
+
+
 def _gru_step(cell: _Cell, x: Array, hidden: Array) -> _State:
     cut = 2 * hidden.shape[1]
     both = hidden @ cell.recurrence[:, :cut] + cell.bias[:cut] + x[:, :cut]
@@ -100,16 +108,34 @@ def _lstm_step(cell: _Cell, x: Array, hidden: Array, cell_state: Array) -> _Stat
 
 
 class _Kind(NamedTuple):
-    step: Callable[..., _State]
+    step: Callable[..., _State]  # For any options.
     gates: int
     states: int
     activations: tuple[str, ...]
+    # The step that is one cell op, the variant that the op computes, and its order of ONNX's gates.
+    op_step: Callable[..., _State] | None = None
+    op_variant: int = 0
+    op_order: tuple[int, ...] = ()
+
+    def fits_op(self, cell: _Cell) -> bool:
+        names = [activation.name.title() for activation in cell.activations]
+        return (
+            tuple(names[: len(self.activations)]) == self.activations
+            and cell.peepholes is None
+            and cell.clip is None
+            and bool(cell.variant) == self.op_variant
+        )
+
+    def reordered(self, x: Array) -> Array:
+        """Weights or biases with the gates in the op's order. For constants, it is folded."""
+        blocks = checked_split(x, [x.shape[0] // self.gates] * self.gates, 0)
+        return concat([blocks[gate] for gate in self.op_order])
 
 
 _KINDS = {
     "RNN": _Kind(_rnn_step, 1, 1, ("Tanh",)),
-    "GRU": _Kind(_gru_step, 3, 1, ("Sigmoid", "Tanh")),
-    "LSTM": _Kind(_lstm_step, 4, 2, ("Sigmoid", "Tanh", "Tanh")),
+    "GRU": _Kind(_gru_step, 3, 1, ("Sigmoid", "Tanh"), _gru_cell_step, 1, (1, 0, 2)),
+    "LSTM": _Kind(_lstm_step, 4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm_cell_step, 0, (0, 2, 3, 1)),
 }
 
 
@@ -221,7 +247,12 @@ def _recurrent(
         own_peepholes = None if peepholes is None else peepholes[index]
         variant = input_forget or linear_before_reset
         cell = _Cell(kind.step, r[index].mT, recurrence_bias, own_peepholes, own, clip, variant)
-        inputs, state = x @ w[index].mT + input_bias, tuple(s[index] for s in states)
+        weights = w[index]
+        if kind.op_step and kind.fits_op(cell):
+            parts = weights, input_bias, r[index], recurrence_bias
+            weights, input_bias, recurrence, recurrence_bias = map(kind.reordered, parts)
+            cell = cell._replace(step=kind.op_step, recurrence=recurrence.mT, bias=recurrence_bias)
+        inputs, state = x @ weights.mT + input_bias, tuple(s[index] for s in states)
         backwards = index == 1 or direction == "reverse"
         runs.append(_run_direction(cell, inputs, lengths, state, backwards))
     sequences, *last = zip(*runs, strict=True)

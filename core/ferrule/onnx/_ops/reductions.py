@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ferrule import _core
-from ferrule._array import reductions
+from ferrule._array import reductions, sorting
 from ferrule._array.arguments import checked_axes, checked_axis
 from ferrule._array.creation import full
 from ferrule._array.elementwise import isfinite, where
@@ -135,6 +135,4 @@ def top_k(
     axis = checked_axis("TopK", axis, x.ndim)
     if not 0 <= k <= x.shape[axis]:
         raise ArgumentError(f"cannot take {k} of the {x.shape[axis]} elements on axis {axis}")
-    order = ops.argsort(x, axis=axis, descending=int(largest != 0))
-    positions = slice_axis(order, axis, slice(k))
-    return ops.gather(x, positions, axis=axis), positions
+    return sorting.top_k(x, k, axis, largest != 0)

@@ -1,4 +1,8 @@
-"""Resize, one axis at a time. The host computes indices and weights; the device applies them."""
+"""Resize. It is the op `resize` where that can express it.
+
+The rest, such as cubic weights or a scale that is not the ratio of the lengths, goes one axis at a
+time. The host computes indices and weights, and the device applies them.
+"""
 
 import functools
 import math
@@ -8,23 +12,24 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ferrule import _core
-from ferrule._array import reductions
+from ferrule._array import reductions, resizing
 from ferrule._array.arguments import checked_axes
+from ferrule._array.composites import host_tables
 from ferrule._array.creation import arange, full
 from ferrule._array.elementwise import clip, where
 from ferrule._array.gather import take
 from ferrule._array.manipulation import reshape
+from ferrule._array.resizing import Coordinates, ResizeMode
 from ferrule._base.dtypes import bool_, float32, float64, int64, is_floating
 from ferrule._base.errors import ArgumentError
-from ferrule._base.sizes import is_symbolic
-from ferrule._core import Array, ops
+from ferrule._base.sizes import canonical, is_symbolic
+from ferrule._core import Array, DType, ops
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import (
     Floats,
     Ints,
     along_axis,
     as_list,
-    host_tables,
     saturate_cast,
     upcast,
 )
@@ -51,6 +56,14 @@ _ROUNDINGS: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda x: ops.ceil(x - 0.5),
 }
 
+_OP_MODES = {
+    "linear": ResizeMode.LINEAR,
+    "ceil": ResizeMode.CEIL,
+    "floor": ResizeMode.FLOOR,
+    "round_prefer_ceil": ResizeMode.ROUND_HALF_UP,
+    "round_prefer_floor": ResizeMode.ROUND_HALF_DOWN,
+}
+
 
 class _Axis(NamedTuple):
     number: int
@@ -58,6 +71,12 @@ class _Axis(NamedTuple):
     new: int
     scale: Ratio
     crop: tuple[float, float]
+
+    @property
+    def is_scaled_exactly(self) -> bool:
+        """Whether the scale is the ratio of the lengths, whatever value a symbolic one takes."""
+        numerator, denominator = self.scale
+        return len(set(canonical([self.new * denominator, self.old * numerator]))) == 1
 
     def coordinates(self, transformation: _Transformation) -> Array:
         """The input coordinate of each output element."""
@@ -110,6 +129,13 @@ def resize(
     factors = as_list(scales) if scales else None
     resized = _resized_axes(x, axes, region, factors, sizes, keep_aspect_ratio_policy)
     y = x if mode == "nearest" else upcast(x) if is_floating(x.dtype) else _core.cast(x, float32)
+    is_filtered = mode != "nearest" and antialias and any(map(_shrinks, resized))
+    op_mode = None if is_filtered else _OP_MODES.get(nearest_mode if mode == "nearest" else mode)
+    op_coordinates = _op_coordinates(resized, coordinate_transformation_mode)
+    if op_mode is not None and op_coordinates is not None and x.size:
+        lengths = dict(enumerate(x.shape)) | {axis.number: axis.new for axis in resized}
+        y = resizing.resize(y, tuple(lengths.values()), op_coordinates, op_mode)
+        return _cast_back(y, x.dtype)
     kernel, support = (_cubic(cubic_coeff_a), 2) if mode == "cubic" else (_linear, 1)
     outside = []
     for axis in resized:
@@ -137,8 +163,27 @@ def resize(
             y = reductions.sum(y * reshape(weights, shape), axis=axis.number)
     for is_outside in outside:
         y = where(is_outside, constant_array(extrapolation_value, y.dtype), y)
-    is_rounded = is_floating(y.dtype) and not is_floating(x.dtype) and x.dtype is not bool_
-    return saturate_cast(y, x.dtype) if is_rounded else _core.cast(y, x.dtype)
+    return _cast_back(y, x.dtype)
+
+
+def _op_coordinates(axes: list[_Axis], transformation: _Transformation) -> Coordinates | None:
+    """The op's name for the same coordinates, if it has one and some axis changes."""
+    if not axes:
+        return None
+    if transformation == "align_corners":
+        return Coordinates.ALIGN_CORNERS
+    if not all(axis.is_scaled_exactly for axis in axes):
+        return None
+    if transformation in ("half_pixel", "half_pixel_symmetric") or (
+        transformation == "pytorch_half_pixel" and all(axis.new != 1 for axis in axes)
+    ):
+        return Coordinates.HALF_PIXEL
+    return Coordinates.ASYMMETRIC if transformation == "asymmetric" else None
+
+
+def _cast_back(y: Array, dtype: DType) -> Array:
+    is_rounded = is_floating(y.dtype) and not is_floating(dtype) and dtype is not bool_
+    return saturate_cast(y, dtype) if is_rounded else _core.cast(y, dtype)
 
 
 @converter("Resize", "Upsample", host_inputs=["scales"], precision="float32")
@@ -148,15 +193,16 @@ def legacy_resize(
     """These opsets do not say which element is nearest, so this follows onnxruntime."""
     if len(scales) != x.ndim:
         raise ArgumentError(f"{len(scales)} scales for shape {x.shape}")
-    for axis, scale in zip(range(x.ndim), scales, strict=True):
-        x = resize(
-            x,
-            scales=[scale],
-            axes=[axis],
-            coordinate_transformation_mode="asymmetric",
-            mode=mode,
-            nearest_mode="ceil" if scale < 1 else "floor",
-        )
+    for rounding in ("ceil", "floor"):
+        if axes := [axis for axis in range(x.ndim) if (scales[axis] < 1) == (rounding == "ceil")]:
+            x = resize(
+                x,
+                scales=[scales[axis] for axis in axes],
+                axes=axes,
+                coordinate_transformation_mode="asymmetric",
+                mode=mode,
+                nearest_mode=rounding,
+            )
     return x
 
 

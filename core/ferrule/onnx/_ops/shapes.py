@@ -7,15 +7,13 @@ import numpy as np
 
 from ferrule._array import manipulation, rearranging
 from ferrule._array.arguments import checked_axes, checked_axis
-from ferrule._array.creation import arange
-from ferrule._array.elementwise import clip
-from ferrule._array.gather import take
 from ferrule._array.manipulation import permute_dims, slice_axis
+from ferrule._array.padding import PadMode, cropped, pad_axes
 from ferrule._base.dtypes import int64
 from ferrule._base.errors import ArgumentError
-from ferrule._core import Array, ops
+from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
-from ferrule.onnx._ops.common import Floats, Ints, as_list, check_rank, checked_concat, host_tables
+from ferrule.onnx._ops.common import Floats, Ints, as_list, check_rank, checked_concat
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import constant_array
 
@@ -138,39 +136,14 @@ def pad(
     axes = checked_axes("Pad", axes, x.ndim)
     if len(pads) != 2 * len(axes):
         raise ArgumentError(f"{len(pads)} pads for {len(axes)} axes")
-    widths = [(0, 0)] * x.ndim
-    for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        length = x.shape[axis]
-        if length + before + after < 0:
-            raise ArgumentError(f"cannot cut {-before - after} from axis {axis} of shape {x.shape}")
-        # Negative pads crop, before any padding is added.
-        x = slice_axis(x, axis, slice(max(-before, 0), max(length + min(after, 0), 0)))
-        added = length + before + after - x.shape[axis]
-        widths[axis] = (first := min(max(before, 0), added), added - first)
+    given = dict(zip(axes, zip(pads[: len(axes)], pads[len(axes) :], strict=True), strict=True))
+    x, widths = cropped(x, [given.get(axis, (0, 0)) for axis in range(x.ndim)])
     checked_size([n + sum(width) for n, width in zip(x.shape, widths, strict=True)], x.dtype)
-    if mode == "constant":
-        fill, *others = as_list(value) or [False]  # An empty tensor stands for no value.
-        if others:
-            raise ArgumentError(f"expected a single value to pad with, not {1 + len(others)}")
-        return manipulation.pad(x, widths, fill)
-    for axis, width in enumerate(widths):
-        if any(width):
-            if not x.shape[axis]:
-                raise ArgumentError(f"cannot pad the empty axis {axis} in the mode {mode!r}")
-            with host_tables(x.shape[axis], *width):
-                positions = _padded_positions(x.shape[axis], *width, mode).to_device(x.device)
-            x = take(x, positions, axis=axis)
-    return x
-
-
-def _padded_positions(length: int, before: int, after: int, mode: str) -> Array:
-    positions = arange(-before, length + after)
-    if mode == "edge" or length == 1:
-        return clip(positions, 0, length - 1)
-    if mode == "wrap":
-        return positions % length
-    period = 2 * (length - 1)
-    return ops.minimum(positions % period, -positions % period)
+    # An empty tensor stands for no value.
+    fill, *others = (mode == "constant" and as_list(value)) or [False]
+    if others:
+        raise ArgumentError(f"expected a single value to pad with, not {1 + len(others)}")
+    return pad_axes(x, widths, PadMode[mode.upper()], fill) if any(map(any, widths)) else x
 
 
 @converter("Trilu", host_inputs=["k"], precision="follow")

@@ -25,6 +25,18 @@ typedef struct FrRmsNormAttrs {
  * 0, so the variance is the mean of the squares of x along its last axis. */
 FR_OP(rms_norm, FR_RMS_NORM_ATTRS_SIZE);
 
+typedef struct FrGroupNormAttrs {
+  uint32_t struct_size;
+  int64_t groups; /* It divides C. */
+  double eps;
+} FrGroupNormAttrs;
+#define FR_GROUP_NORM_ATTRS_SIZE FR_SIZE_THROUGH(FrGroupNormAttrs, eps)
+
+/* (x: T, weight: T optional, bias: T optional) -> (out: T). x is (N, C, ...), and weight and bias
+ * are (C). Each of the N samples is cut into groups of consecutive channels. The mean and the
+ * biased variance are those of all the elements in a group. */
+FR_OP(group_norm, FR_GROUP_NORM_ATTRS_SIZE);
+
 typedef struct FrBatchNormAttrs {
   uint32_t struct_size;
   double eps;
