@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ferrule as fr
-from support.plugins import SOURCES, Site, cmake_build
+from support.plugins import SOURCES, Site, cmake_build, compile_level1_abi_1_0
 
 # SciPy reads this when it is imported.
 os.environ["SCIPY_ARRAY_API"] = "1"
@@ -52,6 +52,28 @@ def level0(tmp_path_factory):
     device = fr.empty(0, device=name).device
     sys.path.remove(str(site.path))
     return device
+
+
+@pytest.fixture(scope="session")
+def level1_abi_1_0(tmp_path_factory):
+    """A device with the 32 primitives and no engine, built against ABI 1.0's frozen headers."""
+    site = Site(tmp_path_factory.mktemp("level1"))
+    name = site.install(compile_level1_abi_1_0(site.path))
+    sys.path.append(str(site.path))
+    device = fr.empty(0, device=name).device
+    sys.path.remove(str(site.path))
+    return device
+
+
+@pytest.fixture(params=["cpu", "npu", "level1_abi_1_0"])
+def strict_device(request):
+    """Each kind of device that runs whole networks, with fallback set to "error"."""
+    with fr.fallback("error"):
+        yield (
+            request.getfixturevalue(request.param)
+            if request.param == "level1_abi_1_0"
+            else fr.empty(0, device=request.param).device
+        )
 
 
 @pytest.fixture(params=["cpu", "npu", "level0"])

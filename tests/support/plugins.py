@@ -17,6 +17,7 @@ def ferrule_plugin_library():
     return Path(__file__).with_name("plugin.so"), {options!r}
 """
 
+_BEYOND_LEVEL_1 = "custom_ops", "engine"
 _numbers = itertools.count()
 
 
@@ -61,6 +62,30 @@ def compile_level0(folder, at_init="", *, code="", link=()):
         }}
     """)
     return compile_library(source, *link)
+
+
+def compile_level1_abi_1_0(folder):
+    """Build level1.c and the NPU's kernels against the frozen headers of ABI 1.0."""
+    npu, include = ROOT / "plugins/npu", ROOT / "tests/extension_api/frozen/include"
+    kernels = [
+        source
+        for source in sorted(npu.glob("kernels/*_kernel.c"))
+        if (include / f"ferrule/kernels/{source.stem}.h").exists()
+    ]
+    funcs = [source for source in npu.glob("funcs/*.c") if source.stem not in _BEYOND_LEVEL_1]
+    names = [source.stem.removesuffix("_kernel") for source in kernels]
+    table = folder / "kernels.c"
+    table.write_text(f"""
+        #include <ferrule/extension.h>
+        {"".join(f"FR_REGISTER_KERNELS({name}, registry);" for name in names)}
+        void fr_register_kernels(FrRegistry* registry) {{
+          {"".join(f"fr_register_{name}_kernels(registry);" for name in names)}
+        }}
+    """)
+    sources, library = [SOURCES / "level1.c", table, *funcs, *kernels], folder / "level1.so"
+    options = "-shared", "-fPIC", "-O1", "-fvisibility=hidden", "-pthread", "-Wl,-z,defs"
+    run_tool("cc", *options, f"-I{include}", f"-I{npu}", *sources, "-lm", "-o", library)
+    return library
 
 
 def run_tool(*command, check=True):

@@ -26,7 +26,6 @@ RUN_IN_FLOAT32 = (
     "AffineGrid",
     "Attention",
     "FlexAttention",
-    "RMSNormalization",
     "SoftmaxCrossEntropyLoss",
 )
 

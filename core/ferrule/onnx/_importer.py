@@ -17,9 +17,10 @@ from onnx.shape_inference import InferenceError
 
 from ferrule._base.errors import UnsupportedError
 from ferrule._core import DType
-from ferrule.onnx import _functions, _ops, _type_inference  # noqa: F401 (_ops fills the registry)
+from ferrule.onnx import _functions, _ops, _signatures, _type_inference  # noqa: F401 (_ops registers)
 from ferrule.onnx._attributes import attributes_of, constant_of
 from ferrule.onnx._functions import CALLER_PREFIX, LocalFunctions, domain_of, op_name
+from ferrule.onnx._index_dtypes import with_int64_indices
 from ferrule.onnx._ir import Graph, Node, Value
 from ferrule.onnx._limits import LimitError, check_depth, check_node_count
 from ferrule.onnx._registry import NEWEST_OPSET, OLDEST_OPSET, Converter, find_converter
@@ -126,7 +127,9 @@ class Importer:
         self._import_nodes(graph.node, scope)
         if missing := [x.name for x in graph.output if x.name not in scope.names]:
             raise ValueError(f"nothing gives its output {missing[0]!r}")
-        return Graph(inputs, scope.nodes, [scope.find(x.name) for x in graph.output])
+        return Graph(
+            inputs, with_int64_indices(scope.nodes), [scope.find(x.name) for x in graph.output]
+        )
 
     def _import_nodes(self, nodes: Sequence[NodeProto], scope: _Scope) -> None:
         self._node_count += len(nodes)
@@ -161,7 +164,7 @@ class Importer:
         elif schema and not domain and _is_outdated(schema, opset):
             self._unsupported.add(f"the op {name} as it was before opset {OLDEST_OPSET}")
         elif converter := self._find(name, opset):
-            if schema is None and not domain:
+            if schema is None and not domain and not converter.outputs:
                 raise ValueError(f"opset {opset} has no such op")
             self._add_node(converter, schema, node, label, scope)
         elif schema and _functions.has_body(schema):
@@ -187,7 +190,10 @@ class Importer:
             attributes["seed"] = np.random.default_rng(np.float32(attributes["seed"]).view("u4"))
         inputs = [scope.find(name) if name else None for name in node.input]
         shape = inputs[0].shape if inputs and inputs[0] else None
-        forms = converter.unsupported_forms(shape, attributes)
+        forms = [
+            *converter.unsupported_forms(shape, attributes),
+            *_signatures.refused(converter, node),
+        ]
         self._unsupported.update(f"{node.op_type} with {form}" for form in forms)
         subgraphs, types = {}, []
         for attribute in node.attribute:
@@ -198,6 +204,8 @@ class Importer:
                 types = _type_inference.of_body_results(node, self._types_of(body.outputs))
         if schema and not subgraphs:
             types = self._inferred(schema, node, scope)
+        elif converter.outputs:
+            types = _signatures.output_types(converter, attributes, inputs)
         outputs = [
             self._define(name, type_proto or TypeProto(), scope) if name else None
             for name, type_proto in zip_longest(node.output, types[: len(node.output)])

@@ -8,9 +8,11 @@ A parameter named `outputs` gets the number of the node's outputs.
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeVar, get_args, get_origin
+from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+
+from ferrule._core import DType
 
 OLDEST_OPSET = 7  # An op from an older opset is accepted only if it is unchanged in this one.
 NEWEST_OPSET = 29  # A later one may give an op another meaning.
@@ -26,6 +28,15 @@ Precision = Literal["declared", "float32", "follow"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+class Output(NamedTuple):
+    """The type of one output of an op for which ONNX has no schema."""
+
+    like: int = 0  # The position of the input whose dtype it has, which must be a float.
+    # Its rank, or what it shares with the first input. None is unknown.
+    shape: int | Literal["same", "same rank"] | None = "same"
+    dtype: DType | None = None  # Used in place of that input's. The converter gives int32 as int64.
+
+
 @dataclass(frozen=True)
 class Converter:
     function: Callable[..., Any]
@@ -33,6 +44,8 @@ class Converter:
     # The inputs that the host reads. Each is checked against its parameter's annotation, and
     # arrives as a Python number or list or, if that is `Array`, as an array on the host.
     host_inputs: Sequence[str] = ()
+    # The int32 inputs that it also takes as int64 (see `_index_dtypes`).
+    index_inputs: Sequence[str] = ()
     precision: Precision = "declared"
     eager_reason: str = ""  # Why the op can never be traced.
     is_random: bool = False
@@ -42,6 +55,12 @@ class Converter:
     # called at load, when some dimensions may be unknown, and again when all are known.
     unsupported_form: Callable[[SymbolicShape | None, Mapping[str, Any]], str] | None = None
     attributes_of: Callable[..., Any] | None = None  # The converter that gets its attributes.
+    # For an op with no schema (see `_signatures`): each output's type or, if that output is not
+    # supported, its name.
+    outputs: Sequence[Output | str] = ()
+    # For each input that is a KV cache, by position, the output that extends it. The converter
+    # passes such an input only to the functions of `_ops.kv_cache`.
+    caches: Mapping[int, int] = field(default_factory=dict, hash=False)
 
     @cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:

@@ -6,7 +6,8 @@ from typing import Any, TypeVar, cast
 
 from ferrule import _core
 from ferrule._array.arguments import with_length
-from ferrule._array.elementwise import clip
+from ferrule._array.elementwise import clip, where
+from ferrule._array.gather import as_indices, take
 from ferrule._array.inspection import iinfo
 from ferrule._array.manipulation import broadcast_shapes, concat, reshape
 from ferrule._base.dtypes import working_dtype
@@ -36,6 +37,18 @@ def check_rank(name: str, x: Array, rank: int, *, or_more: bool = False) -> None
     if x.ndim < rank or (x.ndim > rank and not or_more):
         expected = f"{rank} or more" if or_more else rank
         raise ArgumentError(f"{name} must have rank {expected}, but has shape {x.shape}")
+
+
+def check_shape(name: str, x: Array | None, *allowed: Sequence[int]) -> None:
+    if x is not None and x.shape not in map(tuple, allowed):
+        expected = " or ".join(dict.fromkeys(str(tuple(shape)) for shape in allowed))
+        raise ArgumentError(f"{name} must have shape {expected}, not {x.shape}")
+
+
+def rows_at(name: str, table: Array, indices: Array) -> Array:
+    """Rows of a matrix. A negative index is out of range, and does not count from the end."""
+    positions = as_indices(name, indices)
+    return take(table, where(positions < 0, positions - table.shape[0], positions), axis=0)
 
 
 def along_axis(vector: Array, axis: int, ndim: int) -> Array:

@@ -65,7 +65,7 @@ def legacy_batch_normalization(
     return reshape(batch_normalization(rows, *vectors, epsilon=epsilon)[0], x.shape)
 
 
-@converter("LayerNormalization", precision="float32")
+@converter("LayerNormalization", since=17, precision="float32")
 def layer_normalization(
     x: Array,
     scale: Array,
