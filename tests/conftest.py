@@ -14,6 +14,11 @@ os.environ["SCIPY_ARRAY_API"] = "1"
 # The tests run in a process for each core, so an idle thread that spins takes a core from another.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
+# The tests measure Ferrule alone, as if the onnxruntime extra were absent, so that no gap in a
+# converter hides behind it. `with_onnxruntime` undoes this.
+os.environ["FERRULE_ONNXRUNTIME"] = "0"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 # A shell's background job ignores Ctrl-C, and the tests that send one would wait for ever.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
@@ -85,6 +90,12 @@ def device(request):
             if request.param == "level0"
             else fr.empty(0, device=request.param).device
         )
+
+
+@pytest.fixture
+def with_onnxruntime(monkeypatch):
+    """Lets onnxruntime run what Ferrule cannot convert, in this process and its children."""
+    monkeypatch.delenv("FERRULE_ONNXRUNTIME")
 
 
 @pytest.fixture

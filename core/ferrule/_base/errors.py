@@ -84,9 +84,12 @@ class EngineWarning(UserWarning):
     """A device's engine failed to compile a subgraph, whose nodes therefore run one by one."""
 
 
+def install_command(extra: str) -> str:
+    # Another Python's pip would look for Ferrule in a registry. Any shell reads double quotes.
+    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
+    return f'{python} -m pip install "ferrule[{extra}]"'
+
+
 def require_extra(extra: str, purpose: str, *packages: str) -> None:
     if not all(map(find_spec, packages)):
-        # Another Python's pip would look for Ferrule in a registry. Any shell reads double quotes.
-        python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-        command = f'{python} -m pip install "ferrule[{extra}]"'
-        raise MissingExtraError(f"{purpose} needs the {extra} extra: {command}")
+        raise MissingExtraError(f"{purpose} needs the {extra} extra: {install_command(extra)}")

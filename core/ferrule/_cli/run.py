@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from ferrule._graph import Explanation
     from ferrule.onnx._ir import TensorInfo
 
-Results = dict[str, NDArray[Any]]
+Results = dict[str, Any]  # NumPy arrays, or onnxruntime's other objects.
 T = TypeVar("T")
 
 # How far a device's result may be from the CPU's, relative to the largest output.
@@ -30,7 +30,7 @@ TOLERANCE = 1e-4
 
 
 class _Network(NamedTuple):
-    forward: Callable[[], dict[str, fr.Array]]
+    forward: Callable[[], dict[str, Any]]
     explain: Callable[[], "Explanation"]
 
 
@@ -96,7 +96,8 @@ def run(
     if model is None:
         _compare_with_cpu(results)
     if output is not None:
-        for name, key in _save(output, partial(save_arrays, arrays=results)).items():
+        arrays = {name: _storable(name, value) for name, value in results.items()}
+        for name, key in _save(output, partial(save_arrays, arrays=arrays)).items():
             if key != name:
                 click.echo(f"Output {name!r} has the key {key!r}: a file cannot have its name")
 
@@ -152,8 +153,30 @@ def _profiled(network: _Network, trace: Path | None) -> Results:
     if trace is not None:
         _save(trace, profile.save)
     for name, value in outputs.items():
-        click.echo(f"Output {name!r}: {value.dtype} {value.shape}")
-    return {name: value.numpy() for name, value in outputs.items()}
+        click.echo(f"Output {name!r}: {_described(value)}")
+    return {name: x.numpy() if isinstance(x, fr.Array) else x for name, x in outputs.items()}
+
+
+def _described(value: object) -> str:
+    if isinstance(value, fr.Array | np.ndarray):
+        is_text = isinstance(value, np.ndarray) and value.dtype == object
+        return f"{'string' if is_text else value.dtype} {value.shape}"
+    if isinstance(value, list | dict):
+        return f"a {'sequence' if isinstance(value, list) else 'map'} of {len(value)}"
+    return "an empty optional"
+
+
+def _storable(name: str, value: Any) -> NDArray[Any]:
+    """As an array that needs no pickle. ZipMap's maps become records, with a field for each key."""
+    if isinstance(value, np.ndarray):
+        if value.dtype == object:
+            return value.astype(str)
+        return value if value.dtype.isbuiltin == 1 else value.astype(np.float32)
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        columns = [np.array([row[key] for row in value]) for key in value[0]]
+        fields = [(str(key), x.dtype) for key, x in zip(value[0], columns, strict=True)]
+        return np.array(list(zip(*columns, strict=True)), fields)
+    raise click.ClickException(f"a .npz file cannot hold the output {name!r}, {_described(value)}")
 
 
 def _input_files(options: tuple[str, ...]) -> dict[str, Path]:
@@ -177,10 +200,14 @@ def _read_array(name: str, path: Path) -> NDArray[Any]:
         raise click.ClickException(message) from None
 
 
-def _sample(info: "TensorInfo", device: fr.Device) -> fr.Array:
+def _sample(info: "TensorInfo", device: fr.Device) -> object:
     """Seeded normal floats, or ones, with 1 for each free length."""
+    if isinstance(info.dtype, str) and info.dtype != "tensor(string)":
+        raise click.ClickException(f"cannot make a sample of {info.name!r}, which is {info.dtype}")
     shape = tuple(length if isinstance(length, int) else 1 for length in info.shape or ())
     click.echo(f"Input {info.name!r}: a sample, {info.dtype} {shape}")
+    if isinstance(info.dtype, str):
+        return np.full(shape, "1", object)
     values = fr.ones(shape, dtype=fr.float64, device="cpu")
     if is_floating(info.dtype):
         np.random.default_rng(0).standard_normal(out=values.numpy())

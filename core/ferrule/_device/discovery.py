@@ -138,6 +138,10 @@ def start(library: Library, options: Mapping[str, object], device_type: str) -> 
     return plugin
 
 
+# The last value of each option that was set, since a plugin cannot be asked for it.
+options_set: dict[tuple[_core.Plugin, str], str] = {}
+
+
 def set_options(plugin: _core.Plugin, options: Mapping[str, object]) -> None:
     for name, value in options.items():
         text = str(value).lower() if isinstance(value, bool) else str(value)
@@ -146,6 +150,7 @@ def set_options(plugin: _core.Plugin, options: Mapping[str, object]) -> None:
         except UnicodeEncodeError:
             raise ArgumentError(f"cannot set {name!r} to {text!r}: options are UTF-8") from None
         plugin.set_option(name, text)
+        options_set[plugin, name] = text
 
 
 def _call_hook(entry_point: metadata.EntryPoint) -> tuple[Library, Mapping[str, object]]:

@@ -52,9 +52,9 @@ def allow_fallback(op: str, device: Device, cause: str) -> None:
         _warned.add(key)
 
 
-def fall_back(op: str, dtype: DType, device: Device, work: Callable[[], _R]) -> _R:
+def fall_back(op: str, dtype: DType, device: Device, work: Callable[[], _R], cause: str = "") -> _R:
     """Call `work`, which runs a front end's op on the host, as a fallback: checked and profiled."""
-    cause = f"Ferrule has no implementation of this call in {dtype} for {device}"
+    cause = cause or f"Ferrule has no implementation of this call in {dtype} for {device}"
     allow_fallback(op, device, cause)
     return cast(_R, _core.profile_as_fallback(op, device, dtype, work))
 

@@ -1,5 +1,6 @@
 """Per-device controls: synchronization, memory, plugin options and disabled kernels."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
@@ -36,6 +37,16 @@ def configure(device: DeviceLike, /, **options: object) -> None:
 def set_num_threads(count: int, /) -> None:
     """Set how many threads one op may use on the CPU."""
     configure("cpu", threads=count)
+
+
+def num_threads() -> int:
+    """The CPU's `threads` option, for other libraries that do work on our behalf."""
+    if chosen := discovery.options_set.get((_plugin_of("cpu"), "threads")):
+        return int(chosen)
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if outermost.isdecimal() and int(outermost):
+        return int(outermost)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @contextmanager

@@ -9,9 +9,11 @@ from onnx import helper
 from onnx.backend import base
 
 from ferrule._base.errors import ArgumentError, DTypeError, UnsupportedError
+from ferrule._core import Array
 from ferrule._device import devices
 from ferrule.onnx._importer import Importer
 from ferrule.onnx._model import Model, load_errors
+from ferrule.onnx._onnxruntime.library import is_available
 from ferrule.onnx._registry import NEWEST_OPSET
 
 
@@ -25,7 +27,8 @@ class BackendRep(base.BackendRep):
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """Take arrays by name or in order. Return NumPy arrays, indexed either way."""
         results = self._model.run(_by_name([info.name for info in self._model.inputs], inputs))
-        return self._results(*[results[name].numpy() for name in self._model.output_names])
+        ordered = [results[name] for name in self._model.output_names]
+        return self._results(*[x.numpy() if isinstance(x, Array) else x for x in ordered])
 
 
 class Backend(base.Backend):
@@ -36,11 +39,12 @@ class Backend(base.Backend):
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        """Whether Ferrule has every op and dtype that the model needs."""
+        """Whether Ferrule, with onnxruntime if that is installed, has all that the model needs."""
         _checked(model)
+        can_fall_back = is_available()
         try:
             with load_errors(None):
-                Importer(model, None)
+                Importer(model, None, can_fall_back=can_fall_back)
         except UnsupportedError:
             return False
         return cls.supports_device(device)

@@ -2,8 +2,10 @@
 
 import math
 from collections import ChainMap
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -22,34 +24,19 @@ from ferrule.onnx._attributes import attributes_of, constant_of
 from ferrule.onnx._functions import CALLER_PREFIX, LocalFunctions, domain_of, op_name
 from ferrule.onnx._index_dtypes import with_int64_indices
 from ferrule.onnx._ir import Graph, Node, Value
+from ferrule.onnx._lazy_loading import DeferredTensor
 from ferrule.onnx._limits import LimitError, check_depth, check_node_count
+from ferrule.onnx._onnxruntime.library import advice
+from ferrule.onnx._onnxruntime.route import Route, UnconvertibleError, refuse_foreign
+from ferrule.onnx._onnxruntime.types import is_exchangeable
 from ferrule.onnx._registry import NEWEST_OPSET, OLDEST_OPSET, Converter, find_converter
+from ferrule.onnx._scope import Scope
 from ferrule.onnx._tensors import DTYPE_CODES, DTYPES, dtype_name, read_tensor
-from ferrule.onnx._toposort import topologically_sorted
+from ferrule.onnx._toposort import names_read, topologically_sorted
 
 VALIDATION_ERRORS = (checker.ValidationError, InferenceError, ValueError, TypeError)
 
 _MAX_INFERENCE_CONSTANT = 64  # Type inference sees the values of constants up to this size.
-
-
-@dataclass
-class _Scope:
-    """The graph or function body that is being imported."""
-
-    opsets: dict[str, int]
-    nodes: list[Node] = field(default_factory=list)
-    names: ChainMap[str, Value] = field(default_factory=ChainMap)
-    declared: dict[str, TypeProto] = field(default_factory=dict)
-    caller: "_Scope | None" = None
-    prefix: str = ""  # For labels: the function calls that lead here.
-    depth: int = 0
-
-    def find(self, name: str) -> Value:
-        if name in self.names:
-            return self.names[name]
-        if self.caller and name.startswith(CALLER_PREFIX):
-            return self.caller.find(name.removeprefix(CALLER_PREFIX))
-        raise ValueError(f"nothing before it gives {name!r}")
 
 
 def _is_outdated(schema: OpSchema, opset: int) -> bool:
@@ -65,6 +52,7 @@ class Importer:
     `find` gives the converter for an op's name and opset. An op in a vendor's domain needs no
     schema: the types of its results are then those that the model declares, if any. `can_upcast`
     says whether the body of a standard function may run in float32 in place of a half float.
+    With `can_fall_back`, `route` hands to onnxruntime each node that cannot be converted.
     """
 
     def __init__(
@@ -73,6 +61,8 @@ class Importer:
         path: Path | None,
         find: Callable[[str, int], Converter | None] = find_converter,
         can_upcast: Callable[[DType], bool] = lambda _: False,
+        can_fall_back: bool = False,
+        deferred: Mapping[int, DeferredTensor] | None = None,
     ) -> None:
         if not model.graph.output or not model.opset_import:
             lack = "opset" if model.graph.output else "outputs"
@@ -83,23 +73,33 @@ class Importer:
         self._find = find
         self._can_upcast = can_upcast
         self._types: dict[Value, TypeProto] = {}
+        self._has_unconvertible = False
         self._small_constants: dict[Value, TensorProto] = {}
         self._unsupported: set[str] = set()
         self._errors: list[str] = []
         self._node_count = 0
         self._functions = LocalFunctions(model.functions)
         self._functions.check_expansion(model.graph.node)
+        self.route = (
+            Route(path, deferred or {}, self._functions, self._types) if can_fall_back else None
+        )
 
-        scope = _Scope(self._opsets(model.opset_import))
+        scope = Scope(self._opsets(model.opset_import))
         self.graph = self._import_graph(model.graph, scope, [TypeProto()] * len(model.graph.input))
         for role, values in (("input", self.graph.inputs), ("output", self.graph.outputs)):
-            self._unsupported.update(
-                f"the {role} {x.name!r}, which is not a tensor" for x in values if not x.is_tensor
-            )
+            for x in values:
+                if not x.is_tensor and not (self.route and is_exchangeable(self._types[x])):
+                    self._note_unconvertible(f"the {role} {x.name!r}, which is not a tensor")
+        self._unsupported.update(self.route.refusals.values() if self.route else ())
         # An error may only be the effect of something unsupported, so that is reported first.
         if self._unsupported:
-            raise UnsupportedError("; ".join(sorted(self._unsupported)))
-        untyped = [f"the input {x.name!r} has no dtype" for x in self.graph.inputs if not x.dtype]
+            hint = f". {advice()}" if self._has_unconvertible and not self.route else ""
+            raise UnsupportedError("; ".join(sorted(self._unsupported)) + hint)
+        untyped = [
+            f"the input {x.name!r} has no dtype"
+            for x in self.graph.inputs
+            if not _type_inference.is_known(self._types[x])
+        ]
         if errors := untyped + self._errors:
             raise ValueError(errors[0])
 
@@ -110,7 +110,7 @@ class Importer:
             self._unsupported.add(f"opset {opsets['']} (the newest that it reads is {newest})")
         return {domain: min(max(version, 0), newest) for domain, version in opsets.items()}
 
-    def _import_graph(self, graph: GraphProto, outer: _Scope, given: Sequence[TypeProto]) -> Graph:
+    def _import_graph(self, graph: GraphProto, outer: Scope, given: Sequence[TypeProto]) -> Graph:
         declared = {x.name: x.type for x in (*graph.value_info, *graph.output, *graph.input)}
         scope = replace(outer, nodes=[], names=outer.names.new_child(), declared=declared)
         inputs = [self._define(x.name, t, scope) for x, t in zip(graph.input, given, strict=True)]
@@ -120,7 +120,9 @@ class Importer:
                 self._constant(tensor.name, tensor, scope)
             elif not scope.depth:
                 self._check_dtype(tensor.data_type)
-                self.initializers[with_defaults[tensor.name]] = tensor
+                self.initializers[value := with_defaults[tensor.name]] = tensor
+                if self.route and value.is_foreign:
+                    self.route.read(value, tensor)
         for sparse in graph.sparse_initializer:
             self._unsupported.add("sparse tensors")
             self._define(sparse.values.name, TypeProto(), scope)
@@ -131,7 +133,7 @@ class Importer:
             inputs, with_int64_indices(scope.nodes), [scope.find(x.name) for x in graph.output]
         )
 
-    def _import_nodes(self, nodes: Sequence[NodeProto], scope: _Scope) -> None:
+    def _import_nodes(self, nodes: Sequence[NodeProto], scope: Scope) -> None:
         self._node_count += len(nodes)
         check_node_count(self._node_count)
         check_depth(scope.depth)
@@ -149,11 +151,26 @@ class Importer:
                 if name not in scope.names:
                     self._define(name, TypeProto(), scope)
 
-    def _import_node(self, node: NodeProto, label: str, scope: _Scope) -> None:
+    def _import_node(self, node: NodeProto, label: str, scope: Scope) -> None:
         domain = domain_of(node.domain)
         name, opset = op_name(domain, node.op_type), scope.opsets.get(domain, 0)
         has_schema = onnx.defs.has(node.op_type, opset, domain)
         schema = onnx.defs.get_schema(node.op_type, opset, domain) if has_schema else None
+        try:
+            self._convert(node, name, opset, schema, label, scope)
+        except UnconvertibleError as error:
+            self._fall_back(node, schema, str(error), label, scope)
+
+    def _convert(
+        self,
+        node: NodeProto,
+        name: str,
+        opset: int,
+        schema: OpSchema | None,
+        label: str,
+        scope: Scope,
+    ) -> None:
+        domain = domain_of(node.domain)
         if name == "Constant":
             if (tensor := constant_of(node)) is None:
                 self._unsupported.add("sparse tensors")
@@ -162,7 +179,7 @@ class Importer:
         elif function := self._functions.called_by(node):
             self._inline(function, _functions.as_call(node), label, scope)
         elif schema and not domain and _is_outdated(schema, opset):
-            self._unsupported.add(f"the op {name} as it was before opset {OLDEST_OPSET}")
+            self._refuse(f"the op {name} as it was before opset {OLDEST_OPSET}")
         elif converter := self._find(name, opset):
             if schema is None and not domain and not converter.outputs:
                 raise ValueError(f"opset {opset} has no such op")
@@ -170,10 +187,35 @@ class Importer:
         elif schema and _functions.has_body(schema):
             self._inline_standard_op(schema, opset, node, label, scope)
         else:
-            self._unsupported.add(f"the op {name}")
+            self._refuse(f"the op {name}")
             for body in _functions.subgraphs_of(node):
                 inner = replace(scope, depth=scope.depth + 1)
                 self._import_graph(body, inner, [TypeProto()] * len(body.input))
+
+    def _refuse(self, cause: str) -> None:
+        """Give up converting this node if onnxruntime may take it, and otherwise go on."""
+        if self.route:
+            raise UnconvertibleError(cause)
+        self._note_unconvertible(cause)
+
+    def _note_unconvertible(self, cause: str) -> None:
+        self._unsupported.add(cause)
+        self._has_unconvertible = True
+
+    def _fall_back(
+        self, node: NodeProto, schema: OpSchema | None, cause: str, label: str, scope: Scope
+    ) -> None:
+        assert self.route
+        reads = {name: scope.find(name) for name in names_read(node) if name}
+        types = []
+        if schema and not schema.deprecated and not any(_functions.subgraphs_of(node)):
+            with suppress(*VALIDATION_ERRORS):  # Whether it is valid is for onnxruntime to say.
+                types = self._inferred(schema, node, scope)
+        define = partial(self._define, scope=scope)
+        if new := self.route.node_for(
+            node, label, cause, schema, scope.opsets, reads, types, define
+        ):
+            scope.nodes.append(new)
 
     def _add_node(
         self,
@@ -181,7 +223,7 @@ class Importer:
         schema: OpSchema | None,
         node: NodeProto,
         label: str,
-        scope: _Scope,
+        scope: Scope,
     ) -> None:
         attributes = attributes_of(node, self._attribute_tensor)
         if "outputs" in converter.parameters:
@@ -194,7 +236,11 @@ class Importer:
             *converter.unsupported_forms(shape, attributes),
             *_signatures.refused(converter, node),
         ]
-        self._unsupported.update(f"{node.op_type} with {form}" for form in forms)
+        refuse = self._unsupported.add if converter.form_is_ambiguous else self._refuse
+        for form in forms:
+            refuse(f"{node.op_type} with {form}")
+        if self.route:
+            refuse_foreign(node, self._types_of(inputs), [])
         subgraphs, types = {}, []
         for attribute in node.attribute:
             if attribute.HasField("g"):
@@ -206,6 +252,8 @@ class Importer:
             types = self._inferred(schema, node, scope)
         elif converter.outputs:
             types = _signatures.output_types(converter, attributes, inputs)
+        if self.route:
+            self.route.check_converted(node, inputs, types, scope.declared)
         outputs = [
             self._define(name, type_proto or TypeProto(), scope) if name else None
             for name, type_proto in zip_longest(node.output, types[: len(node.output)])
@@ -215,7 +263,7 @@ class Importer:
         )
 
     def _inline_standard_op(
-        self, schema: OpSchema, opset: int, node: NodeProto, label: str, scope: _Scope
+        self, schema: OpSchema, opset: int, node: NodeProto, label: str, scope: Scope
     ) -> None:
         types = self._types_of([scope.find(name) if name else None for name in node.input])
         results = [] if any(_functions.subgraphs_of(node)) else self._inferred(schema, node, scope)
@@ -233,15 +281,13 @@ class Importer:
         if is_typed and (function := _functions.standard_body(schema, opset, call, types)):
             self._inline(function, call, label, scope)
         elif is_typed or not (self._unsupported or self._errors):
-            self._unsupported.add(
-                f"the op {node.op_type} in this form, or with inputs of unknown rank"
-            )
+            self._refuse(f"the op {node.op_type} in this form, or with inputs of unknown rank")
 
-    def _inline(self, function: FunctionProto, call: NodeProto, label: str, scope: _Scope) -> None:
+    def _inline(self, function: FunctionProto, call: NodeProto, label: str, scope: Scope) -> None:
         if len(call.input) > len(function.input) or len(call.output) > len(function.output):
             raise ValueError("it has more inputs or outputs than its function")
         arguments = dict(zip_longest(function.input, call.input, fillvalue=""))
-        inner = _Scope(
+        inner = Scope(
             scope.opsets | self._opsets(function.opset_import),
             scope.nodes,
             ChainMap({name: scope.find(given) for name, given in arguments.items() if given}),
@@ -254,7 +300,7 @@ class Importer:
             if name:
                 self._bind_name(name, inner.find(result), scope)
 
-    def _inferred(self, schema: OpSchema, node: NodeProto, scope: _Scope) -> list[TypeProto]:
+    def _inferred(self, schema: OpSchema, node: NodeProto, scope: Scope) -> list[TypeProto]:
         inputs = {name: scope.find(name) for name in node.input if name}
         types = {name: self._types[x] for name, x in inputs.items()}
         data = {
@@ -267,18 +313,23 @@ class Importer:
     def _types_of(self, values: Sequence[Value | None]) -> list[TypeProto]:
         return [self._types[value] if value else TypeProto() for value in values]
 
-    def _constant(self, name: str, tensor: TensorProto, scope: _Scope) -> None:
+    def _constant(self, name: str, tensor: TensorProto, scope: Scope) -> None:
         self._check_dtype(tensor.data_type)
         type_proto = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         value = self._define(name, type_proto, scope)
         self.initializers[value] = tensor
+        if self.route and is_exchangeable(type_proto):
+            self.route.add_constant(value, tensor, scope.nodes)
         if math.prod(tensor.dims) <= _MAX_INFERENCE_CONSTANT and not tensor.external_data:
             self._small_constants[value] = tensor
 
     def _attribute_tensor(self, tensor: TensorProto) -> NDArray[Any] | None:
-        return read_tensor(tensor, self._path) if self._check_dtype(tensor.data_type) else None
+        if not self._check_dtype(tensor.data_type):
+            self._refuse(f"the dtype {dtype_name(tensor.data_type)}")
+            return None
+        return read_tensor(tensor, self._path)
 
-    def _define(self, name: str, found: TypeProto, scope: _Scope) -> Value:
+    def _define(self, name: str, found: TypeProto, scope: Scope) -> Value:
         type_proto = _type_inference.merged(found, scope.declared.get(name))
         if code := _type_inference.element_type(type_proto):
             self._check_dtype(code)
@@ -287,7 +338,7 @@ class Importer:
         self._bind_name(name, value, scope)
         return value
 
-    def _bind_name(self, name: str, value: Value, scope: _Scope) -> None:
+    def _bind_name(self, name: str, value: Value, scope: Scope) -> None:
         if name in scope.names.maps[0]:
             raise ValueError(f"{name!r} is given twice")
         scope.names[name] = value
@@ -295,6 +346,6 @@ class Importer:
     def _check_dtype(self, code: int) -> bool:
         if code in DTYPES:
             self.dtypes.add(DTYPES[code])
-        else:
-            self._unsupported.add(f"the dtype {dtype_name(code)}")
+        elif not self.route or code not in helper.get_all_tensor_dtypes():
+            self._note_unconvertible(f"the dtype {dtype_name(code)}")
         return code in DTYPES

@@ -7,15 +7,19 @@ from ferrule._core import Array, DType
 from ferrule.onnx._registry import Converter, SymbolicShape
 from ferrule.onnx._sequence import TensorSequence
 
-# What a value holds in a run: a tensor, a sequence, or an empty optional.
+# What a value holds in a run: a tensor, a sequence, or an empty optional. A foreign value is a
+# Python object instead, which only onnxruntime's nodes and control flow see.
 Data = Array | TensorSequence | None
 
 
 class TensorInfo(NamedTuple):
-    """An input of a model. A dynamic dimension is a name or None, and an unknown shape is None."""
+    """An input of a model. A dynamic dimension is a name or None, and an unknown shape is None.
+
+    For an input that is no Ferrule array, `dtype` is its type as text, such as "tensor(string)".
+    """
 
     name: str
-    dtype: DType
+    dtype: DType | str
     shape: SymbolicShape | None
 
 
@@ -27,6 +31,7 @@ class Value:
     dtype: DType | None = None
     shape: SymbolicShape | None = None
     is_tensor: bool = True
+    is_foreign: bool = False  # It holds strings, maps or another dtype that Ferrule lacks.
 
 
 @dataclass(eq=False)

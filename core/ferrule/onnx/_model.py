@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -39,6 +40,9 @@ from ferrule.onnx._ir import TensorInfo, Value
 from ferrule.onnx._lazy_loading import DeferredTensor, read_model
 from ferrule.onnx._limits import LimitError
 from ferrule.onnx._mixed_precision import upcast_intermediates
+from ferrule.onnx._onnxruntime.boundary import Boundary
+from ferrule.onnx._onnxruntime.library import is_available
+from ferrule.onnx._onnxruntime.values import host_copy
 from ferrule.onnx._placement import Constants, Placement, belongs_on_host
 from ferrule.onnx._registry import SymbolicShape
 from ferrule.onnx._serialization import StrippedModel, with_weights
@@ -112,12 +116,13 @@ class Model:
         buckets: BucketsLike | None = None,
     ) -> None:
         disabled, lengths = sorted(checked_passes(disable_passes)), checked_buckets(buckets)
+        upcasts, can_fall_back = functools.partial(can_upcast_matmul, device), is_available()
         with load_errors(path):
-            importer = Importer(
-                proto, path, converters_for(device), functools.partial(can_upcast_matmul, device)
-            )
+            find = converters_for(device)
+            importer = Importer(proto, path, find, upcasts, can_fall_back, deferred)
             constants = Constants(dict(_load_initializers(importer, path, deferred or {}, device)))
-            self._stripped = StrippedModel(proto, path, importer.initializers, constants.arrays)
+            weights = (importer.route.constants if importer.route else {}) | constants.arrays
+            self._stripped = StrippedModel(proto, path, importer.initializers, weights)
         graph = importer.graph
         if upcast := [dtype for dtype in importer.dtypes if can_upcast(device, dtype)]:
             graph = upcast_intermediates(graph, device, upcast, importer.initializers)
@@ -134,14 +139,14 @@ class Model:
         self._constants = constants
         self._executor_for = executor_for
         self._values = {value.name: value for value in graph.inputs}
-        self._inputs = {
-            x.name: TensorInfo(x.name, x.dtype, x.shape) for x in graph.inputs if x.dtype
-        }
+        self._boundary = Boundary(graph, importer.route, device)
+        self._inputs = {x.name: self._boundary.info(x) for x in graph.inputs}
         self._required = [x.name for x in graph.inputs if x not in importer.initializers]
         self._outputs = [output.name for output in proto.graph.output]
         self._buckets: Buckets | None = None
         self._first_devices = dict.fromkeys(self._inputs, device)  # Where NumPy inputs are put.
         if lengths:
+            self._boundary.refuse_buckets()
             outputs = [
                 (x.name, inferred.shape, value_of_type(x.name, x.type).shape)
                 for x, inferred in zip(proto.graph.output, importer.graph.outputs, strict=True)
@@ -170,8 +175,11 @@ class Model:
         """The lengths that each named dimension is padded to, in ascending order."""
         return dict(self._buckets.lengths) if self._buckets else {}
 
-    def run(self, inputs: Mapping[str, object]) -> dict[str, Array]:
-        """Take NumPy or Ferrule arrays by name, and return Ferrule arrays in the model's order."""
+    def run(self, inputs: Mapping[str, object]) -> dict[str, Array | Any]:
+        """Take NumPy or Ferrule arrays by name, and return Ferrule arrays in the model's order.
+
+        A value that no Ferrule array can hold, such as strings, is the object onnxruntime uses.
+        """
         given, padding = self._checked_inputs(inputs), None
         if self._buckets:
             given, padding = self._buckets.pad(given)
@@ -188,8 +196,12 @@ class Model:
             self._buckets.unpad(results, padding)
 
         # The caller may write to a result, so it must not alias anything or be a broadcast view.
-        taken, weights = {x._storage for x in given.values()}, self._constants.storages
+        taken = {x._storage for x in given.values() if isinstance(x, Array)}
+        weights = self._constants.storages
         for position, result in enumerate(results):
+            if not isinstance(result, Array):
+                results[position] = host_copy(result)
+                continue
             if result._storage in taken or result._storage in weights or not result._is_contiguous:
                 results[position] = _core.contiguous_copy(result)
             taken.add(results[position]._storage)
@@ -221,7 +233,7 @@ class Model:
         fields = self._device, tuple(self._disabled), *self._stripped.serialized()
         return restore, (_PICKLE_VERSION, *fields, self.buckets) if self._buckets else (1, *fields)
 
-    def _checked_inputs(self, inputs: Mapping[str, object]) -> dict[str, Array]:
+    def _checked_inputs(self, inputs: Mapping[str, object]) -> dict[str, Any]:
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise DTypeError(f"run takes a dict of arrays by name; {self._listing()}")
         if inputs.keys() != self._inputs.keys():
@@ -232,12 +244,15 @@ class Model:
                 if names:
                     listed = ", ".join(map(repr, names))
                     raise ArgumentError(f"{problem} input {listed}: {self._listing()}")
+            inputs = {**self._boundary.defaults, **inputs}
         return {name: self._checked_input(self._inputs[name], x) for name, x in inputs.items()}
 
     def _listing(self) -> str:
         return f"the model's inputs are {', '.join(map(repr, self._required)) or 'none'}"
 
-    def _checked_input(self, info: TensorInfo, value: object) -> Array:
+    def _checked_input(self, info: TensorInfo, value: object) -> object:
+        if isinstance(info.dtype, str):
+            return self._boundary.checked(info.name, value)
         if self._device._is_host and _is_plain_numpy(value, info.dtype):
             value = _core.wrap_buffer(value, info.dtype)
         elif not isinstance(value, Array):
@@ -305,7 +320,7 @@ def _load_initializers(
     """Equal scalars become one array, so that the nodes that read them can be seen to be equal."""
     scalars: dict[object, Array] = {}
     for value in (*importer.graph.inputs, *importer.graph.outer_values):
-        if (tensor := importer.initializers.get(value)) is not None:
+        if (tensor := importer.initializers.get(value)) is not None and not value.is_foreign:
             target = devices.host() if belongs_on_host(value, math.prod(tensor.dims)) else device
             raw_data = deferred[id(tensor)].raw_data if id(tensor) in deferred else None
             if math.prod(tensor.dims) != 1:

@@ -54,6 +54,7 @@ class Converter:
     # Names a form that is not supported, from the first input's shape and the attributes. It is
     # called at load, when some dimensions may be unknown, and again when all are known.
     unsupported_form: Callable[[SymbolicShape | None, Mapping[str, Any]], str] | None = None
+    form_is_ambiguous: bool = False  # It has no agreed result, so onnxruntime is not asked either.
     attributes_of: Callable[..., Any] | None = None  # The converter that gets its attributes.
     # For an op with no schema (see `_signatures`): each output's type or, if that output is not
     # supported, its name.

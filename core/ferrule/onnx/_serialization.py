@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError, Message
+from numpy.typing import NDArray
 from onnx import ModelProto, TensorProto, external_data_helper, numpy_helper
 
 from ferrule._array.conversion import peek
@@ -21,7 +22,7 @@ class StrippedModel:
         proto: ModelProto,
         path: Path | None,
         initializers: Mapping[Value, TensorProto],
-        arrays: Mapping[Value, Array],
+        arrays: Mapping[Value, Array | NDArray[Any]],
     ) -> None:
         in_main_graph = {id(tensor): tensor for tensor in proto.graph.initializer}
         self._weights = {
@@ -35,14 +36,15 @@ class StrippedModel:
         self._proto.graph.name = proto.graph.name
         for part in ("node", "input", "output", "value_info"):
             getattr(self._proto.graph, part).extend(getattr(proto.graph, part))
-        for tensor in _tensors_in(self._proto) if path else ():
-            if external_data_helper.uses_external_data(tensor):
-                tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, path), tensor.name))
+        if path:
+            inline_external_data(self._proto, path)
 
     def serialized(self) -> tuple[bytes, tuple[bytes, ...]]:
         """The model and each weight as separate messages, since one message holds at most 2 GiB."""
         weights = [
-            numpy_helper.from_array(peek(x), name).SerializeToString()
+            numpy_helper.from_array(
+                peek(x) if isinstance(x, Array) else x, name
+            ).SerializeToString()
             for name, x in self._weights.items()
         ]
         return self._proto.SerializeToString(), tuple(weights)
@@ -55,6 +57,12 @@ def with_weights(graph: bytes, weights: Sequence[bytes]) -> ModelProto:
             raise DecodeError(f"a weight is {type(weight).__name__}, not bytes")
         proto.graph.initializer.add().ParseFromString(weight)
     return proto
+
+
+def inline_external_data(proto: ModelProto, path: Path | None) -> None:
+    for tensor in _tensors_in(proto):
+        if external_data_helper.uses_external_data(tensor):
+            tensor.CopyFrom(numpy_helper.from_array(read_tensor(tensor, path), tensor.name))
 
 
 def _tensors_in(message: Any) -> Iterator[TensorProto]:

@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +65,32 @@ def load_tensor(
     return _read_array(raw_data, shape, dtype, device)
 
 
-def read_tensor(tensor: TensorProto, model_path: Path | None) -> NDArray[Any]:
-    with untraced():
-        return peek(load_tensor(tensor, model_path, devices.host()))
+def read_tensor(
+    tensor: TensorProto, model_path: Path | None, raw_data: FileSpan | None = None
+) -> NDArray[Any]:
+    """As `load_tensor`, into NumPy. It also reads strings and the dtypes that Ferrule lacks."""
+    if tensor.data_type in DTYPES:
+        with untraced():
+            return peek(load_tensor(tensor, model_path, devices.host(), raw_data))
+    count = math.prod(checked_size(tensor.dims, dtypes["uint8"]))
+    if external_data_helper.uses_external_data(tensor):
+        size = -(-count * _bits(tensor) // 8)
+        path, offset = _external_location(tensor, model_path, size)
+        with path.open("rb") as file:
+            data = FileSpan(file, offset, size).read()
+    elif raw_data:
+        data = raw_data.read()
+    else:
+        return numpy_helper.to_array(tensor)
+    whole = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=data)
+    return numpy_helper.to_array(whole)
+
+
+def _bits(tensor: TensorProto) -> int:
+    """The name of each dtype that Ferrule lacks, but for STRING, has its width, as INT4 does."""
+    if not (width := re.search(r"\d+", dtype_name(tensor.data_type))):
+        raise ValueError(f"the strings of {tensor.name!r} cannot be external data")
+    return int(width[0])
 
 
 def _read_array(span: FileSpan, shape: tuple[int, ...], dtype: DType, device: Device) -> Array:

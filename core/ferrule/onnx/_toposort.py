@@ -13,7 +13,7 @@ def topologically_sorted(nodes: Sequence[NodeProto], known: Container[str]) -> I
     to_come = {name for node in nodes for name in node.output if name and name not in known}
     waiting = defaultdict[str, list[tuple[NodeProto, Iterator[str]]]](list)
     for first in nodes:
-        pending = [(first, _names_read(first))]
+        pending = [(first, names_read(first))]
         while pending:
             node, unchecked = pending.pop()
             if missing := next((name for name in unchecked if name in to_come), None):
@@ -26,11 +26,11 @@ def topologically_sorted(nodes: Sequence[NodeProto], known: Container[str]) -> I
     yield from (node for stuck in waiting.values() for node, _ in stuck)
 
 
-def _names_read(node: NodeProto) -> Iterator[str]:
+def names_read(node: NodeProto) -> Iterator[str]:
     """Its inputs, and the outer-scope values that its subgraphs read."""
     yield from node.input
     for graph in subgraphs_of(node):
         own = {x.name for x in graph.input} | {x.name for x in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
-        read = [name for inner in graph.node for name in _names_read(inner)]
+        read = [name for inner in graph.node for name in names_read(inner)]
         yield from (name for name in (*read, *(x.name for x in graph.output)) if name not in own)

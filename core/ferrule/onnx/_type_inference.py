@@ -35,11 +35,14 @@ def element_type(type_proto: TypeProto) -> int | None:
     return None
 
 
+def is_foreign(type_proto: TypeProto) -> bool:
+    return is_known(type_proto) and element_type(type_proto) not in DTYPES
+
+
 def value_of_type(name: str, type_proto: TypeProto) -> Value:
     is_tensor = type_proto.WhichOneof("value") in ("tensor_type", None)
-    return Value(
-        name, DTYPES.get(type_proto.tensor_type.elem_type), _lengths(type_proto), is_tensor
-    )
+    dtype = DTYPES.get(type_proto.tensor_type.elem_type)
+    return Value(name, dtype, _lengths(type_proto), is_tensor, is_foreign(type_proto))
 
 
 def _lengths(type_proto: TypeProto) -> SymbolicShape | None:

@@ -69,7 +69,8 @@ def test_one_error_lists_all_that_is_unsupported(path):
     }"""
     with pytest.raises(NotImplementedError) as caught:
         fr.onnx.load(save_text_model(path, graph, functions=functions))
-    assert str(caught.value).partition("support: ")[2].split("; ") == [
+    listed, _ = str(caught.value).partition("support: ")[2].split(". With the onnxruntime extra")
+    assert listed.split("; ") == [
         "Pad with mode='mirror'",
         "the dtype INT4",
         "the dtype STRING",
@@ -81,7 +82,8 @@ def test_one_error_lists_all_that_is_unsupported(path):
 
 
 @pytest.mark.parametrize(
-    ("opset", "message"), [(6, "the op Add as it was before opset 7$"), (99, "opset 99")]
+    ("opset", "message"),
+    [(6, r"support: the op Add as it was before opset 7\. With"), (99, "opset 99")],
 )
 def test_an_opset_whose_meaning_is_not_known(path, opset, message):
     save_text_model(path, "(float[2] x) => (y) { a = Relu(x) y = Add(a, x) }", opset)

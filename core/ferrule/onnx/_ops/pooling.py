@@ -65,7 +65,12 @@ def _ambiguous_average_pool(shape: SymbolicShape | None, attrs: Mapping[str, Any
     return ""
 
 
-@converter("AveragePool", unsupported_form=_ambiguous_average_pool, precision="float32")
+@converter(
+    "AveragePool",
+    unsupported_form=_ambiguous_average_pool,
+    form_is_ambiguous=True,
+    precision="float32",
+)
 def average_pool(
     x: Array,
     *,

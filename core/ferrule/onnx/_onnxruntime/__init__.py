@@ -1,0 +1,1 @@
+"""Runs the nodes that Ferrule cannot convert through onnxruntime, as fallback."""
