@@ -147,6 +147,17 @@ T exp_of_negative(T x) {
   return ((fraction * scale) + scale) * T{0x1p-64};
 }
 
+// The same, but 0 from well before the subnormals, whose arithmetic is very slow.
+template <Real T>
+T exp_flushed(T x) {
+  using namespace detail;
+  constexpr T kLowest = sizeof(T) == 4 ? -70 : -680;
+  const auto [biased, fraction] = exp_parts(x);
+  const T scale = power_of_two<T>(biased);
+  const T result = (fraction * scale) + scale;
+  return x < kLowest ? 0 : result;
+}
+
 template <Complex T>
 T log(T x) {
   return std::log(x);

@@ -122,7 +122,7 @@ class Decoding {
       }
       const auto share = [&](int64_t task) {
         const auto [max, sum] = stats(task);
-        return sum > 0 ? sum * exp_flushed(max - whole.max) : sum;
+        return sum > 0 ? sum * math::exp_flushed(max - whole.max) : sum;
       };
       for (int64_t task = first; task < last; ++task) whole.sum += share(task);
       T* out = group.out[row];

@@ -34,14 +34,6 @@ struct SoftmaxStats {
   T sum = 0;
 };
 
-// exp(x) for x <= 0 or NaN, but 0 well before the subnormals, whose arithmetic is very slow.
-template <class T>
-T exp_flushed(T x) {
-  constexpr T kLowest = sizeof(T) == 4 ? -70 : -680;
-  const T result = math::exp_of_negative(x < kLowest ? 0 : x);
-  return x < kLowest ? 0 : result;
-}
-
 // A group's rows of q, a mask or out. Row r is query r / heads of head r % heads, so that
 // consecutive rows see nearly the same keys.
 template <class T>
@@ -159,7 +151,7 @@ struct AttentionGroup {
       const auto score = [=](int64_t i) { return scores[i]; };
       const T max = pairwise_reduce<MaximumIgnoringNan>(count, score);
       const T shift = max == kHidden ? 0 : max;
-      for (int64_t i = 0; i < count; ++i) scores[i] = exp_flushed(scores[i] - shift);
+      for (int64_t i = 0; i < count; ++i) scores[i] = math::exp_flushed(scores[i] - shift);
       const T sum = pairwise_reduce<Add>(count, score);
       const T factor = 1 / sum;
       for (int64_t i = 0; i < count; ++i) scores[i] *= factor;
