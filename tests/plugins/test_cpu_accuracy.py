@@ -108,7 +108,9 @@ def test_sines_keep_their_relative_accuracy_beside_each_zero(op, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("op", ["exp", "log", "tanh", "sin", "cos", "erf", "sigmoid", "gelu"])
+@pytest.mark.parametrize(
+    "op", ["exp", "log", "tanh", "sin", "cos", "erf", "sigmoid", "gelu", "gelu_tanh", "silu"]
+)
 def test_a_result_does_not_depend_on_its_position_in_a_vector(op, dtype):
     for value in [0.0, -0.0, 1e-40, 0.3, -2.7, -100.0, 1e9, INF, -INF, NAN]:
         result = apply(getattr(ops, op), np.full(63, value, dtype))
@@ -120,6 +122,18 @@ def test_gelu_keeps_its_relative_accuracy_in_the_negative_tail():
     exact = x * through_torch(torch.erfc)(x.astype(np.float64) / -math.sqrt(2)) / 2
     allowed = (8 + np.minimum(x, 0) ** 2 / 2) * np.spacing(np.abs(exact).astype(np.float32))
     assert np.all(np.abs(apply(fr.nn.gelu, x) - exact) <= allowed)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_silu_and_gelu_tanh_keep_their_relative_accuracy_in_the_negative_tail(dtype):
+    x = np.linspace(-80, 80, 100_001, dtype=dtype)
+    wide = x.astype(np.longdouble)
+    assert ulp_error(apply(ops.silu, x), wide / (1 + np.exp(-wide))) <= 4
+    x, wide = x / 16, wide / 16
+    y = np.sqrt(2 / np.arctan(np.longdouble(1))) * (wide + np.longdouble("0.044715") * wide**3)
+    exact = wide / (1 + np.exp(-y))
+    allowed = (4 - 3 * np.minimum(y, 0)) * np.spacing(np.abs(exact).astype(dtype))
+    assert np.all(np.abs(apply(ops.gelu_tanh, x) - exact) <= allowed)
 
 
 @pytest.mark.parametrize("length", [2, 9, 70, 1500])

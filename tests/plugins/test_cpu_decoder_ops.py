@@ -14,7 +14,7 @@ TOLERANCE = {np.float32: 2e-5, np.float64: 1e-12}
 pytestmark = pytest.mark.parametrize("dtype", TOLERANCE)
 
 
-@pytest.fixture(autouse=True, params=["avx512", "avx2", "neon", "portable"])
+@pytest.fixture(autouse=True, params=["auto", "avx2", "portable"])
 def each_simd_level(request):
     try:
         fr.configure("cpu", simd=request.param)

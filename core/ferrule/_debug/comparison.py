@@ -134,7 +134,27 @@ def _is_specified(call: Call) -> Any:
         limits = np.iinfo(to_numpy_dtype(call.outputs[0].dtype))
         values = np.trunc(_as_double(call.inputs[0]))
         return (values >= limits.min) & (values < limits.max + 1.0)
-    return True
+    return _sdpa_is_specified(call) if call.op == "sdpa" else True
+
+
+def _sdpa_is_specified(call: Call) -> Any:
+    """False for a query that may skip a key whose value or bias would make its result NaN."""
+    q, _, v = call.inputs[:3]
+    bias, _, lengths = [*call.inputs[3:], None, None, None][:3]
+    (_, heads, queries, _), (_, groups, keys, _) = q.shape, v.shape
+    spoils = ~np.isfinite(_as_double(v)).all(3).repeat(heads // groups, 1)[:, :, None]
+    if bias is not None:
+        spoils = spoils | ~(_as_double(bias) < np.inf)
+    if not spoils.any():
+        return True
+    counts = keys if lengths is None else peek(lengths).clip(0, keys).reshape(-1, 1, 1, 1)
+    ahead = np.arange(keys) - np.maximum(counts - queries, 0) - np.arange(queries)[:, None]
+    hidden = np.arange(keys) >= counts
+    if call.attrs["causal"]:
+        hidden = hidden | (ahead > 0)
+    if call.attrs["window"]:
+        hidden = hidden | (ahead <= -call.attrs["window"])
+    return ~(spoils & hidden).any(3, keepdims=True)
 
 
 def _mismatch(

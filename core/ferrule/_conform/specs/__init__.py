@@ -4,6 +4,7 @@ An oracle is a reference implementation in NumPy, and uses nothing of Ferrule's.
 """
 
 from ferrule._conform.specs import (
+    attention,
     conv_pool,
     creation,
     elementwise,
@@ -24,6 +25,7 @@ _FAMILIES = (
     reductions,
     indexing,
     matmul,
+    attention,
     normalization,
     conv_pool,
     linalg,

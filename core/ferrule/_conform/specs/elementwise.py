@@ -137,6 +137,8 @@ SPECS = {
     "relu": unary(REAL_NUMBER, math.relu, signed_zeros=False),
     "sigmoid": unary(REAL_FLOAT, math.sigmoid, 4),
     "gelu": unary(REAL_FLOAT, math.gelu_with_tolerance),
+    "gelu_tanh": unary(REAL_FLOAT, math.gelu_tanh),
+    "silu": unary(REAL_FLOAT, math.silu),
     "where": Spec(
         ANY,
         lambda condition, a, b: Expected(np.where(condition, a, b), signed_zeros=True),

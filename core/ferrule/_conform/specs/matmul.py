@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.numerics import Expected, Shape, Values, is_inexact
@@ -60,12 +61,19 @@ def _attention(
 ) -> Expected:
     scores = np.where(True if keep is None else keep, q @ k.mT * scale, -np.inf)
     scores = scores if bias is None else scores + bias
-    weights = np.asarray(softmax(scores, scores.ndim - 1).value)
+    return weighted_values(q, k, v, np.asarray(softmax(scores, scores.ndim - 1).value), scale)
+
+
+def weighted_values(
+    q: Values, k: Values, v: Values, weights: Values, scale: float, unspecified: ArrayLike = False
+) -> Expected:
+    """The result of attention with these weights, which came from q and k."""
     # An absolute error in a score is a relative one in its weight.
-    reach = np.max(np.abs(q) @ np.abs(k).mT * abs(scale), -1, keepdims=True, initial=0)
+    sizes = np.abs(q) @ np.abs(k).mT * abs(scale)
+    reach = np.max(sizes, -1, keepdims=True, initial=0, where=weights > 0)
     magnitude = weights @ np.abs(v)
     sum_atol = (q.shape[-1] * reach + k.shape[-2]) * magnitude
-    return Expected(weights @ v, 1, (8 + 2 * reach) * magnitude, sum_atol)
+    return Expected(weights @ v, 1, (8 + 2 * reach) * magnitude, sum_atol, unspecified=unspecified)
 
 
 def _matmul_sample(batch: Shape, m: int, k: int, n: int, gen: InputGenerator) -> Call:

@@ -1,4 +1,4 @@
-"""softmax, log_softmax, layer_norm and batch_norm."""
+"""softmax, log_softmax, and the layer, group, RMS and batch norms."""
 
 import math
 from functools import partial
@@ -56,6 +56,12 @@ def _layer_norm(x: Values, weight: Values | None, bias: Values | None, eps: floa
     return _normalized(x, mean, variance, weight, bias, eps)
 
 
+def _rms_norm(x: Values, weight: Values | None, eps: float) -> Expected:
+    mean_square = np.sum(x * x, -1, keepdims=True) / x.shape[-1]
+    out = x / np.sqrt(mean_square + eps) * (1 if weight is None else weight)
+    return Expected(out, _sum_ulps(x.shape[-1]))
+
+
 def _batch_norm(
     x: Values,
     mean: Values,
@@ -98,6 +104,13 @@ def _group_norm_sample(shape: Shape, groups: int, parts: str, gen: InputGenerato
     centre = float(finfo(gen.dtype).eps) ** -0.5 if "far" in parts else 0
     x = gen.with_nonfinite(shape) if "special" in parts else gen(shape, centre - 4, centre + 4)
     return Call(x, *_affine(shape[1], parts, gen), groups=groups, eps=0.01)
+
+
+def _rms_norm_sample(shape: Shape, parts: str, gen: InputGenerator) -> Call:
+    # The squares of the big ones overflow float16.
+    limit = 4000 if "big" in parts else 0 if "zeros" in parts else 4
+    x = gen.with_nonfinite(shape) if "special" in parts else gen(shape, -limit / 2, limit)
+    return Call(x, _affine(shape[-1], parts, gen)[0], eps=0.5 if "eps" in parts else 1e-5)
 
 
 def _batch_norm_sample(shape: Shape, parts: str, gen: InputGenerator) -> Call:
@@ -145,6 +158,21 @@ SPECS = {
             "large": partial(_group_norm_sample, (3, 20, 33, 35), 5, "weight bias"),
             "special": partial(_group_norm_sample, (3, 8, 19), 4, "special weight"),
             "empty": partial(_group_norm_sample, (0, 4, 5), 2, "weight bias"),
+        },
+    ),
+    "rms_norm": Spec(
+        REAL_FLOAT,
+        _rms_norm,
+        {
+            "odd": partial(_rms_norm_sample, (3, 5, 7), "weight"),
+            "plain": partial(_rms_norm_sample, (131,), ""),
+            "eps": partial(_rms_norm_sample, (3, 37), "eps"),
+            "single": partial(_rms_norm_sample, (3, 1), "weight"),
+            "big-values": partial(_rms_norm_sample, (3, 37), "big"),
+            "zeros": partial(_rms_norm_sample, (3, 37), "zeros"),
+            "large": partial(_rms_norm_sample, (257, 263), "weight"),
+            "special": partial(_rms_norm_sample, (9, 37), "special weight"),
+            "empty": partial(_rms_norm_sample, (0, 7), "weight"),
         },
     ),
     "batch_norm": Spec(

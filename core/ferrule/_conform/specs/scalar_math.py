@@ -70,3 +70,18 @@ def gelu_with_tolerance(x: Values) -> Expected:
     # The header's formula is an erf and four roundings. It cancels for a negative x, where an error
     # in erf is scaled by x. At -infinity it gives NaN, and the limit is 0.
     return Expected(gelu(x), 8, atol=np.clip(-2 * x, 0, 16), unspecified=np.isneginf(x))
+
+
+def gelu_tanh(x: Values) -> Expected:
+    # The allowances are gelu's, with tanh in the place of erf.
+    real = x.dtype.type
+    inner = np.sqrt(1 / (2 * np.arctan(real(1)))) * (x + real(44715) / 10**6 * x**3)
+    value = x * sigmoid(2 * inner)
+    return Expected(value, 8, atol=np.clip(-2 * x, 0, 16), unspecified=np.isneginf(x))
+
+
+def silu(x: Values) -> Expected:
+    # Where the sigmoid is subnormal, x scales its error. At -infinity the formula gives NaN, and
+    # the limit is 0.
+    tiny = np.finfo(np.float32 if x.dtype == np.float64 else np.float64).tiny
+    return Expected(x * sigmoid(x), 8, 4 * np.clip(-x, 0, 750) * tiny, unspecified=np.isneginf(x))
