@@ -4,6 +4,7 @@ A `padding` is one integer, a pair (rows, columns), ((top, bottom), (left, right
 none, or "same", which puts an odd row or column at the end.
 """
 
+from ferrule._array.attention import rope, scaled_dot_product_attention
 from ferrule._array.nn import (
     avg_pool2d,
     batch_norm,
@@ -14,6 +15,7 @@ from ferrule._array.nn import (
     log_softmax,
     max_pool2d,
     relu,
+    rms_norm,
     sigmoid,
     silu,
     softmax,
@@ -29,6 +31,9 @@ __all__ = [
     "log_softmax",
     "max_pool2d",
     "relu",
+    "rms_norm",
+    "rope",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
     "softmax",

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Literal
 
-from ferrule import _core
 from ferrule._array.arguments import checked_array, checked_axis, checked_ints
 from ferrule._array.manipulation import reshape
-from ferrule._base.dtypes import HALF_FLOATS, float32
+from ferrule._base.dtypes import float64
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._base.padding import Padding, same_padding, transposed_padding
 from ferrule._core import Array, Op, ops
@@ -121,17 +121,17 @@ def layer_norm(
     x: Array, weight: Array | None = None, bias: Array | None = None, *, eps: float = 1e-5
 ) -> Array:
     """Normalize over the last axis or, if weight or bias has more, over as many as that has."""
-    given = [checked_array("layer_norm", part) for part in (weight, bias) if part is not None]
-    rank = max((part.ndim for part in given), default=1)
-    if rank <= 1:
-        return ops.layer_norm(x, weight, bias, eps=eps)
-    features = checked_array("layer_norm", x).shape[-rank:]
-    for part in given:
-        if part.shape != features:
-            raise ArgumentError(f"layer_norm: shape {part.shape} is not the end of x's, {x.shape}")
-    size = math.prod(features)
-    flat = [None if part is None else reshape(part, size) for part in (weight, bias)]
-    return reshape(ops.layer_norm(reshape(x, (*x.shape[:-rank], size)), *flat, eps=eps), x.shape)
+    return _normalize(ops.layer_norm, x, [weight, bias], eps)
+
+
+def rms_norm(x: Array, weight: Array | None = None, *, eps: float | None = None) -> Array:
+    """x / sqrt(mean(x * x) + eps) * weight, over the last axis or as many as weight has.
+
+    As in PyTorch, eps defaults to the epsilon of float64 for that dtype, and else of float32.
+    """
+    if eps is None:
+        eps = 2.0**-52 if checked_array("rms_norm", x).dtype is float64 else 2.0**-23
+    return _normalize(ops.rms_norm, x, [weight], eps)
 
 
 def softmax(x: Array, axis: int = -1) -> Array:
@@ -150,9 +150,11 @@ def relu(x: Array) -> Array:
     return ops.relu(x)
 
 
-def gelu(x: Array) -> Array:
-    """x times the standard normal distribution function of x: the exact form, with erf."""
-    return ops.gelu(x)
+def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
+    """x times the standard normal distribution function of x: exact, or approximated with tanh."""
+    if not isinstance(approximate, str) or approximate not in ("none", "tanh"):
+        raise ArgumentError(f"gelu: approximate must be 'none' or 'tanh', not {approximate!r}")
+    return ops.gelu(x) if approximate == "none" else ops.gelu_tanh(x)
 
 
 def sigmoid(x: Array) -> Array:
@@ -162,9 +164,22 @@ def sigmoid(x: Array) -> Array:
 
 def silu(x: Array) -> Array:
     """x * sigmoid(x)"""
-    if checked_array("silu", x).dtype in HALF_FLOATS:
-        return _core.cast(silu(_core.cast(x, float32)), x.dtype)
-    return ops.sigmoid(x) * x
+    return ops.silu(x)
+
+
+def _normalize(op: Op, x: Array, affine: list[Array | None], eps: float) -> Array:
+    """Run an op on the last axis, into which go as many axes as the `affine` arrays have."""
+    given = [checked_array(op.name, part) for part in affine if part is not None]
+    rank = max((part.ndim for part in given), default=1)
+    if rank <= 1:
+        return op(x, *affine, eps=eps)
+    features = checked_array(op.name, x).shape[-rank:]
+    for part in given:
+        if part.shape != features:
+            raise ArgumentError(f"{op.name}: shape {part.shape} is not the end of x's, {x.shape}")
+    size = math.prod(features)
+    flat = [None if part is None else reshape(part, size) for part in affine]
+    return reshape(op(reshape(x, (*x.shape[:-rank], size)), *flat, eps=eps), x.shape)
 
 
 def _run(name: str, op: Op, *inputs: Array | None, **attrs: object) -> Array:

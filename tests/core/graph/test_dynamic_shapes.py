@@ -73,6 +73,11 @@ FUNCTIONS = {
     "products": lambda x: (x @ x.T, x[0] @ x.T, fr.vecdot(x, x), fr.tensordot(x, x.T, axes=1)),
     "attention": lambda x: fr.nn.softmax(x @ x.T * 0.25) @ x,
     "norms": lambda x: (fr.nn.layer_norm(x), fr.nn.log_softmax(x, axis=0), fr.nn.gelu(x)),
+    "rms_norm": lambda x: (fr.nn.rms_norm(x), fr.nn.silu(x), fr.nn.gelu(x, approximate="tanh")),
+    "rope": lambda x: fr.nn.rope(fr.concat([x, -x], axis=1), fr.cos(x), fr.sin(x)),
+    "sdpa": lambda x: fr.nn.scaled_dot_product_attention(
+        fr.stack([x, -x]), x, x, x[:, 0] > 0, is_causal=True, scale=0.25, window=3
+    ),
     "convolution": lambda x: fr.nn.relu(fr.nn.conv2d(image(x), kernel(x), padding=1)),
     "strided": lambda x: fr.nn.conv2d(image(x), kernel(x), stride=2),
     "transposed": lambda x: fr.nn.conv2d_transpose(image(x), kernel(x), stride=2),
