@@ -14,7 +14,7 @@ from ferrule._graph.constants import constant_scalar
 from ferrule._graph.ir import Node, View
 
 # What each name, and each Op pattern, has matched.
-Bindings = dict["str | Op", View | Node | float]
+Bindings = dict["str | Op", View | Node | float | list[float]]
 
 
 class Pattern(ABC):
@@ -104,6 +104,46 @@ class PerRow(Pattern):
     def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
         if view.shape and view.strides[-1] == 0:
             yield from self._column.matches(view._replace(shape=(*view.shape[:-1], 1)), bound)
+
+
+class Polynomial(Pattern):
+    """Sums and products of numbers and of a wildcard that has matched already.
+
+    The name is bound to the coefficients, that of the constant term first.
+    """
+
+    def __init__(self, variable: str, name: str, *, max_depth: int) -> None:
+        self._variable = variable
+        self._name = name
+        self._max_depth = max_depth
+
+    def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
+        variable, nodes = bound[self._variable], list[Node]()
+        assert isinstance(variable, View)
+
+        def coefficients(view: View, depth: int) -> list[float] | None:
+            if view.key == variable.key:
+                return [0, 1]
+            if (number := constant_scalar(view)) is not None:
+                return [number]
+            node = view.value.producer
+            if node is None or node.op not in ("add", "multiply") or node.function:
+                return None
+            if depth == self._max_depth or not view.is_whole:
+                return None
+            nodes.append(node)
+            a = coefficients(node.operand(0), depth + 1)
+            if a is None or (b := coefficients(node.operand(1), depth + 1)) is None:
+                return None
+            if node.op == "add":
+                return list(map(sum, itertools.zip_longest(a, b, fillvalue=0)))
+            product = [0.0] * (len(a) + len(b) - 1)
+            for (i, x), (j, y) in itertools.product(enumerate(a), enumerate(b)):
+                product[i + j] += x * y
+            return product
+
+        if found := coefficients(view, 0):
+            yield {**bound, **{Op(node.op): node for node in nodes}, self._name: found}
 
 
 def scaled(x: Pattern, factor: str) -> Pattern:

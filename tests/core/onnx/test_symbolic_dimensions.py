@@ -6,11 +6,12 @@ import random
 from collections import Counter
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import ferrule as fr
 from support import decoders, node_cases
-from support.arrays import sample
+from support.arrays import assert_close, sample
 from support.models import minilm_path, save_text_model
 from support.symbolic_models import MATRICES, assert_same, check, load, observe, with_weights
 
@@ -91,6 +92,17 @@ def test_decoder(decoder, target):
     batches = [(2, 2, 2), (3, 7, 2)]
     feeds = [decoders.SMALL.feeds(*call) for call in (*prompts, *tokens, *batches)]
     assert check(decoder, feeds) == [1, 0, 1, 0, 0, 1, 0]
+
+
+@pytest.mark.parametrize("call", [(5, 0, 1), (1, 7, 1), (3, 7, 2)])
+def test_a_decoder_in_standard_ops_becomes_composite_ops(decoder, call):
+    model, feeds = fr.onnx.load(decoder, "cpu"), decoders.SMALL.feeds(*call)
+    counts = Counter(node.op for node in model.explain(feeds).nodes)
+    assert [counts[op] for op in ("sdpa", "rope", "rms_norm", "silu")] == [4, 8, 9, 4]
+    assert counts["softmax"] == counts["sum"] == counts["negative"] == 0
+    expected = onnxruntime.InferenceSession(decoder).run(None, feeds)
+    for actual, wanted in zip(model.run(feeds).values(), expected, strict=True):
+        assert_close(actual, wanted, "float32", 64)
 
 
 # As in Piper, each phoneme gets a duration, and its features are repeated for that many frames.
