@@ -153,6 +153,20 @@ Arguments uniform_arguments(const Op& op) {
   return arguments;
 }
 
+// Few uniform calls suit an op with many inputs, or with a first one that is wider than the rest.
+Arguments starting_arguments(const Op& op) {
+  Arguments arguments = uniform_arguments(op);
+  if (below(2) == 0) return arguments;
+  std::vector<Argument>& tensors = arguments.tensors;
+  const size_t given = 1 + below(tensors.size());
+  for (size_t index = 0; index < tensors.size(); ++index) {
+    if (index < given) tensors[index] = tensors[0];
+    tensors[index].is_present = index < given;
+  }
+  if (!tensors[0].shape.empty() && below(4) == 0) tensors[0].shape.back() *= 2;
+  return arguments;
+}
+
 Arguments with_one_change(const Op& op, Arguments arguments) {
   Argument& chosen = arguments.tensors[below(arguments.tensors.size())];
   const size_t change = below(6);
@@ -237,7 +251,7 @@ void test_inference(const Op& op) {
   };
   int walks = 0;
   for (int attempt = 0; walks < 6 && attempt < 10000; ++attempt) {
-    Arguments current = uniform_arguments(op);
+    Arguments current = starting_arguments(op);
     if (!accepts(current)) continue;
     ++walks;
     for (int step = 0; step < 40; ++step) {
