@@ -62,7 +62,9 @@ def folder(tmp_path):
     [page for page in PAGES if blocks(page, "python") and page.parent != VENDORS],
     ids=page_id,
 )
-def test_python_examples_run_and_print_what_is_shown(page, folder):
+def test_python_examples_run_and_print_what_is_shown(page, folder, monkeypatch):
+    if page.name == "onnxruntime.md":
+        monkeypatch.delenv("FERRULE_ONNXRUNTIME")
     (folder / "example.py").write_text("\n".join(blocks(page, "python")))
     printed = run(sys.executable, "-W", "error::UserWarning", "example.py", cwd=folder).stdout
     for shown in re.findall(r"^print.*\n```\n\n```text\n([^`]*)", page.read_text(), re.MULTILINE):

@@ -29,6 +29,14 @@ def save_text_model(path, graph, opset=21, functions=""):
     return path
 
 
+def save_model_of_any_domain(path, graph, functions=""):
+    """As `save_text_model`, with the domains of scikit-learn's exports, onnxruntime and the NPU."""
+    opsets = '"": 21, "local": 1, "ai.onnx.ml": 4, "com.microsoft": 1, "ferrule.npu": 1'
+    header = f"<ir_version: 10, opset_import: [{opsets}]> test "
+    onnx.save(onnx.parser.parse_model(header + graph + functions), path)
+    return path
+
+
 def save_linear_model(path):
     """y = relu(x @ [[1, -1], [2, -2], [3, -3]]) for x of shape (batch, 3)."""
     nodes = [

@@ -50,23 +50,31 @@ def outcome(case):
 
 def assert_results(results, outputs, case):
     for actual, expected in zip(results, outputs, strict=True):
+        if expected is None or isinstance(expected, list):  # An empty optional, or a sequence.
+            assert type(actual) is type(expected)
+            assert_results(actual or [], expected or [], case)
+            continue
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         if case.name not in NOT_BY_VALUE:
             _assert_close(actual, expected, case)
 
 
 def _assert_close(actual, expected, case):
-    if expected.dtype.kind in "biu":
+    if expected.dtype.kind in "biuO":
         np.testing.assert_array_equal(actual, expected)
     elif expected.dtype.name == "bfloat16":
         # As in ONNX's own runner: a case's tolerance is finer than one step of this dtype.
         wide = actual.astype(np.float32), expected.astype(np.float32)
         np.testing.assert_allclose(*wide, max(case.rtol, 2**-6), case.atol)
+    elif expected.dtype.isbuiltin != 1:  # 8 bits or fewer.
+        np.testing.assert_array_equal(actual.astype(np.float32), expected.astype(np.float32))
     else:
         np.testing.assert_allclose(actual, expected, case.rtol, case.atol)
 
 
 def as_numpy(value):
+    if value is None or isinstance(value, list):
+        return value and [as_numpy(x) for x in value]
     return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
 
 

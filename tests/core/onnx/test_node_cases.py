@@ -48,5 +48,19 @@ def test_on_the_npu():
     assert counts["passed"] >= 1800
 
 
+def test_how_many_more_pass_with_onnxruntime(monkeypatch):
+    refused = [case for case in node_cases() if not fr.onnx.backend.is_compatible(case.model)]
+    monkeypatch.delenv("FERRULE_ONNXRUNTIME")
+    strict = Counter(outcomes(refused, "cpu", "error").values())
+    page = (ROOT / "docs/using/onnxruntime.md").read_text()
+    (row,) = re.findall(r"^\| (\d+) \| (\d+) \| (\d+) \| (\d+) \|$", page, re.MULTILINE)
+    total, through, alone, still_refused = map(int, row)
+    assert len(refused) == total
+    assert strict == {"falls back": through, "passed": alone, "refused": still_refused}
+    for device in ("cpu", "custom:npu"):
+        counts = Counter(outcomes(refused, device, "allow").values())
+        assert counts == {"passed": through + alone, "refused": still_refused}
+
+
 def test_a_sample_on_a_plugin_without_kernels(level0):
     assert "passed" in outcomes(node_cases()[::20], level0, "allow").values()

@@ -1,8 +1,8 @@
 """Finds and imports onnxruntime, and turns its errors into ours."""
 
+import functools
 import os
 import re
-import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
@@ -25,7 +25,6 @@ _NOISE = re.compile(
     r"|Exception during initialization: |This is an invalid model\. |Fatal error: "
     r"|\S+\.(?:cc|cpp|h):\d+ (?:[^(]*\(.*?\)(?: const)?(?: \[with .*?\])? (?=\S)|\w+ )"
 )
-_LONGEST_MESSAGE = 400  # Some go on to list every kernel.
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|bad allocation|Failed to allocate")
 
 
@@ -49,6 +48,7 @@ def advice() -> str:
     return f"{what}, but {_SWITCH}=0 switches that off"
 
 
+@functools.cache
 def onnxruntime() -> Any:
     # Its wheels report to Microsoft by default, and read this once, when they start.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -69,4 +69,4 @@ def errors_as(kind: type[FerruleError], prefix: str = "") -> Iterator[None]:
         text = _NOISE.sub("", " ".join(str(error).split()))
         if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(text):
             raise OutOfMemoryError(f"onnxruntime is out of memory: {text}") from None
-        raise kind(prefix + textwrap.shorten(text, _LONGEST_MESSAGE).rstrip(".")) from None
+        raise kind(prefix + text.rstrip(".")) from None

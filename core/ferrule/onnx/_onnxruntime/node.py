@@ -55,6 +55,7 @@ class FallbackNode:
         else:
             types = self._session({}).output_types
             self.output_types = dict(zip(self._outputs, types, strict=True))
+            del self._skeleton  # No other session will need it, and a forest's is large.
 
     def _check_op_exists(self) -> None:
         guess = helper.make_tensor_type_proto(TensorProto.FLOAT, None)

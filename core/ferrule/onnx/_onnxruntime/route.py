@@ -1,5 +1,6 @@
 """The importer's way to hand a node to onnxruntime."""
 
+import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,7 @@ from ferrule.onnx._type_inference import is_foreign, is_known, merged
 
 # It is no op's name, so that nothing which rewrites an op by its name touches such a node.
 _OP_TYPE = "onnxruntime"
+_LONGEST_DETAIL = 300  # Some of its errors go on to list every kernel.
 
 
 class UnconvertibleError(Exception):
@@ -113,7 +115,8 @@ class Route:
                 constants,
             )
         except UnsupportedError as error:
-            refusal = f"{cause}, which onnxruntime cannot run either ({label}: {error})"
+            detail = textwrap.shorten(str(error), _LONGEST_DETAIL)
+            refusal = f"{cause}, which onnxruntime cannot run either ({label}: {detail})"
             self.refusals.setdefault(cause, refusal)
             return None
         guesses = dict(zip(node.output, inferred, strict=False))

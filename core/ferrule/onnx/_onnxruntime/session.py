@@ -53,7 +53,8 @@ class Session:
         model.graph.input.extend(helper.make_value_info(*entry) for entry in inputs.items())
         self._large: dict[str, NDArray[Any]] = {}
         for name, x in constants.items():
-            if x.nbytes <= _LARGEST_INLINE or x.dtype == object:
+            # A session's options take only NumPy's own numeric dtypes.
+            if x.nbytes <= _LARGEST_INLINE or x.dtype == object or x.dtype.isbuiltin != 1:
                 model.graph.initializer.append(numpy_helper.from_array(x, name))
             else:
                 model.graph.initializer.append(_placeholder(name, x))
