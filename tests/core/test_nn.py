@@ -193,6 +193,13 @@ def test_norms_match_torch(device, policy, dtype, has_weight, has_bias):
             actual = fr.nn.layer_norm(*on(device, x, *affine(features)))
             assert_close(actual, expected.numpy(), dtype)
 
+        for groups in (1, 2, 4):
+            images = x.swapaxes(1, 2)
+            expected = functional.group_norm(*as_torch(images), groups, *as_torch(*affine(4)), 0.01)
+            images, *parameters = on(device, images, *affine(4))
+            actual = fr.nn.group_norm(images, groups, *parameters, eps=0.01)
+            assert_close(actual, expected.numpy(), dtype)
+
         arrays = x, sample(3, dtype, seed=3), np.abs(sample(3, dtype, seed=4)), *affine(3)
         expected = functional.batch_norm(*as_torch(*arrays), eps=0.01)
         assert_close(fr.nn.batch_norm(*on(device, *arrays), eps=0.01), expected.numpy(), dtype)

@@ -7,7 +7,7 @@ from ferrule.torch._common.schemas import overload
 from support import opinfo
 
 # How many entries agree with no fallback, on five samples of each. Raise these as ops are added.
-FLOOR_ON_THE_NPU, FLOOR_ON_THE_CPU_PLUGIN = 437, 483
+FLOOR_ON_THE_NPU, FLOOR_ON_THE_CPU_PLUGIN = 438, 483
 
 
 def test_converters_cover_most_of_core_aten():

@@ -117,6 +117,18 @@ def batch_norm(
     return ops.batch_norm(x, mean, variance, weight, bias, eps=eps)
 
 
+def group_norm(
+    x: Array,
+    num_groups: int,
+    weight: Array | None = None,
+    bias: Array | None = None,
+    *,
+    eps: float = 1e-5,
+) -> Array:
+    """Normalize each group of channels of x, (N, C, ...). The weight and the bias are (C,)."""
+    return ops.group_norm(x, weight, bias, groups=num_groups, eps=eps)
+
+
 def layer_norm(
     x: Array, weight: Array | None = None, bias: Array | None = None, *, eps: float = 1e-5
 ) -> Array:

@@ -10,6 +10,7 @@
 #include "funcs/loops/pairwise_reduce.h"
 #include "funcs/loops/rows.h"
 #include "funcs/math/arithmetic.h"
+#include "funcs/nn/moments.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -18,12 +19,9 @@ template <class T>
 void layer_norm_row(T* out, const T* x, int64_t length, const T* weight, const T* bias,
                     double eps) {
   with_simd<T>([=] {
-    // Measuring the variance about the mean, in a second pass, avoids cancellation.
     const auto count = static_cast<T>(length);
-    const T mean = pairwise_reduce<Add>(length, [=](int64_t i) { return x[i]; }) / count;
-    const T variance =
-        pairwise_reduce<Add>(length, [=](int64_t i) { return (x[i] - mean) * (x[i] - mean); }) /
-        count;
+    const T mean = sum_of(x, length) / count;
+    const T variance = squared_deviations(x, length, mean) / count;
     const T scale = 1 / std::sqrt(variance + static_cast<T>(eps));
     CPU_IVDEP
     for (int64_t i = 0; i < length; ++i) {
@@ -64,6 +62,36 @@ void rms_norm(const FrCall& call) {
     CPU_IVDEP
     for (int64_t i = 0; i < length; ++i) {
       out[i] = weight != nullptr ? x[i] * scale * weight[i * step] : x[i] * scale;
+    }
+  });
+}
+
+template <class T>
+void group_norm(const FrCall& call) {
+  const auto& attrs = attrs_of<FrGroupNormAttrs>(call);
+  const AxisSplit shape(*call.inputs[0], 1);
+  const int64_t channels = shape.length / attrs.groups;
+  const int64_t length = channels * shape.inner;
+  const T* weight = optional_input<T>(call, 1);
+  const T* bias = optional_input<T>(call, 2);
+  parallel_for(shape.outer * attrs.groups, 2 * length, [&](int64_t begin, int64_t end) {
+    for (int64_t group = begin; group < end; ++group) {
+      const T* x = data<T>(*call.inputs[0]) + (group * length);
+      T* out = data<T>(*call.outputs[0]) + (group * length);
+      const int64_t first = group % attrs.groups * channels;
+      with_simd<T>([=, area = shape.inner, eps = static_cast<T>(attrs.eps)] {
+        const auto count = static_cast<T>(length);
+        const T mean = sum_of(x, length) / count;
+        const T scale = 1 / std::sqrt((squared_deviations(x, length, mean) / count) + eps);
+        for (int64_t c = 0; c < channels; ++c) {
+          const T factor = weight != nullptr ? scale * weight[first + c] : scale;
+          const T shift = bias != nullptr ? bias[first + c] : 0;
+          CPU_IVDEP
+          for (int64_t i = c * area; i < (c + 1) * area; ++i) {
+            out[i] = ((x[i] - mean) * factor) + shift;
+          }
+        }
+      });
     }
   });
 }
@@ -122,6 +150,10 @@ extern "C" FrCode fr_rms_norm_kernel(const FrCall* call, FrError* error) {
   return dispatch_kernel<Reals>(call, error, [&]<class T>() { rms_norm<T>(*call); });
 }
 
+extern "C" FrCode fr_group_norm_kernel(const FrCall* call, FrError* error) {
+  return dispatch_kernel<Reals>(call, error, [&]<class T>() { group_norm<T>(*call); });
+}
+
 extern "C" FrCode fr_batch_norm_kernel(const FrCall* call, FrError* error) {
   return dispatch_kernel<Reals>(call, error, [&]<class T>() { batch_norm<T>(*call); });
 }
@@ -129,6 +161,7 @@ extern "C" FrCode fr_batch_norm_kernel(const FrCall* call, FrError* error) {
 FR_REGISTER_KERNELS(norm, registry) {
   FR_ADD_KERNEL(registry, layer_norm, Reals::dtypes(), 0);
   FR_ADD_KERNEL(registry, rms_norm, Reals::dtypes(), FR_STRIDED_INPUTS);
+  FR_ADD_KERNEL(registry, group_norm, Reals::dtypes(), 0);
   FR_ADD_KERNEL(registry, batch_norm, Reals::dtypes(), 0);
 }
 

@@ -1,8 +1,10 @@
 #include <ferrule/kernels/sort_kernel.h>
+#include <ferrule/kernels/top_k_kernel.h>
 
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <compare>
 #include <cstdint>
 #include <limits>
 #include <numeric>
@@ -33,13 +35,14 @@ uint64_t radix_key(T x) {
 struct Entry {
   uint64_t key;
   int64_t position;
+
+  auto operator<=>(const Entry&) const = default;
 };
 
 // A stable LSD radix sort, or a comparison sort if the row is too short to repay the histograms.
 void sort_by_key(std::vector<Entry>& entries, std::vector<Entry>& scratch, size_t key_bytes) {
   if (entries.size() < 32 * key_bytes) {
-    std::ranges::sort(entries, {},
-                      [](Entry entry) { return std::pair(entry.key, entry.position); });
+    std::ranges::sort(entries);
     return;
   }
   scratch.resize(entries.size());
@@ -78,6 +81,51 @@ void sort_rows(const FrCall& call, Result result) {
   });
 }
 
+// Keeps the k lowest entries, in any order, and returns the highest key among them.
+uint64_t keep_lowest(std::vector<Entry>& entries, int64_t k) {
+  std::ranges::nth_element(entries, entries.begin() + (k - 1));
+  entries.resize(k);
+  return entries.back().key;
+}
+
+// One pass gathers the elements that beat the k-th so far, and thins them out when there are many.
+template <class T>
+void top_k(const FrCall& call) {
+  const auto& attrs = attrs_of<FrTopKAttrs>(call);
+  const AxisSplit shape(*call.inputs[0], attrs.axis);
+  const int64_t k = attrs.k;
+  const int64_t step = shape.inner;
+  const int64_t room = std::min(shape.length, (2 * k) + 16);
+  const uint64_t flip = attrs.largest != 0 ? ~uint64_t{0} : 0;
+  parallel_for(shape.outer * step, (4 * shape.length) + (16 * k), [&](int64_t begin, int64_t end) {
+    std::vector<Entry> entries;
+    std::vector<Entry> scratch;
+    for (int64_t row = begin; row < end; ++row) {
+      const T* x = data<T>(*call.inputs[0]) + (row / step * shape.length * step) + (row % step);
+      const auto entry = [=](int64_t i) { return Entry{radix_key(x[i * step]) ^ flip, i}; };
+      entries.resize(room);
+      for (int64_t i = 0; i < room; ++i) entries[i] = entry(i);
+      if (room == shape.length) {
+        sort_by_key(entries, scratch, sizeof(T));
+      } else {
+        uint64_t limit = keep_lowest(entries, k);
+        for (int64_t i = room; i < shape.length; ++i) {
+          if (entry(i).key >= limit) continue;
+          entries.push_back(entry(i));
+          if (std::ssize(entries) == room) limit = keep_lowest(entries, k);
+        }
+        keep_lowest(entries, k);
+        std::ranges::sort(entries);
+      }
+      const int64_t first = (row / step * k * step) + (row % step);
+      for (int64_t i = 0; i < k; ++i) {
+        data<T>(*call.outputs[0])[first + (i * step)] = x[entries[i].position * step];
+        data<int64_t>(*call.outputs[1])[first + (i * step)] = entries[i].position;
+      }
+    }
+  });
+}
+
 template <class T>
 void search(const FrCall& call) {
   const T* sorted = data<T>(*call.inputs[0]);
@@ -109,6 +157,10 @@ extern "C" FrCode fr_argsort_kernel(const FrCall* call, FrError* error) {
   });
 }
 
+extern "C" FrCode fr_top_k_kernel(const FrCall* call, FrError* error) {
+  return dispatch_kernel<Ordered>(call, error, [&]<class T>() { top_k<T>(*call); });
+}
+
 extern "C" FrCode fr_searchsorted_kernel(const FrCall* call, FrError* error) {
   return dispatch_kernel<Ordered>(call, error, [&]<class T>() { search<T>(*call); });
 }
@@ -116,6 +168,7 @@ extern "C" FrCode fr_searchsorted_kernel(const FrCall* call, FrError* error) {
 FR_REGISTER_KERNELS(sort, registry) {
   FR_ADD_KERNEL(registry, sort, Ordered::dtypes(), 0);
   FR_ADD_KERNEL(registry, argsort, Ordered::dtypes(), 0);
+  FR_ADD_KERNEL(registry, top_k, Ordered::dtypes(), 0);
   FR_ADD_KERNEL(registry, searchsorted, Ordered::dtypes(), 0);
 }
 

@@ -40,7 +40,7 @@ endforeach()
 target_compile_definitions(unified PRIVATE UNIFIED)
 
 file(GLOB faulty_sources faulty/*.c)
-foreach(name activation rms_norm rope sdpa)
+foreach(name activation group_norm pad resize rms_norm rope sdpa var_mean)
   list(APPEND faulty_sources composites/kernels/${name}_kernel.c)
 endforeach()
 ferrule_add_plugin(faulty SOURCES ${faulty_sources} "${npu}/funcs/stream.c" "${npu}/funcs/threads.c")

@@ -134,6 +134,7 @@ _TOP_KS: dict[str, Sample] = {
     "single": partial(_top_k_sample, (1,), 0, 1, 1),
     "ties": partial(_top_k_with_ties, 1),
     "smallest-ties": partial(_top_k_with_ties, 0),
+    "long-ties": lambda gen: Call(gen.rng.choice(gen((5,)), (3, 131)), axis=1, k=7, largest=0),
     "rising": lambda gen: Call(np.sort(gen((2, 1031))), axis=1, k=4, largest=1),
     "large": partial(_top_k_sample, (67, 1031), 1, 5, 1),
     "empty": partial(_top_k_sample, (3, 5), 1, 0, 1),

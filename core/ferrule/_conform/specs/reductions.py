@@ -195,6 +195,8 @@ SPECS = {
         _var_mean,
         _over_axes(InputGenerator.__call__)
         | {
+            "odd": lambda gen: Call(gen((3, 5, 7)), axes=0b100),
+            "middle-axis": lambda gen: Call(gen((3, 5, 7)), axes=0b010),
             "unbiased": lambda gen: Call(gen((5, 37)), axes=0b10, correction=1),
             "per-channel": lambda gen: Call(gen((3, 5, 37)), axes=0b101, correction=0.5),
             "no-freedom": lambda gen: Call(gen.cast([[1, 2], [3, 3]]), axes=0b10, correction=3),

@@ -9,6 +9,7 @@ from ferrule.torch._aten import (  # noqa: F401
     matmul,
     normalization,
     pooling,
+    recurrent,
     reductions,
     sorting,
     upsampling,

@@ -15,8 +15,7 @@ from ferrule.torch._common.schemas import op_names, overload
 # In addition to torch's decompositions into core ATen. Each ends in ops that have converters.
 _BEYOND_CORE_ATEN = """
 _upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d
-upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d
-upsample_bicubic2d upsample_trilinear3d upsample_nearest1d.vec upsample_nearest2d.vec
+upsample_bicubic2d upsample_nearest1d.vec upsample_nearest2d.vec
 upsample_bilinear2d.vec grid_sampler_2d native_batch_norm_backward _euclidean_dist logsumexp
 std.correction std_mean.correction frac xlogy.Tensor nan_to_num"""
 

@@ -36,12 +36,6 @@ def _log_softmax(out: Layout, x: Array, dim: int, _: bool) -> Array:
     return ops.log_softmax(x, axis=axis)
 
 
-def _moments(x: Array, axes: Ints) -> tuple[Array, Array]:
-    mean = reductions.mean(x, axis=axes, keepdims=True)
-    deviations = x - mean
-    return mean, reductions.mean(deviations * deviations, axis=axes, keepdims=True)
-
-
 @converter("native_layer_norm")
 def _layer_norm(
     _: Layout, x: Array, normalized_shape: Ints, weight: _Optional, bias: _Optional, eps: float
@@ -50,22 +44,21 @@ def _layer_norm(
         return NotImplemented
     rows = reshape(to_opmath(x), (*x.shape[: -len(normalized_shape)], -1))
     vectors = [part if part is None else reshape(to_opmath(part), -1) for part in (weight, bias)]
-    mean, variance = _moments(rows, [-1])
+    variance, mean = reductions.var_mean(rows, (rows.ndim - 1,), 0)
     return ops.layer_norm(rows, *vectors, eps=eps), mean, 1 / ops.sqrt(variance + eps)
 
 
 @converter("native_group_norm")
 def _group_norm(
-    out: Layout, x: Array, weight: _Optional, bias: _Optional, batch: int, *settings: Any
+    _: Layout, x: Array, weight: _Optional, bias: _Optional, batch: int, *settings: Any
 ) -> Any:
     channels, area, groups, eps = settings
     if x.size == 0 or eps < 0:
         return NotImplemented
-    rows = reshape(x, (batch, groups, -1))
-    y, mean, rstd = _layer_norm(out, rows, rows.shape[2:], None, None, eps)
-    y = reshape(y, (batch, channels, area))
-    y = y if weight is None else y * to_opmath(weight)[:, None]
-    return y if bias is None else y + to_opmath(bias)[:, None], mean, rstd
+    x = reshape(to_opmath(x), (batch, channels, area))
+    variance, mean = reductions.var_mean(reshape(x, (batch, groups, -1)), (2,), 0)
+    y = ops.group_norm(x, to_opmath(weight), to_opmath(bias), groups=groups, eps=eps)
+    return y, mean, 1 / ops.sqrt(variance + eps)
 
 
 @converter("_native_batch_norm_legit_functional")
@@ -84,7 +77,8 @@ def _batch_norm(
     x, mean, variance = to_opmath(x), to_opmath(running_mean), to_opmath(running_variance)
     running = mean, variance
     if training:
-        mean, variance = (reshape(part, x.shape[1]) for part in _moments(x, [0, *range(2, x.ndim)]))
+        moments = reductions.var_mean(x, (0, *range(2, x.ndim)), 0)
+        variance, mean = (reshape(part, x.shape[1]) for part in moments)
         if running_mean is not None:
             count = x.size // max(x.shape[1], 1)
             unbiased = variance * count / (count - 1)

@@ -6,6 +6,7 @@ from typing import Any
 
 from ferrule import _core
 from ferrule._array import reductions
+from ferrule._array.arguments import checked_axes
 from ferrule._base.dtypes import bool_, int64, working_dtype
 from ferrule._core import Array, Op, ops
 from ferrule.torch._aten.registry import Ints, converter, to_opmath, wrap_dim
@@ -73,21 +74,17 @@ converter("cumsum")(functools.partial(_cumulative, ops.cumulative_sum))
 converter("cumprod")(functools.partial(_cumulative, ops.cumulative_prod))
 
 
-@converter("var.correction", "var.dim")
-def _variance(_: Layout, x: Array, dims: _Dims, correction: float | None, __: bool) -> Array:
-    x, axes = to_opmath(x), _axes(x, dims)
-    deviations = abs(x - reductions.mean(x, axis=axes, keepdims=True))
-    squares = reductions.sum(deviations * deviations, axis=axes)
-    count = x.size // max(squares.size, 1)
-    correction = 1 if correction is None else correction
-    if correction % 1 == 0:  # Subtracting a float would specialize the count.
-        correction = int(correction)
-    return squares / max(count - correction, 0)
-
-
 @converter("var_mean.correction")
-def _var_mean(out: Layout, x: Array, dims: _Dims, *rest: Any) -> tuple[Array, Array]:
-    return _variance(out, x, dims, *rest), reductions.mean(x, axis=_axes(x, dims))
+def _var_mean(
+    _: Layout, x: Array, dims: _Dims, correction: float | None, __: bool
+) -> tuple[Array, Array]:
+    axes = checked_axes("var", _axes(x, dims), x.ndim)
+    return reductions.var_mean(to_opmath(x), axes, 1 if correction is None else correction)
+
+
+@converter("var.correction", "var.dim")
+def _variance(out: Layout, *arguments: Any) -> Array:
+    return _var_mean(out, *arguments)[0]
 
 
 @converter("linalg_vector_norm")

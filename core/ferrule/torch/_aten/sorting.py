@@ -4,7 +4,8 @@ from typing import Any
 
 from ferrule import _core
 from ferrule._array import reductions
-from ferrule._array.manipulation import reshape, slice_axis
+from ferrule._array.manipulation import reshape
+from ferrule._array.sorting import top_k
 from ferrule._core import Array, ops
 from ferrule.torch._aten.elementwise import result_type
 from ferrule.torch._aten.registry import converter, wrap_dim
@@ -12,20 +13,21 @@ from ferrule.torch._common.tensors import Layout
 
 
 @converter("sort")
-def _sort(out: Layout, x: Array, dim: int, descending: bool) -> Any:
-    return _topk(out, x, None, dim, descending)
+def _sort(_: Layout, x: Array, dim: int, descending: bool) -> Any:
+    x, axis = wrap_dim(x, dim)
+    order = ops.argsort(x, axis=axis, descending=int(descending))
+    return ops.gather(x, order, axis=axis), order
 
 
 @converter("sort.stable")
 def _stable_sort(out: Layout, x: Array, _: object, dim: int, descending: bool) -> Any:
-    return _topk(out, x, None, dim, descending)
+    return _sort(out, x, dim, descending)
 
 
 @converter("topk")
-def _topk(_: Layout, x: Array, count: int | None, dim: int, largest: bool, *__: bool) -> Any:
-    x, axis = wrap_dim(x, dim)
-    order = slice_axis(ops.argsort(x, axis=axis, descending=int(largest)), axis, slice(count))
-    return ops.gather(x, order, axis=axis), order
+def _topk(_: Layout, x: Array, count: int, dim: int, largest: bool, *__: bool) -> Any:
+    vector, axis = wrap_dim(x, dim)
+    return top_k(vector, count if x.ndim else 1, axis, largest)
 
 
 @converter("isin.Tensor_Tensor")

@@ -1,5 +1,6 @@
 """Views and copies. Torch makes eager views itself, so only compiled graphs use the view ops."""
 
+from functools import partial
 from typing import Any
 
 from ferrule import _core
@@ -7,6 +8,7 @@ from ferrule._array import manipulation, rearranging
 from ferrule._array.arguments import with_length
 from ferrule._array.elementwise import imag, real
 from ferrule._array.manipulation import broadcast_to, permute_dims, slice_axis
+from ferrule._array.padding import PadMode, Widths, cropped, pad_axes
 from ferrule._base.dtypes import bool_, is_complex
 from ferrule._core import Array, ops
 from ferrule.torch._aten.elementwise import as_array
@@ -115,18 +117,25 @@ def _repeat(_: Layout, x: Array, counts: Ints) -> Array:
 
 @converter("constant_pad_nd")
 def _pad(out: Layout, x: Array, widths: Ints, value: Any) -> Array:
-    """The widths come in pairs from the last axis backwards, and a negative one crops."""
-    result = _core.contiguous_copy(broadcast_to(as_array(value, x.dtype, out), out.shape))
-    window = result
-    for axis, before, after in zip(
-        reversed(range(x.ndim)), widths[::2], widths[1::2], strict=False
-    ):
-        x = slice_axis(x, axis, slice(max(-before, 0), after if after < 0 else None))
-        start = max(before, 0)
-        window = slice_axis(window, axis, slice(start, start + x.shape[axis]))
-    ops.copy(x, out=window)
-    return result
+    x, remaining = cropped(x, _widths(x, widths))
+    is_zero = type(value) in (int, float) and repr(value) in ("0", "0.0")
+    return pad_axes(x, remaining, PadMode.CONSTANT, 0 if is_zero else as_array(value, x.dtype, out))
 
 
+def _pad_from_inside(mode: PadMode, _: Layout, x: Array, widths: Ints) -> Array:
+    """What a negative width crops can still be repeated at the other end."""
+    pairs = _widths(x, widths)
+    x = pad_axes(x, [(max(before, 0), max(after, 0)) for before, after in pairs], mode)
+    return cropped(x, [(min(before, 0), min(after, 0)) for before, after in pairs])[0]
+
+
+def _widths(x: Array, widths: Ints) -> Widths:
+    """Torch's come in pairs from the last axis backwards, and a negative one crops."""
+    pairs = list(zip(widths[::2], widths[1::2], strict=True))
+    return [(0, 0)] * (x.ndim - len(pairs)) + pairs[::-1]
+
+
+for _name, _mode in (("reflection", PadMode.REFLECT), ("replication", PadMode.EDGE)):
+    converter(*[f"{_name}_pad{rank}d" for rank in (1, 2, 3)])(partial(_pad_from_inside, _mode))
 converter("tril")(lambda _, x, diagonal: rearranging.tril(x, k=diagonal))
 converter("triu")(lambda _, x, diagonal: rearranging.triu(x, k=diagonal))

@@ -14,6 +14,7 @@ from ferrule.torch._aten.decompositions import decompositions, foreach_decomposi
 from ferrule.torch._common import storage
 from ferrule.torch._common.callbacks import with_caller_context
 from ferrule.torch._compile.compiled_graph import CompiledGraph
+from ferrule.torch._compile.interpolation import keep_interpolation
 from ferrule.torch._compile.view_outputs import view_outputs
 
 _OPTIONS = ("device", "keep_weights")
@@ -55,6 +56,7 @@ def backend(
         inference_compiler=functools.partial(compiler, is_forward=True, caches_weights=keep),
         decompositions=decompositions() | foreach_decompositions(),
     )
+    keep_interpolation(module)
     return compile_both(module, inputs)
 
 

@@ -10,6 +10,7 @@ from torch._ops import OpOverload
 from ferrule._base.dtypes import float32
 from ferrule.torch._aten import CONVERTERS
 from ferrule.torch._aten.decompositions import decompositions
+from ferrule.torch._aten.library import LIBRARY
 from ferrule.torch._common import cpu_fallback
 from ferrule.torch._common.pytree import find_instances, map_instances
 from ferrule.torch._common.schemas import (
@@ -55,6 +56,14 @@ class AtenKernels:
         kernels[overload("_index_put_impl_")] = self._index_put
         kernels |= {overload(name): kernel for name, kernel in self._memory.kernels().items()}
         return {op: kernel for op, kernel in kernels.items() if _accepts_device_kernel(op)}
+
+    def of_library(self) -> dict[OpOverload, Kernel]:
+        """The kernels of the ops in our own namespace."""
+        return {
+            op: ConverterKernel(op, converter, self._registered, self.fall_back).run
+            for op, converter in CONVERTERS.items()
+            if op.namespace == LIBRARY.ns
+        }
 
     def _index_put(self, x: Tensor, indices: Any, values: Tensor, *flags: bool) -> Tensor:
         result = torch.ops.aten.index_put(x, indices, values, *flags[:1])

@@ -12,6 +12,7 @@ from ferrule._base.names import parse_device
 from ferrule._core import Device
 from ferrule._device import devices
 from ferrule._device.devices import DeviceLike
+from ferrule.torch._aten.library import LIBRARY
 from ferrule.torch._common import storage
 from ferrule.torch._common.callbacks import skip_dynamo, with_caller_context
 from ferrule.torch._common.storage import RegisteredDevice
@@ -95,6 +96,8 @@ def _register_kernels(registered: RegisteredDevice) -> None:
             aten.impl(op, with_caller_context(kernel), "PrivateUse1")
         for op, kernel in collectives.kernels().items():
             c10d.impl(op, with_caller_context(kernel), "PrivateUse1")
+    for op, kernel in kernels.of_library().items():
+        LIBRARY.impl(op, with_caller_context(kernel), "PrivateUse1")
     above_autograd = RNN_CELLS | {"_has_compatible_shallow_copy_type": skip_dynamo(can_swap_data)}
     for name, kernel in above_autograd.items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):

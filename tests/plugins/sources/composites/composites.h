@@ -18,6 +18,13 @@ static inline const FrTensor* optional_input(const FrCall* call, int32_t index) 
   return index < call->input_count ? call->inputs[index] : NULL;
 }
 
+/* The product of the lengths of the later axes. */
+static inline int64_t elements_after(const FrTensor* tensor, int64_t axis) {
+  int64_t count = 1;
+  while (++axis < tensor->rank) count *= tensor->shape[axis];
+  return count;
+}
+
 /* Registers a kernel with no flags, so all its tensors are row-major and have no gaps. */
 #define ADD_FLOAT32_KERNEL(registry, op)             \
   do {                                               \
