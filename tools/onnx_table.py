@@ -17,6 +17,7 @@ _TABLE = re.compile(r"(?<=<!-- tools/onnx_table.py writes this table. -->\n)(\|.
 _FAMILIES = {
     "elementwise": "Elementwise",
     "activations": "Activations",
+    "fused_activations": "Activations",
     "reductions": "Reductions",
     "matmul": "Products",
     "einsum": "Products",

@@ -24,7 +24,6 @@ CALLER_PREFIX = "_of_the_caller_"
 # Their bodies round half floats on the way, and they have no large weights to cast.
 RUN_IN_FLOAT32 = (
     "AffineGrid",
-    "Attention",
     "FlexAttention",
     "SoftmaxCrossEntropyLoss",
 )

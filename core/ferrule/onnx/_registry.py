@@ -32,8 +32,8 @@ class Output(NamedTuple):
     """The type of one output of an op for which ONNX has no schema."""
 
     like: int = 0  # The position of the input whose dtype it has, which must be a float.
-    # Its rank, or what it shares with the first input. None is unknown.
-    shape: int | Literal["same", "same rank"] | None = "same"
+    # Its rank, what it shares with the first input, or the rank of a product of the inputs.
+    shape: int | Literal["same", "same rank", "product"] = "same"
     dtype: DType | None = None  # Used in place of that input's. The converter gives int32 as int64.
 
 

@@ -51,7 +51,7 @@ def output_types(
             return TypeProto()
         if not is_floating(source):
             raise ValueError(f"its input {names[output.like]} must be a float, not {source}")
-        shape = _shape(output, given[names[0]].shape)
+        shape = _shape(output, [x.shape for x in given.values()])
         return helper.make_tensor_type_proto(DTYPE_CODES[output.dtype or source], shape)
 
     return list(map(type_of, converter.outputs))
@@ -61,9 +61,11 @@ def _inputs(converter: Converter) -> list[Parameter]:
     return [x for x in converter.parameters.values() if x.kind is Parameter.POSITIONAL_OR_KEYWORD]
 
 
-def _shape(output: Output, first: SymbolicShape | None) -> SymbolicShape | None:
+def _shape(output: Output, inputs: Sequence[SymbolicShape | None]) -> SymbolicShape | None:
     if isinstance(output.shape, int):
         return (None,) * output.shape
-    if output.shape is None or first is None:
-        return None
-    return first if output.shape == "same" else (None,) * len(first)
+    if output.shape == "product":
+        ranks = [len(shape or ()) for shape in inputs]
+        return (None,) * max(ranks) if min(ranks) >= 2 else None
+    first = inputs[0]
+    return first if first is None or output.shape == "same" else (None,) * len(first)

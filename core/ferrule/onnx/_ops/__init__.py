@@ -2,15 +2,18 @@
 
 from ferrule.onnx._ops import (  # noqa: F401
     activations,
+    attention,
     control_flow,
     convolution,
     creation,
     einsum,
     elementwise,
+    fused_activations,
     fused_norms,
     group_query_attention,
     indexing,
     matmul,
+    multi_head_attention,
     normalization,
     numpy_ops,
     optimizers,

@@ -55,13 +55,7 @@ def celu(x: Array, *, alpha: float = 1.0) -> Array:
 
 @converter("Gelu", precision="float32")
 def gelu(x: Array, *, approximate: Literal["none", "tanh"] = "none") -> Array:
-    return ops.gelu(x) if approximate == "none" else _gelu_tanh(x)
-
-
-@in_float32
-def _gelu_tanh(x: Array) -> Array:
-    """(1 + tanh(y)) / 2 is sigmoid(2 y), which does not cancel where y is very negative."""
-    return x * ops.sigmoid((x + x * x * x * 0.044715) * math.sqrt(8 / math.pi))
+    return ops.gelu(x) if approximate == "none" else ops.gelu_tanh(x)
 
 
 @converter("HardSigmoid", precision="float32")
@@ -77,9 +71,13 @@ def hard_swish(x: Array) -> Array:
 
 
 @converter("Swish", precision="float32")
-@in_float32
 def swish(x: Array, *, alpha: float = 1.0) -> Array:
-    return x * ops.sigmoid(x if alpha == 1 else x * alpha)
+    return ops.silu(x) if alpha == 1 else _scaled_swish(x, alpha=alpha)
+
+
+@in_float32
+def _scaled_swish(x: Array, *, alpha: float) -> Array:
+    return x * ops.sigmoid(x * alpha)
 
 
 @converter("Softplus", precision="float32")

@@ -64,7 +64,8 @@ def early_layer_normalization(
 
 def _skip_sum(x: Array, skip: Array, bias: Array | None) -> Array:
     """The sum is normalized before it is rounded to a half float."""
-    check_rank("the input", x, 2, or_more=True)
+    if x.ndim not in (2, 3):
+        raise ArgumentError(f"the input must have rank 2 or 3, but has shape {x.shape}")
     check_shape("skip", skip, x.shape, (1, *x.shape[1:]), x.shape[-2:])
     check_shape("bias", bias, x.shape[-1:])
     x = upcast_if_supported(x)

@@ -12,6 +12,7 @@ from ferrule._core import Array, ops
 from ferrule.onnx._ops import kv_cache
 from ferrule.onnx._ops.common import along_axis, check_rank, check_shape
 from ferrule.onnx._ops.heads import (
+    check_pasts,
     default_scale,
     keys_before,
     merge_heads,
@@ -103,8 +104,7 @@ def group_query_attention(
     if bias is not None:
         check_rank("attention_bias", bias, 4)
         check_shape("attention_bias", bias, (*bias.shape[:2], count, total))
-    if (past_key is None) != (past_value is None):
-        raise ArgumentError("it needs both past_key and past_value, or neither")
+    check_pasts(past_key, past_value)
     if sliding_window_cache:
         k, evicted, present_key = kv_cache.slid(past_key, k, starts, lengths, total, window)
         v, _, present_value = kv_cache.slid(past_value, v, starts, lengths, total, window)

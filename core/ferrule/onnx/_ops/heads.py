@@ -1,12 +1,15 @@
 """What the converters of attention share: the layout of heads, and masks by position."""
 
 import math
+from typing import TypeVar
 
 from ferrule._array.creation import arange
 from ferrule._array.manipulation import broadcast_to, permute_dims, reshape
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._ops.common import along_axis, check_rank
+
+_Optional = TypeVar("_Optional", Array, Array | None)
 
 
 def split_heads(name: str, x: Array, heads: int) -> Array:
@@ -23,11 +26,16 @@ def merge_heads(x: Array) -> Array:
     return reshape(permute_dims(x, (0, 2, 1, 3)), (batch, length, heads * size))
 
 
+def check_pasts(past_key: object, past_value: object) -> None:
+    if (past_key is None) != (past_value is None):
+        raise ArgumentError("it needs both past_key and past_value, or neither")
+
+
 def default_scale(q: Array) -> float:
     return 1 / math.sqrt(q.shape[3])
 
 
-def per_score(name: str, x: Array | None, q: Array, keys: int) -> Array | None:
+def per_score(name: str, x: _Optional, q: Array, keys: int) -> _Optional:
     """Broadcast a mask or a bias to the (B, H, L, S) that `sdpa` takes."""
     if x is None:
         return None
