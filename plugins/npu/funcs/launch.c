@@ -39,7 +39,9 @@ FrCode npu_launch(const FrCall* call, DeviceFunction function, RowFunction row, 
   memcpy(job->attrs, call->attrs, sizeof job->attrs);
   for (int view = 0; view < view_count; ++view) {
     const FrTensor* tensor = view == 0 ? call->outputs[0] : call->inputs[view - 1];
-    if (!make_view(call->device, tensor, &job->views[view])) {
+    if (tensor == NULL) {
+      job->views[view].data = NULL;
+    } else if (!make_view(call->device, tensor, &job->views[view])) {
       free(job);
       return fr_fail(error, FR_INVALID_ARGUMENT, "a tensor leaves its buffer");
     }

@@ -19,7 +19,7 @@ struct Job {
   uint64_t call_id;
   int64_t attrs[FR_MAX_ATTRS_SIZE / 8];
   int view_count;
-  View views[]; /* The output, then the inputs. */
+  View views[]; /* The output, then the inputs. An absent input has null data. */
 };
 
 /* Set by ferrule_plugin_init, and constant from then on. */
