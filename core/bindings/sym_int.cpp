@@ -1,4 +1,6 @@
 // The SymInt type: its arithmetic and comparisons. ferrule/_base/sizes.py adds int's other methods.
+#include <nanobind/stl/set.h>
+
 #include <cmath>
 
 #include "bindings/scalars.h"
@@ -137,6 +139,7 @@ void bind_sym_int(nb::module_& module) {
       nb::class_<SymIntObject>(module, "SymInt", nb::is_final(), nb::type_slots(slots),
                                "A length that may differ in later calls of a traced function.")
           .def_prop_ro("_example", [](const SymIntObject& self) { return example_of(self.value); })
+          .def_prop_ro("_symbols", [](const SymIntObject& self) { return self.value.symbols(); })
           .def("_text", [](const SymIntObject& self,
                            int64_t unit) { return lenient_str(self.value.text(unit)); })
           .def_prop_ro("_id", [](const SymIntObject& self) -> nb::object {

@@ -195,6 +195,7 @@ from ferrule._base.errors import (
     MissingExtraError as MissingExtraError,
     ModelError as ModelError,
     OutOfMemoryError as OutOfMemoryError,
+    StateError as StateError,
     TraceError as TraceError,
     UnknownDeviceError as UnknownDeviceError,
     UnsupportedError as UnsupportedError,

@@ -16,7 +16,7 @@ from ferrule._cli import main
 from ferrule._graph.passes import PASS_NAMES
 from ferrule.torch._compile.backend import _OPTIONS
 from support import ROOT
-from support.models import save_linear_model
+from support.models import save_linear_model, save_text_model
 
 
 def members(thing):
@@ -40,6 +40,10 @@ def results():
         fr.exp(x)
     with tempfile.TemporaryDirectory() as folder:
         model = fr.onnx.load(save_linear_model(Path(folder, "model.onnx")))
+        echo = save_text_model(
+            Path(folder, "echo.onnx"), "(float[1] past) => (present) { present = Neg(past) }"
+        )
+        stateful = fr.onnx.load(echo).with_state(1)
         prepared = fr.onnx.backend.prepare(onnx.load(f"{folder}/model.onnx"))
     compiled = fr.compile(fr.exp)
     several = "eig", "eigh", "lu", "qr", "slogdet", "svd"
@@ -59,6 +63,7 @@ def results():
         "memory_stats()": fr.memory_stats(),
         "onnx.Model": model,
         "onnx.Model.inputs[]": model.inputs[0],
+        "onnx.StatefulModel": stateful,
         "onnx.backend.prepare()": prepared,
         "profile()": profile,
         "profile().records[]": profile.records[0],

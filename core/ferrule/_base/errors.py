@@ -64,6 +64,10 @@ class MismatchError(FerruleError, ArithmeticError):
         self.path = path
 
 
+class StateError(FerruleError, RuntimeError):
+    """A run of a model with state has failed, so the state must be reset."""
+
+
 class ModelError(ArgumentError):
     """The file is not a valid model."""
 

@@ -36,6 +36,11 @@ def is_symbolic(size: object) -> bool:
     return type(size) is SymInt and size._id is not None
 
 
+def symbols_of(sizes: Iterable[Any]) -> set[int]:
+    """Numbers that name, within one trace, the symbols that any of these depend on."""
+    return {symbol for size in sizes if type(size) is SymInt for symbol in size._symbols}
+
+
 def canonical(sizes: Iterable[Any]) -> tuple[Hashable, ...]:
     """A key with no guard. It is equal only for sizes that are always equal."""
     return tuple([_canonical(size) if type(size) is SymInt else size for size in sizes])

@@ -7,6 +7,7 @@ traced_call   runs the function on placeholders, whose `dynamic` axes have symbo
               `trace` records a graph (`ir`)
 passes        simplify and fuse the graph, with rewrite rules (`patterns`, `rewriting`)
               and constant folding (`constants`)
+preamble      splits off what depends on the length of a KV cache (`kv_cache`), if there is one
 partition     groups the nodes that the device's engine claims (`capability`) into subgraphs
 lowering      hands all that to C++ as a SymbolicGraph (`native`)
 

@@ -5,10 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from ferrule._core import Sizes
 from ferrule._graph.graphviz import render, to_dot
 from ferrule._graph.ir import Node
 from ferrule._graph.partition import Subgraph
-from ferrule._graph.plan import Plan
+from ferrule._graph.plan import Plan, TokenPlan
 from ferrule._graph.plan_description import PlanNode, Section
 from ferrule._graph.printing import Printer, printable, type_text
 from ferrule._graph.recompiles import Retraces
@@ -57,9 +58,20 @@ def _lines(section: Section) -> list[str]:
     return [*lines, *section.footer]
 
 
-def explain(name: str, plan: Plan, retraces: Retraces) -> Explanation:
-    call, lowered = plan.graph.call, plan.graph.lowered
-    printer, unfolded = Printer(), set(plan.unfolded)
+def explain(name: str, plan: Plan | TokenPlan, retraces: Retraces) -> Explanation:
+    if isinstance(plan, Plan):
+        symbols = _symbol_lines(plan, plan.sizes, retraces)
+        return Explanation([_section(name, plan, Printer(), symbols)])
+    printer = Printer()
+    note = "This depends on the length of the KV cache, so it is planned for each call."
+    preamble = _section(f"preamble of {name}", plan.preamble, printer, [note])
+    symbols = _symbol_lines(plan.body, plan.preamble.sizes, retraces)
+    return Explanation([preamble, _section(name, plan.body, printer, symbols)])
+
+
+def _section(name: str, plan: Plan, printer: Printer, notes: Iterable[str]) -> Section:
+    call, lowered = plan.lowered.call, plan.lowered
+    unfolded = set(plan.unfolded)
     in_plan = [node for node, index in lowered.indices.items() if index in unfolded]
     prologue = [
         f"  {printer.node(node)}  # folded for each shape; {printable(node.location)}"
@@ -89,10 +101,10 @@ def explain(name: str, plan: Plan, retraces: Retraces) -> Explanation:
     outputs = [printer.name(value) for value in lowered.outputs]
     footer = [
         *_output_lines(call, outputs, names),
-        *map(printable, _symbol_lines(plan, retraces)),
+        *map(printable, notes),
         _summary(nodes, len(engines), plan.launches.temporary_bytes),
     ]
-    return Explanation([Section(title, names, nodes, engines, outputs, footer, prologue)])
+    return Section(title, names, nodes, engines, outputs, footer, prologue)
 
 
 def _describe(
@@ -119,7 +131,7 @@ def _route(node: Node, plan: Plan) -> tuple[str, str]:
         return "host step", ""
     if node.op in ("empty", "to_device"):
         return "memory" if node.op == "empty" else "transfer", ""
-    native, index = plan.graph.lowered.native, plan.graph.lowered.indices[node]
+    native, index = plan.lowered.native, plan.lowered.indices[node]
     if (route := native.route(index, plan.sizes)) != "fallback":
         return route, ""
     if node.device._is_host:
@@ -129,9 +141,9 @@ def _route(node: Node, plan: Plan) -> tuple[str, str]:
     return route, f"{cause}, and no decomposition stays on the device"
 
 
-def _symbol_lines(plan: Plan, retraces: Retraces) -> Iterator[str]:
-    native = plan.graph.lowered.native
-    for name, source, value in native.symbols(plan.sizes) if plan.sizes else ():
+def _symbol_lines(plan: Plan, sizes: Sizes | None, retraces: Retraces) -> Iterator[str]:
+    native = plan.lowered.native
+    for name, source, value in native.symbols(sizes) if sizes else ():
         yield f"Symbol: {name} = {value}  # {source}"
     guards = native.guards()
     for condition, place, kind in guards:

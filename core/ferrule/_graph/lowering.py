@@ -10,10 +10,12 @@ from ferrule._graph.ir import Node, Value
 from ferrule._graph.native import Builder
 from ferrule._graph.partition import Subgraph, partition
 from ferrule._graph.passes import optimize
+from ferrule._graph.preamble import split
 from ferrule._graph.traced_call import TracedCall
 
 
 class Lowered(NamedTuple):
+    call: TracedCall
     native: _core.SymbolicGraph
     steps: list[Node | Subgraph]
     indices: dict[Node, int]  # Those of the prologue's nodes and the steps' in the native graph.
@@ -21,25 +23,53 @@ class Lowered(NamedTuple):
     host_steps: list[Callable[..., object]]
 
 
-def lower(call: TracedCall, disabled: frozenset[str]) -> Lowered:
-    builder, use_engines = Builder(call.env), "engines" not in disabled
-    with capability.guarding(call.env, builder), labelled("the optimizer"):
-        optimize(call.graph, disabled)
-        prologue, nodes = _split_prologue(call.graph.nodes)
-        *steps, last = partition(nodes, lambda node: use_engines and capability.is_claimed(node))
+class Preamble(NamedTuple):
+    """What runs before the rest of a graph that has a KV cache. See `preamble.Split`."""
 
-        native = builder.native
-        indices = {node: builder.add_node(node) for node in (*prologue, *nodes[:-1])}
-        native.set_prologue([indices[node] for node in prologue])
-        for step in steps:
-            if isinstance(step, Node):
-                native.add_step(indices[step])
-            else:
-                reads, outputs = ([x.buffer for x in part] for part in (step.reads, step.outputs))
-                native.add_subgraph([indices[node] for node in step.nodes], reads, outputs)
-        builder.add_values([*call.graph.arguments, *last.reads])
-        _add_interface(call, last.reads, native)
-    return Lowered(native.finish(), steps, indices, last.reads, builder.host_steps)
+    lowered: Lowered
+    arguments: list[int]
+    body_arguments: list[int]
+
+
+def lower(call: TracedCall, disabled: frozenset[str]) -> tuple[Lowered, Preamble | None]:
+    builder, use_engines = Builder(call.env), "engines" not in disabled
+
+    def is_claimed(node: Node) -> bool:
+        return use_engines and capability.is_claimed(node)
+
+    def needs_engine(node: Node) -> bool:
+        """An engine would compile the preamble for each token, so it gets only what it must."""
+        return is_claimed(node) and capability.route(node) == "fallback"
+
+    with labelled("the optimizer"):
+        with capability.guarding(call.env, builder):
+            optimize(call.graph, disabled, call.caches)
+        if (parts := split(call)) is None:
+            return _partitioned(call, builder, is_claimed), None
+        preamble = _partitioned(parts.preamble, builder, needs_engine)
+        for value in preamble.outputs:
+            value.producer = None
+        body = _partitioned(parts.body, Builder(call.env), is_claimed)
+    return body, Preamble(preamble, parts.preamble_arguments, parts.body_arguments)
+
+
+def _partitioned(call: TracedCall, builder: Builder, is_claimed: Callable[[Node], bool]) -> Lowered:
+    prologue, nodes = _split_prologue(call.graph.nodes)
+    with capability.guarding(call.env, builder):
+        *steps, last = partition(nodes, is_claimed)
+
+    native = builder.native
+    indices = {node: builder.add_node(node) for node in (*prologue, *nodes[:-1])}
+    native.set_prologue([indices[node] for node in prologue])
+    for step in steps:
+        if isinstance(step, Node):
+            native.add_step(indices[step])
+        else:
+            reads, outputs = ([x.buffer for x in part] for part in (step.reads, step.outputs))
+            native.add_subgraph([indices[node] for node in step.nodes], reads, outputs)
+    builder.add_values([*call.graph.arguments, *last.reads])
+    _add_interface(call, last.reads, native)
+    return Lowered(call, native.finish(), steps, indices, last.reads, builder.host_steps)
 
 
 def _split_prologue(nodes: list[Node]) -> tuple[list[Node], list[Node]]:

@@ -9,8 +9,9 @@ from ferrule._core import Array, Device
 from ferrule._device import devices
 from ferrule._graph import plan_cache, pytree
 from ferrule._graph.dynamic import Dynamic
-from ferrule._graph.plan import CompiledGraph, Plan
+from ferrule._graph.plan import CompiledGraph, Plan, TokenPlan
 from ferrule._graph.plan_cache import Cache, clock
+from ferrule._graph.preamble import result_layouts
 from ferrule._graph.recompiles import SLOW_SECONDS, Executables, Retraces
 from ferrule._graph.traced_call import trace_call
 
@@ -22,6 +23,7 @@ class Planner:
 
     A plan's key is the call's signature. A graph's key is the call's family: the same signature if
     there are no dynamic axes, and otherwise one without the lengths, which the guards then check.
+    The plan of a graph that has a preamble is kept under the graph and the sizes in its body.
     """
 
     def __init__(
@@ -41,7 +43,9 @@ class Planner:
         self.retraces = Retraces()
         caches.register(self, Planner._empty)
 
-    def plan(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Plan, Sequence[Array]]:
+    def plan(
+        self, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Plan | TokenPlan, Sequence[Array]]:
         """Also return the call's arrays."""
         signature, arrays = pytree.call_signature(args, kwargs)
         key = signature, devices.default_choice()
@@ -61,7 +65,7 @@ class Planner:
 
     def _new_plan(
         self, key: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any], arrays: Sequence[Array]
-    ) -> Plan:
+    ) -> Plan | TokenPlan:
         family, shapes = key, None
         if self._dynamic is not None:
             signature, integers = pytree.family_signature(args, kwargs)
@@ -80,10 +84,10 @@ class Planner:
                     return plan  # Another thread was faster.
                 self._note_retrace(family, shapes)
                 graph = CompiledGraph(call, self._disabled)
-                sizes = shapes and graph.lowered.native.match(shapes)
+                sizes = shapes and graph.match(shapes)
                 assert not isinstance(sizes, tuple), f"a graph refuses its own call: {sizes}"
                 self._graphs.put(family, graph, key)
-                return self._specialize(key, graph, sizes, arrays)
+                return self._plan_for(key, graph, sizes, arrays)
         finally:
             call.close()
 
@@ -93,19 +97,40 @@ class Planner:
         family: Hashable,
         shapes: _core.CallShapes | None,
         arrays: Sequence[Array],
-    ) -> Plan | None:
+    ) -> Plan | TokenPlan | None:
         if plan := self._cached(key):
             return plan
         for graph in self._graphs.by_key.get(family, ()):
-            sizes = shapes and graph.lowered.native.match(shapes)
+            sizes = shapes and graph.match(shapes)
             if isinstance(sizes, tuple):
                 continue
             if graph.is_stale():
                 self._graphs.evict([graph])
                 continue
             graph.is_recurring, graph.last_used = True, next(clock)
-            return self._specialize(key, graph, sizes, arrays)
+            return self._plan_for(key, graph, sizes, arrays)
         return None
+
+    def _plan_for(
+        self,
+        key: Hashable,
+        graph: CompiledGraph,
+        sizes: _core.Sizes | None,
+        arrays: Sequence[Array],
+    ) -> Plan | TokenPlan:
+        if (parts := graph.preamble) is None or sizes is None:
+            return self._specialize(key, graph, sizes, arrays)
+        lowered = parts.lowered
+        preamble = Plan(
+            graph, lowered, sizes, [arrays[at] for at in parts.arguments], self._executables.cache
+        )
+        body_sizes = lowered.native.result_sizes(sizes)
+        key = graph, *body_sizes
+        if (body := self._cached(key)) is None:
+            given = [arrays[at] for at in parts.body_arguments]
+            given += result_layouts(lowered.call, body_sizes)
+            body = self._specialize(key, graph, sizes, given)
+        return TokenPlan(parts, preamble, body)
 
     def _specialize(
         self,
@@ -116,7 +141,7 @@ class Planner:
     ) -> Plan:
         cache = self._executables.cache
         before = cache.compile_seconds
-        plan = Plan(graph, sizes, arrays, cache)
+        plan = Plan(graph, graph.lowered, sizes, arrays, cache)
         seconds = cache.compile_seconds - before
         if is_slow := seconds >= SLOW_SECONDS:
             plan.is_recurring = graph.is_recurring = True  # Too dear to make twice.
@@ -133,7 +158,7 @@ class Planner:
         blamed = None
         graphs = self._graphs.by_key.get(family, ())
         for graph in sorted(graphs, key=lambda graph: graph.last_used, reverse=True):
-            if isinstance(violation := graph.lowered.native.match(shapes), tuple):
+            if isinstance(violation := graph.match(shapes), tuple):
                 if violation[1] != _ARGUMENTS:
                     blamed = violation
                     break

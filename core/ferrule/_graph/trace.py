@@ -5,7 +5,7 @@ makes a new value, which all views of that storage then read, so the graph has n
 """
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ferrule import _core
 from ferrule._base import tracing
@@ -18,10 +18,20 @@ from ferrule._graph.ir import Constant, Node, Value, View
 _KEPT_INTERMEDIATES = 8
 
 
+class CacheWindow(NamedTuple):
+    """The part of a KV cache that is in use. See `kv_cache.declare_cache`."""
+
+    axis: int
+    added: int
+    length: int
+    visible: int
+
+
 class Trace:
     def __init__(self) -> None:
         self.nodes: list[Node] = []
         self.captured: dict[Hashable, Value] = {}
+        self.caches: dict[Value, CacheWindow] = {}
         self._values: dict[int, Value] = {}  # By storage, as is the next.
         self._uninitialized: dict[int, Array] = {}  # From `empty`, and not yet read or written.
         self._storages: list[Array] = []  # Kept, so that no later storage has the same address.

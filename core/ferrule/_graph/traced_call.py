@@ -18,7 +18,7 @@ from ferrule._graph import pytree
 from ferrule._graph.dynamic import Dynamic, Size
 from ferrule._graph.ir import Graph, Node, Value, View
 from ferrule._graph.printing import printable
-from ferrule._graph.trace import Trace
+from ferrule._graph.trace import CacheWindow, Trace
 
 # A result of any other type may hold a symbolic size where no plan could replace it.
 _NUMBERS = (int, float, complex, np.number, np.bool_)
@@ -45,6 +45,7 @@ class TracedCall:
     env: _core.ShapeEnv | None  # If there are dynamic axes.
     result_sizes: list[SymInt]
     size_type: type[int]
+    caches: dict[Value, CacheWindow]
 
     def close(self) -> None:
         """Call it once the graph is lowered, or is not needed."""
@@ -132,6 +133,7 @@ def _trace_call(
         env,
         [leaf for leaf in result_leaves if type(leaf) is SymInt],
         dynamic.size_type if dynamic else int,
+        trace.caches,
     )
 
 

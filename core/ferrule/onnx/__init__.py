@@ -10,5 +10,6 @@ _require_extra("onnx", "ONNX support", "onnx")
 
 from ferrule.onnx import backend  # noqa: E402
 from ferrule.onnx._model import Model, load  # noqa: E402
+from ferrule.onnx._state import StatefulModel  # noqa: E402
 
-__all__ = ["Model", "backend", "load"]
+__all__ = ["Model", "StatefulModel", "backend", "load"]

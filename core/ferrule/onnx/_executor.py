@@ -23,6 +23,17 @@ explanations: ContextVar[dict[object, Explanation | str] | None] = ContextVar(
 )
 
 
+def explained(run: Callable[[], object]) -> Explanation:
+    """Call a function that runs executors, and explain each stage that it reaches."""
+    collected: dict[object, Explanation | str] = {}
+    token = explanations.set(collected)
+    try:
+        run()
+    finally:
+        explanations.reset(token)
+    return Explanation._join(collected.values())
+
+
 class CompiledSegment:
     """Nodes that are traced together. Each axis that the model leaves free is symbolic."""
 
@@ -86,7 +97,7 @@ def free_axes(values: Mapping[str, Value], arrays: NamedArrays) -> list[dict[int
     """A wrong declaration costs only a retrace, since every length is checked against its guard."""
     found = []
     for keyword, x in arrays:
-        shape = values[keyword].shape
+        shape = values[keyword].shape if keyword in values else x.shape  # A state's buffer.
         declared = shape if shape is not None and len(shape) == x.ndim else [None] * x.ndim
         found.append(
             {

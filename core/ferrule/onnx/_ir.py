@@ -1,5 +1,6 @@
 """The imported graph: checked, with functions inlined, and with no reference to the protobuf."""
 
+import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -76,3 +77,9 @@ class Graph:
         own = {*inputs, *(value for node in self.nodes for value in node.produces)}
         # Constants, and values of the enclosing graphs.
         self.outer_values = [value for value in needed if value not in own]
+
+    def with_fewer_outputs(self, count: int) -> "Graph":
+        """It keeps every node, for those that write in place."""
+        graph = copy.copy(self)
+        graph.outputs = self.outputs[:count]
+        return graph

@@ -8,15 +8,11 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from ferrule import _core
-from ferrule._array.conversion import asarray, peek
+from ferrule._array.conversion import peek
 from ferrule._array.pickling import PickleError, Reduction
-from ferrule._base import caches
-from ferrule._base.dtypes import bool_, is_floating, to_numpy_dtype
 from ferrule._base.errors import (
     ArgumentError,
     DTypeError,
@@ -25,7 +21,7 @@ from ferrule._base.errors import (
     ModelNotFoundError,
     UnsupportedError,
 )
-from ferrule._core import Array, Device, DType
+from ferrule._core import Array, Device
 from ferrule._device import devices
 from ferrule._device.devices import DeviceLike
 from ferrule._graph import Explanation
@@ -34,30 +30,28 @@ from ferrule._graph.recompiles import Executables
 from ferrule.onnx._buckets import Buckets, BucketsLike, checked_buckets
 from ferrule.onnx._capabilities import can_upcast, can_upcast_matmul
 from ferrule.onnx._custom_ops import converters_for
-from ferrule.onnx._executor import GraphExecutor, explanations
+from ferrule.onnx._executor import explained
 from ferrule.onnx._importer import VALIDATION_ERRORS, Importer
 from ferrule.onnx._ir import TensorInfo, Value
 from ferrule.onnx._lazy_loading import DeferredTensor, read_model
 from ferrule.onnx._limits import LimitError
-from ferrule.onnx._mixed_precision import upcast_intermediates
 from ferrule.onnx._onnxruntime.boundary import Boundary
 from ferrule.onnx._onnxruntime.library import is_available
-from ferrule.onnx._onnxruntime.values import host_copy
-from ferrule.onnx._placement import Constants, Placement, belongs_on_host
-from ferrule.onnx._registry import SymbolicShape
+from ferrule.onnx._placement import Constants, belongs_on_host
+from ferrule.onnx._runner import Loaded, Runner
 from ferrule.onnx._serialization import StrippedModel, with_weights
+from ferrule.onnx._state import Program, StatefulModel
+from ferrule.onnx._stateful_graph import state_pairs, with_caches
 from ferrule.onnx._tensors import load_tensor
 from ferrule.onnx._type_inference import value_of_type
 
 __all__ = ["Model", "TensorInfo", "load"]
 
 _PICKLE_VERSION = 2  # It adds the buckets. A model with none is still written in version 1.
-_MAX_EXECUTORS = 4  # One for each set of overridden initializers.
 _SLOW_ENGINE_ADVICE = (
     "to pad each dimension that changes to a few lengths, load the model with "
     "buckets={'NAME': [32, 128]}"
 )
-_NONE_OVERRIDDEN: frozenset[Value] = frozenset()
 
 
 def load(
@@ -124,36 +118,33 @@ class Model:
             weights = (importer.route.constants if importer.route else {}) | constants.arrays
             self._stripped = StrippedModel(proto, path, importer.initializers, weights)
         graph = importer.graph
-        if upcast := [dtype for dtype in importer.dtypes if can_upcast(device, dtype)]:
-            graph = upcast_intermediates(graph, device, upcast, importer.initializers)
-
-        executables = Executables(math.prod(map(len, lengths.values())), _SLOW_ENGINE_ADVICE)
-
-        @functools.lru_cache(_MAX_EXECUTORS)
-        def executor_for(overridden: frozenset[Value]) -> GraphExecutor:
-            placement = Placement(graph, device, constants, overridden)
-            return GraphExecutor("model", graph, placement, disabled, executables)
-
+        self._loaded = Loaded(
+            device,
+            constants,
+            frozenset(importer.initializers),
+            [dtype for dtype in importer.dtypes if can_upcast(device, dtype)],
+            Boundary(graph, importer.route, device),
+            disabled,
+            Executables(math.prod(map(len, lengths.values())), _SLOW_ENGINE_ADVICE),
+        )
         self._device = device
         self._disabled = disabled
-        self._constants = constants
-        self._executor_for = executor_for
-        self._values = {value.name: value for value in graph.inputs}
-        self._boundary = Boundary(graph, importer.route, device)
-        self._inputs = {x.name: self._boundary.info(x) for x in graph.inputs}
-        self._required = [x.name for x in graph.inputs if x not in importer.initializers]
+        self._graph = graph
+        self._runner = runner = Runner(self._loaded, graph, graph.inputs)
         self._outputs = [output.name for output in proto.graph.output]
+        self._programs: dict[frozenset[tuple[str, str]], Program] = {}  # By the state's pairs.
         self._buckets: Buckets | None = None
-        self._first_devices = dict.fromkeys(self._inputs, device)  # Where NumPy inputs are put.
         if lengths:
-            self._boundary.refuse_buckets()
+            self._loaded.boundary.refuse_buckets()
             outputs = [
                 (x.name, inferred.shape, value_of_type(x.name, x.type).shape)
                 for x, inferred in zip(proto.graph.output, importer.graph.outputs, strict=True)
             ]
             defaults = {x.name: constants.arrays[x] for x in graph.inputs if x in constants.arrays}
-            self._buckets = Buckets(lengths, graph, outputs, defaults, device, executor_for)
-            self._first_devices.update(dict.fromkeys(self._buckets.padded_inputs, devices.host()))
+            self._buckets = Buckets(
+                lengths, runner.graph, outputs, defaults, device, runner.executor_for
+            )
+            runner.first_devices.update(dict.fromkeys(self._buckets.padded_inputs, devices.host()))
 
     @property
     def device(self) -> Device:
@@ -163,7 +154,7 @@ class Model:
     @property
     def inputs(self) -> list[TensorInfo]:
         """The inputs that `run` needs."""
-        return [self._inputs[name] for name in self._required]
+        return self._runner.required
 
     @property
     def output_names(self) -> list[str]:
@@ -180,31 +171,18 @@ class Model:
 
         A value that no Ferrule array can hold, such as strings, is the object onnxruntime uses.
         """
-        given, padding = self._checked_inputs(inputs), None
+        given, padding = self._runner.checked(inputs), None
         if self._buckets:
             given, padding = self._buckets.pad(given)
-        overridden = _NONE_OVERRIDDEN
-        if len(given) > len(self._required):
-            overridden = frozenset([self._values[name] for name in given.keys() - self._required])
         try:
-            results = self._executor_for(overridden).run({}, *map(given.get, self._values))
+            results = self._runner.run(given)
         except FerruleError as error:
             if padding and padding.buckets:
                 error.add_note(f"In this run, {padding}.")
             raise
         if self._buckets and padding and padding.buckets:
             self._buckets.unpad(results, padding)
-
-        # The caller may write to a result, so it must not alias anything or be a broadcast view.
-        taken = {x._storage for x in given.values() if isinstance(x, Array)}
-        weights = self._constants.storages
-        for position, result in enumerate(results):
-            if not isinstance(result, Array):
-                results[position] = host_copy(result)
-                continue
-            if result._storage in taken or result._storage in weights or not result._is_contiguous:
-                results[position] = _core.contiguous_copy(result)
-            taken.add(results[position]._storage)
+        self._runner.unshare(results, given.values())
         return dict(zip(self._outputs, results))  # noqa: B905 (`strict` would double its time)
 
     def explain(self, inputs: Mapping[str, object]) -> Explanation:
@@ -212,13 +190,24 @@ class Model:
 
         This runs the model, since what comes later may depend on the data.
         """
-        collected: dict[object, Explanation | str] = {}
-        token = explanations.set(collected)
-        try:
-            self.run(inputs)
-        finally:
-            explanations.reset(token)
-        return Explanation._join(collected.values())
+        return explained(lambda: self.run(inputs))
+
+    def with_state(
+        self, max_length: int, *, state: Mapping[str, str] | None = None
+    ) -> StatefulModel:
+        """A decoder that keeps its KV cache on the device, with room for `max_length` positions.
+
+        `state` gives the input that each output feeds in the next run. By default each output
+        "present.NAME" feeds "past_key_values.NAME". Any number of states may share one model.
+        """
+        if self._buckets:
+            raise ArgumentError("with_state: a state would keep the padding of the buckets")
+        pairs = state_pairs(state, [x.name for x in self.inputs], self._outputs)
+        if (key := frozenset(pairs.items())) not in self._programs:
+            graph = with_caches(self._graph, self._outputs, pairs)
+            runner = Runner(self._loaded, graph.graph, graph.inputs, hidden=len(graph.caches))
+            self._programs.setdefault(key, Program(self._device, graph, runner))
+        return StatefulModel(self._programs[key], max_length)
 
     def to_device(self, device: DeviceLike, /) -> "Model":
         """Copy the model to another device. If it is there already, return it."""
@@ -232,69 +221,6 @@ class Model:
         """The pickle holds all the weights, so it needs none of the model's files."""
         fields = self._device, tuple(self._disabled), *self._stripped.serialized()
         return restore, (_PICKLE_VERSION, *fields, self.buckets) if self._buckets else (1, *fields)
-
-    def _checked_inputs(self, inputs: Mapping[str, object]) -> dict[str, Any]:
-        if type(inputs) is not dict and not isinstance(inputs, Mapping):
-            raise DTypeError(f"run takes a dict of arrays by name; {self._listing()}")
-        if inputs.keys() != self._inputs.keys():
-            for problem, names in (
-                ("unknown", [name for name in inputs if name not in self._inputs]),
-                ("missing", [name for name in self._required if name not in inputs]),
-            ):
-                if names:
-                    listed = ", ".join(map(repr, names))
-                    raise ArgumentError(f"{problem} input {listed}: {self._listing()}")
-            inputs = {**self._boundary.defaults, **inputs}
-        return {name: self._checked_input(self._inputs[name], x) for name, x in inputs.items()}
-
-    def _listing(self) -> str:
-        return f"the model's inputs are {', '.join(map(repr, self._required)) or 'none'}"
-
-    def _checked_input(self, info: TensorInfo, value: object) -> object:
-        if isinstance(info.dtype, str):
-            return self._boundary.checked(info.name, value)
-        if self._device._is_host and _is_plain_numpy(value, info.dtype):
-            value = _core.wrap_buffer(value, info.dtype)
-        elif not isinstance(value, Array):
-            device = self._first_devices[info.name]
-            value = asarray(value, dtype=_dtype_for(value, info.dtype), device=device)
-        elif value.device is not self._device:
-            raise ArgumentError(
-                f"input {info.name!r} is on {value.device} but the model is on {self._device}; "
-                "use to_device"
-            )
-        if value.dtype is not info.dtype:
-            raise DTypeError(f"input {info.name!r} must be {info.dtype}, not {value.dtype}")
-        if info.shape is not None and not _fits(value.shape, info.shape):
-            raise ArgumentError(
-                f"input {info.name!r} must have shape {info.shape}, not {value.shape}"
-            )
-        return value
-
-
-def _is_plain_numpy(value: object, dtype: DType) -> bool:
-    """A fast check for an array that `asarray` would wrap without a copy."""
-    if type(value) is not np.ndarray or dtype is bool_ or value.dtype is not to_numpy_dtype(dtype):
-        return False
-    flags = value.flags
-    return flags.c_contiguous and flags.aligned
-
-
-def _dtype_for(value: object, wanted: DType) -> DType | None:
-    """Python numbers take the model's dtype, except that floats are never truncated to ints."""
-    if hasattr(value, "dtype"):
-        return None
-    if is_floating(wanted):
-        return wanted
-    found = asarray(value, device=devices.host())
-    return None if found.size and is_floating(found.dtype) else wanted
-
-
-@caches.lru_cache(1024)
-def _fits(shape: tuple[int, ...], wanted: SymbolicShape) -> bool:
-    return len(shape) == len(wanted) and all(
-        n == m or not isinstance(m, int) for n, m in zip(shape, wanted, strict=True)
-    )
 
 
 def restore(version: int, *fields: object) -> Model:

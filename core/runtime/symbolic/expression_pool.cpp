@@ -156,6 +156,18 @@ void ExpressionPool::assume_constant(const Formula& formula) {
   simplified_.clear();
 }
 
+void ExpressionPool::collect_symbols(const Formula& formula, std::set<int32_t>& symbols) const {
+  const Polynomial polynomial = polynomial_of(formula);
+  for (const auto& term : polynomial.terms()) {
+    for (const int32_t id : term.first) {
+      const Expression& variable = expressions_[id];
+      if (variable.kind == Kind::kSymbol) symbols.insert(id);
+      collect_symbols(variable.dividend, symbols);
+      collect_symbols(variable.divisor, symbols);
+    }
+  }
+}
+
 Interval ExpressionPool::bounds(const Formula& formula) const {
   if (formula.is_constant()) return {formula.example, formula.example};
   const Interval known = intervals_[formula.id];

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <tuple>
 
@@ -33,6 +34,9 @@ class ExpressionPool {
   // Takes note that a simplified formula always has its example's value. Where that determines one
   // of its variables, the variable is replaced from now on.
   void assume_constant(const Formula& formula);
+
+  // Adds the id of each symbol in a formula.
+  void collect_symbols(const Formula& formula, std::set<int32_t>& symbols) const;
 
   // All the values that a formula can have. Guards narrow it.
   Interval bounds(const Formula& formula) const;

@@ -39,6 +39,13 @@ class ShapeEnv {
 
   Formula simplified(const Formula& formula) { return pool_.simplified(formula); }
 
+  // The ids of the symbols that a formula still depends on.
+  std::set<int32_t> symbols_of(const Formula& formula) {
+    std::set<int32_t> symbols;
+    pool_.collect_symbols(simplified(formula), symbols);
+    return symbols;
+  }
+
   // As in Python. Empty if the result is too large or too complex, or the divisor is 0.
   std::optional<Formula> apply(Operator op, const Formula& a, const Formula& b);
 

@@ -31,6 +31,11 @@ class SymInt {
   // value, or is not live.
   std::optional<int64_t> live_id() const;
 
+  // Numbers that name the symbols that it depends on, within its trace. Empty unless it is live.
+  std::set<int32_t> symbols() const {
+    return is_live() ? env_->symbols_of(formula_) : std::set<int32_t>();
+  }
+
   // The example, with a guard that it has no other value.
   int64_t specialize() const { return env_ ? env_->specialize(formula_) : formula_.example; }
 

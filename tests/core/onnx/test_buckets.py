@@ -400,7 +400,7 @@ def test_the_model_is_freed_without_the_cycle_collector(path):
     model.run({"x": sample((2, 3))})
     gc.disable()
     try:
-        constants = weakref.ref(model._constants)
+        constants = weakref.ref(model._loaded.constants)
         del model
         assert constants() is None
     finally:

@@ -3,13 +3,15 @@
 A fusion is a `rewriting.Rule`, whose name is a pass name. See docs/internals/add-a-fusion.md.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial
 
 from ferrule._base.errors import ArgumentError, DTypeError
-from ferrule._graph.ir import Graph
+from ferrule._graph.ir import Graph, Value
+from ferrule._graph.kv_cache import round_cache_lengths
 from ferrule._graph.passes import composite_fusion, epilogue_fusion, expansion, simplification
 from ferrule._graph.rewriting import Rule, apply_rules
+from ferrule._graph.trace import CacheWindow
 
 PASS_NAMES = (
     "dead_code",
@@ -32,7 +34,7 @@ def checked_passes(names: Iterable[str]) -> frozenset[str]:
     return chosen
 
 
-def optimize(graph: Graph, disabled: Collection[str]) -> None:
+def optimize(graph: Graph, disabled: Collection[str], caches: Mapping[Value, CacheWindow]) -> None:
     use_engines = "engines" not in disabled
 
     def run(name: str, graph_pass: Callable[[Graph], None]) -> None:
@@ -49,6 +51,7 @@ def optimize(graph: Graph, disabled: Collection[str]) -> None:
 
     simplify()
     fuse(composite_fusion.RULES)  # First, or epilogue fusion would take attention's matmuls.
+    round_cache_lengths(graph, caches)
     run("decompositions", partial(expansion.expand_composites, use_engines=use_engines))
     fuse(epilogue_fusion.RULES)
     run("constants", simplification.fold_constants)

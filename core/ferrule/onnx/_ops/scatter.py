@@ -7,12 +7,13 @@ from ferrule import _core
 from ferrule._array.arguments import checked_axis
 from ferrule._array.creation import arange
 from ferrule._array.gather import as_indices
-from ferrule._array.manipulation import broadcast_to, reshape
+from ferrule._array.manipulation import reshape
 from ferrule._array.scatter import Reduction, scatter_rows
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._ops.common import along_axis, check_rank, upcast_if_supported
 from ferrule.onnx._ops.indexing import cropped_to, flat_indices
+from ferrule.onnx._ops.kv_cache import Cache, scattered
 from ferrule.onnx._registry import converter
 
 
@@ -52,20 +53,21 @@ def scatter_nd(x: Array, indices: Array, updates: Array, *, reduction: Reduction
     return reshape(_scatter_rows(rows, positions, updates, reduction), x.shape)
 
 
-@converter("TensorScatter", precision="follow")
+@converter("TensorScatter", precision="follow", caches={0: 0})
 def tensor_scatter(
-    cache: Array,
+    cache: Array | Cache,
     update: Array,
     starts: Array | None = None,
     *,
     axis: int = -2,
     mode: Literal["linear", "circular"] = "linear",
 ) -> Array:
-    axis = checked_axis("TensorScatter", axis, cache.ndim)
-    check_rank("update", update, cache.ndim)
-    positions = along_axis(arange(update.shape[axis]), axis, cache.ndim)
+    shape = cache.buffer.shape if isinstance(cache, Cache) else cache.shape
+    axis = checked_axis("TensorScatter", axis, len(shape))
+    check_rank("update", update, len(shape))
+    positions = along_axis(arange(update.shape[axis]), axis, len(shape))
     if starts is not None:
-        positions = positions + along_axis(starts, 0, cache.ndim)
+        positions = positions + along_axis(starts, 0, len(shape))
     if mode == "circular":
-        positions = positions % cache.shape[axis]
-    return ops.scatter(cache, broadcast_to(positions, update.shape), update, axis=axis)
+        positions = positions % shape[axis]
+    return scattered(cache, positions, update, axis)

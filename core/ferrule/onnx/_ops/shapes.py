@@ -14,6 +14,7 @@ from ferrule._base.errors import ArgumentError
 from ferrule._core import Array
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Floats, Ints, as_list, check_rank, checked_concat
+from ferrule.onnx._ops.kv_cache import Cache, appended
 from ferrule.onnx._registry import converter
 from ferrule.onnx._tensors import constant_array
 
@@ -81,8 +82,10 @@ def tile(x: Array, repeats: Ints) -> Array:
     return rearranging.tile(x, repeats)
 
 
-@converter("Concat", precision="follow")
+@converter("Concat", precision="follow", caches={0: 0})
 def concat(*parts: Array, axis: int) -> Array:
+    if parts and isinstance(parts[0], Cache):
+        return appended(parts[0], parts[1], axis)
     return checked_concat(parts, axis)
 
 
