@@ -8,9 +8,9 @@ from typing import Any
 import onnxruntime  # type: ignore[import-untyped]
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
-from support import decoders, models  # type: ignore[import-not-found]
+from support import builder_decoders, decoders, models  # type: ignore[import-not-found]
 
-__all__ = ["decoders", "models", "onnxruntime_call", "onnxruntime_session"]
+__all__ = ["builder_decoders", "decoders", "models", "onnxruntime_call", "onnxruntime_session"]
 
 
 def onnxruntime_session(path: Path, threads: int) -> Any:
