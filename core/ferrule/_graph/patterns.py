@@ -29,14 +29,16 @@ class Pattern(ABC):
 
 
 class Wildcard(Pattern):
-    """Any view. All uses of one name must be the same view."""
+    """Any view, or any that matches a pattern. All uses of one name must be the same view."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, pattern: Pattern | None = None) -> None:
         self._name = name
+        self._pattern = pattern
 
     def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
         if bound.get(self._name, view) == view:
-            yield {**bound, self._name: view}
+            bound = {**bound, self._name: view}
+            yield from self._pattern.matches(view, bound) if self._pattern else [bound]
 
 
 class Number(Pattern):

@@ -1,5 +1,6 @@
 """Attention as exporters write it becomes `sdpa`. NumPy computes the unfused graphs."""
 
+import functools
 import math
 import random
 
@@ -42,6 +43,12 @@ def torchscript(n, q, k, v, bias):
     return n.where(n.isnan(weights), 0.0, weights) @ v
 
 
+def safe(n, q, k, v, bias, axis=-1, is_of_scores=True):
+    scores = q @ k.mT + bias
+    largest = n.max(scores if is_of_scores else scores.mT, axis=axis, keepdims=True)
+    return n.where(largest == -math.inf, 0.0, n.softmax(scores)) @ v
+
+
 def transposed_by_reshapes(n, q, k, v, bias):
     keys = n.reshape(flat(n, k).mT, k.mT.shape, copy=True)
     return n.softmax((q / 2) @ (0.7 * keys) + bias) @ v
@@ -70,7 +77,7 @@ def mask_filled(n, q, k, v, bias):
 
 
 SPELLINGS = [
-    *(eager, torchscript, transposed_by_reshapes, soft_capped),
+    *(eager, torchscript, safe, transposed_by_reshapes, soft_capped),
     *(rank_3, rank_3_throughout, masked, mask_filled),
 ]
 
@@ -94,6 +101,17 @@ def test_sdpa_reads_the_heads_unrepeated_and_unscaled(attend, batch, groups, len
     assert {node.op for node in others} <= {"greater", "less", "bitwise_invert", "bitwise_xor"}
 
 
+@pytest.mark.parametrize(("repeat", "copies"), [(repeat_kv, 0), (tile_kv, 2)])
+def test_a_call_of_sdpa_loses_its_repeated_heads(repeat, copies):
+    def attend(n, q, k, v, bias):
+        if n is NUMPY:
+            return eager(n, q, k, v, bias)
+        return fr.nn.scaled_dot_product_attention(q, k, v, attn_mask=bias, scale=0.3)
+
+    nodes = checked_nodes(grouped(attend, repeat, repeat), *shapes())
+    assert len([node for node in nodes if node.op == "copy"]) == copies
+
+
 @pytest.mark.parametrize("attend", SPELLINGS)
 def test_a_device_without_sdpa_repeats_no_head(attend):
     nodes = checked_nodes(grouped(attend), *shapes(length=1), device="npu")
@@ -115,7 +133,7 @@ def test_a_row_with_no_visible_key_gives_zeros_only_where_the_graph_says_so():
     *qkv, shape = shapes()
     bias = sample(shape)
     bias[0, 0, 1] = -math.inf
-    for attend in (torchscript, eager):
+    for attend in (torchscript, safe, eager):
         assert checked_ops(grouped(attend), *qkv, bias, **UNEXPANDED) == ["sdpa"]
 
 
@@ -137,6 +155,8 @@ def with_weights(change):
         with_weights(lambda n, p: n.where(p != p.mT, 0.0, p)),
         with_weights(lambda n, p: p.mT),
         with_weights(lambda n, p: p * 2),
+        functools.partial(safe, axis=-2),
+        functools.partial(safe, is_of_scores=False),
         lambda n, q, k, v, bias: n.softmax(q @ k.mT + bias, axis=-2) @ v,
         lambda n, q, k, v, bias: n.softmax(n.tanh(q @ k.mT) * -2 + bias) @ v,
         lambda n, q, k, v, bias: n.softmax(n.tanh(q @ k.mT + bias) * 2) @ v,

@@ -14,7 +14,7 @@ from ferrule._core import Array, ops
 from ferrule._graph.constants import constant_scalar
 from ferrule._graph.ir import Node, View, producers
 from ferrule._graph.layouts import are_equal, composed, exact_quotient, reshaped
-from ferrule._graph.patterns import Either, Number, Op, Pattern, Wildcard, scaled
+from ferrule._graph.patterns import Either, Number, Op, Pattern, PerRow, Wildcard, scaled
 from ferrule._graph.rewriting import Match, Rule
 
 _MASKS = ("bias", "keep", "drop")
@@ -36,7 +36,7 @@ def _weights(scores: Pattern) -> Pattern:
         scores,
     )
     biased = Either(Op("add", masked, Wildcard("bias")), masked)
-    return _or_cast(Op("softmax", _or_cast(biased), name="softmax"))
+    return _or_cast(Op("softmax", Wildcard("logits", _or_cast(biased)), name="softmax"))
 
 
 _SCORES = Op("matmul", Wildcard("q"), Wildcard("keys"), name="scores")
@@ -44,9 +44,11 @@ _SCALED = Either(scaled(_SCORES, "scale"), _SCORES)
 _RESCALED = Either(scaled(scaled(_SCORES, "scale"), "rescale"), _SCALED)
 _WEIGHTS = _weights(Either(scaled(Op("tanh", _RESCALED), "softcap"), _RESCALED))
 _WITHOUT_NAN = Op("where", Op("not_equal", _WEIGHTS, _WEIGHTS), Number(0), _WEIGHTS, name="zeroed")
+_IS_ROW_MASKED = Op("equal", Op("max", Wildcard("logits"), name="largest"), Number(-math.inf))
+_SAFE = Op("where", PerRow(_IS_ROW_MASKED), Number(0), _WEIGHTS, name="safe")  # Torch's softmax.
 
 _PLAIN = Op("matmul", _weights(_SCALED), Wildcard("v"), name="output")
-_GENERAL = Op("matmul", Either(_WITHOUT_NAN, _WEIGHTS), Wildcard("v"), name="output")
+_GENERAL = Op("matmul", Either(_WITHOUT_NAN, _SAFE, _WEIGHTS), Wildcard("v"), name="output")
 
 
 def _is_over_keys(m: Match) -> bool:
@@ -136,6 +138,20 @@ def _one_per_group(view: View, shape: Shape, repeats: int) -> View | None:
     )
 
 
+def _unrepeated(
+    ks: list[_Source], vs: list[_Source], k_shape: Shape, v_shape: Shape
+) -> tuple[_Source, View] | None:
+    """The earliest keys and values that are repeated alike, with one head for each group."""
+    for k, v in itertools.product(ks, vs):
+        layout = zip(k.view.shape, k.view.strides, strict=True)
+        broadcast = [n for n, stride in layout if example(n) > 1 and not example(stride)]
+        for repeats in (k_shape[1], *broadcast, 1):
+            k_view = _one_per_group(k.view, k_shape, repeats)
+            if k_view and (v_view := _one_per_group(v.view, v_shape, repeats)):
+                return k._replace(view=k_view), v_view
+    return None
+
+
 class _Operands(NamedTuple):
     q: View
     keys: View  # Transposed.
@@ -161,21 +177,20 @@ def _operands(m: Match) -> _Operands | None:
         fitted = {name: _in_shape(x, (batch, heads, length, keys)) for name, x in masks.items()}
         if q is None or None in fitted.values():
             continue
-        mask_views = {name: x.view for name, x in fitted.items() if x}
-        for k, v in itertools.product(ks, vs):
-            layout = zip(k.view.shape, k.view.strides, strict=True)
-            broadcast = [n for n, stride in layout if example(n) > 1 and not example(stride)]
-            for repeats in (heads, *broadcast, 1):
-                k_view = _one_per_group(k.view, (batch, heads, size, keys), repeats)
-                v_view = k_view and _one_per_group(v.view, (batch, heads, keys, v_size), repeats)
-                if k_view and v_view:
-                    scale = _scale(m) * q.factor * k.factor
-                    return _Operands(q.view, k_view, v_view, mask_views, scale)
+        if pair := _unrepeated(ks, vs, (batch, heads, size, keys), (batch, heads, keys, v_size)):
+            k, v = pair
+            mask_views = {name: x.view for name, x in fitted.items() if x}
+            return _Operands(q.view, k.view, v, mask_views, _scale(m) * q.factor * k.factor)
     return None
 
 
 def _checked_operands(m: Match) -> _Operands | None:
     if not _is_over_keys(m) or not (m.softcap is None or 0 < m.softcap < math.inf):
+        return None
+    if m.safe is not None and not (
+        m.largest.attrs["axes"] == 1 << m.softmax.attrs["axis"]
+        and are_equal(m.safe.shape, m.softmax.shape)
+    ):
         return None
     found = _operands(m)
     return found if found and abs(found.scale) <= finfo(m.dtype).max else None
@@ -189,22 +204,22 @@ def _has_groups_or_cache(m: Match) -> bool:
     )
 
 
+def _widened(m: Match, x: Array) -> Array:
+    return _core.broadcast_to(_core.cast(unbroadcast(x), m.dtype), x.shape)
+
+
 def _sdpa(m: Match) -> Array:
     found = _operands(m)
     assert found is not None
-
-    def widened(x: Array) -> Array:
-        return _core.broadcast_to(_core.cast(unbroadcast(x), m.dtype), x.shape)
-
     q, keys, v = map(m.array, (found.q, found.keys, found.v))
     bias, keep, drop = (
         m.array(found.masks[name]) if name in found.masks else None for name in _MASKS
     )
     return ops.sdpa(
-        widened(q),
-        widened(keys.mT),
-        widened(v),
-        None if bias is None else widened(bias),
+        _widened(m, q),
+        _widened(m, keys.mT),
+        _widened(m, v),
+        None if bias is None else _widened(m, bias),
         keep if drop is None else _inverted(drop),
         None,
         scale=found.scale,
@@ -212,7 +227,24 @@ def _sdpa(m: Match) -> Array:
         causal=0,
         window=0,
         zero_nan_weights=int(m.zeroed is not None),
+        zero_masked_rows=int(m.safe is not None),
     )
+
+
+# Models repeat the heads themselves even when they then call an op that could group them.
+_CALL = Op("sdpa", Wildcard("q"), Wildcard("k"), Wildcard("v"), name="call")
+
+
+def _fewer_heads(m: Match) -> tuple[View, View] | None:
+    k, v = m.views["k"], m.views["v"]
+    pair = _unrepeated(_sources(k), _sources(v), k.shape, v.shape)
+    return None if not pair or are_equal(pair[1].shape, v.shape) else (pair[0].view, pair[1])
+
+
+def _with_fewer_heads(m: Match) -> Array:
+    inputs = m.call.inputs
+    inputs[1:3] = [_widened(m, m.array(view)) for view in _fewer_heads(m) or ()]
+    return ops.sdpa(*inputs, **m.call.attrs)
 
 
 RULES = [
@@ -220,4 +252,11 @@ RULES = [
     Rule("attention", _GENERAL, _has_groups_or_cache, _sdpa, may_decompose=True),
     Rule("attention", _PLAIN, _is_attention, _attention),
     Rule("attention", _GENERAL, lambda m: _checked_operands(m) is not None, _sdpa),
+    Rule(
+        "attention",
+        _CALL,
+        lambda m: _fewer_heads(m) is not None,
+        _with_fewer_heads,
+        may_decompose=True,
+    ),
 ]
