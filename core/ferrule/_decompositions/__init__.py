@@ -36,10 +36,11 @@ def decompose(
     if op is None:  # A plugin's custom op.
         return None
     dtypes = {x.dtype for x in inputs if x is not None}
-    if not dtypes.isdisjoint(HALF_FLOATS) and not op.is_never_widened:
+    found = DECOMPOSITIONS.get(name)
+    takes_half = op.is_never_widened or (found is not None and found.takes_half)
+    if not dtypes.isdisjoint(HALF_FLOATS) and not takes_half:
         return _in_float32(op, inputs, attrs, outputs)
 
-    found = DECOMPOSITIONS.get(name)
     if found is None or (any(map(is_complex, dtypes)) and not found.takes_complex):
         return None
     shape = {"shape": outputs[0][0]} if found.takes_shape else {}

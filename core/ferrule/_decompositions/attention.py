@@ -3,10 +3,12 @@
 import functools
 import math
 
+from ferrule import _core
 from ferrule._array.creation import arange
 from ferrule._array.elementwise import clip, isnan, where
 from ferrule._array.manipulation import broadcast_to, concat, reshape, stack, unbroadcast
 from ferrule._array.reductions import max as max_of
+from ferrule._base.dtypes import working_dtype
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition
 
@@ -47,7 +49,7 @@ def _visible(
     return functools.reduce(ops.bitwise_and, masks) if masks else None
 
 
-@decomposition
+@decomposition(takes_half=True)  # A device may have `attention` in half precision.
 def sdpa(
     q: Array,
     k: Array,
@@ -78,6 +80,8 @@ def sdpa(
     bias, keep = (None if x is None else per_score(x) for x in (bias, visible))
     q = reshape(q, (*rows, size))
     if softcap or zero_nan_weights or zero_masked_rows:
+        dtype = q.dtype
+        q, k, v = (_core.cast(x, working_dtype(dtype)) for x in (q, k, v))
         scores = ops.matmul(q, k.mT) * scale
         scores = _masked(ops.tanh(scores / softcap) * softcap if softcap else scores, bias, keep)
         weights = ops.softmax(scores, axis=3)
@@ -85,7 +89,7 @@ def sdpa(
             weights = where(isnan(weights), 0, weights)
         elif zero_masked_rows:
             weights = where(max_of(scores, axis=3, keepdims=True) == -math.inf, 0, weights)
-        out = ops.matmul(weights, v)
+        out = _core.cast(ops.matmul(weights, v), dtype)
     else:
         out = ops.attention(q, k, v, bias, keep, scale=scale)
     return reshape(out, (batch, heads, queries, v.shape[3]))

@@ -17,6 +17,7 @@ class Decomposition(NamedTuple):
     formula: Formula
     takes_shape: bool = False  # It also gets the first output's `shape`, by keyword.
     takes_complex: bool = False  # It also holds for complex inputs.
+    takes_half: bool = False  # It gets half floats as they are, and widens what needs it.
 
 
 DECOMPOSITIONS: dict[str, Decomposition] = {}
@@ -25,7 +26,9 @@ DECOMPOSITIONS: dict[str, Decomposition] = {}
 @overload
 def decomposition(formula: _F, /) -> _F: ...
 @overload
-def decomposition(*, takes_shape: bool = ..., takes_complex: bool = ...) -> Callable[[_F], _F]: ...
+def decomposition(
+    *, takes_shape: bool = ..., takes_complex: bool = ..., takes_half: bool = ...
+) -> Callable[[_F], _F]: ...
 def decomposition(formula: _F | None = None, /, **options: bool) -> _F | Callable[[_F], _F]:
     """Use it bare, or with the options of `Decomposition`."""
 

@@ -7,6 +7,7 @@ same, by each converter's `precision`, and writes the result as ordinary Cast no
 A value is rounded to its declared dtype where a Cast to a half float, a subgraph or a graph output
 reads it. A node with no neighbour in float32 stays as it is, since it rounds once. So does a matrix
 product or a convolution, with its weights, if the device has a half-precision kernel for it.
+Attention is in one dtype throughout, so that it fuses.
 """
 
 from collections import defaultdict
@@ -14,16 +15,17 @@ from collections.abc import Collection, Container, Iterable, Iterator
 from dataclasses import replace
 from typing import Literal
 
-from ferrule._base.dtypes import HALF_FLOATS, bfloat16, float32
+from ferrule._base.dtypes import HALF_FLOATS, bfloat16, float16, float32
 from ferrule._core import Device, DType, ops
 from ferrule.onnx._capabilities import supports, upcasts_weights
 from ferrule.onnx._ir import Graph, Node, Value
+from ferrule.onnx._ops.activations import softmax_in_float16
 from ferrule.onnx._registry import CONVERTERS, Precision
 from ferrule.onnx._tensors import DTYPE_CODES
 
 _CONVOLUTIONS = {"Conv": ops.conv, "ConvTranspose": ops.conv_transpose}
 _PRODUCTS = {"MatMul": ops.matmul, "Gemm": ops.matmul, **_CONVOLUTIONS}
-_ON_ATTENTION_SCORES = ("Mul", "Div", "Where", "Add")
+_ON_ATTENTION_SCORES = ("Mul", "Div", "Where", "Add", "Tanh")
 
 
 def upcast_intermediates(
@@ -40,6 +42,7 @@ class _Rewriter:
         self._graph = graph
         self._device = device
         self._dtypes = dtypes
+        self._outputs = set(graph.outputs)
         self._constants = constants  # It gains the values that are computed from them alone.
         self._consumers = defaultdict[Value, list[Node]](list)
         for node in graph.nodes:
@@ -47,12 +50,17 @@ class _Rewriter:
                 self._consumers[value].append(node)
             if constants.issuperset(node.reads):
                 constants.update(node.produces)
+        self._rounded = {  # The values that the model itself casts to float16.
+            node.produces[0]
+            for node in graph.nodes
+            if node.op_type == "Cast" and node.produces[0].dtype is float16
+        }
         self._nodes: list[Node] = []
         self._computed: dict[Value, Value] = {}  # The float32 values that stand in for half ones.
         self._upcast: dict[Value, Value] = {}  # Casts to float32 of the other half values.
 
     def rewritten(self) -> Graph:
-        graph, attention = self._graph, set(self._bfloat16_attention())
+        graph, (attention, upcast_attention) = self._graph, self._attention_precisions()
         epilogues = set(self._epilogues())
         precisions = {
             node: "declared" if node in attention else self._precision(node) for node in graph.nodes
@@ -85,7 +93,9 @@ class _Rewriter:
                     is_upcast = is_wanted or any(x in self._computed for x in unbounded)
                 case _:
                     is_upcast = False
-            if is_upcast:
+            if node in upcast_attention and node.op_type == "Cast":
+                self._add_unrounded_cast(node)
+            elif is_upcast or node in upcast_attention:
                 self._add_in_float32(node)
             else:
                 self._add_as_declared(node)
@@ -97,6 +107,8 @@ class _Rewriter:
             return "declared"
         if node.op_type in ("Cast", "CastLike"):
             return "declared" if node.produces[0].dtype in HALF_FLOATS else "float32"
+        if node.op_type == "Concat" and node.produces[0] in self._outputs:
+            return "declared"  # A KV cache, which would be cast twice for each token.
         if node.op_type in _PRODUCTS and self._runs_in_float32_anyway(node):
             return "product"
         return node.converter.precision
@@ -126,7 +138,19 @@ class _Rewriter:
             name: _Rewriter(body, self._device, self._dtypes, self._constants).rewritten()
             for name, body in node.subgraphs.items()
         }
-        self._nodes.append(replace(node, inputs=inputs, subgraphs=subgraphs))
+        converter = node.converter
+        if node.op_type == "Softmax" and converter.since >= 13 and inputs[0] in self._rounded:
+            converter = replace(converter, function=softmax_in_float16)
+        self._nodes.append(replace(node, converter=converter, inputs=inputs, subgraphs=subgraphs))
+
+    def _add_unrounded_cast(self, node: Node) -> None:
+        (x,), (result,) = node.reads, node.produces
+        wide = self._in_float32(x, node) if x.dtype in self._dtypes else x
+        if result.dtype is float32:
+            self._nodes.append(replace(node, inputs=[wide]))
+        else:
+            self._computed[result] = wide
+            self._nodes.append(node)
 
     def _add_in_float32(self, node: Node) -> None:
         halves = self._half_inputs(node)
@@ -161,20 +185,52 @@ class _Rewriter:
                     break
                 yield node
 
-    def _bfloat16_attention(self) -> Iterator[Node]:
-        """The nodes between the products of an attention. They fuse, and have float32's range."""
-        for product in self._half_products(["MatMul"]):
-            if product.produces[0].dtype is not bfloat16:
+    def _attentions(self) -> Iterator[list[Node]]:
+        """The nodes of each half-precision attention, from its first product to its second."""
+        for first in self._graph.nodes:
+            if first.op_type != "MatMul" or not self._half_inputs(first):
                 continue
-            between = []
-            for node in self._chain_after(product):
-                between.append(node)
-                if node.op_type not in _ON_ATTENTION_SCORES:
+            nodes = [first]
+            for node in self._chain_after(first):
+                nodes.append(node)
+                is_widening = node.op_type == "Cast" and node.produces[0].dtype is float32
+                if node.op_type not in _ON_ATTENTION_SCORES and not is_widening:
                     break
-            if between and between[-1].op_type == "Softmax":
-                after = next(self._chain_after(between[-1]), None)
-                if after and after.op_type == "MatMul":
-                    yield from between
+            if nodes[-1].op_type == "Softmax" and (rest := self._after_softmax(nodes[-1])):
+                yield nodes + rest
+
+    def _after_softmax(self, node: Node) -> list[Node] | None:
+        """The nodes up to the product with the values, if they only cast or zero NaN weights."""
+        nodes: list[Node] = []
+        while True:
+            consumers = self._consumers[node.produces[0]]
+            nodes += consumers
+            match [consumer.op_type for consumer in consumers]:
+                case ["MatMul"]:
+                    return nodes
+                case ["IsNaN", "Where"]:
+                    node = consumers[1]
+                case ["Cast"] if consumers[0].produces[0].dtype in (float32, *self._dtypes):
+                    node = consumers[0]
+                case _:
+                    return None
+
+    def _attention_precisions(self) -> tuple[set[Node], set[Node]]:
+        """The nodes that keep their dtype, and those in float32. Only in one dtype do they fuse."""
+        declared, upcast = set[Node](), set[Node]()
+        for nodes in self._attentions():
+            first, *between, last = nodes
+            dtype = first.produces[0].dtype
+            if self._precision(first) == self._precision(last) == "product":
+                upcast.update(nodes)
+            elif self._precision(first) == "declared" and self._has_room_for_scores(dtype):
+                declared.update(between)
+        return declared, upcast
+
+    def _has_room_for_scores(self, dtype: DType | None) -> bool:
+        """bfloat16 has float32's range, and a fused kernel keeps its scores to itself."""
+        fused = ops.attention, ops.sdpa
+        return dtype is bfloat16 or any(dtype and supports(self._device, op, dtype) for op in fused)
 
     def _half_products(self, op_types: Container[str]) -> Iterator[Node]:
         for node in self._graph.nodes:

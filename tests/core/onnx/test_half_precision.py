@@ -305,7 +305,7 @@ NOT_SWEPT = {
     *("BitCast", "Cast", "CastLike", "QuantizeLinear"),  # Their results depend on the dtype.
     "Scatter",  # The reference lacks it. It shares ScatterElements' converter.
 }
-ULPS = defaultdict(lambda: 1, Softmax=3)
+
 CASES_FOR_EACH_OP = 3
 
 
@@ -376,7 +376,7 @@ def test_every_op_with_large_values(target, dtype, largest):
             results = fr.onnx.backend.prepare(retyped(case.model, halves, dtype)).run(inputs)
             for actual, exact in zip(results, expected, strict=True):
                 if actual.dtype == HALVES[dtype]:
-                    assert_rounded_from(actual, np.asarray(exact), ULPS[op])
+                    assert_rounded_from(actual, np.asarray(exact))
                 else:
                     np.testing.assert_allclose(actual, exact, 1e-4)
         except (AssertionError, fr.FerruleError) as error:

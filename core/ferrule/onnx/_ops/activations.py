@@ -104,9 +104,13 @@ def shrink(x: Array, *, bias: float = 0.0, lambd: float = 0.5) -> Array:
 
 
 def _softmax(x: Array, axis: int) -> Array:
-    """In float16, ONNX's own cases depend on the rounding of the weights and of their sum."""
+    return ops.softmax(x, axis=checked_axis("Softmax", axis, x.ndim))
+
+
+def softmax_in_float16(x: Array, *, axis: int = -1) -> Array:
+    """It rounds the weights and their sum, as the results of ONNX's Attention cases assume."""
     axis = checked_axis("Softmax", axis, x.ndim)
-    if x.dtype is not float16 or not 0 < x.shape[axis] <= finfo(float16).max:
+    if not 0 < x.shape[axis] <= finfo(float16).max:
         return ops.softmax(x, axis=axis)
     wide = upcast(x)  # A rounded difference would cost up to eight units in the last place.
     weights = _core.cast(ops.exp(wide - ops.max(wide, axes=1 << axis)), float16)
