@@ -11,6 +11,7 @@ from ferrule.torch._aten import (  # noqa: F401
     pooling,
     recurrent,
     reductions,
+    rms_norm,
     sorting,
     upsampling,
     views,

@@ -1,7 +1,6 @@
 """Elementwise ops. Wherever the schema has a tensor, a converter may get a Python number."""
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -84,7 +83,7 @@ def _sign(x: Array) -> Array:
 
 
 _SAME_NAME = """acos acosh asin asinh atan atanh cos cosh erf exp expm1 log log10 log1p log2 relu
-sigmoid sin sinh sqrt tan tanh"""
+sigmoid silu sin sinh sqrt tan tanh"""
 
 _UNARY: dict[str, _Function] = {name: getattr(ops, name) for name in _SAME_NAME.split()} | {
     "bitwise_not": ops.bitwise_invert,
@@ -97,7 +96,6 @@ _UNARY: dict[str, _Function] = {name: getattr(ops, name) for name in _SAME_NAME.
     "round": elementwise.round,
     "rsqrt": lambda x: 1 / ops.sqrt(x),
     "sign": _sign,
-    "silu": lambda x: ops.sigmoid(x) * x,
     "trunc": elementwise.trunc,
 }
 _BINARY: dict[tuple[str, ...], _Function] = {
@@ -202,9 +200,7 @@ def _elu(x: Array, alpha: float, scale: float, input_scale: float) -> Array:
 
 @_pointwise("gelu")
 def _gelu(x: Array, approximate: str) -> Array:
-    if approximate == "none":
-        return ops.gelu(x)
-    return 0.5 * x * (1 + ops.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * (x * x * x))))
+    return ops.gelu(x) if approximate == "none" else ops.gelu_tanh(x)
 
 
 @converter("where.self")

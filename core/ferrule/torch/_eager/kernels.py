@@ -135,8 +135,13 @@ def _has_device_argument(op: OpOverload) -> bool:
 
 
 def _accepts_device_kernel(op: OpOverload) -> bool:
-    """A device kernel for a CompositeImplicitAutograd op would cut off its gradient."""
+    """A device kernel for a CompositeImplicitAutograd op would cut off its gradient.
+
+    That is not so if torch has a formula for the gradient, as it has for `_fused_rms_norm`.
+    """
     name = op.name()
+    if op in CONVERTERS and _has_kernel(name, "Autograd"):
+        return True
     return torch._C._dispatch_has_kernel(name) and (
         _has_kernel(name, "CPU") or not _has_kernel(name, "CompositeImplicitAutograd")
     )

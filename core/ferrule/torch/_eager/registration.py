@@ -16,7 +16,7 @@ from ferrule.torch._aten.library import LIBRARY
 from ferrule.torch._common import storage
 from ferrule.torch._common.callbacks import skip_dynamo, with_caller_context
 from ferrule.torch._common.storage import RegisteredDevice
-from ferrule.torch._eager import collectives
+from ferrule.torch._eager import attention, collectives
 from ferrule.torch._eager.autograd import DeviceGuard, Engine
 from ferrule.torch._eager.device_module import DeviceModule
 from ferrule.torch._eager.kernels import AtenKernels
@@ -102,6 +102,8 @@ def _register_kernels(registered: RegisteredDevice) -> None:
     for name, kernel in above_autograd.items():
         for key in ("AutogradPrivateUse1", "PrivateUse1"):
             aten.impl(name, kernel, key)
+    for key, kernel in attention.kernels(registered).items():
+        aten.impl(attention.SDPA, with_caller_context(kernel), key)
     for key in ("Conjugate", "Negative"):  # Or resolving either bit would recurse forever.
         aten.impl("_copy_from", torch.library.fallthrough_kernel, key)
     # Torch would ask the device for pinned memory, which transfers here have no use for.
