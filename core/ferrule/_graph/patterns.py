@@ -61,9 +61,12 @@ class Number(Pattern):
 class Op(Pattern):
     """The output of any of these ops, whose leading inputs match. Reused, it is the same node."""
 
-    def __init__(self, ops: str | Sequence[str], *inputs: Pattern, name: str = "") -> None:
+    def __init__(
+        self, ops: str | Sequence[str], *inputs: Pattern, name: str = "", output: int = 0
+    ) -> None:
         self._ops = {ops} if isinstance(ops, str) else set(ops)
         self._inputs = inputs
+        self._output = output  # Which one, if the op has several.
         self._name = name
 
     @property
@@ -73,6 +76,8 @@ class Op(Pattern):
     def matches(self, view: View, bound: Bindings) -> Iterator[Bindings]:
         node = view.value.producer
         if node is None or node.op not in self._ops or node.function or not view.is_whole:
+            return
+        if view.value is not node.outputs[self._output]:
             return
         if self in bound:
             if bound[self] is node:

@@ -72,6 +72,7 @@ FUNCTIONS = {
     "scans": lambda x: (fr.cumulative_sum(x, axis=1), fr.diff(x), fr.sort(x, axis=0)),
     "products": lambda x: (x @ x.T, x[0] @ x.T, fr.vecdot(x, x), fr.tensordot(x, x.T, axes=1)),
     "attention": lambda x: fr.nn.softmax(x @ x.T * 0.25) @ x,
+    "group_norm": lambda x: fr.nn.group_norm(fr.stack([x, x + 1], axis=1), 2),
     "norms": lambda x: (fr.nn.layer_norm(x), fr.nn.log_softmax(x, axis=0), fr.nn.gelu(x)),
     "rms_norm": lambda x: (fr.nn.rms_norm(x), fr.nn.silu(x), fr.nn.gelu(x, approximate="tanh")),
     "rope": lambda x: fr.nn.rope(fr.concat([x, -x], axis=1), fr.cos(x), fr.sin(x)),

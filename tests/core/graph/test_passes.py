@@ -19,6 +19,7 @@ OURS = SimpleNamespace(
     **{name: getattr(fr.nn, name) for name in ("relu", "gelu", "sigmoid", "softmax")},
     **{name: getattr(ops, name) for name in ("erf", "tanh", "sqrt", "exp")},
     mean=lambda x, axis: fr.mean(x, axis=axis, keepdims=True),
+    var_mean=lambda x, axis, less=0: ops.var_mean(x, axes=1 << axis, correction=less),
     sum=lambda x, axis: fr.sum(x, axis=axis, keepdims=True),
     max=lambda x, axis: fr.max(x, axis=axis, keepdims=True),
     where=fr.where,
@@ -32,6 +33,7 @@ THEIRS = SimpleNamespace(
     **{name: getattr(torch, name) for name in ("erf", "tanh", "sqrt", "exp", "where", "reshape")},
     softmax=lambda x, axis=-1: torch.softmax(x, axis),
     mean=lambda x, axis: x.mean(axis, keepdim=True),
+    var_mean=lambda x, axis, less=0: torch.var_mean(x, axis, correction=less, keepdim=True),
     sum=lambda x, axis: x.sum(axis, keepdim=True),
     max=lambda x, axis: x.amax(axis, keepdim=True),
 )
@@ -73,6 +75,10 @@ def layer_norm(n, x, axis=-1, eps=1e-5):
     return centered / n.sqrt(n.mean(centered**2, axis) + eps)
 
 
+def standardized(n, x, mean, variance):
+    return (x - mean) / n.sqrt(variance + 9)
+
+
 def softmax(n, x, axis=-1):
     weights = n.exp(x - n.max(x, axis))
     return weights / n.sum(weights, axis)
@@ -109,6 +115,12 @@ FUSED = [
         "layer_norm",
         "layer_norm",
         lambda n, x, k: (x - n.mean(x, -1)) * (n.mean((x - n.mean(x, -1)) ** 2, -1) + 1) ** -0.5,
+    ),
+    ("layer_norm", "layer_norm", lambda n, x, k: standardized(n, x, *n.var_mean(x, 3)[::-1])),
+    (
+        "layer_norm",
+        "layer_norm",
+        lambda n, x, k: standardized(n, x, n.mean(x, -1), n.var_mean(x, 3)[0]),
     ),
     ("softmax", "softmax", lambda n, x, k: softmax(n, x)),
     ("attention", "attention", lambda n, x, k: softmax(n, x @ x.mT / 2 + k.a) @ k.full),
@@ -167,6 +179,9 @@ def test_a_second_user_of_an_output_or_of_weights_sees_them_unfused(device, f):
     ("op", "f"),
     [
         ("layer_norm", lambda n, x, k: layer_norm(n, x, axis=-2)),
+        ("layer_norm", lambda n, x, k: standardized(n, x, *n.var_mean(x, 3))),
+        ("layer_norm", lambda n, x, k: standardized(n, x, *n.var_mean(x, 3, 1)[::-1])),
+        ("layer_norm", lambda n, x, k: standardized(n, x, n.mean(x, -1), n.var_mean(x, 2)[0])),
         ("layer_norm", lambda n, x, k: (c := x - n.mean(x, -1).mT) / n.sqrt(n.mean(c * c, -1) + 1)),
         ("layer_norm", lambda n, x, k: (c := x - n.mean(x, -1)) / n.sqrt(n.sum(c * c, -1) / 3 + 1)),
         ("layer_norm", lambda n, x, k: (c := x - n.mean(-x, -1)) / n.sqrt(n.mean(c * c, -1) + 1)),

@@ -153,7 +153,7 @@ Arguments uniform_arguments(const Op& op) {
   return arguments;
 }
 
-// Few uniform calls suit an op with many inputs, or with a first one that is wider than the rest.
+// Few uniform calls suit an op with many inputs, or with first ones that are wider than the rest.
 Arguments starting_arguments(const Op& op) {
   Arguments arguments = uniform_arguments(op);
   if (below(2) == 0) return arguments;
@@ -163,7 +163,11 @@ Arguments starting_arguments(const Op& op) {
     if (index < given) tensors[index] = tensors[0];
     tensors[index].is_present = index < given;
   }
-  if (!tensors[0].shape.empty() && below(4) == 0) tensors[0].shape.back() *= 2;
+  if (!tensors[0].shape.empty() && below(4) == 0) {
+    const size_t wider = 1 + below(std::min<size_t>(given, 2));
+    const int64_t factor = one_of({2, 3, 4});
+    for (size_t index = 0; index < wider; ++index) tensors[index].shape.back() *= factor;
+  }
   return arguments;
 }
 
@@ -250,7 +254,11 @@ void test_inference(const Op& op) {
     return compare(op.name, [&]<class T>(const T&) { return infer<T>(op, arguments, observed); });
   };
   int walks = 0;
-  for (int attempt = 0; walks < 6 && attempt < 10000; ++attempt) {
+  const std::set<size_t> optional = optional_arguments(op);
+  const auto has_seen_enough = [&] {
+    return walks >= 6 && std::ranges::includes(observed.absent, optional);
+  };
+  for (int attempt = 0; !has_seen_enough() && attempt < 50000; ++attempt) {
     Arguments current = starting_arguments(op);
     if (!accepts(current)) continue;
     ++walks;
@@ -259,10 +267,10 @@ void test_inference(const Op& op) {
       if (accepts(next)) current = std::move(next);
     }
   }
-  expect(walks == 6, op.name, ": too few of the random calls are valid");
+  expect(walks >= 6, op.name, ": too few of the random calls are valid");
   expect(observed.output_counts == std::set{op.min_output_count, op.output_count}, op.name,
          ": its signature has the wrong outputs");
-  expect(observed.absent == optional_arguments(op), op.name,
+  expect(observed.absent == optional, op.name,
          ": needs_out or its signature's optional inputs are wrong");
   expect(observed.data_dependent == op.traits.has_data_dependent_shape, op.name,
          ": has_data_dependent_shape is wrong");

@@ -63,6 +63,11 @@ def planned_ops(compiled, *arguments):
     return [node.op for node in compiled.explain(*arguments).nodes]
 
 
+def test_the_test_plugin_has_a_kernel_for_each(site, built_plugins):
+    plugin = fr.empty(0, device=site.install(built_plugins / "composites.so")).device._plugin
+    assert all(plugin.kernel_dtypes(getattr(ops, op)) for op in OPS)
+
+
 def test_a_plugin_with_the_kernels_gets_single_nodes(site, built_plugins):
     device = site.install(built_plugins / "composites.so")
     x = fr.asarray(sample((3, 4)), device=device)

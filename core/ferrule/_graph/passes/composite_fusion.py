@@ -99,7 +99,11 @@ _SILU = Rule(
 def _normalized(x: Pattern) -> Pattern:
     """x / sqrt(mean(x * x) + eps)."""
     squares = Op("sum", Op("multiply", x, x), name="squares")
-    variance = Op("add", scaled(squares, "to_variance"), Number("eps"))
+    return _over_deviation(x, scaled(squares, "to_variance"))
+
+
+def _over_deviation(x: Pattern, mean_square: Pattern) -> Pattern:
+    variance = Op("add", mean_square, Number("eps"))
     std = Op("sqrt", variance)
     inverse = Either(Op("divide", Number(1), std), Op("pow", variance, Number(-0.5)))
     return Either(Op("divide", x, PerRow(std)), Op("multiply", x, PerRow(inverse)))
@@ -114,16 +118,32 @@ def _is_normalized(m: Match) -> bool:
     )
 
 
-_CENTERED = Op("subtract", _X, PerRow(scaled(Op("sum", _X, name="total"), "to_mean")))
+def _is_centered(m: Match) -> bool:
+    return _reduces_last_axis(m, m.total) and (
+        m.total.op == "var_mean" or _is_close(m.to_mean, 1 / m.x.shape[-1], m.dtype)
+    )
+
+
+_MEAN = Either(
+    scaled(Op("sum", _X, name="total"), "to_mean"), Op("var_mean", _X, name="total", output=1)
+)
+_CENTERED = Op("subtract", _X, PerRow(_MEAN))
 _LAYER_NORM = Rule(
     "layer_norm",
     _normalized(_CENTERED),
-    lambda m: (
-        _reduces_last_axis(m, m.total)
-        and _is_normalized(m)
-        and _is_close(m.to_mean, 1 / m.x.shape[-1], m.dtype)
-    ),
+    lambda m: _is_centered(m) and _is_normalized(m),
     lambda m: ops.layer_norm(m.x, None, None, eps=m.eps),
+)
+_LAYER_NORM_BY_VAR = Rule(
+    "layer_norm",
+    _over_deviation(_CENTERED, Op("var_mean", _X, name="moments")),
+    lambda m: (
+        _is_centered(m)
+        and _reduces_last_axis(m, m.moments)
+        and m.moments.attrs["correction"] == 0
+        and m.eps >= 0
+    ),
+    _LAYER_NORM.replacement,
 )
 _RMS_NORM = Rule(
     "rms_norm", _normalized(_X), _is_normalized, lambda m: ops.rms_norm(m.x, None, eps=m.eps)
@@ -189,7 +209,7 @@ _SOFTMAX = Rule(
 
 RULES = [
     *(_POWER, _GELU, _GELU_TANH, _SILU),
-    *(_LAYER_NORM, _weight_rule("layer_norm"), _NORM_BIAS),
+    *(_LAYER_NORM, _LAYER_NORM_BY_VAR, _weight_rule("layer_norm"), _NORM_BIAS),
     *(_RMS_NORM, _HALF_RMS_NORM, _weight_rule("rms_norm")),
     _SOFTMAX,
     *rope_fusion.RULES,

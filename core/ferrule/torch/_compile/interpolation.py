@@ -34,7 +34,7 @@ def _interpolate(
     )
     scales = None if recompute_scale_factor else scale_factor
     scales = scales if isinstance(scales, list | tuple) else [scales or 0] * (input.ndim - 2)
-    is_plain = all(type(scale) in (int, float) for scale in scales)
+    is_plain = result.dtype == input.dtype and all(type(x) in (int, float) for x in scales)
     if mode not in _MODES or antialias or not is_plain or not can_use_library(input):
         return result
     settings = result.shape, result.stride(), scales, _MODES[mode], bool(align_corners)
