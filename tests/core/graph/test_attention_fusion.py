@@ -113,20 +113,20 @@ def test_a_call_of_sdpa_loses_its_repeated_heads(repeat, copies):
 
 
 @pytest.mark.parametrize("attend", SPELLINGS)
-def test_a_device_without_sdpa_repeats_no_head(attend):
-    nodes = checked_nodes(grouped(attend), *shapes(length=1), device="npu")
+def test_a_device_without_sdpa_repeats_no_head(attend, level1_abi_1_0):
+    nodes = checked_nodes(grouped(attend), *shapes(length=1), device=level1_abi_1_0)
     assert not [node.text for node in nodes if node.op == "copy" and "arrays.3" not in node.text]
 
 
-@pytest.mark.parametrize("device", ["cpu", "npu"])
-def test_a_cache_makes_plain_attention_sdpa(device):
+def test_only_a_cache_makes_plain_attention_sdpa(level1_abi_1_0):
     def cached(n, q, k, v, bias):
         k, v = (n.concat([x, q], axis=2) for x in (k, v))
         return eager(n, q, k, v, bias)
 
     q, k, v, _ = shapes(groups=6)
-    assert checked_ops(cached, q, k, v, (8,), device=device, **UNEXPANDED)[-1] == "sdpa"
-    assert "sdpa" not in checked_ops(eager, q, k, v, (5,), device=device, **UNEXPANDED)
+    for device in ("cpu", level1_abi_1_0):
+        assert checked_ops(cached, q, k, v, (8,), device=device, **UNEXPANDED)[-1] == "sdpa"
+        assert "sdpa" not in checked_ops(eager, q, k, v, (5,), device=device, **UNEXPANDED)
 
 
 def test_a_row_with_no_visible_key_gives_zeros_only_where_the_graph_says_so():
@@ -182,8 +182,7 @@ def test_what_is_no_plain_scale_or_repeat_is_still_computed(attend):
 
 
 @pytest.mark.parametrize("attend", [torchscript, transposed_by_reshapes, rank_3_throughout])
-@pytest.mark.parametrize("device", ["cpu", "npu"])
-def test_one_trace_serves_every_length(attend, device):
+def test_one_trace_serves_every_length(attend, strict_device):
     traces = []
 
     @fr.compile(dynamic={"q": [0, 2], "k": [0, 2], "v": [0, 2], "bias": [0, 2, 3]})
@@ -194,7 +193,7 @@ def test_one_trace_serves_every_length(attend, device):
     # At first, lengths are equal to each other, to the heads and to their size.
     for batch, length, keys in [(2, 4, 4), (6, 2, 3), (3, 7, 2)]:
         arrays = [sample(x, seed=i) / 2 for i, x in enumerate(shapes(batch, 2, length, keys))]
-        actual = f(*[fr.asarray(x, device=device) for x in arrays])
+        actual = f(*[fr.asarray(x, device=strict_device) for x in arrays])
         expected = grouped(attend)(NUMPY, *[x.astype(float) for x in arrays])
         assert_close(actual, expected, "float32", 32)
     assert len(traces) == 1

@@ -148,7 +148,7 @@ def test_a_pattern_becomes_one_node_unless_its_pass_is_off(name, op, f):
 def test_a_device_gets_no_fusion_that_it_cannot_run(f):
     for node in plan_of(f, device="npu"):
         assert node.route in ("kernel", "decomposition") or node.op == "fused_matmul"
-        assert len(node.fuses) < 2 or node.route == "engine"
+        assert len(node.fuses) < 2 or node.route == ("kernel" if node.op == "sdpa" else "engine")
 
 
 @pytest.mark.parametrize("layer", ["conv", "transposed"])
