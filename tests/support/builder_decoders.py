@@ -7,6 +7,7 @@ layer. The outputs are "logits", and "present.N.key" and ".value".
 import contextlib
 import functools
 import io
+import os
 import tempfile
 import warnings
 from dataclasses import dataclass, field, replace
@@ -133,6 +134,23 @@ FAMILIES = {
     "phi3": BuilderDecoder("Phi3", {"original_max_position_embeddings": 1024}),
 }
 
+# It rotates half of each head, and its norms are not simplified.
+PHI2 = BuilderDecoder("Phi", {"partial_rotary_factor": 0.5}, head_size=32)
+
+# An If chooses other rotary tables past 8 tokens.
+PHI3_LONG = BuilderDecoder(
+    "Phi3",
+    {
+        "original_max_position_embeddings": 8,
+        "rope_parameters": {
+            **dict.fromkeys(["type", "rope_type"], "longrope"),
+            "rope_theta": 10000.0,
+            "short_factor": [1.0] * 8,
+            "long_factor": [2.0] * 8,
+        },
+    },
+)
+
 # It has only `prompt` and `next_feeds`. Its file is `smollm2_builder_path()`.
 SMOLLM2 = BuilderDecoder("Llama", layers=30, kv_heads=3, head_size=64, vocabulary=49152)
 
@@ -154,6 +172,7 @@ def smollm2_builder_path():
 
 
 def _build(source, folder, precision, provider, options):
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     from onnxruntime_genai.models import builder
 
     arguments = None, str(source), str(folder / "built"), precision, provider, str(folder / "cache")

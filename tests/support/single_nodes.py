@@ -18,7 +18,7 @@ def normals(seed):
 
 @dataclass(frozen=True)
 class SingleNode:
-    """An input is an array, None, or an int for an int32 constant. "x" in `outputs` asks for one."""
+    """An input is an array, None, or an int32 constant as an int. `outputs` marks each with "x"."""
 
     op: str
     inputs: list

@@ -31,6 +31,7 @@ from ferrule.onnx._onnxruntime.route import Route, UnconvertibleError, refuse_fo
 from ferrule.onnx._onnxruntime.types import is_exchangeable
 from ferrule.onnx._registry import NEWEST_OPSET, OLDEST_OPSET, Converter, find_converter
 from ferrule.onnx._scope import Scope
+from ferrule.onnx._selections import as_selection
 from ferrule.onnx._tensors import DTYPE_CODES, DTYPES, dtype_name, read_tensor
 from ferrule.onnx._toposort import names_read, topologically_sorted
 
@@ -129,9 +130,8 @@ class Importer:
         self._import_nodes(graph.node, scope)
         if missing := [x.name for x in graph.output if x.name not in scope.names]:
             raise ValueError(f"nothing gives its output {missing[0]!r}")
-        return Graph(
-            inputs, with_int64_indices(scope.nodes), [scope.find(x.name) for x in graph.output]
-        )
+        nodes = with_int64_indices(map(as_selection, scope.nodes))
+        return Graph(inputs, nodes, [scope.find(x.name) for x in graph.output])
 
     def _import_nodes(self, nodes: Sequence[NodeProto], scope: Scope) -> None:
         self._node_count += len(nodes)

@@ -1,17 +1,21 @@
 """The decoders that onnxruntime-genai's builder writes give onnxruntime's results."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import ferrule as fr
-from support.builder_decoders import FAMILIES
+from support.builder_decoders import FAMILIES, PHI2, PHI3_LONG, BuilderDecoder
 from support.symbolic_models import observe
 
 
 def assert_generates_as_onnxruntime(decoder, model, *prompts, steps=3, tolerance=1e-4):
     """Each runtime reads its own caches. Returns the last inputs."""
-    session = onnxruntime.InferenceSession(decoder.full_cache.path)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.enable_mem_reuse = False  # The file with MultiHeadAttention declares wrong lengths.
+    session = onnxruntime.InferenceSession(decoder.full_cache.path, options)
     for lengths in prompts:
         ours, theirs = decoder.prompt(*lengths), decoder.full_cache.prompt(*lengths)
         for _ in range(1 + steps):
@@ -47,3 +51,36 @@ def test_later_lengths_trace_nothing(family):
             traces.append(run.traces)
             feeds = decoder.next_feeds(feeds, run.results)
     assert traces == [1, 1] + [0] * 18  # A single token gets a graph of its own.
+
+
+@pytest.mark.parametrize("decoder", [PHI2, PHI3_LONG], ids=["phi2", "phi3_long"])
+def test_other_rotary_embeddings(decoder, strict_device):
+    model = fr.onnx.load(decoder.path, device=strict_device)
+    feeds = assert_generates_as_onnxruntime(decoder, model, [7, 3])
+    assert "outside the plans" not in str(model.explain(feeds))
+
+
+@pytest.mark.parametrize(
+    ("provider", "ops"),
+    [
+        ("cuda", {"GroupQueryAttention"}),
+        ("dml", {"GroupQueryAttention", "RotaryEmbedding"}),
+        ("cpu", {"MultiHeadAttention", "RotaryEmbedding"}),
+    ],
+)
+def test_float16(provider, ops):
+    decoder = BuilderDecoder(
+        "Llama", precision="fp16", provider=provider, has_position_ids="RotaryEmbedding" in ops
+    )
+    assert ops <= {node.op_type for node in onnx.load(decoder.path).graph.node}
+    with fr.fallback("error"):
+        model = fr.onnx.load(decoder.path)
+        # Both runtimes round to float16, at other places, over two layers.
+        assert_generates_as_onnxruntime(decoder, model, [6, 4], tolerance=1e-2)
+
+
+def test_the_norms_that_a_file_for_gpus_has_inside_its_attention():
+    fused, plain = BuilderDecoder("Qwen3", provider="webgpu"), FAMILIES["qwen3"]
+    nodes = onnx.load(fused.path).graph.node
+    assert [len(x.input) for x in nodes if x.op_type == "GroupQueryAttention"] == [16, 16]
+    assert_generates_as_onnxruntime(plain, fr.onnx.load(fused.path), [6, 4])

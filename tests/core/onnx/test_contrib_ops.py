@@ -51,6 +51,12 @@ PAST = [floats(2, 2, 2, 8), floats(2, 2, 2, 8)]
 SKIP = SingleNode("SkipLayerNormalization", [X, floats(2, 3, 16), VECTOR], {"epsilon": 0.1})
 SKIP_RMS = replace(SKIP, op="SkipSimplifiedLayerNormalization", outputs="x--x")
 GEMM = SingleNode("FusedGemm", [floats(3, 4), floats(5, 4), floats(5)], {"transB": 1, "beta": 0.5})
+GEMM_ACTIVATIONS = {
+    **dict.fromkeys(["Relu", "Sigmoid", "Softplus", "Softsign", "Tanh"], ()),
+    **dict.fromkeys(["Celu", "Elu", "LeakyRelu", "ThresholdedRelu"], ("alpha",)),
+    "HardSigmoid": ("alpha", "beta"),
+    "Selu": ("alpha", "gamma"),
+}
 CONV = SingleNode(
     "FusedConv",
     [floats(2, 4, 5, 6), floats(6, 2, 3, 3, scale=0.3), floats(6)],
@@ -121,12 +127,10 @@ FORMS = {
     ),
     "product moved and transposed": fused_matmul((4, 2, 3), (2, 4, 5), transBatchA=1, transA=1),
     **{
-        f"gemm and {name}": GEMM.given(activation=name, **{f"activation_{x}": 0.4 for x in takes})
-        for name, *takes in map(
-            str.split,
-            "Relu,Tanh,Sigmoid,Softplus,Softsign,LeakyRelu alpha,Elu alpha,Celu alpha,"
-            "ThresholdedRelu alpha,HardSigmoid alpha beta,Selu alpha gamma".split(","),
+        f"gemm and {name}": GEMM.given(
+            activation=name, **{f"activation_{x}": 0.3 + at / 4 for at, x in enumerate(takes)}
         )
+        for name, takes in GEMM_ACTIVATIONS.items()
     },
     "conv, sum and Relu": CONV.with_input(3, floats(2, 6, 3, 5)).given(activation="Relu"),
     "conv and Clip": CONV.given(activation="Clip", activation_params=[0.0, 1.5]),

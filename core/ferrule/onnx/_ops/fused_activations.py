@@ -1,7 +1,7 @@
 """onnxruntime's Gelu family, and its products with a transposition or an activation folded in."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Any
 
 from ferrule import _core
 from ferrule._array.elementwise import clip

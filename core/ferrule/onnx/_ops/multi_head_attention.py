@@ -160,7 +160,7 @@ def _attend(
 def _kept(mask: Array, q: Array, keys: int) -> Array:
     """Which keys each query sees, with rank 4.
 
-    A vector has each batch's end, and then either its start or offsets that only a GPU kernel reads.
+    A vector has each batch's end, then either its start or offsets that only a GPU kernel reads.
     """
     batch, _, count, _ = q.shape
     if mask.ndim == 1:
