@@ -35,6 +35,12 @@ def test_linear_upsampling(npu, mode, align_corners):
         assert_close(functional.interpolate(x.to(npu), **how).cpu(), expected)
 
 
+@pytest.mark.parametrize(("mode", "rank"), [("nearest", 1), ("nearest", 2), ("bilinear", 2)])
+def test_upsampling_an_empty_batch(npu, mode, rank):
+    x = torch.empty(0, 3, *[4] * rank, device=npu)
+    assert functional.interpolate(x, scale_factor=2, mode=mode).shape == (0, 3, *[8] * rank)
+
+
 @pytest.mark.parametrize("mode", ["constant", "reflect", "replicate"])
 @pytest.mark.parametrize("widths", [(1, 2, 0, 3), (-3, 4, 2, -1), (0, 0, 0, 0)])
 def test_padding_and_its_gradient(npu, mode, widths):

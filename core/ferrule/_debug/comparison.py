@@ -73,7 +73,9 @@ def _wrong_elements(
             actual, expected = _as_double(on_device), _as_double(on_cpu)
             limits = finfo(on_cpu.dtype)
             magnitudes = _finite(np.abs(expected))
-            scale = _subgraph_scale(nodes, magnitudes) if nodes else _scale(call, magnitudes)
+            scale = (
+                _subgraph_scale(nodes, magnitudes) if nodes else _scale(call, on_cpu, magnitudes)
+            )
             tolerance = epsilons * limits.eps * scale + limits.smallest_normal
             is_close = np.isfinite(expected) & (np.abs(actual - expected) <= tolerance)
             may_overflow = scale > limits.max  # It depends on the order of summation.
@@ -89,10 +91,12 @@ def _finite(magnitudes: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.isfinite(magnitudes), magnitudes, 0)
 
 
-def _scale(call: Call, magnitudes: NDArray[Any]) -> Any:
+def _scale(call: Call, result: Array, magnitudes: NDArray[Any]) -> Any:
     """The magnitude to which each element's tolerance is relative."""
     if call.callee.sums_terms:
         return np.maximum(magnitudes, _sum_of_magnitudes(call))
+    if call.op == "var_mean" and result is call.outputs[1]:
+        return np.maximum(magnitudes, _deviations(call))
     return magnitudes.max(initial=0) if call.callee.has_normwise_error else magnitudes
 
 
@@ -102,9 +106,16 @@ def _subgraph_scale(nodes: Sequence[Call], magnitudes: NDArray[Any]) -> float:
     for node in (node for node in nodes if is_floating(node.outputs[0].dtype)):
         if node.callee.sums_terms:
             scales.append(_sum_of_magnitudes(node))
+        elif node.op == "var_mean":
+            scales.append(_deviations(node))
         elif node.op in ("add", "subtract"):
             scales.append(_finite(np.minimum(*[np.abs(_as_double(x)) for x in node.inputs])))
     return max(float(scale.max(initial=0)) for scale in scales)
+
+
+def _deviations(var_mean: Call) -> NDArray[Any]:
+    """The size of the terms that cancel in a mean near 0."""
+    return _finite(np.sqrt(_as_double(var_mean.outputs[0])))
 
 
 def _sum_of_magnitudes(call: Call) -> NDArray[Any]:

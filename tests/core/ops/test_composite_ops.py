@@ -80,6 +80,16 @@ def test_a_plugin_with_the_kernels_gets_single_nodes(site, built_plugins):
             assert kernels == ["resize", "pad", "pad", "concat"]
 
 
+def test_checking_mode_accepts_a_mean_that_has_cancelled(site, built_plugins):
+    values = sample((3, 1000))
+    values -= values.mean(axis=1, keepdims=True)
+    x = fr.asarray(values, device=site.install(built_plugins / "composites.so"))
+    with fr.checking() as check:
+        ops.var_mean(x, axes=0b10)
+        ops.resize(x, out=fr.empty((5, 7), device=x.device))
+    assert check.calls == 2
+
+
 def test_elsewhere_they_expand_and_serve_every_length(device):
     compiled, traces = counted(rearrange, dynamic={"x": [0, 1]})
     for shape in [(3, 4), (5, 7), (2, 3)]:

@@ -1,6 +1,7 @@
 """concat, pad and resize."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from functools import partial
 from typing import Any
@@ -14,12 +15,12 @@ from ferrule._conform.specs.spec import ANY, Call, Spec
 _MOST_PARTS = 8
 _PAD_MODES = ("constant", "edge", "reflect", "wrap")
 _HALF = Fraction(1, 2)
-_COORDINATES = {
+_COORDINATES: dict[str, Callable[[int, int, int], Fraction]] = {
     "half-pixel": lambda o, n, m: (o + _HALF) * Fraction(n, m) - _HALF,
     "asymmetric": lambda o, n, m: o * Fraction(n, m),
     "align-corners": lambda o, n, m: o * Fraction(n - 1, max(m - 1, 1)),
 }
-_RESIZE_MODES = {
+_RESIZE_MODES: dict[str, Callable[[Fraction], int]] = {
     "linear": math.floor,
     "floor": math.floor,
     "ceil": math.ceil,

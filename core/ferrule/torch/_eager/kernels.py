@@ -28,6 +28,7 @@ from ferrule.torch._eager.variants import Kernel, variants
 
 # Torch's device-generic kernels for these call those of `MemoryKernels`.
 _LEFT_TO_TORCH = {"clone", "copy", "_to_copy", "_unsafe_view", "lift_fresh_copy", "unsafe_split"}
+_META_REFUSES_EMPTY_BATCH = ("upsample_nearest1d", "upsample_nearest2d", "upsample_nearest3d")
 _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 
 
@@ -50,6 +51,8 @@ class AtenKernels:
             for op, converter in CONVERTERS.items()
             if _is_compute_op(op)
         }
+        for op in map(overload, _META_REFUSES_EMPTY_BATCH):
+            ours[op] = functools.partial(_upsample_any_batch, ours[op])
         for op, kernel in ours.items():
             kernels |= variants(op, kernel, self._memory.copy)
         kernels |= {op: kernel for op, kernel in ours.items() if not _has_device_argument(op)}
@@ -112,6 +115,14 @@ class AtenKernels:
 
         dtype = DTYPES.get(device_tensors[0].dtype, float32) if device_tensors else float32
         return cpu_fallback.with_fallback_policy(op, dtype, self._registered.device, work)
+
+
+def _upsample_any_batch(
+    kernel: Kernel, x: Tensor, size: list[int], *args: Any, **kwargs: Any
+) -> Any:
+    if x.ndim == len(size) + 2 and x.shape[0] == 0:
+        return x.new_empty((*x.shape[:2], *size))
+    return kernel(x, size, *args, **kwargs)
 
 
 def _is_compute_op(op: OpOverload) -> bool:

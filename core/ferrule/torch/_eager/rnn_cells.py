@@ -24,7 +24,8 @@ def _lstm_cell(
 ) -> tuple[Tensor, Tensor, Tensor]:
     gates = _biased(input_projection, input_bias) + _biased(hidden_projection, hidden_bias)
     if can_use_library(gates, cell):
-        return *torch.ops.ferrule.lstm_cell(gates, cell), gates
+        hidden, cell = torch.ops.ferrule.lstm_cell(gates, cell)
+        return hidden, cell, gates
     input_gate, forget_gate, candidate, output_gate = gates.chunk(4, 1)
     cell = forget_gate.sigmoid() * cell + input_gate.sigmoid() * candidate.tanh()
     return output_gate.sigmoid() * cell.tanh(), cell, gates
