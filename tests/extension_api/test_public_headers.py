@@ -32,7 +32,8 @@ def test_each_installed_header_compiles_alone(compiler):
 def test_each_declared_op_has_a_rule_and_a_cpu_kernel_or_host_step():
     kernels = ops_with_kernels("cpu")
     assert kernels.keys() == declared("FR_OP") | declared("FR_PRIMITIVE")
-    assert {op for op, dtypes in kernels.items() if not dtypes} == {"fft", "ifft", "rfft", "irfft"}
+    host_steps, copies = {"fft", "ifft", "rfft", "irfft"}, {"concat", "pad"}
+    assert {op for op, dtypes in kernels.items() if not dtypes} == host_steps | copies
 
 
 def test_the_npu_has_the_primitives_and_nothing_else():
