@@ -59,7 +59,10 @@ def test_the_npu_conforms():
 def test_the_cpu_conforms(share):
     report = conform("cpu", "--only", share)
     assert (report["missing_primitives"], report["unproven_primitives"]) == ({}, {})
-    assert groups_with(report, "declined") <= {"engine", "leaks"}
+    # These two kernels leave some choices of axes to their decompositions.
+    may_decline = ("engine/", "leaks/", "kernels/resize/", "kernels/var_mean/")
+    declined = [case["id"] for case in report["cases"] if case["status"] == "declined"]
+    assert [case for case in declined if not case.startswith(may_decline)] == []
     assert report["counts"]["passed"] > 100
 
 
