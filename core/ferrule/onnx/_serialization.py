@@ -36,6 +36,12 @@ class StrippedModel:
         self._proto.graph.name = proto.graph.name
         for part in ("node", "input", "output", "value_info"):
             getattr(self._proto.graph, part).extend(getattr(proto.graph, part))
+        # An initializer that only dead nodes read was never loaded, and they still need its type.
+        self._proto.graph.initializer.extend(
+            TensorProto(name=x.name, data_type=x.data_type, dims=x.dims)
+            for x in proto.graph.initializer
+            if x.name not in self._weights
+        )
         if path:
             inline_external_data(self._proto, path)
 

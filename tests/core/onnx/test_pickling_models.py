@@ -105,3 +105,13 @@ def test_later_versions_and_damage_are_refused():
     ):
         with pytest.raises(fr.PickleError, match="damaged"):
             restore(version, device, passes, *damaged)
+
+
+def test_a_dead_node_may_read_an_initializer_that_was_never_loaded(tmp_path):
+    graph = """(float[2] x) => (y) <float[2] w = {1, 2}, int64[2] shape = {2, 1}> {
+        unused = Reshape(w, shape)
+        y = Neg(x)
+    }"""
+    model = fr.onnx.load(save_text_model(tmp_path / "m.onnx", graph))
+    for copy in (pickle.loads(pickle.dumps(model.to_device("npu"))), model.to_device("npu")):
+        assert copy.run({"x": [1, 2]})["y"].tolist() == [-1, -2]
