@@ -36,9 +36,9 @@ def test_each_declared_op_has_a_rule_and_a_cpu_kernel_or_host_step():
     assert {op for op, dtypes in kernels.items() if not dtypes} == host_steps | copies
 
 
-def test_the_npu_has_the_primitives_and_nothing_else():
+def test_the_npu_has_the_primitives_and_sdpa_alone():
     kernels = ops_with_kernels("npu")
-    assert {op for op, dtypes in kernels.items() if dtypes} == declared("FR_PRIMITIVE")
+    assert {op for op, dtypes in kernels.items() if dtypes} == declared("FR_PRIMITIVE") | {"sdpa"}
     assert set.union(*kernels.values()) == {fr.float32, fr.int64, fr.bool}
     assert len(declared("FR_PRIMITIVE")) <= 32
 
