@@ -29,6 +29,7 @@ ferrule_add_plugin(ferrule_cpu
     funcs/blas/lapack_library.cpp
     funcs/blas/openblas.cpp
     funcs/blas/packed_gemm.cpp
+    funcs/blas/streamed_gemm.cpp
     funcs/blas/thin_gemm.cpp
     funcs/loops/elementwise.cpp
     funcs/loops/loop_nest.cpp

@@ -104,28 +104,32 @@ const void* get_extension(const char* name, uint32_t version) {
   return nullptr;
 }
 
-int parse_thread_count(const std::string& text) {
-  int count = 0;
+int parse_integer(const std::string& option, const std::string& text, int least, int most) {
+  int number = least - 1;
   const char* end = text.data() + text.size();
-  if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > kMaxThreads) {
-    throw Error(FR_INVALID_ARGUMENT, "threads must be a whole number from 1 to " +
-                                         std::to_string(kMaxThreads) + ", not '" + text + "'");
+  if (std::from_chars(text.data(), end, number).ptr != end || number < least || number > most) {
+    throw Error(FR_INVALID_ARGUMENT, option + " must be a whole number from " +
+                                         std::to_string(least) + " to " + std::to_string(most) +
+                                         ", not '" + text + "'");
   }
-  return count;
+  return number;
 }
 
 FrCode set_option(const char* name, const char* value, FrError* error) {
   return catch_errors(error, [&] {
     const std::string option = name;
     if (option == "threads") {
-      set_thread_count(parse_thread_count(value));
+      set_thread_count(parse_integer(option, value, 1, kMaxThreads));
+    } else if (option == "pack_limit_mb") {
+      engine::set_pack_limit(int64_t{parse_integer(option, value, 0, 1 << 30)} << 20);
     } else if (option == "simd") {
       select_simd(value);
     } else if (option == "openblas") {
       openblas::set_path(value);
     } else {
-      throw Error(FR_INVALID_ARGUMENT,
-                  "unknown option '" + option + "'; the CPU has threads, simd and openblas");
+      throw Error(
+          FR_INVALID_ARGUMENT,
+          "unknown option '" + option + "'; the CPU has threads, simd, pack_limit_mb and openblas");
     }
   });
 }

@@ -81,6 +81,59 @@ def test_products_with_packed_weights(draw, dtype, rows, depth, columns):
         assert "engine" in routes(compiled, x, skip)
 
 
+@pytest.fixture
+def no_packing():
+    fr.configure("cpu", pack_limit_mb=0)
+    yield
+    fr.configure("cpu", pack_limit_mb=256)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns"),
+    [
+        (1, 1, 8),
+        (1, 500, 333),
+        (8, 67, 70),
+        (9, 1, 17),
+        (13, 385, 131),
+        (33, 800, 300),
+        (150, 9, 290),
+    ],
+)
+def test_products_with_weights_in_place(draw, no_packing, dtype, rows, depth, columns):
+    x, skip = draw(depth, rows, dtype=dtype).T, draw(rows, columns, dtype=dtype)
+    bias = draw(columns, dtype=dtype)
+    for w in (
+        draw(depth, columns, dtype=dtype),
+        draw(columns, depth, dtype=dtype).T,
+        draw(depth, columns + 3, dtype=dtype)[::-1, 1:-2],
+        draw(2 * depth, 2 * columns, dtype=dtype)[::2, ::2],
+    ):
+        compiled = fr.compile(lambda x, skip, w=w: nn.relu(x @ w + bias + skip))
+        expected = torch.relu(exact(x) @ exact(w) + exact(bias) + exact(skip))
+        assert_array_equal(compiled(x, skip).numpy(), expected)
+        assert "engine" in routes(compiled, x, skip)
+
+
+def test_the_weights_of_all_layers_count_towards_the_pack_limit(draw, no_packing):
+    fr.configure("cpu", pack_limit_mb=1)
+    weights, x, held = [draw(384, 384) + 0, draw(384, 384) + 0], draw(4, 384), []
+
+    def network(x, count):
+        for w in weights[:count]:
+            x = nn.softmax(x @ w)  # It ends the engine's subgraph.
+        return x
+
+    for count in (1, 2):
+        compiled = fr.compile(network)
+        gc.collect()
+        before = fr.memory_stats("cpu").live
+        compiled(x, count)
+        held.append((fr.memory_stats("cpu").live - before) // (4 * 384 * 384))
+    assert held == [1, 0]
+
+
 def test_a_batch_shares_one_packed_matrix_but_not_several(draw):
     shared, several = draw(20, 24), draw(3, 20, 24)
     assert_as_eager(lambda x: (x @ shared, x @ several, x @ several[1]), draw(2, 3, 5, 20))

@@ -36,6 +36,7 @@ def run_script(body):
     ("option", "value", "message"),
     [
         *[("threads", bad, "from 1 to 1024") for bad in [0, -1, 1025, 2**70, 1.5, "", "2 ", True]],
+        *[("pack_limit_mb", bad, "a whole number from 0 to") for bad in [-1, "", 2**70]],
         ("simd", "sse9", "this machine offers auto, "),
         ("simd", "neon" if platform.machine() in {"x86_64", "AMD64"} else "avx2", "offers"),
         ("openblas", "missing.so", "'missing.so' is no file"),

@@ -25,6 +25,7 @@ SharedExecutable ExecutableCache::find_or_compile(const ShapedGraph& shaped,
   }
   SubgraphConstants constants;
   Subgraph subgraph = shaped.subgraph(step, constants);
+  subgraph.constant_bytes = shaped.graph().constant_bytes;
   const auto start = std::chrono::steady_clock::now();
   SharedExecutable executable = compile_subgraph(std::move(subgraph), constants);
   compile_seconds_ +=

@@ -67,6 +67,7 @@ size_t GraphBuilder::intern(const SymbolicGraph::Layout& layout) {
 
 size_t GraphBuilder::add_value(const SymTensor& placeholder, bool is_constant,
                                std::shared_ptr<CapturedConstant> constant) {
+  if (constant) graph.constant_bytes += constant->data().bytes();
   graph.values.push_back(
       {layout(placeholder), &placeholder.device(), is_constant, std::move(constant)});
   return values_[placeholder.storage.example] = graph.values.size() - 1;

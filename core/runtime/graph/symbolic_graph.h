@@ -93,6 +93,7 @@ struct SymbolicGraph {
   ShapeProgram shapes;
   std::vector<Layout> layouts;  // No two are equal.
   std::vector<Value> values;
+  int64_t constant_bytes = 0;  // Of all the values that have data.
   std::vector<Node> nodes;
   std::vector<DeviceGuard> device_guards;
 

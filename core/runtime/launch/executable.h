@@ -33,6 +33,7 @@ struct Subgraph {
   size_t input_count;
   size_t output_count;
   std::vector<Node> nodes;
+  int64_t constant_bytes = 0;  // As in FrGraph.
 };
 
 // Owns an FrProgram. See compile_subgraph.

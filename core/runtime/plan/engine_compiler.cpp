@@ -127,7 +127,8 @@ class AbiGraph {
              value_pointers_.data(),
              compilation,
              read_constant,
-             hold_packed};
+             hold_packed,
+             subgraph.constant_bytes};
   }
 
   FrGraph graph;

@@ -69,8 +69,12 @@ typedef struct FrGraph {
    * it: fill it, and finish before compile returns. Never write to it again. */
   FrCode (*hold_packed)(const struct FrGraph* graph, const FrTensor* constant, const char* format,
                         int64_t size, FrBuffer* buffer, int32_t* is_new, FrError* error);
+
+  /* Since ABI 1.1, and 0 in `claims`. The bytes of all the constants of the function or model that
+   * this graph is cut from, by which an engine can judge whether packed copies are affordable. */
+  int64_t constant_bytes;
 } FrGraph;
-#define FR_GRAPH_SIZE FR_SIZE_THROUGH(FrGraph, hold_packed)
+#define FR_GRAPH_SIZE FR_SIZE_THROUGH(FrGraph, constant_bytes)
 
 /* A compiled subgraph. The plugin defines it. */
 typedef struct FrProgram FrProgram;

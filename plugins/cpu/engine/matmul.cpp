@@ -1,16 +1,28 @@
-// Lowers a matmul with constant weights, which are packed once.
+// Lowers a matmul with constant weights, which are packed once unless there are too many.
 #include <ferrule/kernels/fused_kernel.h>
 
+#include <atomic>
+#include <cstddef>
 #include <string_view>
 
+#include "engine/engine.h"
 #include "engine/lowering.h"
 #include "funcs/base/dtypes.h"
 #include "funcs/base/tensor.h"
 #include "funcs/blas/packed_gemm.h"
+#include "funcs/blas/streamed_gemm.h"
 #include "funcs/nn/epilogue.h"
 
 namespace ferrule::cpu::engine {
 namespace {
+
+constinit std::atomic<int64_t> pack_limit{kDefaultPackLimit};
+
+// Packed weights are a little faster, and are a second copy.
+bool should_pack(const FrGraph& graph) {
+  return graph.struct_size < FR_SIZE_THROUGH(FrGraph, constant_bytes) ||
+         graph.constant_bytes <= pack_limit;
+}
 
 int64_t activation_of(const FrNode& node) {
   const bool is_fused = std::string_view(node.op) == "fused_matmul";
@@ -27,12 +39,13 @@ FrTensor broadcast_matrix(FrTensor b) {
 }
 
 template <class T>
-struct PackedMatmul {
+struct Matmul {
   int64_t rows;
   int64_t depth;
   int64_t columns;
   int64_t a_stride;
   int64_t activation;
+  bool is_packed;
   View a;
   View b;
   View bias;
@@ -41,22 +54,36 @@ struct PackedMatmul {
 
   void operator()(const SlotTable& table) const {
     const Matrix<const T> left = {table.data<T>(a), rows, depth, a_stride};
-    const PackedMatrix<T> right = {table.data<T>(b), depth, columns};
     const Matrix<T> result = {table.data<T>(out), rows, columns, columns};
     Epilogue<T> epilogue = {.bias = {table.data<T>(bias), rows, columns, 0},
                             .activation = activation};
     if (residual.slot >= 0) epilogue.residual = matrix_of<const T>(table.tensor(residual));
 
     const int64_t height = even_chunk_size(rows, kMaxBlockRows);
-    const auto compute = [&](int64_t block, int64_t panel, int64_t panels) {
+    const int64_t blocks = ceil_div(rows, height);
+    const auto compute = [&](int64_t block, int64_t column, int64_t width, const auto& multiply) {
       const int64_t row = block * height;
-      const int64_t column = panel * PackedMatrix<T>::kWidth;
-      const PackedMatrix<T> weights = right.panel_range(panel, panels);
-      const Matrix<T> part = result.row_range(row, height).column_range(column, weights.columns);
-      packed_gemm(left.row_range(row, height), weights, part);
+      const Matrix<T> part = result.row_range(row, height).column_range(column, width);
+      multiply(left.row_range(row, height), part);
       epilogue.apply(part, row, column);
     };
-    parallel_for_gemm_blocks<T>(ceil_div(rows, height), height, depth, right.panels(), compute);
+    constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
+    if (is_packed) {
+      const PackedMatrix<T> right = {table.data<T>(b), depth, columns};
+      const auto body = [&](int64_t block, int64_t panel, int64_t panels) {
+        compute(block, panel * kWidth, panels * kWidth, [&](const auto& from, const auto& to) {
+          packed_gemm(from, right.panel_range(panel, panels), to);
+        });
+      };
+      return parallel_for_gemm_blocks<T>(blocks, height, depth, right.panels(), body);
+    }
+    const Matrix<const T> right = matrix_of<const T>(table.tensor(b));
+    const auto body = [&](int64_t block, int64_t begin, int64_t end) {
+      compute(block, begin * kWidth, (end - begin) * kWidth, [&](const auto& from, const auto& to) {
+        streamed_gemm(from, right.column_range(begin * kWidth, to.columns), to);
+      });
+    };
+    parallel_for_2d(blocks, ceil_div(columns, kWidth), panel_work<T>(height, depth), body);
   }
 };
 
@@ -76,14 +103,16 @@ void lower(Builder& builder, const FrNode& node) {
   };
   const int64_t size = PackedMatrix<T>{nullptr, depth, columns}.size() * sizeof(T);
   const bool has_dense_rows = a.rank == 2 && a.strides[1] == 1;
-  builder.add(PackedMatmul<T>{
+  const bool is_packed = should_pack(builder.graph());
+  builder.add(Matmul<T>{
       .rows = fr_tensor_count(&a) / depth,
       .depth = depth,
       .columns = columns,
       .a_stride = has_dense_rows ? a.strides[0] : depth,
       .activation = activation_of(node),
+      .is_packed = is_packed,
       .a = has_dense_rows ? builder.read(&a) : builder.read(&a, MemoryFormat::kContiguous),
-      .b = builder.read_packed(b, "panels", size, pack),
+      .b = is_packed ? builder.read_packed(b, "panels", size, pack) : builder.read(&b),
       .bias = builder.read(input_or_null(node, 2), MemoryFormat::kContiguous),
       .residual = builder.read(input_or_null(node, 3)),
       .out = builder.write(*node.outputs[0], MemoryFormat::kContiguous),
@@ -91,6 +120,8 @@ void lower(Builder& builder, const FrNode& node) {
 }
 
 }  // namespace
+
+void set_pack_limit(int64_t bytes) { pack_limit = bytes; }
 
 bool claims_matmul(const FrGraph& graph, const FrNode& node) {
   const FrTensor& b = *node.inputs[1];

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "funcs/base/simd_vector.h"
 #include "funcs/loops/strided_copy.h"
 
 namespace ferrule::cpu {
 namespace {
-
-// The rows of a panel to use at once, so that they stay in the cache.
-constexpr int64_t kMaxDepth = 384;
 
 // The microkernel's arguments: a few rows of a, times rows [begin, end) of one or more panels.
 template <class T>
@@ -107,36 +105,51 @@ void dispatch_rows(const Tile<T>& tile, int64_t rows) {
   }
 }
 
-// Multiplies `rows` rows by the tile's block of b, while prefetching the next block.
+// Multiplies `rows` rows by the tile's block of b, while prefetching the next block. That is packed
+// too, unless it has an `unpacked_stride`, in bytes.
 template <class T, int Bytes, int Panels = kMaxTilePanels<Bytes>>
-void multiply_block(Tile<T> tile, int64_t rows, int64_t panels) {
+void multiply_block(Tile<T> tile, int64_t rows, int64_t panels, int64_t unpacked_stride) {
   if constexpr (Panels > 1) {
     constexpr int kFewer = Bytes == 64 ? Panels - 1 : 1;
-    if (panels < Panels) return multiply_block<T, Bytes, kFewer>(tile, rows, panels);
+    if (panels < Panels)
+      return multiply_block<T, Bytes, kFewer>(tile, rows, panels, unpacked_stride);
   }
   const int64_t tiles = ceil_div(rows, tile_rows<Bytes, Panels>());
   // The tiles take turns at the panels of the next block, and each prefetches a part of one.
   const std::byte* next = tile.upcoming;
-  tile.prefetch_step = ceil_div(kCacheLine, std::max<int64_t>(tiles / Panels, 1));
+  const int64_t turns = std::max<int64_t>(tiles / Panels, 1);
+  tile.prefetch_step = ceil_div(kCacheLine, turns);
   // A tile of few rows is bound by latency, so all get nearly the same number.
   const int64_t fewest = rows / tiles;
   const int64_t taller = rows % tiles;
   for (int64_t i = 0; i < tiles; ++i) {
     const int64_t count = fewest + (i < taller ? 1 : 0);
-    tile.upcoming = next + (i % Panels * tile.panel_size * sizeof(T)) +
-                    (i / Panels * tile.prefetch_step * (tile.end - tile.begin));
+    if (unpacked_stride == 0) {
+      tile.upcoming = next + (i % Panels * tile.panel_size * sizeof(T)) +
+                      (i / Panels * tile.prefetch_step * (tile.end - tile.begin));
+    } else {  // A panel's lines are not adjacent, so one tile prefetches all of them.
+      tile.upcoming = next + (i / turns * kCacheLine);
+      tile.prefetch_step = i % turns == 0 && i / turns < Panels ? unpacked_stride : 0;
+    }
     dispatch_rows<T, Bytes, Panels>(tile, count);
     tile.a += count;
     tile.c += count;
   }
 }
 
+// What to prefetch in place of the packed data that follows, if it has a stride.
+template <class T>
+struct Unpacked {
+  const T* start = nullptr;
+  int64_t stride = 0;
+};
+
 template <class T, int Bytes>
 void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t first, int64_t last,
-                     T* const* c, bool accumulate) {
+                     T* const* c, bool accumulate, Unpacked<T> unpacked) {
   constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
   const int64_t rows = std::ssize(a);
-  const int64_t depth = even_chunk_size(last - first, kMaxDepth);
+  const int64_t depth = even_chunk_size(last - first, kMaxBlockDepth);
   const auto block_at = [&](int64_t row, int64_t column) {
     return b.start + (column * b.rows) + (row * kWidth);
   };
@@ -149,6 +162,7 @@ void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t fir
       const int64_t panels = tile_panels<T, Bytes>(rows, left);
       const int64_t columns = std::min(panels * kWidth, left);
       const T* next = columns < left ? block_at(begin, column + columns) : next_rows;
+      if (unpacked.stride != 0) next = unpacked.start + column;
       const Tile<T> tile = {.a = a.data(),
                             .begin = begin,
                             .end = end,
@@ -159,17 +173,34 @@ void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t fir
                             .columns = columns,
                             .accumulate = accumulate || begin > first,
                             .upcoming = reinterpret_cast<const std::byte*>(next)};
-      multiply_block<T, Bytes>(tile, rows, panels);
+      multiply_block<T, Bytes>(tile, rows, panels, unpacked.stride * sizeof(T));
       column += columns;
     }
   }
+}
+
+template <class T>
+void multiply(std::span<const T* const> a, const PackedMatrix<T>& b, int64_t first, int64_t last,
+              T* const* c, bool accumulate, Unpacked<T> unpacked) {
+  with_vector_width(
+      [&]<int Bytes>() { multiply_blocks<T, Bytes>(a, b, first, last, c, accumulate, unpacked); });
 }
 
 }  // namespace
 
 template <class T>
 void PackedMatrix<T>::pack(const Matrix<const T>& from) const {
-  for (int64_t panel = 0; panel < panels(); ++panel) {
+  // Contiguous rows are read in order, a cache line for each whole panel.
+  const int64_t whole = from.column_stride == 1 ? columns / kWidth : 0;
+  with_simd<T>([*this, from, whole] {
+    for (int64_t row = 0; row < rows && whole > 0; ++row) {
+      for (int64_t panel = 0; panel < whole; ++panel) {
+        std::memcpy(start + (((panel * rows) + row) * kWidth), &from(row, panel * kWidth),
+                    kCacheLine);
+      }
+    }
+  });
+  for (int64_t panel = whole; panel < panels(); ++panel) {
     const Matrix<const T> part = from.column_range(panel * kWidth, kWidth);
     T* to = start + (panel * rows * kWidth);
     if (part.columns < kWidth) std::fill_n(to, part.rows * kWidth, T{});
@@ -180,8 +211,13 @@ void PackedMatrix<T>::pack(const Matrix<const T>& from) const {
 template <class T>
 void packed_gemm_range(std::span<const T* const> a, const PackedMatrix<T>& b, int64_t first,
                        int64_t last, T* const* c, bool accumulate) {
-  with_vector_width(
-      [&]<int Bytes>() { multiply_blocks<T, Bytes>(a, b, first, last, c, accumulate); });
+  multiply<T>(a, b, first, last, c, accumulate, {});
+}
+
+template <class T>
+void packed_gemm_prefetching(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
+                             bool accumulate, const T* next, int64_t next_stride) {
+  multiply<T>(a, b, 0, b.rows, c, accumulate, {next, next_stride});
 }
 
 template <class T>
@@ -204,6 +240,10 @@ template void packed_gemm_range(std::span<const float* const>, const PackedMatri
                                 int64_t, float* const*, bool);
 template void packed_gemm_range(std::span<const double* const>, const PackedMatrix<double>&,
                                 int64_t, int64_t, double* const*, bool);
+template void packed_gemm_prefetching(std::span<const float* const>, const PackedMatrix<float>&,
+                                      float* const*, bool, const float*, int64_t);
+template void packed_gemm_prefetching(std::span<const double* const>, const PackedMatrix<double>&,
+                                      double* const*, bool, const double*, int64_t);
 template void packed_gemm(const Matrix<const float>&, const PackedMatrix<float>&,
                           const Matrix<float>&);
 template void packed_gemm(const Matrix<const double>&, const PackedMatrix<double>&,

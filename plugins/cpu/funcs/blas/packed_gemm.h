@@ -36,6 +36,9 @@ struct PackedMatrix {
 // Rows to multiply at once: enough to amortize loading a panel, and few enough to stay in cache.
 inline constexpr int64_t kMaxBlockRows = 144;
 
+// The rows of a panel to use at once, so that they stay in the cache.
+inline constexpr int64_t kMaxBlockDepth = 384;
+
 // Panels to multiply at once, so that the block of the output stays in the cache too.
 inline constexpr int64_t kMaxBlockPanels = 16;
 
@@ -52,17 +55,28 @@ void packed_gemm(std::span<const T* const> a, const PackedMatrix<T>& b, T* const
   packed_gemm_range(a, b, 0, b.rows, c, accumulate);
 }
 
+// The same for a b of one block. Meanwhile it prefetches a block of that shape from a matrix that
+// is not packed, which starts at `next` and has this row stride.
+template <class T>
+void packed_gemm_prefetching(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
+                             bool accumulate, const T* next, int64_t next_stride);
+
 // c = a * b, where the rows have a constant stride.
 template <class T>
 void packed_gemm(const Matrix<const T>& a, const PackedMatrix<T>& b, const Matrix<T>& c);
+
+// The cost of multiplying by one panel. However few the rows, each of its elements has to be read.
+template <class T>
+constexpr int64_t panel_work(int64_t rows, int64_t depth) {
+  return (rows + 4) * PackedMatrix<T>::kWidth * depth / 8;
+}
 
 // Splits a packed GEMM among the threads. It has `blocks` blocks of `rows` rows, and an inner
 // dimension of `depth`. Calls `body(block, first_panel, panels)` for parts that fit in the cache.
 template <class T, class Body>
 void parallel_for_gemm_blocks(int64_t blocks, int64_t rows, int64_t depth, int64_t panels,
                               const Body& body) {
-  // However few the rows, each element of a panel has to be read.
-  const int64_t work = (rows + 4) * PackedMatrix<T>::kWidth * depth / 8;
+  const int64_t work = panel_work<T>(rows, depth);
   parallel_for_2d(blocks, panels, work, [&](int64_t block, int64_t begin, int64_t end) {
     // A multiple of four, since the AVX-512 microkernel takes that many panels at once.
     const int64_t step = 4 * even_chunk_size(ceil_div(end - begin, 4), kMaxBlockPanels / 4);
