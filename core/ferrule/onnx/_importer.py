@@ -1,6 +1,5 @@
 """Imports a ModelProto as a checked graph, or lists everything in it that is unsupported."""
 
-import math
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -34,10 +33,9 @@ from ferrule.onnx._scope import Scope
 from ferrule.onnx._selections import as_selection
 from ferrule.onnx._tensors import DTYPE_CODES, DTYPES, dtype_name, read_tensor
 from ferrule.onnx._toposort import names_read, topologically_sorted
+from ferrule.onnx._value_table import ValueTable
 
 VALIDATION_ERRORS = (checker.ValidationError, InferenceError, ValueError, TypeError)
-
-_MAX_INFERENCE_CONSTANT = 64  # Type inference sees the values of constants up to this size.
 
 
 def _is_outdated(schema: OpSchema, opset: int) -> bool:
@@ -73,23 +71,24 @@ class Importer:
         self._path = path
         self._find = find
         self._can_upcast = can_upcast
-        self._types: dict[Value, TypeProto] = {}
+        self._values = ValueTable()
         self._has_unconvertible = False
-        self._small_constants: dict[Value, TensorProto] = {}
         self._unsupported: set[str] = set()
         self._errors: list[str] = []
         self._node_count = 0
         self._functions = LocalFunctions(model.functions)
         self._functions.check_expansion(model.graph.node)
         self.route = (
-            Route(path, deferred or {}, self._functions, self._types) if can_fall_back else None
+            Route(path, deferred or {}, self._functions, self._values.types)
+            if can_fall_back
+            else None
         )
 
         scope = Scope(self._opsets(model.opset_import))
         self.graph = self._import_graph(model.graph, scope, [TypeProto()] * len(model.graph.input))
         for role, values in (("input", self.graph.inputs), ("output", self.graph.outputs)):
             for x in values:
-                if not x.is_tensor and not (self.route and is_exchangeable(self._types[x])):
+                if not x.is_tensor and not (self.route and is_exchangeable(self._values.types[x])):
                     self._note_unconvertible(f"the {role} {x.name!r}, which is not a tensor")
         self._unsupported.update(self.route.refusals.values() if self.route else ())
         # An error may only be the effect of something unsupported, so that is reported first.
@@ -99,7 +98,7 @@ class Importer:
         untyped = [
             f"the input {x.name!r} has no dtype"
             for x in self.graph.inputs
-            if not _type_inference.is_known(self._types[x])
+            if not _type_inference.is_known(self._values.types[x])
         ]
         if errors := untyped + self._errors:
             raise ValueError(errors[0])
@@ -210,7 +209,7 @@ class Importer:
         types = []
         if schema and not schema.deprecated and not any(_functions.subgraphs_of(node)):
             with suppress(*VALIDATION_ERRORS):  # Whether it is valid is for onnxruntime to say.
-                types = self._inferred(schema, node, scope)
+                types = self._values.inferred(schema, node, scope)
         define = partial(self._define, scope=scope)
         if new := self.route.node_for(
             node, label, cause, schema, scope.opsets, reads, types, define
@@ -240,16 +239,18 @@ class Importer:
         for form in forms:
             refuse(f"{node.op_type} with {form}")
         if self.route:
-            refuse_foreign(node, self._types_of(inputs), [])
+            refuse_foreign(node, self._values.types_of(inputs), [])
         subgraphs, types = {}, []
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                given = _type_inference.of_body_inputs(node, attribute.g, self._types_of(inputs))
+                given = _type_inference.of_body_inputs(
+                    node, attribute.g, self._values.types_of(inputs)
+                )
                 body = self._import_graph(attribute.g, replace(scope, depth=scope.depth + 1), given)
                 subgraphs[attribute.name] = body
-                types = _type_inference.of_body_results(node, self._types_of(body.outputs))
+                types = _type_inference.of_body_results(node, self._values.types_of(body.outputs))
         if schema and not subgraphs:
-            types = self._inferred(schema, node, scope)
+            types = self._values.inferred(schema, node, scope)
         elif converter.outputs:
             types = _signatures.output_types(converter, attributes, inputs)
         if self.route:
@@ -265,8 +266,10 @@ class Importer:
     def _inline_standard_op(
         self, schema: OpSchema, opset: int, node: NodeProto, label: str, scope: Scope
     ) -> None:
-        types = self._types_of([scope.find(name) if name else None for name in node.input])
-        results = [] if any(_functions.subgraphs_of(node)) else self._inferred(schema, node, scope)
+        types = self._values.types_of([scope.find(name) if name else None for name in node.input])
+        results = (
+            [] if any(_functions.subgraphs_of(node)) else self._values.inferred(schema, node, scope)
+        )
         call = _functions.as_call(node)
         if node.op_type in _functions.RUN_IN_FLOAT32 and results:
             dtypes = {DTYPES.get(type_proto.tensor_type.elem_type) for type_proto in types}
@@ -298,30 +301,16 @@ class Importer:
         self._import_nodes(_functions.bound_nodes(function, call), inner)
         for name, result in zip(call.output, function.output, strict=False):
             if name:
-                self._bind_name(name, inner.find(result), scope)
-
-    def _inferred(self, schema: OpSchema, node: NodeProto, scope: Scope) -> list[TypeProto]:
-        inputs = {name: scope.find(name) for name in node.input if name}
-        types = {name: self._types[x] for name, x in inputs.items()}
-        data = {
-            name: self._small_constants[x]
-            for name, x in inputs.items()
-            if x in self._small_constants
-        }
-        return _type_inference.inferred(schema, node, types, data, scope.opsets)
-
-    def _types_of(self, values: Sequence[Value | None]) -> list[TypeProto]:
-        return [self._types[value] if value else TypeProto() for value in values]
+                scope.bind(name, inner.find(result))
 
     def _constant(self, name: str, tensor: TensorProto, scope: Scope) -> None:
         self._check_dtype(tensor.data_type)
         type_proto = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
         value = self._define(name, type_proto, scope)
+        self._values.note_contents(value, tensor)
         self.initializers[value] = tensor
         if self.route and is_exchangeable(type_proto):
             self.route.add_constant(value, tensor, scope.nodes)
-        if math.prod(tensor.dims) <= _MAX_INFERENCE_CONSTANT and not tensor.external_data:
-            self._small_constants[value] = tensor
 
     def _attribute_tensor(self, tensor: TensorProto) -> NDArray[Any] | None:
         if not self._check_dtype(tensor.data_type):
@@ -333,15 +322,7 @@ class Importer:
         type_proto = _type_inference.merged(found, scope.declared.get(name))
         if code := _type_inference.element_type(type_proto):
             self._check_dtype(code)
-        value = _type_inference.value_of_type(name, type_proto)
-        self._types[value] = type_proto
-        self._bind_name(name, value, scope)
-        return value
-
-    def _bind_name(self, name: str, value: Value, scope: Scope) -> None:
-        if name in scope.names.maps[0]:
-            raise ValueError(f"{name!r} is given twice")
-        scope.names[name] = value
+        return self._values.add(name, type_proto, scope)
 
     def _check_dtype(self, code: int) -> bool:
         if code in DTYPES:

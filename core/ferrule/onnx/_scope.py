@@ -27,3 +27,8 @@ class Scope:
         if self.caller and name.startswith(CALLER_PREFIX):
             return self.caller.find(name.removeprefix(CALLER_PREFIX))
         raise ValueError(f"nothing before it gives {name!r}")
+
+    def bind(self, name: str, value: Value) -> None:
+        if name in self.names.maps[0]:
+            raise ValueError(f"{name!r} is given twice")
+        self.names[name] = value
