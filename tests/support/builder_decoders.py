@@ -12,6 +12,7 @@ import tempfile
 import warnings
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -25,6 +26,7 @@ class BuilderDecoder:
     family: str
     config: dict = field(default_factory=dict)
     options: tuple[str, ...] = ()  # The builder's --extra_options.
+    old_config: dict = field(default_factory=dict)  # What the builder reads and transformers drops.
     precision: str = "fp32"
     provider: str = "cpu"
     # The layers with `sliding_window_cache`. Their caches have `CAPACITY` rows at every step.
@@ -56,9 +58,9 @@ class BuilderDecoder:
             "bos_token_id": 1,
             "eos_token_id": 2,
         }
-        config = getattr(transformers, f"{self.family}Config")(**sizes | self.config)
+        architecture = getattr(transformers, f"{self.family}ForCausalLM")
         torch.manual_seed(0)
-        network = getattr(transformers, f"{self.family}ForCausalLM")(config)
+        network = architecture(architecture.config_class(**sizes | self.config))
         for vector in network.parameters():
             if vector.ndim == 1:  # Norms start as ones and biases as zeros, which hide mistakes.
                 vector.data += 0.2 * torch.randn_like(vector)
@@ -68,7 +70,12 @@ class BuilderDecoder:
             network.save_pretrained(folder / "source")
             tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="c")
             tokenizer.save_pretrained(folder / "source")
-        return _build(folder / "source", folder, self.precision, self.provider, self.options)
+        with contextlib.ExitStack() as patches:
+            for name, value in self.old_config.items():
+                patches.enter_context(
+                    mock.patch.object(architecture.config_class, name, value, create=True)
+                )
+            return _build(folder / "source", folder, self.precision, self.provider, self.options)
 
     @functools.cached_property
     def full_cache(self):
@@ -149,6 +156,23 @@ PHI3_LONG = BuilderDecoder(
             "long_factor": [2.0] * 8,
         },
     },
+)
+
+# Its squared ReLU is a Pow with an int32 exponent.
+NEMOTRON = BuilderDecoder("Nemotron", head_size=32)
+
+# Its two kinds of layer have their own rotary tables. The builder reads their settings where
+# transformers 4 kept them: at the top of `rope_parameters`, and in `rope_local_base_freq`.
+_GLOBAL, _LOCAL = ({"rope_type": "default", "rope_theta": theta} for theta in (10000.0, 100.0))
+GEMMA3 = BuilderDecoder(
+    "Gemma3",
+    {
+        "sliding_window": WINDOW,
+        "layer_types": ["sliding_attention", "full_attention"],
+        "rope_parameters": {**_GLOBAL, "full_attention": _GLOBAL, "sliding_attention": _LOCAL},
+    },
+    windowed_layers=(0,),
+    old_config={"rope_local_base_freq": _LOCAL["rope_theta"]},
 )
 
 # It has only `prompt` and `next_feeds`. Its file is `smollm2_builder_path()`.

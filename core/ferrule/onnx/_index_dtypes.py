@@ -1,13 +1,14 @@
 """Keeps in int64 the indices, lengths and masks that onnxruntime's ops take as int32.
 
 A level 1 device has no int32, so the Cast before such an op would fall back. The int32 value is
-still computed if any other node reads it.
+still computed if any other node reads it. The builder's squared ReLU has an int32 exponent, which
+is widened too. As a constant, it is cast on the host.
 """
 
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ferrule._base.dtypes import int32, int64
+from ferrule._base.dtypes import int32, int64, is_floating
 from ferrule.onnx._ir import Node, Value
 from ferrule.onnx._registry import CONVERTERS, Output
 from ferrule.onnx._tensors import DTYPE_CODES
@@ -28,6 +29,9 @@ def with_int64_indices(nodes: Iterable[Node]) -> list[Node]:
             position = list(node.converter.parameters).index(name)
             if position < len(node.inputs) and (x := node.inputs[position]):
                 node.inputs[position] = wide.get(x, x)
+        if node.op_type == "Pow" and (x := _int32_exponent(node)):
+            node.inputs[1] = replace(x, dtype=int64)
+            add_cast(node.label, x, node.reads[1])
         result.append(node)
         if node.converter is cast and node.produces and node.produces[0].dtype is int32:
             x = node.produces[0]
@@ -42,3 +46,11 @@ def with_int64_indices(nodes: Iterable[Node]) -> list[Node]:
                 wide[x] = node.outputs[position] = replace(x, dtype=int64)
                 add_cast(node.label, wide[x], x)
     return result
+
+
+def _int32_exponent(node: Node) -> Value | None:
+    """The exponent, if it is a single int32 and the base is a float."""
+    match node.inputs:
+        case [Value(dtype=base), Value(shape=() | (1,)) as x] if base and is_floating(base):
+            return x if x.dtype is int32 else None
+    return None

@@ -6,7 +6,7 @@ import onnxruntime
 import pytest
 
 import ferrule as fr
-from support.builder_decoders import FAMILIES, PHI2, PHI3_LONG, BuilderDecoder
+from support.builder_decoders import FAMILIES, GEMMA3, NEMOTRON, PHI2, PHI3_LONG, BuilderDecoder
 from support.symbolic_models import observe
 
 
@@ -53,8 +53,10 @@ def test_later_lengths_trace_nothing(family):
     assert traces == [1, 1] + [0] * 18  # A single token gets a graph of its own.
 
 
-@pytest.mark.parametrize("decoder", [PHI2, PHI3_LONG], ids=["phi2", "phi3_long"])
-def test_other_rotary_embeddings(decoder, strict_device):
+@pytest.mark.parametrize(
+    "decoder", [PHI2, PHI3_LONG, GEMMA3, NEMOTRON], ids=["phi2", "phi3_long", "gemma3", "nemotron"]
+)
+def test_other_families(decoder, strict_device):
     model = fr.onnx.load(decoder.path, device=strict_device)
     feeds = assert_generates_as_onnxruntime(decoder, model, [7, 3])
     assert "outside the plans" not in str(model.explain(feeds))
