@@ -42,12 +42,13 @@ def round_cache_lengths(graph: Graph, caches: Mapping[Value, CacheWindow]) -> No
     def rewrite(node: Node) -> list[Node] | None:
         if node.op != "sdpa" or node.function is not None:
             return None
-        keys, values = (_window_read_by(node.operand(index), caches) for index in (1, 2))
+        sources = [_before_cast(node.operand(index)) for index in (1, 2)]
+        keys, values = (_window_read_by(view, caches) for view in sources)
         if keys is None or values is None:
             return None
         trace = Trace()
         with tracing.tracing(trace):
-            result = trace.value_of(_over_visible_keys(node, keys, values, trace))
+            result = trace.value_of(_over_visible_keys(node, sources, keys, values, trace))
         for part in trace.nodes:
             part.location, part.serial = node.location, node.serial
         trace.nodes[-1].fuses = node.fuses
@@ -56,6 +57,23 @@ def round_cache_lengths(graph: Graph, caches: Mapping[Value, CacheWindow]) -> No
 
     if caches:
         graph.sweep(rewrite)
+
+
+def _before_cast(view: View) -> View:
+    """The elements that were cast to give the view, if its axes are the cast's, or else itself."""
+    if (cast := view.value.producer) is None or cast.op != "cast":
+        return view
+    result, source = view.value.whole, cast.operand(0)
+    steps = {
+        canonical([length, step]): source_step
+        for length, step, source_step in zip(
+            result.shape, result.strides, source.strides, strict=True
+        )
+    }
+    axes = [canonical(axis) for axis in zip(view.shape, view.strides, strict=True)]
+    if view.dtype is not result.dtype or view.offset != 0 or not steps.keys() >= set(axes):
+        return view
+    return source._replace(shape=view.shape, strides=tuple([steps[axis] for axis in axes]))
 
 
 def _window_read_by(view: View, caches: Mapping[Value, CacheWindow]) -> CacheWindow | None:
@@ -73,13 +91,16 @@ def _window_read_by(view: View, caches: Mapping[Value, CacheWindow]) -> CacheWin
     return cache if is_window else None
 
 
-def _over_visible_keys(node: Node, keys: CacheWindow, values: CacheWindow, trace: Trace) -> Array:
-    q, k, v = (trace.placeholder_for(node.operand(index)) for index in range(3))
+def _over_visible_keys(
+    node: Node, sources: Iterable[View], keys: CacheWindow, values: CacheWindow, trace: Trace
+) -> Array:
+    q, k, v = map(trace.placeholder_for, (node.operand(0), *sources))
     bias, keep, lengths = (view and trace.placeholder_for(view) for view in node.inputs[3:])
     length, visible = keys.length, min(keys.visible, values.visible)
 
     def widened(x: Array) -> Array:
-        return _core.as_strided(x, with_length(x.shape, 2, visible), x._strides, 0)
+        window = _core.as_strided(x, with_length(x.shape, 2, visible), x._strides, 0)
+        return _core.cast(window, q.dtype)
 
     def padded(mask: Array | None) -> Array | None:
         if mask is None:

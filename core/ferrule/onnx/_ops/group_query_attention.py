@@ -6,7 +6,7 @@ from typing import Any, Literal
 from ferrule._array.creation import arange, zeros
 from ferrule._array.elementwise import where
 from ferrule._array.gather import as_indices, take_along_axis
-from ferrule._array.manipulation import broadcast_to, concat, pad, reshape, split_axis
+from ferrule._array.manipulation import broadcast_to, pad, reshape, split_axis, unbroadcast
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._ops import kv_cache
@@ -113,15 +113,19 @@ def group_query_attention(
     else:
         k = present_key = kv_cache.written(past_key, k, starts, total)
         v = present_value = kv_cache.written(past_value, v, starts, total)
-        bias = bias if bias is None else pad(bias, [(0, k.shape[2] - total)])
+    has_sink = head_sink is not None or smooth_softmax == 1
+    if has_sink:
+        k, v = kv_cache.with_zero_rows(past_key, k), kv_cache.with_zero_rows(past_value, v)
+    bias = bias if bias is None else pad(bias, [(0, k.shape[2] - bias.shape[3])])
     bias = per_score("attention_bias", bias, q, k.shape[2])
 
     options: dict[str, Any] = {"scale": scale or default_scale(q), "softcap": softcap}
-    if head_sink is not None or smooth_softmax == 1:
+    if has_sink:
         check_shape("head_sink", head_sink, (num_heads,))
         sinks = zeros(num_heads, dtype=q.dtype) if head_sink is None else head_sink
         keep = _visible(query_positions(count, starts), lengths, k.shape[2], causal, window)
-        y = ops.sdpa(q, *_with_sink(q, k, v, bias, keep, sinks), None, **options)
+        bias, keep = _with_sink(q, bias, keep, sinks)
+        y = ops.sdpa(q, k, v, bias, keep, None, **options)
     else:
         y = ops.sdpa(q, k, v, bias, None, lengths, causal=causal, window=window, **options)
         if window and count > 1:
@@ -174,12 +178,9 @@ def _visible(positions: Array, lengths: Array, keys: int, causal: int, window: i
     return keep & (arange(keys) > positions - window) if window else keep
 
 
-def _with_sink(
-    q: Array, k: Array, v: Array, bias: Array | None, keep: Array, sinks: Array
-) -> tuple[Array, Array, Array, Array]:
-    """A sink is one more key that every query sees, with that score and a value of 0."""
-    rows, keys = q.shape[:3], k.shape[2]
-    bias = broadcast_to(zeros((), dtype=q.dtype), (*rows, keys)) if bias is None else bias
-    bias = concat([bias, broadcast_to(along_axis(sinks, 1, 4), (*rows, 1))], axis=3)
-    k, v = (pad(x, [(0, 1), (0, 0)]) for x in (k, v))
-    return k, v, bias, broadcast_to(pad(keep, [(0, 1)], True), bias.shape)
+def _with_sink(q: Array, bias: Array | None, keep: Array, sinks: Array) -> list[Array]:
+    """The bias and the mask that make a sink of the last key, which is zeros, as is its value."""
+    keys = keep.shape[3]
+    is_sink = arange(keys) == keys - 1
+    bias = where(is_sink, along_axis(sinks, 1, 4), 0 if bias is None else unbroadcast(bias))
+    return [broadcast_to(x, (*q.shape[:3], keys)) for x in (bias, keep | is_sink)]

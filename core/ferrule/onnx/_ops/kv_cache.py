@@ -123,6 +123,16 @@ def slid(
     return Window(attended, before, present)
 
 
+def with_zero_rows(past: Array | Cache | None, present: Array) -> Array:
+    """The result of `written` or `slid`, and then at least one row of zeros.
+
+    A state's buffer has those already, so it is not copied.
+    """
+    if isinstance(past, Cache):
+        return slice_axis(past.buffer, 2, slice(past.visible))
+    return pad(present, [(0, 1), (0, 0)])
+
+
 def _extended(cache: Cache, rows: Array, new: Array) -> Array:
     buffer, total = _scatter_in_place(cache, rows, new), cache.length + cache.added
     declare_cache(buffer, cache.axis, cache.added, total, cache.visible)
