@@ -1,8 +1,10 @@
 """A model with state, such as a decoder's KV cache, that stays on the device between runs."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Set
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ferrule import _core
@@ -102,13 +104,11 @@ class StatefulModel:
                 if self._length == 0:
                     self._allocate(arrays, batch)
                 try:
-                    return self._step(given, added)
+                    with self._changing():
+                        return self._step(given, added)
                 except CacheMismatchError as mismatch:
                     added = self._correct(mismatch, batch, added, corrected)
                     self._check_room(added)
-                except BaseException as error:
-                    self._failure = f"{type(error).__name__}: {error}".rstrip(": ")
-                    raise
 
     def explain(self, inputs: Mapping[str, object]) -> Explanation:
         """As `Model.explain`. It runs the model, so the state advances."""
@@ -119,7 +119,8 @@ class StatefulModel:
         with self._lock:
             try:
                 self._check_usable()
-                self._zero_from(0)
+                with self._changing():
+                    self._zero_from(0)
             except FerruleError:
                 self._buffers = ()
             self._carried, self._length, self._failure = [], 0, None
@@ -139,11 +140,23 @@ class StatefulModel:
             if length == 0:
                 self.reset()
             elif length < self._length:
-                self._zero_from(length)
-                self._length = length
+                with self._changing():
+                    self._zero_from(length)
+                    self._length = length
 
     def __repr__(self) -> str:
         return f"<StatefulModel on {self.device}, at {self._length} of {self._max_length}>"
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """A change that stops part of the way leaves some caches changed, and others not."""
+        try:
+            yield
+        except CacheMismatchError:  # It comes before the write.
+            raise
+        except BaseException as error:
+            self._failure = f"{type(error).__name__}: {error}".rstrip(": ")
+            raise
 
     def _check_usable(self) -> None:
         """A device with streams reports a failed run only now, at the wait for what it wrote."""
@@ -154,7 +167,7 @@ class StatefulModel:
             except FerruleError as error:
                 self._failure = f"{type(error).__name__}: {error}"
         if self._failure is not None:
-            raise StateError(f"call reset(), since an earlier run failed with {self._failure}")
+            raise StateError(f"call reset(), since an earlier call failed with {self._failure}")
 
     def _token_shape(self, given: Mapping[str, Array]) -> tuple[int, int]:
         """The batch size and the number of new positions. The trace corrects a wrong guess."""
@@ -169,6 +182,10 @@ class StatefulModel:
         self._check_room(added)
         if given.keys().isdisjoint(_TOKEN_INPUTS):
             return
+        if batch == 0 or added == 0:
+            raise ArgumentError(
+                f"a run needs a token, but has a batch of {batch} with {added} each"
+            )
         if self._length > 0 and batch != self._batch:
             raise ArgumentError(
                 f"the state holds a batch of {self._batch}, and this run has {batch}; reset it"
@@ -198,7 +215,9 @@ class StatefulModel:
             for name, length in zip(value.shape, given[value.name].shape, strict=True)
             if isinstance(name, str)
         }
-        guesses = [_initial_shape(cache.past, named, batch, 1) for cache in self._caches]
+        batch_names = {x.shape[0] for x in graph.inputs if x.shape} & named.keys()
+        initial_shape = partial(_initial_shape, named, batch_names, batch)
+        guesses = [initial_shape(cache.past, 1) for cache in self._caches]
         found = self._program.cache_shapes.setdefault(batch, guesses)
         shapes = [
             checked_size(with_length(shape, cache.axis, capacity), _dtype_of(cache.past))
@@ -211,8 +230,7 @@ class StatefulModel:
                 for shape, cache in zip(shapes, self._caches, strict=True)
             )
         self._carried = [
-            zeros(_initial_shape(x, named, batch, 0), dtype=x.dtype, device=device)
-            for x in graph.carried
+            zeros(initial_shape(x, 0), dtype=x.dtype, device=device) for x in graph.carried
         ]
 
     def _step(self, given: Mapping[str, Any], added: int) -> dict[str, Array | Any]:
@@ -282,9 +300,16 @@ def _capacity(cache: CacheInfo, max_length: int) -> int:
     return declared
 
 
-def _initial_shape(value: Value, named: Mapping[str, int], batch: int, other: int) -> Shape:
-    """A free axis is as long as an input's axis of that name. Failing that, axis 0 is the batch."""
+def _initial_shape(
+    named: Mapping[str, int], batch_names: Set[object], batch: int, value: Value, other: int
+) -> Shape:
+    """A free axis is as long as an input's axis of that name.
+
+    Failing that, axis 0 is the batch, unless a name shows that a later one is.
+    """
+    shape = value.shape or ()
+    first = batch if batch_names.isdisjoint(shape[1:]) else other
     return tuple(
-        n if isinstance(n, int) else named.get(n or "", other if axis else batch)
-        for axis, n in enumerate(value.shape or ())
+        n if isinstance(n, int) else named.get(n or "", other if axis else first)
+        for axis, n in enumerate(shape)
     )

@@ -5,15 +5,18 @@ from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
 import ferrule as fr
+from ferrule import _core
 from ferrule._graph import planner
 from support import decoders
 from support.arrays import sample
 from support.builder_decoders import FAMILIES
 from support.models import save_text_model
+from support.single_nodes import normals
 
 LLAMA = FAMILIES["llama"]
 
@@ -132,6 +135,63 @@ def test_a_token_copies_no_past(family, name, files):
     assert preamble.launches.temporary_bytes + body.launches.temporary_bytes < one_past
 
 
+def steps_that_plan(path, steps, device=None, tolerance=1e-4):
+    """The lengths at which a run made a plan. Each result is compared with onnxruntime's."""
+    state, found = fr.onnx.load(path, device=device).with_state(259), []
+    session, real = onnxruntime.InferenceSession(path), planner.Planner._specialize
+    pasts = {
+        x.name: np.zeros((2, 2, 0, 8), np.float16 if "16" in x.type else np.float32)
+        for x in session.get_inputs()
+        if x.name.startswith("past")
+    }
+    for feeds in steps:
+        expected, *presents = session.run(None, feeds | pasts)
+        pasts = dict(zip(pasts, presents, strict=True))
+        with mock.patch.object(
+            planner.Planner, "_specialize", autospec=True, side_effect=real
+        ) as plan:
+            actual = state.run(feeds)["y"].numpy()
+        assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
+        found += [state.length] * plan.called
+    return found
+
+
+def test_a_float16_cache_that_attention_reads_in_float32(tmp_path):
+    graph = """(float16[b, 2, n, 8] x, float16[b, 2, t, 8] past_k, float16[b, 2, t, 8] past_v)
+        => (y, present_k, present_v) {
+        present_k = Concat<axis = 2>(past_k, x)
+        v = Neg(x)
+        present_v = Concat<axis = 2>(past_v, v)
+        k = Transpose<perm = [0, 1, 3, 2]>(present_k)
+        scores = MatMul(x, k)
+        weights = Softmax(scores)
+        y = MatMul(weights, present_v)
+    }"""
+    path, x = save_text_model(tmp_path / "m.onnx", graph), normals(0)(2, 2, 258, 8, scale=0.5)
+    steps = [{"x": part} for part in np.split(x.astype(np.float16), range(251, 258), axis=2)]
+    assert steps_that_plan(path, steps, tolerance=5e-3) == [251, 252, 256]
+
+
+SINKS = """<ir_version: 10, opset_import: ["": 21, "com.microsoft": 1]>
+sinks (float[b, n, 16] x, int64[b, total] mask, float[b, 2, t, 8] past_k, float[b, 2, t, 8] past_v)
+    => (y, present_k, present_v) <float[2] sinks = {5, -1}, int64[1] one = {1}> {
+    count = ReduceSum<keepdims = 0>(mask, one)
+    last = Sub(count, one)
+    seqlens = Cast<to = 6>(last)
+    length = Shape<start = 1>(mask)
+    total = Cast<to = 6>(length)
+    y, present_k, present_v = com.microsoft.GroupQueryAttention<num_heads = 2, kv_num_heads = 2>(
+        x, x, x, past_k, past_v, seqlens, total, , , , , sinks)
+}"""
+
+
+def test_sinks_need_no_plan_for_each_token(tmp_path, strict_device):
+    onnx.save(onnx.parser.parse_model(SINKS), path := tmp_path / "m.onnx")
+    parts = np.split(normals(0)(2, 259, 16), range(251, 259), axis=1)
+    steps = [{"x": x, "mask": np.ones((2, n), np.int64)} for n, x in enumerate(parts, 251)]
+    assert steps_that_plan(path, steps, strict_device) == [251, 252, 256]
+
+
 def test_explain_shows_the_preamble_and_advances():
     state = fr.onnx.load(LLAMA.path).with_state(64)
     steps = Reference(LLAMA, LLAMA.path).steps([4], 1)
@@ -193,6 +253,10 @@ def test_a_refused_run_leaves_the_state_usable():
         "its length must be 6, not 1": token | {"attention_mask": np.ones((1, 1), np.int64)},
         "a batch of 1, and this run has 2": {name: x.repeat(2, 0) for name, x in token.items()},
         "unknown input 'past_key_values.0.key'": LLAMA.prompt(1),
+        "needs a token": {
+            "input_ids": np.ones((1, 0), np.int64),
+            "attention_mask": prompt["attention_mask"],
+        },
         "missing input 'attention_mask'": {"input_ids": token["input_ids"]},
     }
     for message, feeds in refused.items():
@@ -216,6 +280,22 @@ def test_after_a_failed_run_it_raises_until_reset(name):
             call()
     state.reset()
     reference.check(state, [5], 2)
+
+
+@pytest.mark.parametrize("length", [0, 2])
+def test_an_interrupted_truncation_is_a_failure(length):
+    state, reference = fr.onnx.load(LLAMA.path).with_state(16), Reference(LLAMA, LLAMA.path)
+    (prompt, _), (token, _) = reference.steps([5], 1)
+    state.run(prompt)
+    with (
+        mock.patch.object(_core, "fill", side_effect=[None, KeyboardInterrupt]),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        state.truncate(length)
+    with pytest.raises(fr.StateError, match="KeyboardInterrupt"):
+        state.run(token)
+    state.reset()
+    reference.check(state, [5], 1)
 
 
 SCATTERED = """(float[batch, 2, new, 4] x, int64[batch] at, int64[batch] count,
@@ -284,6 +364,18 @@ def test_any_other_state_is_carried_from_run_to_run(tmp_path, strict_device):
         state.truncate(1)
     state.truncate(0)
     assert_close(state.run({"x": x[:1]})["y"], -x[:1])
+
+
+def test_a_carried_past_starts_empty_when_the_batch_is_a_later_axis(tmp_path):
+    graph = """(float[b, 1] x, float[t, b] past) => (y, present) {
+        row = Transpose(x)
+        present = Concat<axis = 0>(row, past)
+        y = ReduceMean<axes = [0], keepdims = 0>(present)
+    }"""
+    state = fr.onnx.load(save_text_model(tmp_path / "m.onnx", graph, opset=13)).with_state(4)
+    x = sample((2, 3))
+    for at in range(3):
+        assert_close(state.run({"x": x[:, at : at + 1]})["y"], x[:, : at + 1].mean(1))
 
 
 @pytest.mark.parametrize(
