@@ -45,18 +45,19 @@ static void attend(const Query* query, int64_t first, int64_t width) {
     const double candidate = score(query, key);
     if (candidate > largest || isnan(candidate)) largest = candidate;
   }
+  /* Weights of zero still multiply the values, so that a NaN among those reaches the result. */
+  const int is_zero = (query->attrs.zero_nan_weights && !isfinite(largest)) ||
+                      (query->attrs.zero_masked_rows && largest == -INFINITY);
   for (int64_t key = query->first_key; key < query->end_key; ++key) {
-    const double weight = exp(score(query, key) - largest);
+    const double weight = is_zero ? 0 : exp(score(query, key) - largest);
     sum += weight;
     for (int64_t j = 0; j < width; ++j) {
       totals[j] += weight * *(f32*)at(&query->views[V], query->batch, query->group, key, first + j);
     }
   }
-  const int is_zero = (query->attrs.zero_nan_weights && !(sum > 0)) ||
-                      (query->attrs.zero_masked_rows && largest == -INFINITY);
   for (int64_t j = 0; j < width; ++j) {
     *(f32*)at(&query->views[OUT], query->batch, query->head, query->row, first + j) =
-        is_zero ? 0 : (f32)(totals[j] / sum);
+        (f32)(is_zero ? totals[j] : totals[j] / sum);
   }
 }
 

@@ -227,3 +227,17 @@ def test_composed_views_read_what_numpy_reads():
                     actual = np.lib.stride_tricks.as_strided(base, view.shape, steps)
                     assert actual.ravel().tolist() == read.ravel().tolist()
     assert counts[0] > counts[1] > 100
+
+
+@pytest.mark.parametrize("device", ["cpu", "custom:npu"])
+def test_a_nan_value_reaches_a_row_whose_weights_are_zeroed(device):
+    def attention(q, k, v, keep):
+        weights = fr.nn.softmax(fr.where(keep, q @ k.mT, -math.inf))
+        return fr.where(weights != weights, 0.0, weights) @ v
+
+    ones, v = np.ones((1, 1, 2, 2), np.float32), np.float32([[[[1, np.nan], [3, 4]]]])
+    keep = np.array([[False, False], [True, True]])
+    inputs = [fr.asarray(x, device=device) for x in (ones, ones, v, keep)]
+    fused = fr.compile(attention)
+    assert [node.op for node in fused.explain(*inputs).nodes] == ["sdpa"]
+    np.testing.assert_array_equal(fused(*inputs).numpy()[0, 0], [[0, np.nan], [2, np.nan]])
