@@ -121,3 +121,26 @@ def test_second_and_forward_derivatives_on_the_device(npu, name):
         return second.cpu(), tangent.cpu()
 
     assert_close(derivatives(npu), derivatives("cpu"), rtol=1e-4, atol=1e-4)
+
+
+class WrittenOut(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.eps, self.scale = 1e-6, 8**-0.5
+        self.register_buffer("weight", torch.arange(8.0) / 8)
+
+    def forward(self, x):
+        x = self.weight * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.eps))
+        return (x @ x.mT * self.scale).softmax(-1) @ x
+
+
+def test_a_modules_floats_are_constants_until_they_change(compiled):
+    model, stats = WrittenOut(), torch._dynamo.utils.counters["stats"]
+    fast, before = compiled(model, "cpu", dynamic=True), stats["unique_graphs"]
+    for length, eps, graphs in [(5, 1e-6, 1), (7, 1e-6, 1), (7, 0.5, 2), (6, 2.0, 2), (5, 3.0, 2)]:
+        model.eps, (x,) = eps, tensors((2, 3, length, 8))
+        result, ops = ops_run(fast, x)
+        assert_close(result, model(x))
+        assert stats["unique_graphs"] - before == graphs
+        assert "softmax" not in ops
+        assert ("rms_norm" in ops) == (graphs == 1)

@@ -15,6 +15,7 @@ from ferrule.torch._common import storage
 from ferrule.torch._common.callbacks import with_caller_context
 from ferrule.torch._compile.compiled_graph import CompiledGraph
 from ferrule.torch._compile.interpolation import keep_interpolation
+from ferrule.torch._compile.module_floats import specialized_module_floats
 from ferrule.torch._compile.view_outputs import view_outputs
 
 _OPTIONS = ("device", "keep_weights")
@@ -57,7 +58,8 @@ def backend(
         decompositions=decompositions() | foreach_decompositions(),
     )
     keep_interpolation(module)
-    return compile_both(module, inputs)
+    with specialized_module_floats(module):
+        return compile_both(module, inputs)
 
 
 def _device_for(inputs: Sequence[Any], requested: Any) -> Device:
