@@ -113,5 +113,5 @@ def test_a_dead_node_may_read_an_initializer_that_was_never_loaded(tmp_path):
         y = Neg(x)
     }"""
     model = fr.onnx.load(save_text_model(tmp_path / "m.onnx", graph))
-    for copy in (pickle.loads(pickle.dumps(model.to_device("npu"))), model.to_device("npu")):
-        assert copy.run({"x": [1, 2]})["y"].tolist() == [-1, -2]
+    for moved in (pickle.loads(pickle.dumps(model.to_device("npu"))), model.to_device("npu")):
+        assert moved.run({"x": [1, 2]})["y"].tolist() == [-1, -2]
