@@ -29,6 +29,7 @@ class Preamble(NamedTuple):
     lowered: Lowered
     arguments: list[int]
     body_arguments: list[int]
+    returned_sizes: int
 
 
 def lower(call: TracedCall, disabled: frozenset[str]) -> tuple[Lowered, Preamble | None]:
@@ -50,7 +51,9 @@ def lower(call: TracedCall, disabled: frozenset[str]) -> tuple[Lowered, Preamble
         for value in preamble.outputs:
             value.producer = None
         body = _partitioned(parts.body, Builder(call.env), is_claimed)
-    return body, Preamble(preamble, parts.preamble_arguments, parts.body_arguments)
+    return body, Preamble(
+        preamble, parts.preamble_arguments, parts.body_arguments, parts.returned_sizes
+    )
 
 
 def _partitioned(call: TracedCall, builder: Builder, is_claimed: Callable[[Node], bool]) -> Lowered:

@@ -114,7 +114,12 @@ class TokenPlan(NamedTuple):
     parts: Preamble
     preamble: Plan
     body: Plan
+    returned_sizes: Sequence[int]
 
     def run(self, arrays: Sequence[Array]) -> Any:
         passed = self.preamble.run([arrays[at] for at in self.parts.arguments])
-        return self.body.run([*[arrays[at] for at in self.parts.body_arguments], *passed])
+        result = self.body.run([*[arrays[at] for at in self.parts.body_arguments], *passed])
+        if not self.returned_sizes:
+            return result
+        sizes = map(self.body.lowered.call.size_type, self.returned_sizes)
+        return pytree.rebuilt(result, sizes, _core.SymInt)

@@ -124,13 +124,14 @@ class Planner:
         preamble = Plan(
             graph, lowered, sizes, [arrays[at] for at in parts.arguments], self._executables.cache
         )
-        body_sizes = lowered.native.result_sizes(sizes)
+        found = lowered.native.result_sizes(sizes)
+        returned, body_sizes = found[: parts.returned_sizes], found[parts.returned_sizes :]
         key = graph, *body_sizes
         if (body := self._cached(key)) is None:
             given = [arrays[at] for at in parts.body_arguments]
             given += result_layouts(lowered.call, body_sizes)
             body = self._specialize(key, graph, sizes, given)
-        return TokenPlan(parts, preamble, body)
+        return TokenPlan(parts, preamble, body, returned)
 
     def _specialize(
         self,

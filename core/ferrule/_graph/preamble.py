@@ -20,12 +20,16 @@ _Grows = Callable[[Iterable[Any]], bool]
 
 
 class Split(NamedTuple):
-    """The preamble's `result_sizes` are its results' lengths, and then the body's other sizes."""
+    """The preamble's `result_sizes` are the call's, its results' lengths, and the body's sizes.
+
+    The body has none, so a call that returns the cache's length needs no plan for each length.
+    """
 
     preamble: TracedCall
     body: TracedCall  # Its last arguments are the preamble's results.
     preamble_arguments: list[int]  # Positions among the whole call's arrays, as are the next.
     body_arguments: list[int]
+    returned_sizes: int  # How many `result_sizes` the whole call has.
 
 
 def split(call: TracedCall) -> Split | None:
@@ -122,6 +126,7 @@ def _as_calls(call: TracedCall, preamble: list[Node], body: list[Node]) -> Split
         body,
         written=[position[at] for at in call.written],
         output_arguments=[None if at is None else position[at] for at in call.output_arguments],
+        result_sizes=[],
     )
     sizes = {size._id: size for size in _sizes_in(body_call) if type(size) is SymInt}
     preamble_call = with_parameters(
@@ -131,9 +136,13 @@ def _as_calls(call: TracedCall, preamble: list[Node], body: list[Node]) -> Split
         output_arguments=[None] * len(passed),
         results=[Result(*output) for output in enumerate(views)],
         result_tree=[value.buffer for value in passed],
-        result_sizes=[*(n for view in views for n in view.shape), *sizes.values()],
+        result_sizes=[
+            *call.result_sizes,
+            *(n for view in views for n in view.shape),
+            *sizes.values(),
+        ],
     )
-    return Split(preamble_call, body_call, early, late)
+    return Split(preamble_call, body_call, early, late, len(call.result_sizes))
 
 
 def _sizes_in(call: TracedCall) -> Iterator[Any]:
@@ -143,11 +152,10 @@ def _sizes_in(call: TracedCall) -> Iterator[Any]:
         views += [*node.inputs, *(value.whole for value in node.outputs)]
     for view in filter(None, views):
         yield from (*view.layout, *view.value.buffer.shape)
-    yield from call.result_sizes
 
 
 def result_layouts(preamble: TracedCall, sizes: Sequence[int]) -> list[_core.Array]:
-    """Placeholders for the preamble's results, from the values of its `result_sizes`."""
+    """Placeholders for the preamble's results, from its `result_sizes` after the call's."""
     lengths = iter(sizes)
     return [
         _core.placeholder(

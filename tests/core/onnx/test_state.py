@@ -130,7 +130,7 @@ def test_a_token_copies_no_past(family, name, files):
     with mock.patch.object(planner.Planner, "plan", plan):
         state.run(last)
     assert [x._storage for x in state._buffers] == storages
-    (((_, preamble, body), _),) = plans
+    (((_, preamble, body, _), _),) = plans
     one_past = 200 * reference.decoder.kv_heads * reference.decoder.head_size * 4
     assert preamble.launches.temporary_bytes + body.launches.temporary_bytes < one_past
 
@@ -185,8 +185,24 @@ sinks (float[b, n, 16] x, int64[b, total] mask, float[b, 2, t, 8] past_k, float[
 }"""
 
 
-def test_sinks_need_no_plan_for_each_token(tmp_path, strict_device):
-    onnx.save(onnx.parser.parse_model(SINKS), path := tmp_path / "m.onnx")
+# The host reads the result of attention, so the length goes from one plan to a later one.
+AFTER_A_BRANCH = """
+    sum = ReduceSum<keepdims = 0>(attended)
+    is_set = Cast<to = 9>(sum)
+    chosen = If(is_set) <then_branch = a () => (p) { p = Neg(attended) },
+                         else_branch = b () => (q) { q = Abs(attended) }>
+    scale = Cast<to = 1>(length)
+    y = Mul(chosen, scale)
+}"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [SINKS, SINKS.replace("    y, present_k", "    attended, present_k")[:-1] + AFTER_A_BRANCH],
+    ids=["sinks", "two_plans"],
+)
+def test_a_token_needs_no_plan_of_its_own(text, tmp_path, strict_device):
+    onnx.save(onnx.parser.parse_model(text), path := tmp_path / "m.onnx")
     parts = np.split(normals(0)(2, 259, 16), range(251, 259), axis=1)
     steps = [{"x": x, "mask": np.ones((2, n), np.int64)} for n, x in enumerate(parts, 251)]
     assert steps_that_plan(path, steps, strict_device) == [251, 252, 256]
