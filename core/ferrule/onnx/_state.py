@@ -162,7 +162,7 @@ class StatefulModel:
         """A device with streams reports a failed run only now, at the wait for what it wrote."""
         if self._failure is None:
             try:
-                for x in (*self._buffers[-1:], *self._carried):
+                for x in (*self._buffers, *self._carried):
                     _core.wait_until_written(x)
             except FerruleError as error:
                 self._failure = f"{type(error).__name__}: {error}"

@@ -298,6 +298,21 @@ def test_after_a_failed_run_it_raises_until_reset(name):
     reference.check(state, [5], 2)
 
 
+def test_a_late_failure_in_any_cache_is_found_and_reset_ends_it():
+    state = fr.onnx.load(LLAMA.path, device="npu").with_state(16)
+    reference = Reference(LLAMA, LLAMA.path)
+    (prompt, _), (token, _) = reference.steps([5], 1)
+    state.run(prompt)
+    failed = fr.take(fr.ones(1, device="npu"), fr.asarray([7], device="npu"))
+    state._buffers[0][0, 0, 0] = failed
+    with pytest.raises(fr.IndexingError):  # After this report, only that cache has the failure.
+        state._buffers[0].numpy()
+    with pytest.raises(fr.StateError, match="IndexingError"):
+        state.run(token)
+    state.reset()
+    reference.check(state, [5], 1)
+
+
 @pytest.mark.parametrize("length", [0, 2])
 def test_an_interrupted_truncation_is_a_failure(length):
     state, reference = fr.onnx.load(LLAMA.path).with_state(16), Reference(LLAMA, LLAMA.path)

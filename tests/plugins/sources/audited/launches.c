@@ -23,6 +23,7 @@ static void run_report(Command* self) {
 
 static void use_all(const FrCall* call, const FrTensor* const* tensors, int32_t count) {
   for (int32_t index = 0; index < count; ++index) {
+    if (tensors[index] == NULL) continue; /* An optional input. */
     use(ledger_of(call->device), BUFFER, tensors[index]->buffer, call->stream);
   }
 }
