@@ -59,31 +59,24 @@ struct Matmul {
                             .activation = activation};
     if (residual.slot >= 0) epilogue.residual = matrix_of<const T>(table.tensor(residual));
 
+    if (!is_packed) {
+      const auto finish = [&](int64_t row, int64_t height, int64_t column, int64_t width) {
+        epilogue.apply(result.row_range(row, height).column_range(column, width), row, column);
+      };
+      return streamed_gemm(left, matrix_of<const T>(table.tensor(b)), result, std::cref(finish));
+    }
+
+    const PackedMatrix<T> right = {table.data<T>(b), depth, columns};
     const int64_t height = even_chunk_size(rows, kMaxBlockRows);
-    const int64_t blocks = ceil_div(rows, height);
-    const auto compute = [&](int64_t block, int64_t column, int64_t width, const auto& multiply) {
+    const auto compute = [&](int64_t block, int64_t panel, int64_t panels) {
       const int64_t row = block * height;
-      const Matrix<T> part = result.row_range(row, height).column_range(column, width);
-      multiply(left.row_range(row, height), part);
+      const int64_t column = panel * PackedMatrix<T>::kWidth;
+      const PackedMatrix<T> weights = right.panel_range(panel, panels);
+      const Matrix<T> part = result.row_range(row, height).column_range(column, weights.columns);
+      packed_gemm(left.row_range(row, height), weights, part);
       epilogue.apply(part, row, column);
     };
-    constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
-    if (is_packed) {
-      const PackedMatrix<T> right = {table.data<T>(b), depth, columns};
-      const auto body = [&](int64_t block, int64_t panel, int64_t panels) {
-        compute(block, panel * kWidth, panels * kWidth, [&](const auto& from, const auto& to) {
-          packed_gemm(from, right.panel_range(panel, panels), to);
-        });
-      };
-      return parallel_for_gemm_blocks<T>(blocks, height, depth, right.panels(), body);
-    }
-    const Matrix<const T> right = matrix_of<const T>(table.tensor(b));
-    const auto body = [&](int64_t block, int64_t begin, int64_t end) {
-      compute(block, begin * kWidth, (end - begin) * kWidth, [&](const auto& from, const auto& to) {
-        streamed_gemm(from, right.column_range(begin * kWidth, to.columns), to);
-      });
-    };
-    parallel_for_2d(blocks, ceil_div(columns, kWidth), panel_work<T>(height, depth), body);
+    parallel_for_gemm_blocks<T>(ceil_div(rows, height), height, depth, right.panels(), compute);
   }
 };
 

@@ -3,12 +3,16 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <optional>
 
 #include "funcs/base/simd_vector.h"
 #include "funcs/loops/strided_copy.h"
 
 namespace ferrule::cpu {
 namespace {
+
+// The rows of a panel to use at once, so that they stay in the cache.
+constexpr int64_t kMaxDepth = 384;
 
 // The microkernel's arguments: a few rows of a, times rows [begin, end) of one or more panels.
 template <class T>
@@ -105,54 +109,69 @@ void dispatch_rows(const Tile<T>& tile, int64_t rows) {
   }
 }
 
-// Multiplies `rows` rows by the tile's block of b, while prefetching the next block. That is packed
-// too, unless it has an `unpacked_stride`, in bytes.
+// Spreads the prefetching of a matrix with contiguous rows over the tiles of a product. Each tile
+// takes a piece of one row, since memory is fastest when it is read in order.
+template <class T>
+class RowPrefetcher {
+ public:
+  RowPrefetcher(const Matrix<const T>& matrix, int64_t tiles)
+      : matrix_(matrix), pieces_(std::max<int64_t>(tiles / matrix.rows, 1)) {}
+
+  void assign_next_piece(Tile<T>& tile) {
+    const int64_t row = std::min(next_ / pieces_, matrix_.rows - 1);
+    const int64_t width = ceil_div(matrix_.columns, pieces_);
+    tile.upcoming =
+        reinterpret_cast<const std::byte*>(&matrix_(row, 0) + (next_++ % pieces_ * width));
+    tile.prefetch_step = ceil_div(width * sizeof(T), tile.end - tile.begin);
+  }
+
+ private:
+  Matrix<const T> matrix_;
+  int64_t pieces_;
+  int64_t next_ = 0;
+};
+
+// Multiplies `rows` rows by the tile's block of b, while prefetching the next block, or else what
+// `other` says.
 template <class T, int Bytes, int Panels = kMaxTilePanels<Bytes>>
-void multiply_block(Tile<T> tile, int64_t rows, int64_t panels, int64_t unpacked_stride) {
+void multiply_block(Tile<T> tile, int64_t rows, int64_t panels, RowPrefetcher<T>* other) {
   if constexpr (Panels > 1) {
     constexpr int kFewer = Bytes == 64 ? Panels - 1 : 1;
-    if (panels < Panels)
-      return multiply_block<T, Bytes, kFewer>(tile, rows, panels, unpacked_stride);
+    if (panels < Panels) return multiply_block<T, Bytes, kFewer>(tile, rows, panels, other);
   }
   const int64_t tiles = ceil_div(rows, tile_rows<Bytes, Panels>());
   // The tiles take turns at the panels of the next block, and each prefetches a part of one.
   const std::byte* next = tile.upcoming;
-  const int64_t turns = std::max<int64_t>(tiles / Panels, 1);
-  tile.prefetch_step = ceil_div(kCacheLine, turns);
+  tile.prefetch_step = ceil_div(kCacheLine, std::max<int64_t>(tiles / Panels, 1));
   // A tile of few rows is bound by latency, so all get nearly the same number.
   const int64_t fewest = rows / tiles;
   const int64_t taller = rows % tiles;
   for (int64_t i = 0; i < tiles; ++i) {
     const int64_t count = fewest + (i < taller ? 1 : 0);
-    if (unpacked_stride == 0) {
-      tile.upcoming = next + (i % Panels * tile.panel_size * sizeof(T)) +
-                      (i / Panels * tile.prefetch_step * (tile.end - tile.begin));
-    } else {  // A panel's lines are not adjacent, so one tile prefetches all of them.
-      tile.upcoming = next + (i / turns * kCacheLine);
-      tile.prefetch_step = i % turns == 0 && i / turns < Panels ? unpacked_stride : 0;
-    }
+    tile.upcoming = next + (i % Panels * tile.panel_size * sizeof(T)) +
+                    (i / Panels * tile.prefetch_step * (tile.end - tile.begin));
+    if (other != nullptr) other->assign_next_piece(tile);
     dispatch_rows<T, Bytes, Panels>(tile, count);
     tile.a += count;
     tile.c += count;
   }
 }
 
-// What to prefetch in place of the packed data that follows, if it has a stride.
-template <class T>
-struct Unpacked {
-  const T* start = nullptr;
-  int64_t stride = 0;
-};
-
 template <class T, int Bytes>
 void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t first, int64_t last,
-                     T* const* c, bool accumulate, Unpacked<T> unpacked) {
+                     T* const* c, bool accumulate, const Matrix<const T>* upcoming) {
   constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
   const int64_t rows = std::ssize(a);
-  const int64_t depth = even_chunk_size(last - first, kMaxBlockDepth);
+  const int64_t depth = even_chunk_size(last - first, kMaxDepth);
   const auto block_at = [&](int64_t row, int64_t column) {
     return b.start + (column * b.rows) + (row * kWidth);
   };
+  std::optional<RowPrefetcher<T>> other;
+  if (upcoming != nullptr) {
+    constexpr int kPanels = Bytes == 64 ? kMaxTilePanels<Bytes> : 1;
+    other.emplace(*upcoming,
+                  ceil_div(rows, tile_rows<Bytes, kPanels>()) * ceil_div(b.panels(), kPanels));
+  }
   for (int64_t begin = first; begin < last; begin += depth) {
     const int64_t end = std::min(begin + depth, last);
     // Callers lay out what they multiply next right after b.
@@ -162,7 +181,6 @@ void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t fir
       const int64_t panels = tile_panels<T, Bytes>(rows, left);
       const int64_t columns = std::min(panels * kWidth, left);
       const T* next = columns < left ? block_at(begin, column + columns) : next_rows;
-      if (unpacked.stride != 0) next = unpacked.start + column;
       const Tile<T> tile = {.a = a.data(),
                             .begin = begin,
                             .end = end,
@@ -173,7 +191,7 @@ void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t fir
                             .columns = columns,
                             .accumulate = accumulate || begin > first,
                             .upcoming = reinterpret_cast<const std::byte*>(next)};
-      multiply_block<T, Bytes>(tile, rows, panels, unpacked.stride * sizeof(T));
+      multiply_block<T, Bytes>(tile, rows, panels, other ? &*other : nullptr);
       column += columns;
     }
   }
@@ -181,9 +199,9 @@ void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t fir
 
 template <class T>
 void multiply(std::span<const T* const> a, const PackedMatrix<T>& b, int64_t first, int64_t last,
-              T* const* c, bool accumulate, Unpacked<T> unpacked) {
+              T* const* c, bool accumulate, const Matrix<const T>* upcoming) {
   with_vector_width(
-      [&]<int Bytes>() { multiply_blocks<T, Bytes>(a, b, first, last, c, accumulate, unpacked); });
+      [&]<int Bytes>() { multiply_blocks<T, Bytes>(a, b, first, last, c, accumulate, upcoming); });
 }
 
 }  // namespace
@@ -211,13 +229,13 @@ void PackedMatrix<T>::pack(const Matrix<const T>& from) const {
 template <class T>
 void packed_gemm_range(std::span<const T* const> a, const PackedMatrix<T>& b, int64_t first,
                        int64_t last, T* const* c, bool accumulate) {
-  multiply<T>(a, b, first, last, c, accumulate, {});
+  multiply<T>(a, b, first, last, c, accumulate, nullptr);
 }
 
 template <class T>
 void packed_gemm_prefetching(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
-                             bool accumulate, const T* next, int64_t next_stride) {
-  multiply<T>(a, b, 0, b.rows, c, accumulate, {next, next_stride});
+                             bool accumulate, const Matrix<const T>& next) {
+  multiply<T>(a, b, 0, b.rows, c, accumulate, &next);
 }
 
 template <class T>
@@ -241,9 +259,9 @@ template void packed_gemm_range(std::span<const float* const>, const PackedMatri
 template void packed_gemm_range(std::span<const double* const>, const PackedMatrix<double>&,
                                 int64_t, int64_t, double* const*, bool);
 template void packed_gemm_prefetching(std::span<const float* const>, const PackedMatrix<float>&,
-                                      float* const*, bool, const float*, int64_t);
+                                      float* const*, bool, const Matrix<const float>&);
 template void packed_gemm_prefetching(std::span<const double* const>, const PackedMatrix<double>&,
-                                      double* const*, bool, const double*, int64_t);
+                                      double* const*, bool, const Matrix<const double>&);
 template void packed_gemm(const Matrix<const float>&, const PackedMatrix<float>&,
                           const Matrix<float>&);
 template void packed_gemm(const Matrix<const double>&, const PackedMatrix<double>&,

@@ -36,9 +36,6 @@ struct PackedMatrix {
 // Rows to multiply at once: enough to amortize loading a panel, and few enough to stay in cache.
 inline constexpr int64_t kMaxBlockRows = 144;
 
-// The rows of a panel to use at once, so that they stay in the cache.
-inline constexpr int64_t kMaxBlockDepth = 384;
-
 // Panels to multiply at once, so that the block of the output stays in the cache too.
 inline constexpr int64_t kMaxBlockPanels = 16;
 
@@ -55,11 +52,10 @@ void packed_gemm(std::span<const T* const> a, const PackedMatrix<T>& b, T* const
   packed_gemm_range(a, b, 0, b.rows, c, accumulate);
 }
 
-// The same for a b of one block. Meanwhile it prefetches a block of that shape from a matrix that
-// is not packed, which starts at `next` and has this row stride.
+// The same, while it prefetches a matrix with contiguous rows that is to be packed next.
 template <class T>
 void packed_gemm_prefetching(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
-                             bool accumulate, const T* next, int64_t next_stride);
+                             bool accumulate, const Matrix<const T>& next);
 
 // c = a * b, where the rows have a constant stride.
 template <class T>

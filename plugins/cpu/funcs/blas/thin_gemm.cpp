@@ -24,6 +24,16 @@ constexpr int64_t kBlockLines = 64;
 // How many lines ahead to prefetch. The hardware's own prefetcher stops at the end of each page.
 constexpr int64_t kPrefetchLines = 16;
 
+// Rows of at least this many bytes are left to the hardware's prefetcher, which is faster on them,
+// and follows only so many at once.
+constexpr int64_t kLongRow = 1024;
+constexpr int64_t kLongRowsAtOnce = 16;
+
+template <class T>
+bool has_long_rows(const Matrix<const T>& b) {
+  return b.column_stride == 1 && b.columns * int64_t{sizeof(T)} >= kLongRow;
+}
+
 template <class T, int Bytes>
 constexpr int kLanes = sizeof(Vector<T, Bytes>) / sizeof(T);
 
@@ -80,12 +90,14 @@ void axpy_tile(const GemmArgs<T>& args, int64_t first) {
   const Matrix<const T> a = args.a;
   const T* b = &args.b(0, first);
   const int64_t stride = args.b.row_stride;
+  const bool prefetches = !has_long_rows(args.b);
   Lanes sums[Rows][Vectors];
   unrolled<Rows>([&](int i) { unrolled<Vectors>([&](int j) { sums[i][j] = Lanes{}; }); });
   for (int64_t k = 0; k < a.columns; ++k, b += stride) {
     unrolled<Vectors>([&](int j) {
       const T* from = b + (j * kLanes<T, Bytes>);
-      if (j * sizeof(Lanes) % kCacheLine == 0) prefetch(from + (kPrefetchLines * stride));
+      if (prefetches && j * sizeof(Lanes) % kCacheLine == 0)
+        prefetch(from + (kPrefetchLines * stride));
       const Lanes row = *reinterpret_cast<const Lanes*>(from);
       unrolled<Rows>([&](int i) { sums[i][j] += a.start[(i * a.row_stride) + k] * row; });
     });
@@ -127,7 +139,8 @@ template <class T, int Bytes>
 void multiply_blocks(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c) {
   const int64_t height = even_chunk_size(a.rows, kTileRows<Bytes>);
   const int64_t width = takes_dot_products(b) ? kBlockLines : b.columns;
-  const int64_t depth = takes_dot_products(b) ? b.rows : kBlockLines;
+  const int64_t lines = has_long_rows(b) ? kLongRowsAtOnce : kBlockLines;
+  const int64_t depth = takes_dot_products(b) ? b.rows : lines;
   for (int64_t j = 0; j < b.columns; j += width) {
     for (int64_t k = 0; k < b.rows; k += depth) {
       for (int64_t i = 0; i < a.rows; i += height) {
