@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from importlib import import_module
 from itertools import islice
 from multiprocessing import get_context
 from pathlib import Path
@@ -119,10 +120,12 @@ def timed_turn(generate: Generator, prompt: list[int], count: int) -> tuple[floa
 
 def peak_after_a_turn(
     load: Callable[[Path, int, int], Generator], path: Path, threads: int, prompt: list[int]
-) -> int:
-    """Runs in a fresh process."""
+) -> tuple[int, int]:
+    """The peak after the imports, and at the end. Runs in a fresh process."""
+    import_module("ferrule.onnx" if load is ferrule_generator else "onnxruntime_genai")
+    imported = peak_memory()
     list(islice(load(path, threads, MAX_LENGTH)(prompt), PROMPT_LENGTH))
-    return peak_memory()
+    return imported, peak_memory()
 
 
 def print_times(turns: dict[str, list[tuple[float, float]]]) -> None:
@@ -178,16 +181,18 @@ def main() -> None:
     del generators
 
     cache = 2 * sizes.layers * sizes.kv_heads * MAX_LENGTH * sizes.head_size * 4
-    print("\n| Process | Peak, MB | Weights | Cache | Less the cache, over the weights | Target |")
-    print("|---|--:|--:|--:|--:|---|")
+    print("\n| Process | Weights, MB | Cache | Imports | Peak | Ratio | Without the imports |")
+    print("|---|--:|--:|--:|--:|---|---|")
     with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
         for name, (load, path) in libraries.items():
-            peak = pool.submit(peak_after_a_turn, load, path, options.threads, prompt).result()
+            job = pool.submit(peak_after_a_turn, load, path, options.threads, prompt)
+            imported, peak = job.result()
             weights = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
-            ratio = (peak - cache) / weights
-            verdict = f"{MEMORY_TARGET}: {'met' if ratio <= MEMORY_TARGET else 'missed'}"
-            figures = " | ".join(f"{size / MB:.0f}" for size in (peak, weights, cache))
-            print(f"| {name} | {figures} | {ratio:.2f} | {verdict * (load is ferrule_generator)} |")
+            cells = [f"{size / MB:.0f}" for size in (weights, cache, imported, peak)]
+            for ratio in ((peak - cache) / weights, (peak - imported - cache) / weights):
+                verdict = ": met" if ratio <= MEMORY_TARGET else ": missed"
+                cells.append(f"{ratio:.2f}{verdict if load is ferrule_generator else ''}")
+            print(f"| {name} | {' | '.join(cells)} |")
 
 
 if __name__ == "__main__":
