@@ -144,8 +144,8 @@ def test_the_list_of_what_falls_back_is_complete():
     lacking = {
         op.name for op in fr._core.all_ops if not npu.kernel_dtypes(op)
     } - DECOMPOSITIONS.keys()
-    # conj is for complex numbers alone. The other three decompose only some of the time.
-    expected = lacking - {"conj"} | {"floor_divide", "remainder", "sort"}
+    # conj is for complex numbers alone. The other four decompose only some of the time.
+    expected = lacking - {"conj"} | {"floor_divide", "remainder", "sort", "top_k"}
     assert first_column(USING / "fallback.md", "What falls back at level 1") == expected
 
 

@@ -48,6 +48,7 @@ FOR_ADDRESS = """
     core/ops/test_decompositions.py core/graph/test_sym_int.py core/graph/test_executable_reuse.py
     core/graph/test_dynamic_shapes.py
     plugins/test_cpu_fused.py plugins/test_cpu_chains.py plugins/test_cpu_engine.py
+    plugins/test_cpu_decoder_ops.py core/ops/test_composite_ops.py
 """
 FOR_THREAD = """
     core/test_streams.py core/graph/test_tracing.py::test_threads_share_plans_but_no_buffers
