@@ -1,5 +1,8 @@
 """ONNX nodes that become one composite op, compared with onnxruntime."""
 
+import math
+from fractions import Fraction
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -7,6 +10,7 @@ import pytest
 
 import ferrule as fr
 from support.arrays import assert_close, sample
+from support.models import save_text_model
 
 BOTH_WAYS = 'hidden_size = 4, direction = "bidirectional"'
 
@@ -51,3 +55,25 @@ def test_a_node_reaches_the_plugins_kernel(
         device = site.install(built_plugins / "composites.so")
         assert_close(fr.onnx.load(path, device=device).run(feeds)["y"], expected, "float32", 32)
     assert (op, "kernel") in [(record.op, record.route) for record in profile.records]
+
+
+@pytest.mark.parametrize("scale", [1.5, 2.5, 3.5, 1.25])
+@pytest.mark.parametrize("mode", ["half_pixel_symmetric", "tf_crop_and_resize"])
+def test_nearest_resize_does_not_round_a_coordinate_of_0_up(mode, scale, tmp_path):
+    graph = f"""(float[n] x) => (y) <float[2] roi = {{-0.75, 1}}, float[1] s = {{{scale}}}> {{
+        y = Resize <coordinate_transformation_mode = "{mode}", nearest_mode = "ceil",
+                    extrapolation_value = -1.0> (x, roi, s)
+    }}"""
+    model = fr.onnx.load(save_text_model(tmp_path / "m.onnx", graph))
+    for old in range(2, 60):
+        new, half = int(old * scale), Fraction(1, 2)
+        if mode == "half_pixel_symmetric":
+            offset = old * half * (1 - new / (old * Fraction(scale)))
+            exact = [offset + (n + half) / Fraction(scale) - half for n in range(new)]
+            expected = [min(max(math.ceil(x), 0), old - 1) for x in exact]
+        else:
+            exact = [
+                (Fraction(7 * n, 4 * (new - 1)) - Fraction(3, 4)) * (old - 1) for n in range(new)
+            ]
+            expected = [math.ceil(x) if x >= 0 else -1 for x in exact]
+        assert model.run({"x": np.arange(old, dtype=np.float32)})["y"].tolist() == expected

@@ -79,7 +79,7 @@ class _Axis(NamedTuple):
         return len(set(canonical([self.new * denominator, self.old * numerator]))) == 1
 
     def coordinates(self, transformation: _Transformation) -> Array:
-        """The input coordinate of each output element."""
+        """The input coordinate of each output element. One that should be 0 is exactly 0."""
         steps = arange(self.new, dtype=float64)
         if any(map(is_symbolic, self.scale)):
             scale = full((), self.scale.numerator, dtype=float64) / self.scale.denominator
@@ -92,13 +92,15 @@ class _Axis(NamedTuple):
             case "tf_half_pixel_for_nn":
                 return centers + 0.5
             case "half_pixel_symmetric":
-                return centers + (self.old - self.new / scale) / 2
+                return ((2 * steps + 1 - self.new) / scale + (self.old - 1)) / 2
             case "align_corners":
                 return steps * (self.old - 1) / max(self.new - 1, 1)
             case "tf_crop_and_resize":
                 start, end = self.crop
-                shares = steps / (self.new - 1) if self.new > 1 else steps + 0.5
-                return (start + shares * (end - start)) * (self.old - 1)
+                if self.new <= 1:
+                    return (steps + (start + end) / 2) * (self.old - 1)
+                last = self.new - 1
+                return ((last - steps) * start + steps * end) * (self.old - 1) / last
             case "pytorch_half_pixel" if self.new == 1:
                 return steps
         return centers
