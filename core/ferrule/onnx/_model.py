@@ -40,7 +40,7 @@ from ferrule.onnx._onnxruntime.library import is_available
 from ferrule.onnx._placement import Constants, belongs_on_host
 from ferrule.onnx._runner import Loaded, Runner
 from ferrule.onnx._serialization import StrippedModel, with_weights
-from ferrule.onnx._state import Program, StatefulModel
+from ferrule.onnx._state import Shared, StatefulModel
 from ferrule.onnx._stateful_graph import state_pairs, with_caches
 from ferrule.onnx._tensors import load_tensor
 from ferrule.onnx._type_inference import value_of_type
@@ -132,7 +132,7 @@ class Model:
         self._graph = graph
         self._runner = runner = Runner(self._loaded, graph, graph.inputs)
         self._outputs = [output.name for output in proto.graph.output]
-        self._programs: dict[frozenset[tuple[str, str]], Program] = {}  # By the state's pairs.
+        self._shared: dict[frozenset[tuple[str, str]], Shared] = {}  # By the state's pairs.
         self._buckets: Buckets | None = None
         if lengths:
             self._loaded.boundary.refuse_buckets()
@@ -203,11 +203,11 @@ class Model:
         if self._buckets:
             raise ArgumentError("with_state: a state would keep the padding of the buckets")
         pairs = state_pairs(state, [x.name for x in self.inputs], self._outputs)
-        if (key := frozenset(pairs.items())) not in self._programs:
+        if (key := frozenset(pairs.items())) not in self._shared:
             graph = with_caches(self._graph, self._outputs, pairs)
             runner = Runner(self._loaded, graph.graph, graph.inputs, hidden=len(graph.caches))
-            self._programs.setdefault(key, Program(self._device, graph, runner))
-        return StatefulModel(self._programs[key], max_length)
+            self._shared.setdefault(key, Shared(self._device, graph, runner))
+        return StatefulModel(self._shared[key], max_length)
 
     def to_device(self, device: DeviceLike, /) -> "Model":
         """Copy the model to another device. If it is there already, return it."""

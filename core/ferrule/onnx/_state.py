@@ -31,7 +31,7 @@ _TOKEN_INPUTS = ("input_ids", "inputs_embeds", "decoder_input_ids")
 
 
 @dataclass
-class Program:
+class Shared:
     """What all the states of one model share."""
 
     device: Device
@@ -47,12 +47,12 @@ class StatefulModel:
     Each has its own caches, and shares the weights and the plans. Its calls take turns.
     """
 
-    def __init__(self, program: Program, max_length: int) -> None:
+    def __init__(self, shared: Shared, max_length: int) -> None:
         self._max_length = checked_int("with_state", "max_length", max_length)
         if self._max_length < 1:
             raise ArgumentError(f"with_state: max_length must be positive, not {max_length}")
-        self._program = program
-        self._caches = program.graph.caches
+        self._shared = shared
+        self._caches = shared.graph.caches
         self._capacities = [_capacity(cache, self._max_length) for cache in self._caches]
         self._lock = threading.RLock()
         self._buffers: tuple[Array, ...] = ()
@@ -65,17 +65,17 @@ class StatefulModel:
     @property
     def device(self) -> Device:
         """Where its state is, and where it runs."""
-        return self._program.device
+        return self._shared.device
 
     @property
     def inputs(self) -> list[TensorInfo]:
         """The inputs that `run` needs: the model's, without the state."""
-        return self._program.runner.required
+        return self._shared.runner.required
 
     @property
     def output_names(self) -> list[str]:
         """The names of the results: the model's, without the state."""
-        return list(self._program.graph.outputs)
+        return list(self._shared.graph.outputs)
 
     @property
     def length(self) -> int:
@@ -95,7 +95,7 @@ class StatefulModel:
         """
         with self._lock:
             self._check_usable()
-            given = self._program.runner.checked(inputs)
+            given = self._shared.runner.checked(inputs)
             arrays = {name: x for name, x in given.items() if isinstance(x, Array)}
             batch, added = self._token_shape(arrays)
             self._check_fit(arrays, batch, added)
@@ -132,7 +132,7 @@ class StatefulModel:
             self._check_usable()
             if not 0 <= length <= self._length:
                 raise ArgumentError(f"truncate: length must be 0 to {self._length}, not {length}")
-            fixed = [*self._program.graph.carried, *(x.past for x in self._caches if x.is_circular)]
+            fixed = [*self._shared.graph.carried, *(x.past for x in self._caches if x.is_circular)]
             if fixed and 0 < length < self._length:
                 raise ArgumentError(
                     f"truncate: the model overwrites {fixed[0].name!r}, so it can go back only to 0"
@@ -207,7 +207,7 @@ class StatefulModel:
 
     def _allocate(self, given: Mapping[str, Array], batch: int) -> None:
         self._batch = batch
-        graph, device = self._program.graph, self.device
+        graph, device = self._shared.graph, self.device
         named = {
             name: length
             for value in graph.inputs
@@ -218,7 +218,7 @@ class StatefulModel:
         batch_names = {x.shape[0] for x in graph.inputs if x.shape} & named.keys()
         initial_shape = partial(_initial_shape, named, batch_names, batch)
         guesses = [initial_shape(cache.past, 1) for cache in self._caches]
-        found = self._program.cache_shapes.setdefault(batch, guesses)
+        found = self._shared.cache_shapes.setdefault(batch, guesses)
         shapes = [
             checked_size(with_length(shape, cache.axis, capacity), _dtype_of(cache.past))
             for shape, cache, capacity in zip(found, self._caches, self._capacities, strict=True)
@@ -237,9 +237,9 @@ class StatefulModel:
         total = self._length + added
         visible = min((total // STEP + 1) * STEP, self._max_length + _HEADROOM - 1)
         caches = Caches(self._buffers, Size(self._length), Size(added), Size(visible))
-        results = self._program.runner.run(given, *self._carried, caches)
-        self._program.runner.unshare(results, [*given.values(), *self._buffers])
-        names = self._program.graph.outputs
+        results = self._shared.runner.run(given, *self._carried, caches)
+        self._shared.runner.unshare(results, [*given.values(), *self._buffers])
+        names = self._shared.graph.outputs
         self._carried, self._length, self._last_added = results[len(names) :], total, added
         return dict(zip(names, results, strict=False))
 
@@ -268,7 +268,7 @@ class StatefulModel:
                     f"shape {with_length(held, cache.axis, self._length)}; reset the state before "
                     "you change the batch size"
                 ) from None
-            shapes = self._program.cache_shapes[batch]
+            shapes = self._shared.cache_shapes[batch]
             for later in range(at, len(shapes)):  # The layers of most models are alike.
                 if self._caches[later].past.shape == cache.past.shape:
                     shapes[later] = shape

@@ -97,7 +97,7 @@ def test_it_fills_its_whole_length_from_one_token(family, files):
 def test_a_token_makes_no_plan_except_at_a_step(family, files, strict_device):
     path, reference = files(family)
     state = fr.onnx.load(path, device=strict_device).with_state(max_length=259)
-    costs, cache = [], state._program.runner._loaded.executables.cache
+    costs, cache = [], state._shared.runner._loaded.executables.cache
     for feeds, _ in reference.steps([251], 8):
         seconds, real = cache.compile_seconds, planner.Planner._specialize
         with (
