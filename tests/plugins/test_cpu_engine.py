@@ -85,7 +85,7 @@ def test_products_with_packed_weights(draw, dtype, rows, depth, columns):
 def no_packing():
     fr.configure("cpu", pack_limit_mb=0)
     yield
-    fr.configure("cpu", pack_limit_mb=256)
+    fr.configure("cpu", pack_limit_mb=512)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -94,9 +94,9 @@ def no_packing():
     [
         (1, 1, 8),
         (1, 500, 333),
-        (8, 67, 70),
-        (9, 1, 17),
-        (13, 385, 131),
+        (16, 67, 70),
+        (17, 1, 17),
+        (19, 385, 131),
         (33, 800, 300),
         (150, 9, 290),
     ],

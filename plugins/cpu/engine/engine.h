@@ -9,7 +9,7 @@ namespace ferrule::cpu::engine {
 extern const FrEngine kTable;
 
 // Matrix products read their weights in place in a function whose constants have more bytes.
-inline constexpr int64_t kDefaultPackLimit = int64_t{256} << 20;
+inline constexpr int64_t kDefaultPackLimit = int64_t{512} << 20;
 void set_pack_limit(int64_t bytes);
 
 }  // namespace ferrule::cpu::engine

@@ -10,8 +10,8 @@
 namespace ferrule::cpu {
 namespace {
 
-// With no more rows than this, waiting for b takes longer than multiplying by it.
-constexpr int64_t kThinRows = 8;
+// With no more rows than this, packing b costs more than it saves.
+constexpr int64_t kThinRows = 16;
 
 // A block of b, the next one and their part of c all stay in a cache of about 1 MiB.
 constexpr int64_t kBlockPanels = 24;
