@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := python -m pytest --numprocesses=auto --dist=worksteal
 QUICK_TESTS ?= tests/core/graph $(patsubst %,tests/core/test_%.py,dispatch elementwise errors nn shapes)
 
-.PHONY: run test quick lint lint-sources install clean
+.PHONY: run test quick lint lint-sources install gpu-bundle clean
 
 run: install
 	ferrule run --device custom:npu
@@ -45,6 +45,10 @@ lint-sources: install $(VENV)/.test $(VENV)/.lint
 # Edits to Python take effect at once, and those to C or C++ at the next `make`.
 install: $(VENV)/.build
 	$(PIP) --no-build-isolation --config-settings=build-dir=$(BUILD) --editable .
+
+# One file that checks ferrule-cuda on a machine with a GPU. See plugins/cuda/README.md.
+gpu-bundle: $(VENV)/.build
+	python tools/gpu_bundle.py
 
 clean:
 	rm -rf build dist

@@ -27,6 +27,8 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
+# With TEST_DEVICE=cuda, the tests that run on each kind of device run on that one alone.
+CHOSEN_DEVICE = os.environ.get("TEST_DEVICE", "").split()
 
 DOT = f"""#!/bin/sh
 exec "{sys.executable}" -c '
@@ -70,7 +72,7 @@ def level1_abi_1_0(tmp_path_factory):
     return device
 
 
-@pytest.fixture(params=["cpu", "npu", "level1_abi_1_0"])
+@pytest.fixture(params=CHOSEN_DEVICE or ["cpu", "npu", "level1_abi_1_0"])
 def strict_device(request):
     """Each kind of device that runs whole networks, with fallback set to "error"."""
     with fr.fallback("error"):
@@ -81,7 +83,7 @@ def strict_device(request):
         )
 
 
-@pytest.fixture(params=["cpu", "npu", "level0"])
+@pytest.fixture(params=CHOSEN_DEVICE or ["cpu", "npu", "level0"])
 def device(request):
     """Each kind of device, with fallback allowed."""
     with fr.fallback("allow"):

@@ -88,12 +88,12 @@ def test_it_lists_its_gpus():
 
 @pytest.mark.parametrize("failure", ["", "cuGraphInstantiateWithFlags 2"])
 def test_the_check_of_graphs_passes_only_if_one_is_launched(failure):
-    script = ROOT / "plugins/cuda/on_gpu/graphs.py"
+    script = ROOT / "tools/gpu_check/graphs.py"
     result = run(sys.executable, script, STAND_IN_FAIL=failure, check=False)
     assert (result.returncode == 0) == (not failure), result.stderr
     assert ("no CUDA graph has been launched" in result.stderr) == bool(failure)
 
 
 def test_the_benchmark_can_be_rehearsed():
-    result = run(sys.executable, ROOT / "plugins/cuda/on_gpu/benchmark.py", "--rehearse")
-    assert "| MiniLM" in result.stdout
+    result = run(sys.executable, "-m", "gpu_check.benchmark", "--rehearse", cwd=ROOT / "tools")
+    assert "| SmolLM2" in result.stdout

@@ -104,9 +104,10 @@ def conform(
         raise click.UsageError("--json and --junit name the same file")
     require_extra("kit", "ferrule conform", *_NEEDED)
     from ferrule._conform import session
+    from ferrule._conform.selection import Selection
 
     try:
-        report = session.conform(device, session.Selection(ops, patterns), timeout)
+        report = session.conform(device, Selection(ops, patterns), timeout)
     except session.NothingSelectedError as error:
         raise click.UsageError(str(error)) from None
     if _STDOUT not in (json_path, junit_path):
