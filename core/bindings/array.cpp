@@ -59,6 +59,12 @@ nb::object copy_array(const Array& x) {
   return to_python(contiguous_copy(tensor_of(x)));
 }
 
+// Of a symbolic array it asks about the example, and adds no guard.
+bool has_array_copy_kernel(const Array& source, const Array* target) {
+  return target != nullptr ? has_copy_kernel(source.tensor, target->tensor)
+                           : has_copy_kernel(source.tensor);
+}
+
 nb::object move_array(const Array& x, Device& device) {
   if (is_tracing()) return to_python(tracer().copy_to_device(symbolic_view_of(x), device));
   return to_python(copy_to_device(tensor_of(x), device));
@@ -180,7 +186,7 @@ void bind_array(nb::module_& module) {
   module.def("copy_to_device", move_array);
   module.def("transfer", transfer_array);
   module.def("contiguous_copy", copy_array);
-  module.def("has_strided_copy", has_strided_copy);
+  module.def("has_copy_kernel", has_array_copy_kernel, nb::arg(), nb::arg().none() = nb::none());
   module.def("cast", cast_array);
   module.def("as_arrays", as_arrays, nb::arg(), nb::arg().none(), nb::arg().none());
 }

@@ -139,7 +139,7 @@ def _trace_call(
 
 def _internal_copy(x: Array) -> Array:
     """A copy that the compiler inserts, which therefore must not count as fallback."""
-    if _core.has_strided_copy(x.device, x.dtype):
+    if _core.has_copy_kernel(x):
         return _core.contiguous_copy(x)
     return _core.copy_to_device(x, x.device)
 

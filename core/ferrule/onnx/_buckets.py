@@ -15,7 +15,6 @@ import numpy as np
 from ferrule import _core
 from ferrule._array.arguments import Shape, checked_int
 from ferrule._array.conversion import asarray
-from ferrule._array.creation import zeros
 from ferrule._base import caches
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array, Device
@@ -270,18 +269,22 @@ def _corner(x: Array, shape: Shape) -> Array:
     return _core.as_strided(x, shape, x._strides, 0)
 
 
-def _for_copying(x: Array) -> Array:
-    """Move x to the host if a strided copy on its device would be fallback."""
-    return x if _core.has_strided_copy(x.device, x.dtype) else x.to_device(devices.host())
+def _can_pad(x: Array, shape: Shape) -> bool:
+    """Whether the kernels of x's device take the copies that `_padded` makes."""
+    zero, result = (_core.placeholder(lengths, x.dtype, x.device) for lengths in ((), shape))
+    return _core.has_copy_kernel(x, _corner(result, x.shape)) and (
+        shape == x.shape or _core.has_copy_kernel(_core.broadcast_to(zero, shape), result)
+    )
 
 
 def _padded(x: Array, shape: Shape, device: Device) -> Array:
+    """Pad on the host if a copy on x's device would be fallback."""
     checked_size(shape, x.dtype)
-    x = _for_copying(x)
+    x = x if _can_pad(x, shape) else x.to_device(devices.host())
     result = _core.empty(shape, x.dtype, x.device)
     if shape != x.shape:
-        # A device that can copy may still have no fill kernel.
-        zero = zeros((), dtype=x.dtype, device=devices.host()).to_device(x.device)
+        # A device that can copy may still have no fill kernel, which an operand does not need.
+        _, zero = _core.as_arrays("pad", x, False)
         _core.ops.copy(_core.broadcast_to(zero, shape), out=result)
     if x.size:
         _core.ops.copy(x, out=_corner(result, x.shape))
@@ -289,4 +292,6 @@ def _padded(x: Array, shape: Shape, device: Device) -> Array:
 
 
 def _sliced(x: Array, shape: Shape) -> Array:
-    return _core.contiguous_copy(_for_copying(_corner(x, shape))).to_device(x.device)
+    corner = _corner(x, shape)
+    corner = corner if _core.has_copy_kernel(corner) else corner.to_device(devices.host())
+    return _core.contiguous_copy(corner).to_device(x.device)

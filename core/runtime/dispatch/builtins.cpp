@@ -9,17 +9,6 @@
 #include "runtime/tensor/embedder.h"
 
 namespace ferrule {
-namespace {
-
-// Whether some kernel takes every call in this dtype without further conditions.
-bool always_has_kernel(Device& device, const Op& op, DType dtype, uint32_t flags) {
-  return std::ranges::any_of(device.plugin().kernels().candidates(op), [&](const Kernel& kernel) {
-    return (kernel.dtypes & set_of(dtype)) != 0 && (kernel.flags & flags) == flags &&
-           kernel.supports == nullptr;
-  });
-}
-
-}  // namespace
 
 const Op& copy_op() {
   static const Op& op = *find_op("copy");
@@ -46,12 +35,18 @@ Attrs fill_attrs(const Scalar& value) {
   return attrs;
 }
 
-bool makes_own_scalars(Device& device, DType dtype) {
-  return device.is_host() || always_has_kernel(device, fill_op(), dtype, 0);
+bool makes_own_scalar(const Scalar& value, DType dtype, Device& device) {
+  if (device.is_host()) return true;
+  const Tensor target = placeholder_for({}, dtype, device);
+  return has_kernel({fill_op(), {}, fill_attrs(value), &target});
 }
 
-bool has_strided_copy(Device& device, DType dtype) {
-  return always_has_kernel(device, copy_op(), dtype, FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS);
+bool has_copy_kernel(const Tensor& source, const Tensor& target) {
+  return target.numel() == 0 || has_kernel({copy_op(), {&source}, kNoAttrs, &target});
+}
+
+bool has_copy_kernel(const Tensor& source) {
+  return has_copy_kernel(source, placeholder_for(source.shape, source.dtype, source.device()));
 }
 
 void copy_into(const Tensor& source, const Tensor& target) {
@@ -77,7 +72,7 @@ void fill(const Tensor& target, const Scalar& value) {
 
 Tensor scalar_tensor(const Scalar& value, DType dtype, Device& device) {
   const ProfileSpan hidden("scalar", device, dtype, Route::kTransfer);
-  if (!makes_own_scalars(device, dtype) && dispatch_mode.recorder == nullptr) {
+  if (dispatch_mode.recorder == nullptr && !makes_own_scalar(value, dtype, device)) {
     return copy_to_device(scalar_tensor(value, dtype, embedder().host()), device);
   }
   Tensor tensor = empty({}, dtype, device);

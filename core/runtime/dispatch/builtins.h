@@ -20,11 +20,14 @@ const Op& fill_op();
 
 Attrs fill_attrs(const Scalar& value);
 
-// If not, a scalar operand is made on the host and uploaded.
-bool makes_own_scalars(Device& device, DType dtype);
+// Whether a kernel takes the fill. If not, the scalar operand is made on the host and uploaded.
+bool makes_own_scalar(const Scalar& value, DType dtype, Device& device);
 
-// Whether the device can copy any layout of this dtype by itself.
-bool has_strided_copy(Device& device, DType dtype);
+// Whether copy_into would stay on the device, for two tensors of one shape and dtype.
+bool has_copy_kernel(const Tensor& source, const Tensor& target);
+
+// The same for contiguous_copy.
+bool has_copy_kernel(const Tensor& source);
 
 // `source` has the dtype of `target`, and broadcasts to its shape.
 void copy_into(const Tensor& source, const Tensor& target);

@@ -15,7 +15,8 @@ namespace {
 // Writes a host result into an output, allocating that first if it has no storage.
 void store(Tensor result, Device& device, Tensor& output) {
   if (!output.storage) output = empty(result.shape, result.dtype, device);
-  if (output.is_contiguous() || !has_strided_copy(device, output.dtype)) {
+  if (output.is_contiguous() ||
+      !has_copy_kernel(placeholder_for(output.shape, output.dtype, device), output)) {
     upload(std::move(result), output);
   } else {
     copy_into(copy_to_device(result, device), output);

@@ -124,7 +124,7 @@ Tensor to_host(const Tensor& tensor) {
 
 Tensor download(const Tensor& tensor) {
   const bool mostly_gaps = tensor.byte_range().size() > 2 * tensor.bytes() + kGilReleaseBytes;
-  const bool compacts = mostly_gaps && has_strided_copy(tensor.device(), tensor.dtype);
+  const bool compacts = mostly_gaps && has_copy_kernel(tensor);
   return download_strided(compacts ? contiguous_copy(tensor) : tensor);
 }
 

@@ -8,6 +8,7 @@
 #include "runtime/dispatch/interop.h"
 #include "runtime/dispatch/transfer.h"
 #include "runtime/plan/recorder.h"
+#include "runtime/tensor/embedder.h"
 #include "runtime/tensor/views.h"
 
 namespace ferrule {
@@ -18,6 +19,14 @@ void record_step(Plan::Action action, const Op& op, const Operands& inputs,
   FR_CHECK(PlanRecorder::current(), kArgument, op.name, ": no plan is being recorded");
   const DType dtype = outputs.empty() ? DType::kBool : outputs[0].dtype;
   PlanRecorder::current()->record(std::move(action), {op, inputs}, outputs, dtype);
+}
+
+// A symbolic size as a scalar operand. The fill kernel took the traced value but declines this one,
+// and making an operand never counts as fallback.
+void upload_size(const Attrs& attrs, const Tensor& target) {
+  const Tensor on_host = empty({}, target.dtype, embedder().host());
+  dispatch({fill_op(), {}, attrs, &on_host});
+  transfer(on_host, target);
 }
 
 }  // namespace
@@ -107,7 +116,14 @@ void GraphInterpreter::run_node(const Node& node) {
     record_step(Plan::HostStep{node.host_step}, op, inputs, outputs);
   } else if (node.outputs.size() == 1) {
     const Tensor out = target_of(node);
-    dispatch({*node.op, inputs, shaped_.attrs(node), &out});
+    const Attrs attrs = shaped_.attrs(node);
+    const OpCall call{*node.op, inputs, attrs, &out};
+    const bool is_size = node.op == &fill_op() && out.rank() == 0 && !node.symbolic_attrs.empty();
+    if (is_size && !has_kernel(call)) {
+      upload_size(attrs, out);
+    } else {
+      dispatch(call);
+    }
   } else {
     const Tensors results = dispatch({*node.op, inputs, shaped_.attrs(node)});
     for (size_t index = 0; index < node.outputs.size(); ++index) {
@@ -171,8 +187,7 @@ bool GraphInterpreter::is_last_use(size_t value) const {
 
 Tensor internal_copy(const Tensor& tensor) {
   Tensor copy = empty(tensor.shape, tensor.dtype, tensor.device());
-  has_strided_copy(tensor.device(), tensor.dtype) ? copy_into(tensor, copy)
-                                                  : transfer(tensor, copy);
+  has_copy_kernel(tensor, copy) ? copy_into(tensor, copy) : transfer(tensor, copy);
   return copy;
 }
 

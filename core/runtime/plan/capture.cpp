@@ -98,13 +98,15 @@ class LiveCapturers {
   Capturers capturers_;
 };
 
-const Kernel& copy_kernel(Device& device, DType dtype) {
+// For a copy between two tensors with this layout. A caller's may lie at any offset.
+const Kernel& copy_kernel(Device& device, const Tensor& layout) {
   const auto kernels = device.plugin().kernels().candidates(copy_op());
   const auto found = std::ranges::find_if(kernels, [&](const Kernel& kernel) {
-    return (kernel.dtypes & set_of(dtype)) != 0 && kernel.has_flag(FR_STRIDED_INPUTS) &&
-           kernel.has_flag(FR_STRIDED_OUTPUTS);
+    return kernel.has_dtypes(set_of(layout.dtype)) && kernel.has_flag(FR_STRIDED_INPUTS) &&
+           kernel.has_flag(FR_STRIDED_OUTPUTS) &&
+           supports(kernel, device, {copy_op(), {&layout}}, {layout});
   });
-  FR_CHECK(found != kernels.end(), kUnsupported, "there is no strided copy");
+  FR_CHECK(found != kernels.end(), kUnsupported, "no strided copy kernel takes this layout");
   return *found;
 }
 
@@ -251,7 +253,7 @@ class CapturedPlan {
         last->layout.strides == layout.strides) {
       return;
     }
-    copies.push_back({slot, layout, &copy_kernel(device_, layout.dtype)});
+    copies.push_back({slot, layout, &copy_kernel(device_, layout)});
     copied_bytes_ += layout.bytes();
   }
 

@@ -93,7 +93,7 @@ void Tracer::fill(const SymTensor& target, const SymScalar& scalar) {
 }
 
 SymTensor Tracer::scalar_tensor(const SymScalar& scalar, DType dtype, Device& device) {
-  if (!makes_own_scalars(device, dtype)) {
+  if (!makes_own_scalar(scalar.example, dtype, device)) {
     return copy_to_device(scalar_tensor(scalar, dtype, embedder().host()), device);
   }
   SymTensor tensor = empty({}, dtype, device);

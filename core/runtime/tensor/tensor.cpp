@@ -47,6 +47,12 @@ Tensor empty(const Dims& shape, DType dtype, Device& device) {
   return tensor;
 }
 
+Tensor placeholder_for(const Dims& shape, DType dtype, Device& device) {
+  Tensor tensor(shape, dtype);
+  tensor.storage = make_placeholder(device, tensor.bytes());
+  return tensor;
+}
+
 Tensor wrap_host_memory(Tensor layout, void* address, std::shared_ptr<const void> owner,
                         bool read_only) {
   layout.offset = 0;

@@ -33,6 +33,9 @@ std::shared_ptr<Storage> allocate_storage(Device& device, int64_t size);
 
 Tensor empty(const Dims& shape, DType dtype, Device& device);
 
+// What `empty` would give, but with no memory, to ask a device about a call before making it.
+Tensor placeholder_for(const Dims& shape, DType dtype, Device& device);
+
 // Gives `layout` the host memory at `address`, without a copy. `owner` keeps that alive.
 Tensor wrap_host_memory(Tensor layout, void* address, std::shared_ptr<const void> owner,
                         bool read_only);

@@ -29,7 +29,9 @@ target_link_libraries(simulator PUBLIC ferrule::extension_api Threads::Threads m
 file(GLOB audited_sources audited/*.c)
 ferrule_add_plugin(audited SOURCES ${audited_sources})
 ferrule_add_plugin(troubled SOURCES troubled_npu.c)
+ferrule_add_plugin(choosy SOURCES choosy.c)
 target_link_libraries(audited PRIVATE simulator)
+target_link_libraries(choosy PRIVATE simulator)
 target_link_libraries(troubled PRIVATE simulator)
 
 foreach(name sharing unified)

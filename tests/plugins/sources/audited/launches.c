@@ -165,12 +165,24 @@ typedef struct ProxyRegistry {
   size_t count;
 } ProxyRegistry;
 
+/* If AUDITED_COPY_LIMIT is set, a copy of more elements than that is declined. */
+static int64_t copy_limit;
+
+static int32_t is_within_limit(const FrCall* call) {
+  return fr_tensor_count(call->outputs[0]) <= copy_limit;
+}
+
 static void add_proxy(FrRegistry* base, const FrKernel* kernel) {
   ProxyRegistry* registry = (ProxyRegistry*)base;
   if (registry->count == sizeof kernels / sizeof *kernels) abort();
   FrKernel proxy = *kernel;
   kernels[registry->count] = kernel->launch;
   proxy.launch = proxies[registry->count++];
+  const char* limit = getenv("AUDITED_COPY_LIMIT");
+  if (limit != NULL && strcmp(kernel->op, "copy") == 0) {
+    copy_limit = strtoll(limit, NULL, 10);
+    proxy.supports = is_within_limit;
+  }
   registry->runtimes->add(registry->runtimes, &proxy);
 }
 
