@@ -109,6 +109,22 @@ nb::object true_divide(nb::handle a, nb::handle b, nb::handle out) {
                           : binary_op<"divide">(a, floats, out);
 }
 
+nb::object power(nb::handle a, nb::handle b, nb::handle out) {
+  const Array* base = as_array(a);
+  // Comparing a symbolic size with these exponents would add guards.
+  const nb::object exponent = base && !as_array(b) && !as_sym_int(b) ? as_number(b) : nb::object();
+  if (!exponent) return binary_op<"pow">(a, b, out);
+  const DType dtype = scalar_dtype(exponent, base->tensor.dtype, base->tensor.device());
+  const double n = kind_of(dtype) == Kind::kReal ? scalar_of(exponent, dtype).real : 0;
+  if (n != -1 && n != 1 && n != 2 && n != 3) return binary_op<"pow">(a, b, out);
+
+  const nb::object x = cast_array(*base, dtype);
+  const nb::int_ one(1);
+  if (n == -1) return binary_op<"divide">(one, x, out);
+  if (n == 1) return binary_op<"multiply">(x, one, out);
+  return binary_op<"multiply">(n == 2 ? x : binary_op<"multiply">(x, x, {}), x, out);
+}
+
 const PyType_Slot* operator_slots() {
   static const PyType_Slot slots[] = {
       WITH_IN_PLACE(add, binary_op<"add">),
@@ -122,8 +138,8 @@ const PyType_Slot* operator_slots() {
       WITH_IN_PLACE(xor, binary_op<"bitwise_xor">),
       WITH_IN_PLACE(lshift, binary_op<"bitwise_left_shift">),
       WITH_IN_PLACE(rshift, binary_op<"bitwise_right_shift">),
-      slot(Py_nb_power, without_modulus<binary<binary_op<"pow">>>),
-      slot(Py_nb_inplace_power, without_modulus<in_place<binary_op<"pow">>>),
+      slot(Py_nb_power, without_modulus<binary<power>>),
+      slot(Py_nb_inplace_power, without_modulus<in_place<power>>),
       slot(Py_nb_negative, unary<"negative">),
       slot(Py_nb_absolute, unary<"abs">),
       slot(Py_nb_invert, unary<"bitwise_invert">),

@@ -165,6 +165,9 @@ void bind_ops(nb::module_& module) {
   module.def(
       "true_divide", [](nb::handle a, nb::handle b) { return true_divide(a, b, {}); },
       nb::arg().none(), nb::arg().none());
+  module.def(
+      "power", [](nb::handle a, nb::handle b) { return power(a, b, {}); }, nb::arg().none(),
+      nb::arg().none());
 }
 
 }  // namespace ferrule::python

@@ -176,6 +176,10 @@ const PyType_Slot* operator_slots();
 // a / b, with integers as floats. `out` is an Array or invalid.
 nb::object true_divide(nb::handle a, nb::handle b, nb::handle out);
 
+// a ** b. Real floats to the Python numbers -1, 1, 2 and 3 take arithmetic, which unlike a plugin's
+// pow is exact wherever the result is a float. `out` is an Array or invalid.
+nb::object power(nb::handle a, nb::handle b, nb::handle out);
+
 // As ferrule::cast, but traced if this thread is tracing.
 nb::object cast_array(const Array& x, DType dtype);
 

@@ -2,7 +2,9 @@
 
 import itertools
 import shutil
+import sys
 
+import ferrule as fr
 from support import ROOT, run
 
 SOURCES = ROOT / "tests/plugins/sources"
@@ -46,6 +48,15 @@ class Site:
     def install_level0(self, at_init="", *, code="", link=(), **installation):
         library = compile_level0(self.path, at_init, code=code, link=link)
         return self.install(library, **installation)
+
+
+def sloppy_device(folder, built_plugins, error):
+    """A device of sloppy.c, whose functions err "up", "down" or "mixed"."""
+    name = Site(folder).install(built_plugins / "sloppy.so", options={"error": error})
+    sys.path.append(str(folder))
+    device = fr.empty(0, device=name).device
+    sys.path.remove(str(folder))
+    return device
 
 
 def compile_level0(folder, at_init="", *, code="", link=()):

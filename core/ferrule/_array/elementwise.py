@@ -75,7 +75,6 @@ def _checked_bool(caller: str, x: Array) -> Array:
 add = _binary("add", "x1 + x2")
 subtract = _binary("subtract", "x1 - x2")
 multiply = _binary("multiply", "x1 * x2")
-pow = _binary("pow", "x1 ** x2")
 floor_divide = _binary("floor_divide", "x1 // x2. An integer divided by 0 gives 0.")
 remainder = _binary("remainder", "x1 % x2, with the sign of x2.")
 maximum = _binary("maximum", "The larger one, or NaN if either is NaN.")
@@ -138,6 +137,11 @@ def logical_not(x: Array, /) -> Array:
 def divide(x1: Operand, x2: Operand, /) -> Array:
     """x1 / x2. Integers become the device's default float."""
     return _core.true_divide(x1, x2)
+
+
+def pow(x1: Operand, x2: Operand, /) -> Array:
+    """x1 ** x2. For real floats, the numbers -1, 1, 2 and 3 as x2 give a quotient or a product."""
+    return _core.power(x1, x2)
 
 
 def greater(x1: Operand, x2: Operand, /) -> Array:

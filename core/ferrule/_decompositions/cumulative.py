@@ -12,8 +12,8 @@ from typing import NamedTuple
 from ferrule import _core
 from ferrule._array.creation import zeros_like
 from ferrule._array.elementwise import clip, isfinite, where
-from ferrule._array.inspection import finfo
 from ferrule._array.manipulation import concat, slice_axis
+from ferrule._array.powers import ldexp, max_exponent, power_of_two
 from ferrule._base.dtypes import int64, is_floating
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition
@@ -44,16 +44,11 @@ def _add_error_back(total: Array, error: Array) -> Array:
     return where(isfinite(error) & (error != 0), total + error, total)
 
 
-def _max_exponent(x: Array) -> int:
-    """Both 2 ** this and its reciprocal are normal numbers."""
-    return -int(math.log2(finfo(x).smallest_normal))
-
-
 def _frexp(x: Array) -> Parts:
-    limit = _max_exponent(x)
+    limit = max_exponent(x)
     estimate = ops.floor(ops.log(ops.abs(x)) / math.log(2))
     exponent = where(isfinite(estimate), clip(estimate, -limit, limit), 0)
-    return x / 2**exponent, _core.cast(exponent, int64)
+    return x / power_of_two(exponent), _core.cast(exponent, int64)
 
 
 def _multiply_split(a: Parts, b: Parts) -> Parts:
@@ -62,11 +57,7 @@ def _multiply_split(a: Parts, b: Parts) -> Parts:
 
 
 def _ldexp(mantissa: Array, exponent: Array) -> Array:
-    """It scales in two steps, which together can pass either end of the dtype's range."""
-    limit = _max_exponent(mantissa)
-    last = clip(exponent, -limit, limit)
-    first = clip(exponent - last, -limit, limit)
-    return mantissa * 2 ** _core.cast(first, mantissa.dtype) * 2 ** _core.cast(last, mantissa.dtype)
+    return ldexp(mantissa, _core.cast(exponent, mantissa.dtype))
 
 
 _FLOAT_SUM = _Arithmetic(lambda x: (x, zeros_like(x)), _add_with_error, _add_error_back)

@@ -8,7 +8,9 @@ import math
 from collections.abc import Callable
 
 from ferrule import _core
-from ferrule._array.elementwise import isnan, where
+from ferrule._array.elementwise import clip, isnan, where
+from ferrule._array.inspection import finfo
+from ferrule._array.powers import ldexp, max_exponent
 from ferrule._base.dtypes import bool_, is_floating, is_unsigned
 from ferrule._core import Array, ops
 from ferrule._decompositions.registry import decomposition
@@ -16,6 +18,7 @@ from ferrule._decompositions.registry import decomposition
 # Past these, the smaller term of a formula is below the precision of float64.
 _EXP_DOMINATES = 20.0
 _SQUARE_DOMINATES = 1e9
+_GELU_VANISHES = -8.5
 
 
 def _odd_extension(x: Array, of_magnitude: Callable[[Array], Array]) -> Array:
@@ -113,22 +116,27 @@ def round(x: Array) -> Array:
     return _odd_extension(x, round_magnitude)
 
 
-def _logarithm(x: Array, base: int, least_exact_exponent: float) -> Array:
-    """The logarithm in a base, exact where x is a power of that base."""
-    estimate = ops.log(x) / math.log(base)
-    nearest = ops.floor(estimate + 0.5)
-    is_power = (base**nearest == x) & (nearest > least_exact_exponent - 1)
-    return where(is_power, nearest, estimate)
+def _nearest_exponent(x: Array, base: int, limit: int) -> Array:
+    """The exponent of the power of the base that is nearest to x, or nearly so."""
+    return clip(ops.floor(ops.log(x) / math.log(base) + 0.5), -limit, limit)
 
 
 @decomposition
 def log2(x: Array) -> Array:
-    return _logarithm(x, 2, -math.inf)
+    """It is exact at each power of two, since log(1) is 0 in every plugin."""
+    exponent = _nearest_exponent(x, 2, 2 * max_exponent(x))
+    return exponent + ops.log(ldexp(x, -exponent)) / math.log(2)
 
 
 @decomposition
 def log10(x: Array) -> Array:
-    return _logarithm(x, 10, 0)
+    """It is whole at each power of ten that is a normal number.
+
+    Rounding makes a small power exact. The error of a large one rounds away beside its exponent.
+    """
+    exponent = _nearest_exponent(x, 10, int(math.log10(finfo(x).max)))
+    power = ops.floor(10 ** ops.abs(exponent) + 0.5)
+    return exponent + ops.log(where(exponent < 0, x * power, x / power)) / math.log(10)
 
 
 @decomposition
@@ -222,7 +230,8 @@ def sigmoid(x: Array) -> Array:
 
 @decomposition
 def gelu(x: Array) -> Array:
-    return x * 0.5 * (1 + ops.erf(x * math.sqrt(0.5)))
+    """A plugin's erf need not reach -1 exactly, and x would magnify what is left."""
+    return x * 0.5 * where(x < _GELU_VANISHES, 0, 1 + ops.erf(x * math.sqrt(0.5)))
 
 
 @decomposition

@@ -12,6 +12,9 @@ find_package(Threads REQUIRED)
 ferrule_add_plugin(picky SOURCES picky.c)
 ferrule_add_plugin(slow SOURCES slow.c)
 
+ferrule_add_plugin(sloppy SOURCES sloppy.c)
+target_link_libraries(sloppy PRIVATE m)
+
 ferrule_add_plugin(composites SOURCES composites/plugin.c)
 ferrule_register_kernels(composites composites/kernels)
 target_compile_options(composites PRIVATE -O1)

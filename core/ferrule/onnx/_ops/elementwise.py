@@ -8,7 +8,8 @@ from typing import Literal
 from ferrule import _core
 from ferrule._array import elementwise
 from ferrule._array.creation import zeros_like
-from ferrule._base.dtypes import bool_, float64, int64, is_floating, working_dtype
+from ferrule._array.powers import truncated_power
+from ferrule._base.dtypes import bool_, float32, int64, is_floating, working_dtype
 from ferrule._core import Array, ops
 from ferrule.onnx._ops.common import as_scalar, check_broadcast, in_float32, upcast_if_supported
 from ferrule.onnx._registry import converter
@@ -26,7 +27,6 @@ _UNARY: dict[str, Callable[[Array], Array]] = {
     "Ceil": ops.ceil,
     "Cos": ops.cos,
     "Cosh": ops.cosh,
-    "Erf": lambda x: _core.cast(ops.erf(x), x.dtype),
     "Exp": ops.exp,
     "Expm1": ops.expm1,
     "Floor": ops.floor,
@@ -103,15 +103,23 @@ def mean(*arrays: Array) -> Array:
     return _apply_binary(ops.add, *arrays) / len(arrays)
 
 
+@converter("Erf", precision="float32")
+def erf(x: Array) -> Array:
+    """For integers it truncates the erf in float64, which rounds to 1 from 6 on."""
+    if is_floating(x.dtype):
+        return ops.erf(x)
+    floats = _core.cast(x, float32)
+    return _core.cast(ops.where(ops.abs(floats) < 6, zeros_like(floats), ops.sign(floats)), x.dtype)
+
+
 @converter("Pow", precision="float32")
 def power(base: Array, exponent: Array) -> Array:
     """The two dtypes may differ, and the result has that of the base."""
     if base.dtype is exponent.dtype:
         return _apply_binary(ops.pow, base, exponent)
-    if is_floating(base.dtype):
-        dtype = working_dtype(base.dtype)
-    else:
-        dtype = float64 if is_floating(exponent.dtype) else int64
+    if is_floating(exponent.dtype) and not is_floating(base.dtype):
+        return _apply_binary(truncated_power, base, exponent)
+    dtype = working_dtype(base.dtype) if is_floating(base.dtype) else int64
     result = _apply_binary(ops.pow, _core.cast(base, dtype), _core.cast(exponent, dtype))
     return _core.cast(result, base.dtype)
 

@@ -4,6 +4,7 @@ After the learning rate and the step count, the inputs are all the parameters, t
 gradients, then all the states of each kind. The outputs are laid out likewise.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Literal
 
@@ -59,6 +60,11 @@ def momentum(
     return _for_each(update, arrays, 3)
 
 
+def _one_minus_power(decay: float, count: Array) -> Array:
+    """For a decay near 1, a subtraction would magnify the error of `pow`."""
+    return -ops.expm1(count * math.log(decay)) if 0 < decay < 1 else 1 - decay**count
+
+
 @converter("ai.onnx.preview.training.Adam")
 def adam(
     rate: Array,
@@ -71,7 +77,8 @@ def adam(
     norm_coefficient_post: float = 0.0,
 ) -> _Arrays:
     count = _core.cast(steps, rate.dtype)
-    rate = where(steps > 0, rate * ops.sqrt(1 - beta**count) / (1 - alpha**count), rate)
+    corrected = rate * ops.sqrt(_one_minus_power(beta, count)) / _one_minus_power(alpha, count)
+    rate = where(steps > 0, corrected, rate)
 
     def update(x: Array, gradient: Array, velocity: Array, squares: Array) -> _Arrays:
         gradient = gradient + x * norm_coefficient

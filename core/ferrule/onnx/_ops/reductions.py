@@ -11,6 +11,7 @@ from ferrule._array.creation import full
 from ferrule._array.elementwise import isfinite, where
 from ferrule._array.inspection import iinfo
 from ferrule._array.manipulation import flip, pad, slice_axis, squeeze
+from ferrule._array.powers import floor_sqrt
 from ferrule._base.dtypes import bool_, float64, is_floating
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, Op, ops
@@ -57,16 +58,23 @@ def _sum_of_squares(x: Array, axes: _Axes) -> Array:
     return sum_over(x * x, axes)
 
 
+def _l2_norm(x: Array, axes: _Axes) -> Array:
+    squares = _sum_of_squares(_as_floats(x), axes)
+    return ops.sqrt(squares) if is_floating(x.dtype) else floor_sqrt(squares)
+
+
 def _log_sum_exp(x: Array, axes: _Axes) -> Array:
     x = _as_floats(x)
     largest = max_or_min(ops.max, x, axes)
     shift = where(isfinite(largest), largest, 0)
-    return ops.log(sum_over(ops.exp(x - shift), axes)) + shift
+    # A plugin's exp(0) need not be 1, and a result just short of an integer would be truncated.
+    terms = where(x == shift, 1, ops.exp(x - shift))
+    return ops.log(sum_over(terms, axes)) + shift
 
 
 _REDUCTIONS: dict[str, _Reduction] = {
     "ReduceL1": lambda x, axes: sum_over(ops.abs(x), axes),
-    "ReduceL2": lambda x, axes: ops.sqrt(_sum_of_squares(_as_floats(x), axes)),
+    "ReduceL2": _l2_norm,
     "ReduceLogSum": lambda x, axes: ops.log(sum_over(_as_floats(x), axes)),
     "ReduceLogSumExp": _log_sum_exp,
     "ReduceMax": partial(max_or_min, ops.max),

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, _decomp
 from torch._ops import OpOverload
-from torch._prims_common import get_computation_dtype
+from torch._prims_common import get_computation_dtype, is_integer_dtype
 
 from ferrule.torch._aten import CONVERTERS
 from ferrule.torch._common.schemas import op_names, overload
@@ -41,10 +41,23 @@ def _weight_norm_backward(
     return grad_v.to(v.dtype), grad_g.reshape(g.shape).to(g.dtype)
 
 
+def _logspace(start: Any, end: Any, steps: int, base: float = 10.0, **options: Any) -> Any:
+    """Torch's decomposition truncates a float power, which may be just short of an integer."""
+    dtype, is_whole_base = options.get("dtype"), 0 < base < 2**63 and base % 1 == 0
+    if dtype is None or not is_integer_dtype(dtype) or not is_whole_base:
+        return _decomp.decomposition_table[overload("logspace")](start, end, steps, base, **options)
+    options["dtype"] = torch.float64
+    exponents = torch.linspace(int(start), int(end), steps, **options)
+    estimates, whole = base**exponents, exponents.long()
+    is_whole = (whole == exponents) & (estimates > 0.75) & (estimates < 2.0**63)
+    return torch.where(is_whole, int(base) ** whole.abs(), estimates.long()).to(dtype)
+
+
 @functools.cache
 def decompositions() -> dict[OpOverload, Callable[..., Any]]:
     known: dict[Any, Callable[..., Any]] = _decomp._core_aten_decompositions_post_autograd()
     known |= _decomp.get_decompositions([overload(name) for name in _BEYOND_CORE_ATEN.split()])
+    known[overload("logspace")] = _logspace
     known[overload("_weight_norm_interface")] = _weight_norm
     known[overload("_weight_norm_interface_backward")] = _weight_norm_backward
     return {op: function for op, function in known.items() if op not in CONVERTERS}

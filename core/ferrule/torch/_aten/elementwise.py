@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ferrule import _core
-from ferrule._array import elementwise
+from ferrule._array import elementwise, powers
 from ferrule._array.creation import full
 from ferrule._array.elementwise import clip, where
 from ferrule._base import caches
@@ -78,6 +78,10 @@ def _leaky_relu(x: Array, slope: float) -> Array:
     return where(x > 0, x, x * slope)
 
 
+def _exp2(x: Array) -> Array:
+    return powers.exp2(x) if x.dtype.kind == "real floating" else 2**x
+
+
 def _sign(x: Array) -> Array:
     return x if x.dtype is bool_ else _core.cast(x > 0, x.dtype) - _core.cast(x < 0, x.dtype)
 
@@ -88,7 +92,7 @@ sigmoid silu sin sinh sqrt tan tanh"""
 _UNARY: dict[str, _Function] = {name: getattr(ops, name) for name in _SAME_NAME.split()} | {
     "bitwise_not": ops.bitwise_invert,
     "ceil": elementwise.ceil,
-    "exp2": lambda x: ops.pow(2.0, x),
+    "exp2": _exp2,
     "floor": elementwise.floor,
     "leaky_relu": _leaky_relu,
     "neg": ops.negative,
@@ -104,7 +108,7 @@ _BINARY: dict[tuple[str, ...], _Function] = {
     ("logaddexp",): ops.logaddexp,
     ("maximum", "clamp_min", "clamp_min.Tensor"): ops.maximum,
     ("minimum", "clamp_max", "clamp_max.Tensor"): ops.minimum,
-    ("pow.Scalar", "pow.Tensor_Tensor"): ops.pow,
+    ("pow.Tensor_Tensor",): ops.pow,
     ("sigmoid_backward",): lambda grad, y: grad * elementwise.conj(y * (1 - y)),
     ("tanh_backward",): lambda grad, y: grad * elementwise.conj(1 - y * y),
     ("threshold_backward",): lambda grad, x, threshold: where(x <= threshold, 0, grad),
@@ -166,7 +170,17 @@ def _power(x: Array, exponent: Any) -> Array:
         return x * x if exponent == 2 else x * x * x
     if exponent in (0.5, -0.5):
         return ops.sqrt(x) if exponent > 0 else 1 / ops.sqrt(x)
-    return ops.pow(x, exponent)
+    return elementwise.pow(x, exponent)
+
+
+@converter("pow.Scalar")
+def _power_of_number(out: Layout, base: Any, exponent: Array) -> Array:
+    """Some versions of torch write `ldexp` with a power of two, which must be exact."""
+    dtype = working_dtype(out.dtype)
+    exponent = as_array(exponent, dtype, out)
+    if type(base) is not SymInt and base == 2:
+        return _exp2(exponent)
+    return ops.pow(as_array(base, dtype, out), exponent)
 
 
 @_pointwise("clamp", "clamp.Tensor", "hardtanh", operands=3)
