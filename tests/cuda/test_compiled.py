@@ -90,17 +90,45 @@ def test_a_graph_keeps_its_scratch_and_outlives_its_function(calls):
     np.testing.assert_allclose(results[0].numpy(), network(x).numpy(), 1e-5)
 
 
-def test_a_graph_writes_to_the_elements_of_its_argument_and_no_others(calls):
-    def step(state):
-        state[1:, :] += layers(state)[1:, :]
+def update(state):
+    state[1:, :] += layers(state)[1:, :]
 
+
+def test_a_graph_writes_in_place_to_the_elements_of_its_argument_and_no_others(calls):
     ours = randn(4, 17)
-    expected = fr.asarray(ours, copy=True)
-    compiled = captured(step, randn(4, 17)[:, 1::2])
-    for _ in range(3):
-        assert calls("cuGraphLaunch", lambda: compiled(ours[:, 1::2])) == 1
-        step(expected[:, 1::2])
+    expected, compiled = fr.asarray(ours, copy=True), fr.compile(update)
+    for run in range(5):
+        launches = calls("cuLaunchKernel", lambda: compiled(ours[:, 1::2]))
+        assert (launches == 0) == (run > 2)
+        update(expected[:, 1::2])
     np.testing.assert_allclose(ours.numpy(), expected.numpy(), 1e-5)
+
+
+@pytest.mark.parametrize(("count", "replays"), [(3, 6), (17, 0)])
+def test_each_array_that_is_written_often_gets_a_graph_of_its_own(count, replays, calls):
+    ours = randn(count, 4, 8)
+    expected, compiled = fr.asarray(ours, copy=True), fr.compile(update)
+    assert calls("cuGraphLaunch", lambda: [compiled(x) for x in fr.unstack(ours) * 4]) == replays
+    for x in fr.unstack(expected) * 4:
+        update(x)
+    np.testing.assert_allclose(ours.numpy(), expected.numpy(), 1e-5)
+
+
+def test_a_graph_neither_keeps_a_written_array_nor_mistakes_the_next_for_it(calls):
+    def live():
+        fr.synchronize("cuda")
+        return fr.memory_stats("cuda").live
+
+    def first_rows(state):
+        update(state[:4, :])
+
+    compiled = captured(first_rows, state := fr.zeros((1 << 15, 8)))
+    before = live()
+    del state
+    assert live() == before - (1 << 20)
+    state = fr.ones((1 << 15, 8))
+    assert calls("cuGraphLaunch", lambda: compiled(state)) == 0
+    np.testing.assert_allclose(state[:5, 0].numpy(), [1, 1.125, 1.125, 1.125, 1], 1e-6)
 
 
 def test_threads_can_share_a_graph():

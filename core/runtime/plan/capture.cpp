@@ -20,6 +20,9 @@ constexpr uint64_t kRunsBeforeCapture = 2;
 // A failure may be transient, as when another thread synchronizes the device during the capture.
 constexpr int kMaxFailures = 4;
 
+// The states of one model share its plans, and each needs a capture of its own.
+constexpr size_t kMaxCapturesPerPlan = 16;
+
 // A replay saves the launch of each step, and costs a launch for each copy and the time to copy.
 constexpr size_t kMinLaunchesSaved = 3;
 constexpr int64_t kBytesCopiedPerLaunch = int64_t{1} << 20;
@@ -84,7 +87,7 @@ class LiveCapturers {
   LiveCapturers() {
     Device::on_empty_cache([](const Device& device) {
       for (const auto& entry : instance().list()) {
-        if (const auto capturer = entry.lock()) capturer->drop_capture(device);
+        if (const auto capturer = entry.lock()) capturer->drop_captures(device);
       }
     });
   }
@@ -126,25 +129,25 @@ Tensor bind_layout(Tensor layout, std::shared_ptr<Storage> storage, int64_t orig
 
 class CapturedPlan {
  public:
-  // Throws if the plan cannot be captured, or would gain nothing.
+  // Throws if the plan cannot be captured, or would gain nothing. The inputs that the plan writes
+  // to, such as a KV cache, are used in place, so every replay must get these same ones.
   CapturedPlan(const Plan& plan, Device& device, const Operands& inputs)
       : device_(device), input_count_(inputs.size()), slots_(plan.slots_.size()) {
     find_copies(plan, inputs);
     allocate(plan, inputs);
     record(plan);
     add_launch_for_copies();
+    for (const size_t slot : plan.written_inputs_) slots_[slot].storage.reset();
   }
 
   int64_t held_bytes() const { return reservation_.bytes(); }
 
-  // False if a written input aliases another input or a constant: the copies would hide the write.
+  // False if a written input aliases one that is copied, since the copy would hide the write.
   bool can_replay(const Plan& plan, const Operands& inputs) const {
-    return std::ranges::none_of(plan.written_inputs_, [&](size_t index) {
-      const auto overlaps = [&](const Tensor& other) { return may_overlap(*inputs[index], other); };
-      for (size_t other = 0; other < inputs.size(); ++other) {
-        if (other != index && inputs[other] != nullptr && overlaps(*inputs[other])) return true;
-      }
-      return std::ranges::any_of(constants_, overlaps);
+    return std::ranges::none_of(copies_in_, [&](const Copy& copied) {
+      return std::ranges::any_of(plan.written_inputs_, [&](size_t written) {
+        return may_overlap(*inputs[written], *inputs[copied.slot]);
+      });
     });
   }
 
@@ -205,8 +208,10 @@ class CapturedPlan {
 
   const FrCapture& table() const { return *device_.plugin().capture(); }
 
-  // Only the elements that the plan writes are copied back to an input, since the gaps between them
-  // may belong to another view.
+  static bool is_written_input(const Plan& plan, size_t slot) {
+    return std::ranges::count(plan.written_inputs_, slot) > 0;
+  }
+
   void find_copies(const Plan& plan, const Operands& inputs) {
     std::map<const Storage*, Tensor> constants;
     const auto note = [&](const Plan::View& view) {
@@ -223,13 +228,11 @@ class CapturedPlan {
       for (const auto& input : step.inputs) {
         if (input) note(*input);
       }
-      for (const Plan::View& output : step.outputs) {
-        note(output);
-        if (output.slot < inputs.size()) add_copy(copies_out_, output.slot, output.layout);
-      }
+      for (const Plan::View& output : step.outputs) note(output);
     }
     for (const auto& [storage, whole] : constants) constants_.push_back(whole);
 
+    int64_t copied_bytes = 0;
     for (size_t slot = 0; slot < slots_.size(); ++slot) {
       const auto is_here = [&](const Plan::View& view) {
         return !view.layout.storage && view.slot == slot;
@@ -238,23 +241,16 @@ class CapturedPlan {
       if (!used || (slot >= inputs.size() && std::ranges::none_of(plan.results_, is_here)))
         continue;
       io_slots_.push_back(slot);
-      add_copy(slot < inputs.size() ? copies_in_ : copies_out_, slot, bytes_of(*used));
+      if (is_written_input(plan, slot)) continue;
+      const Tensor bytes = bytes_of(*used);
+      std::vector<Copy>& copies = slot < inputs.size() ? copies_in_ : copies_out_;
+      copies.push_back({slot, bytes, &copy_kernel(device_, bytes)});
+      copied_bytes += used->size();
     }
     const size_t copies = copies_in_.size() + copies_out_.size();
     FR_CHECK(copies + kMinLaunchesSaved <= plan.steps_.size() &&
-                 std::cmp_less(copied_bytes_ / kBytesCopiedPerLaunch, plan.steps_.size() - copies),
+                 std::cmp_less(copied_bytes / kBytesCopiedPerLaunch, plan.steps_.size() - copies),
              kUnsupported, "the copies would cost more than the launches");
-  }
-
-  void add_copy(std::vector<Copy>& copies, size_t slot, const Tensor& layout) {
-    const Copy* last = copies.empty() ? nullptr : &copies.back();
-    if (last != nullptr && last->slot == slot && last->layout.offset == layout.offset &&
-        last->layout.dtype == layout.dtype && last->layout.shape == layout.shape &&
-        last->layout.strides == layout.strides) {
-      return;
-    }
-    copies.push_back({slot, layout, &copy_kernel(device_, layout)});
-    copied_bytes_ += layout.bytes();
   }
 
   // An input's buffer starts as far past an aligned address as the input does.
@@ -263,6 +259,11 @@ class CapturedPlan {
     for (size_t slot = 0; slot < slots_.size(); ++slot) {
       auto& [used, size, origin, storage] = slots_[slot];
       if (!used) continue;
+      if (is_written_input(plan, slot)) {
+        storage = inputs[slot]->storage;
+        origin = inputs[slot]->offset;
+        continue;
+      }
       if (slot < inputs.size())
         origin = (inputs[slot]->offset + used->begin) % alignment - used->begin;
       size = slot < inputs.size() ? origin + used->end : plan.slots_[slot].size;
@@ -354,7 +355,6 @@ class CapturedPlan {
   std::vector<Tensor> constants_;  // In the order of their storages' addresses.
   std::vector<Copy> copies_in_;
   std::vector<Copy> copies_out_;
-  int64_t copied_bytes_ = 0;
   Reservation reservation_;
   std::vector<std::shared_ptr<Storage>> buffers_;
   std::shared_ptr<Recording> recording_ = std::make_shared<Recording>(device_.driver());
@@ -370,35 +370,87 @@ std::shared_ptr<PlanCapturer> PlanCapturer::for_plan(const Plan& plan) {
                                                            : nullptr;
 }
 
+struct PlanCapturer::Entry {
+  struct Place {
+    std::weak_ptr<const Storage> storage;
+    int64_t offset;
+  };
+
+  Entry(const Plan& plan, const Operands& inputs) {
+    for (const size_t slot : plan.written_inputs_)
+      written.push_back({inputs[slot]->storage, inputs[slot]->offset});
+  }
+
+  bool is_for(const Plan& plan, const Operands& inputs) const {
+    return std::ranges::equal(written, plan.written_inputs_, [&](const Place& place, size_t slot) {
+      const auto& given = inputs[slot]->storage;
+      return !place.storage.owner_before(given) && !given.owner_before(place.storage) &&
+             place.offset == inputs[slot]->offset;
+    });
+  }
+
+  bool has_expired() const {
+    return std::ranges::any_of(written, [](const Place& place) { return place.storage.expired(); });
+  }
+
+  std::vector<Place> written;
+  std::shared_ptr<const CapturedPlan> capture;
+  uint64_t runs = 0;  // Since the last capture was dropped, or the last attempt failed.
+};
+
 int64_t PlanCapturer::held_bytes() {
   if (device_.driver().state() == Driver::State::kForked) return 0;  // The mutex may be held.
   const std::scoped_lock lock(mutex_);
-  return capture_ ? capture_->held_bytes() : 0;
+  int64_t bytes = 0;
+  for (const auto& entry : entries_) bytes += entry->capture ? entry->capture->held_bytes() : 0;
+  return bytes;
 }
 
-void PlanCapturer::drop_capture(const Device& device) {
+void PlanCapturer::drop_captures(const Device& device) {
   if (&device != &device_) return;
-  std::shared_ptr<const CapturedPlan> dropped;  // Declared first, so that it outlives the lock.
+  Entries dropped;  // Declared first, so that it outlives the lock.
   const std::scoped_lock lock(mutex_);
-  dropped.swap(capture_);
-  if (dropped) runs_ = 0;
+  dropped.swap(entries_);
+}
+
+std::shared_ptr<PlanCapturer::Entry> PlanCapturer::entry_for(const Plan& plan,
+                                                             const Operands& inputs,
+                                                             Entries& dropped) {
+  const auto found = std::ranges::find_if(
+      entries_, [&](const auto& entry) { return entry->is_for(plan, inputs); });
+  if (found != entries_.end()) {
+    entries_.splice(entries_.begin(), entries_, found);
+    return entries_.front();
+  }
+  for (auto next = entries_.begin(); next != entries_.end();) {
+    if (const auto entry = next++; (*entry)->has_expired())
+      dropped.splice(dropped.end(), entries_, entry);
+  }
+  if (entries_.size() == kMaxCapturesPerPlan)
+    dropped.splice(dropped.end(), entries_, std::prev(entries_.end()));
+  return entries_.emplace_front(std::make_shared<Entry>(plan, inputs));
 }
 
 // One thread captures, while the others go on launching.
 std::shared_ptr<const CapturedPlan> PlanCapturer::get_or_capture(const Plan& plan,
                                                                  const Operands& inputs) {
   device_.driver().check_ready();  // In a forked child the mutex may be held for ever.
+  Entries dropped;                 // These two are declared first, so that they outlive the lock.
+  std::shared_ptr<Entry> entry;
   std::unique_lock lock(mutex_);
-  if (capture_ || runs_++ != kRunsBeforeCapture) return capture_;
+  entry = entry_for(plan, inputs, dropped);
+  if (entry->capture || failures_ >= kMaxFailures || entry->runs++ != kRunsBeforeCapture)
+    return entry->capture;
   lock.unlock();
   try {
     auto capture = std::make_shared<const CapturedPlan>(plan, device_, inputs);
     LiveCapturers::instance().add(weak_from_this());
     lock.lock();
-    return capture_ = std::move(capture);
+    return entry->capture = std::move(capture);
   } catch (const Error& error) {
     lock.lock();
-    if (error.kind() != ErrorKind::kUnsupported && ++failures_ < kMaxFailures) runs_ = 0;
+    failures_ = error.kind() == ErrorKind::kUnsupported ? kMaxFailures : failures_ + 1;
+    entry->runs = 0;
     return nullptr;  // If the cause is not specific to capturing, the launches will report it.
   }
 }
@@ -409,11 +461,7 @@ bool PlanCapturer::try_replay(const Plan& plan, const Operands& inputs,
   const std::shared_ptr<const CapturedPlan> capture = get_or_capture(plan, inputs);
   if (!capture || !capture->can_replay(plan, inputs)) return false;
   if (capture->replay(inputs, storages)) return true;
-  const std::scoped_lock lock(mutex_);
-  if (capture_ == capture) {
-    capture_.reset();
-    runs_ = 0;
-  }
+  drop_captures(device_);
   return false;
 }
 

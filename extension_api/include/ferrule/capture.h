@@ -2,12 +2,14 @@
  *
  * A plugin offers it by returning an FrCapture table from FrPlugin.get_extension. It must also have
  * streams (streams.h). Nothing is captured without a copy kernel for FR_UINT8 that takes any
- * strides; its `supports` is not asked.
+ * strides, and whose `supports` accepts the copies described below.
  *
  * The runtime captures a compiled function or model that has run a few times, if all its steps are
  * kernels and engine programs on one device. It gives those steps buffers that never change, and
  * launches each on the stream from `begin`. Around each replay it copies the arguments in and the
- * results out. If any part of capturing fails, it goes on launching the steps one by one.
+ * results out. An argument that the steps write to, such as a KV cache, is used in place instead.
+ * Once its buffer is freed the recording is never replayed, but it may be destroyed only later. If
+ * any part of capturing fails, the runtime goes on launching the steps one by one.
  *
  * Like the other calls that take a stream, begin, end and replay never overlap with those or with
  * each other on one device. No call takes another of its streams between begin and end, though
