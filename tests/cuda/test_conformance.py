@@ -19,7 +19,8 @@ PARTS = {
         "kernels/cast/*-bfloat16",
         "kernels/cast/float16-*",
         *(f"kernels/{op}" for op in ("copy", "sum", "argmax", "scatter_add", "matmul", "conv*")),
-        *(f"kernels/{op}" for op in ("*softmax", "layer_norm")),
+        *(f"kernels/{op}" for op in ("*softmax", "*_norm", "prod", "nonzero", "top_k")),
+        *(f"kernels/{op}/float16" for op in ("sdpa", "rope", "cumulative_*")),
     ],
 }
 

@@ -154,6 +154,17 @@ def rows(machine: Machine) -> Iterator[Row]:
     yield Row(f"prod, {len(long)}", on([near_one], *in_each("prod")), tolerance=1e-3)
     scans = fr.cumulative_sum, partial(torch.cumsum, dim=0), xp.cumsum
     yield Row(f"cumulative_sum, {len(long)}", on([long], *scans))
+    yield Row(f"sort, {len(long)}", on([long], fr.sort, lambda x: x.sort().values, xp.sort))
+    top = partial(fr._core.ops.top_k, axis=1, k=50, largest=1), partial(torch.topk, k=50)
+    yield Row(f"top 50 of {logits.numel()}", on([logits], *(lambda x, f=f: f(x)[0] for f in top)))
+    yield Row(f"x[mask], {len(long)}", on([long, long > 0.5], *[operator.getitem] * 3))
+    attentions = [
+        partial(m.scaled_dot_product_attention, is_causal=True) for m in (fr.nn, functional)
+    ]
+    for dtype, tolerance in (("float32", 1e-4), ("float16", 4e-3)):
+        data = list(torch.randn(3, 1, 9, n // 4, 64).to(getattr(torch, dtype)))
+        name = f"causal attention, 9 heads of 64, {n // 4} tokens, {dtype}"
+        yield Row(name, on(data, *attentions), tolerance=tolerance)
     channels, side = max(n // 64, 2), max(n // 128, 4)
     shapes = (8, channels, side, side), (channels, channels, 3, 3), (channels,)
     convolutions = [partial(module.conv2d, padding=1) for module in (fr.nn, functional)]

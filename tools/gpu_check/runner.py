@@ -26,7 +26,8 @@ _FAILURE_LINES = 40
 
 _ACCESSING = ["kernels/*/float32", "kernels/*/float16", "kernels/scatter_add", "engine/graphs"]
 _COOPERATING = [
-    *(f"kernels/{op}/float32" for op in ("sum", "argmax", "*softmax", "layer_norm")),
+    *(f"kernels/{op}/float32" for op in ("sum", "argmax", "*softmax", "*_norm", "sdpa")),
+    *(f"kernels/{op}/float32" for op in ("cumulative_sum", "top_k")),
     "kernels/matmul/int64",
 ]
 
@@ -52,16 +53,17 @@ def steps(folder: Path, *, is_rehearsal: bool) -> list[Step]:
     cases = ["runtime/copies", "kernels/add/float32", "leaks/add"] if is_rehearsal else []
     small = ["--rehearse"] if is_rehearsal else []
     anywhere = [
-        Step("libraries", 25, script("libraries"), is_shown=True),
-        Step("network", 20, [sys.executable, "-m", "ferrule", "run", "--device", "cuda"]),
+        Step("libraries", 20, script("libraries"), is_shown=True),
+        Step("network", 15, [sys.executable, "-m", "ferrule", "run", "--device", "cuda"]),
         Step("graphs", 20, script("graphs")),
         Step("conformance", 120, script("conformance", f"--out={folder}", *cases), is_shown=True),
         Step("benchmark", 90, script("benchmark", *small), is_shown=True),
-        Step("onnx", 45, script("onnx_cases", *small), is_shown=True),
+        Step("long-rows", 20, script("long_rows", *small)),
+        Step("onnx", 40, script("onnx_cases", *small), is_shown=True),
     ]
     on_a_gpu_only = [
-        Step("exchange", 25, script("exchange")),
-        Step("memcheck", 60, sanitized("memcheck", _ACCESSING)),
+        Step("exchange", 23, script("exchange")),
+        Step("memcheck", 55, sanitized("memcheck", _ACCESSING)),
         Step("racecheck", 25, sanitized("racecheck", _COOPERATING)),
         Step("synccheck", 20, sanitized("synccheck", _COOPERATING)),
     ]

@@ -18,6 +18,8 @@ using f64 = double;
 constexpr int kBlockBits = 8;
 constexpr int kBlockSize = 1 << kBlockBits;  // The threads in every block.
 constexpr int kTile = 16;                    // A block as a square.
+constexpr int kWarpBits = 5;
+constexpr int kWarpSize = 1 << kWarpBits;
 
 // A run of elements, split into `vectors` aligned vectors and then `tail` scalar elements.
 struct VectorSplit {
@@ -41,6 +43,9 @@ struct GroupLayout {
   i32 lane_bits;
 };
 
+// The room in scratch memory for each partial total of a reduction or a scan.
+constexpr int kMaxTotalSize = 16;
+
 struct Reduction {
   GroupLayout groups;
   VectorSplit split;
@@ -54,9 +59,68 @@ struct Rows {
   VectorSplit split;
   i64 length;
   i64 stride;  // Along a row, in both the input and the output.
-  u64 weight;  // These three are for layer_norm. An address is 0 if the tensor is absent.
+  u64 weight;  // These three are for the norms. An address is 0 if the tensor is absent.
   u64 bias;
   f64 eps;
+  i64 parts;     // The blocks along y that share each row of a softmax.
+  u64 partials;  // With more than one: a Normalizer for each part of each row.
+  i64 writes_partials;
+};
+
+constexpr int kScanItems = 8;  // The adjacent elements that a thread scans by itself.
+
+struct ScanShape {
+  GroupLayout groups;
+  i64 length, in_stride, out_stride;
+  i64 part_length;  // The elements of each block along y.
+  i64 parts;
+  u64 totals;  // With more than one part: the total of each part of each row.
+  i64 writes_totals;
+};
+
+struct Compaction {
+  i64 length;
+  u64 counts;  // How many elements are true, up to and including each.
+  u64 out;
+};
+
+constexpr int kSortTile = 1024;
+
+struct SortShape {
+  i64 rows, length, stride;
+  i64 k;  // The length of an output's row.
+  i64 out_stride;
+  bool descending, has_values, has_indices;
+};
+
+// Each row as sorted runs of 2^bits elements, of which the first `kept` are stored.
+struct SortedRuns {
+  u64 items;
+  i64 bits, per_row, kept;
+};
+
+struct RopeShape {
+  i64 count, length, pairs, interleaved;
+  i64 strides[4];  // Along a row of the output, x, cos and sin.
+};
+
+constexpr int kMaxHeadSize = kBlockSize;
+
+// A tensor of (batch, head, row, column). Its address is 0 if it is absent.
+struct HeadTensor {
+  u64 address;
+  i64 strides[4];
+};
+
+struct AttentionArguments {
+  HeadTensor q, k, v, bias, keep, lengths, out;
+  i64 batches, heads, group_size, queries, keys, key_size, value_size;
+  f64 scale, softcap;
+  i64 window;
+  bool causal, zero_nan_weights, zero_masked_rows;
+  i64 parts;  // The blocks along y, each of which takes part_keys keys.
+  i64 part_keys;
+  u64 partials;
 };
 
 // A slot of pinned host memory, in which a kernel reports an out-of-range index.

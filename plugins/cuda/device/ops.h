@@ -54,6 +54,10 @@ GPU_UNARY(sin) GPU_UNARY(cos) GPU_UNARY(tan) GPU_UNARY(asin) GPU_UNARY(acos) GPU
 GPU_UNARY(sinh) GPU_UNARY(cosh) GPU_UNARY(tanh) GPU_UNARY(asinh) GPU_UNARY(acosh) GPU_UNARY(atanh)
 GPU_UNARY(floor) GPU_UNARY(ceil) GPU_UNARY(trunc) GPU_UNARY(rint)
 GPU_BINARY(pow) GPU_BINARY(atan2) GPU_BINARY(hypot) GPU_BINARY(copysign) GPU_BINARY(fmod)
+inline f32 fma(f32 a, f32 b, f32 c) { return ::fmaf(a, b, c); }
+inline f64 fma(f64 a, f64 b, f64 c) { return ::fma(a, b, c); }
+inline f32 frexp(f32 x, int* exponent) { return ::frexpf(x, exponent); }
+inline f64 frexp(f64 x, int* exponent) { return ::frexp(x, exponent); }
 }  // namespace math
 // clang-format on
 
@@ -130,6 +134,20 @@ T logistic(T x) {
   return (x < 0 ? small : 1) / (1 + small);
 }
 
+// x * (1 + tanh(y)) / 2 is x * logistic(2 y), in which nothing cancels.
+template <class T>
+T tanh_gelu(T x) {
+  return x * logistic(T(1.5957691216057307118) * (x + T(0.044715) * x * x * x));
+}
+
+// The maximum, skipping a NaN in b.
+struct MaxOfNumbers {
+  template <class T>
+  T operator()(T a, T b) const {
+    return b > a ? b : a;
+  }
+};
+
 template <class T>
 bool shifts_all_out(T count) {
   return u64(count) >= 8 * sizeof(T);
@@ -191,6 +209,8 @@ GPU_OP(hypot, (T a, T b), math::hypot(a, b))
 GPU_OP(relu, (T x), is_negative(x) ? T(0) : x)
 GPU_OP(sigmoid, (T x), logistic(x))
 GPU_OP(gelu, (T x), x * (math::erfc(x * T(-0.70710678118654752440)) / 2))
+GPU_OP(gelu_tanh, (T x), tanh_gelu(x))
+GPU_OP(silu, (T x), x * logistic(x))
 // clang-format on
 
 }  // namespace op

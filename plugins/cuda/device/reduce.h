@@ -61,10 +61,41 @@ struct ArgReducer {
   }
 };
 
+// A product of floats with its exponent apart, so that only the result can overflow or underflow.
+template <class T>
+struct ScaledProduct {
+  using In = T;
+  struct Total {
+    OpMath<T> fraction;
+    i64 exponent;
+  };
+  using Out = T;
+
+  static Total identity() { return {1, 0}; }
+  static Total from_element(T x, i64) { return normalized(upcast(x), 0); }
+  static Total combine(Total a, Total b) {
+    return normalized(a.fraction * b.fraction, a.exponent + b.exponent);
+  }
+  static Out project(Total total) {
+    constexpr i64 kBeyondRange = 4096;
+    const i64 exponent = op::minimum{}(op::maximum{}(total.exponent, -kBeyondRange), kBeyondRange);
+    return convert<T>(ldexp(f64(total.fraction), int(exponent)));
+  }
+
+  static Total normalized(OpMath<T> x, i64 exponent) {
+    int more = 0;
+    const OpMath<T> fraction = math::frexp(x, &more);
+    return {fraction, exponent + more};
+  }
+};
+
 // clang-format off
 namespace reducer {
 template <class T> struct sum : OpReducer<T, op::add> { static OpMath<T> identity() { return {}; } };
 template <class T> struct prod : OpReducer<T, op::multiply> { static OpMath<T> identity() { return 1; } };
+template <class T> using scaled_prod = ScaledProduct<T>;
+// Adding -0 changes nothing, not even the sign of a zero.
+template <class T> struct running_sum : sum<T> { static OpMath<T> identity() { return negated(OpMath<T>{}); } };
 template <class T> struct max : OpReducer<T, op::maximum> { static OpMath<T> identity() { return lowest<OpMath<T>>(); } };
 template <class T> struct min : OpReducer<T, op::minimum> { static OpMath<T> identity() { return highest<OpMath<T>>(); } };
 template <class T> using argmax = ArgReducer<T, true>;
@@ -77,7 +108,7 @@ struct Reduce {
   using Index = typename IndexSpace::Index;
   using In = typename Reducer::In;
   using Total = typename Reducer::Total;
-  static_assert(sizeof(Total) <= 16, "the host leaves this much room for each partial total");
+  static_assert(sizeof(Total) <= kMaxTotalSize);
 
   // The loads in flight at once. Summing each such batch first also reduces rounding error.
   static constexpr int kUnroll = 4;

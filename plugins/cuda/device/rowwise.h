@@ -1,4 +1,5 @@
-// Softmax and layer norm. A thread group makes three passes over its row, the last two from cache.
+// Softmax and the norms. A thread group makes up to three passes over its row, all but the first
+// from cache. Several blocks may share a long row of a softmax, which then takes two launches.
 #pragma once
 
 #include "ops.h"
@@ -15,8 +16,25 @@ struct KahanSum {
   void add(Real term) {
     const Real corrected = term - compensation;
     const Real next = total + corrected;
-    compensation = (next - total) - corrected;
+    // An infinite total has no rounding error to carry, and must not turn into NaN.
+    compensation = next - next == 0 ? (next - total) - corrected : 0;
     total = next;
+  }
+};
+
+// The sum of exp(x - max) is `ties + rest`. The terms of 1, from the elements that equal the
+// maximum, are kept out of `rest`, where they would swamp the small ones that log_softmax needs.
+template <class Real>
+struct Normalizer {
+  Real max;
+  Real ties;
+  Real rest;
+
+  static Normalizer combine(Normalizer a, Normalizer b) {
+    if (a.max == b.max) return {a.max, a.ties + b.ties, a.rest + b.rest};
+    const Normalizer high = a.max > b.max ? a : b, low = a.max > b.max ? b : a;
+    const Real scale = math::exp(low.max - high.max);
+    return {high.max, high.ties, high.rest + (low.ties + low.rest) * scale};
   }
 };
 
@@ -36,8 +54,9 @@ struct Row {
     if (group.is_idle) return;
     constexpr int kWidth = kWidthOf<T>;
     const Index vectors = rows.split.vectors, length = rows.length;
-    for (Index i = group.lane; i < vectors; i += group.size) visit(Width<kWidth>{}, i * kWidth);
-    for (Index i = vectors * kWidth + group.lane; i < length; i += group.size) visit(Width<1>{}, i);
+    const Index first = blockIdx.y * group.size + group.lane, step = rows.parts * group.size;
+    for (Index i = first; i < vectors; i += step) visit(Width<kWidth>{}, i * kWidth);
+    for (Index i = vectors * kWidth + first; i < length; i += step) visit(Width<1>{}, i);
   }
 
   template <class Visit>
@@ -76,30 +95,57 @@ struct Row {
     });
   }
 
-  // It may skip a NaN, which then propagates through the sum of exponentials instead.
-  Real row_max() const {
-    const auto larger = [](Real a, Real b) { return b > a ? b : a; };
-    Real partial = -infinity();
-    for_each([&](Real x) { partial = larger(partial, x); });
-    return group.all_reduce(partial, larger);
+  // Of this block's part of the row. The maximum skips a NaN, which propagates through `rest`.
+  Normalizer<Real> own_normalizer() const {
+    Real max = -infinity(), ties = 0;
+    for_each([&](Real x) { max = MaxOfNumbers{}(max, x); });
+    max = group.all_reduce(max, MaxOfNumbers{});
+    const Real rest = sum([&](Real x) {
+      ties += x == max;
+      return x == max ? Real(0) : math::exp(x - max);
+    });
+    return {max, group.all_reduce(ties, op::add{}), rest};
+  }
+
+  Normalizer<Real>* partials() const {
+    return reinterpret_cast<Normalizer<Real>*>(rows.partials) + group.row * rows.parts;
+  }
+
+  void write_partial() const {
+    const Normalizer<Real> own = own_normalizer();
+    if (!group.is_idle && group.lane == 0) partials()[blockIdx.y] = own;
+  }
+
+  // Of the whole row. If its maximum is infinite, every result is NaN.
+  Normalizer<Real> normalizer() const {
+    Normalizer<Real> all{-infinity(), 0, 0};
+    if (rows.parts == 1) {
+      all = own_normalizer();
+    } else {
+      for (int part = group.lane; part < rows.parts; part += group.size)
+        all = all.combine(all, partials()[part]);
+      all = group.all_reduce(all, [](auto a, auto b) { return a.combine(a, b); });
+    }
+    all.rest += all.max - all.max;
+    return all;
   }
 
   void softmax() const {
-    const Real shift = row_max();
-    const Real total = sum([&](Real x) { return math::exp(x - shift); });
-    write([&](Real x) { return math::exp(x - shift) / total; });
+    const Normalizer<Real> all = normalizer();
+    const Real total = all.ties + all.rest;
+    write([&](Real x) { return math::exp(x - all.max) / total; });
   }
 
-  // The maximum's exp(0) = 1 is kept out of the sum, where it would swamp the small terms.
   void log_softmax() const {
-    const Real shift = row_max();
-    Index max_count = 0;
-    const Real rest = sum([&](Real x) {
-      max_count += x - shift == 0;
-      return x - shift == 0 ? Real(0) : math::exp(x - shift);
-    });
-    const Real log_total = math::log1p(rest + Real(group.all_reduce(max_count, op::add{}) - 1));
-    write([&](Real x) { return (x - shift) - log_total; });
+    const Normalizer<Real> all = normalizer();
+    const Real log_total = math::log1p(all.rest + (all.ties - 1));
+    write([&](Real x) { return (x - all.max) - log_total; });
+  }
+
+  void rms_norm() const {
+    const Real mean_square = sum([](Real x) { return x * x; }) / Real(rows.length);
+    const Real scale = 1 / math::sqrt(mean_square + Real(rows.eps));
+    write([&](Real x) { return x * scale; });
   }
 
   void layer_norm() const {
@@ -110,7 +156,7 @@ struct Row {
   }
 };
 
-enum class RowOp { softmax, log_softmax, layer_norm };
+enum class RowOp { softmax, log_softmax, layer_norm, rms_norm };
 
 template <class IndexSpace, class T, RowOp kOp>
 struct Rowwise {
@@ -125,6 +171,10 @@ struct Rowwise {
     const auto at = a.calculator.offsets_of(group.row);
     const Row<IndexSpace, T> row{group, a.rows, a.calculator.template element<T>(1, at),
                                  a.calculator.template element<T>(0, at)};
+    if constexpr (kOp == RowOp::softmax || kOp == RowOp::log_softmax) {
+      if (a.rows.writes_partials) return row.write_partial();
+    }
+    if constexpr (kOp == RowOp::rms_norm) row.rms_norm();
     if constexpr (kOp == RowOp::softmax) row.softmax();
     if constexpr (kOp == RowOp::log_softmax) row.log_softmax();
     if constexpr (kOp == RowOp::layer_norm) row.layer_norm();

@@ -14,7 +14,7 @@ T shuffle_xor(const T& own, int bit) {
   u32 words[kWords] = {};
   memcpy(words, &own, sizeof own);
   const int partner = int(threadIdx.x) ^ (1 << bit);
-  if (bit < 5) {
+  if (bit < kWarpBits) {
 #pragma unroll
     for (int w = 0; w < kWords; ++w) words[w] = __shfl_xor_sync(0xffffffff, words[w], 1 << bit);
   } else {
@@ -29,6 +29,20 @@ T shuffle_xor(const T& own, int bit) {
   memcpy(&other, words, sizeof other);
   return other;
 }
+
+// As ThreadGroup::all_reduce, for a warp by itself: the block's other warps need not call it.
+template <class T, class Combine>
+T warp_all_reduce(T value, Combine combine) {
+#pragma unroll
+  for (int bit = 0; bit < kWarpBits; ++bit) value = combine(value, shuffle_xor(value, bit));
+  return value;
+}
+
+template <class T>
+struct Scanned {
+  T before;  // The initial value, and those of the earlier lanes.
+  T total;   // The values of all lanes.
+};
 
 struct ThreadGroup {
   explicit ThreadGroup(const GroupLayout& layout) : groups(layout), size(1 << layout.lane_bits) {
@@ -49,6 +63,18 @@ struct ThreadGroup {
       value = combine(value, shuffle_xor(value, groups.first_bit + bit));
     }
     return value;
+  }
+
+  // `combine` is commutative.
+  template <class T, class Combine>
+  Scanned<T> scan(T value, T initial, Combine combine) const {
+    Scanned<T> result{initial, value};
+    for (int bit = 0; bit < groups.lane_bits; ++bit) {
+      const T other = shuffle_xor(result.total, groups.first_bit + bit);
+      if (lane >> bit & 1) result.before = combine(result.before, other);
+      result.total = combine(result.total, other);
+    }
+    return result;
   }
 
   const GroupLayout& groups;

@@ -72,4 +72,6 @@
   X(round, kReals)                  \
   X(relu, kRealNumbers)             \
   X(sigmoid, kReals)                \
-  X(gelu, kReals)
+  X(gelu, kReals)                   \
+  X(gelu_tanh, kReals)              \
+  X(silu, kReals)

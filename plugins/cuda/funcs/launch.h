@@ -90,6 +90,12 @@ struct Kernel {
 // Compiles it on first use. Any thread may ask.
 ModulePtr module_for(FrDevice& device, const Kernel& kernel, const Arguments& arguments);
 
+// How many blocks along y, each with a part of every row, it takes to fill the GPU.
+inline int64_t parts_to_fill(const FrDevice& device, const gpu::GroupLayout& groups) {
+  constexpr int64_t kBlocksPerSm = 8;
+  return ceil_div(kBlocksPerSm * device.multiprocessors, block_count(groups));
+}
+
 // Every block has gpu::kBlockSize threads.
 void launch(const FrCall& call, const ModulePtr& module, const Arguments& arguments, int64_t blocks,
             int64_t blocks_along_y = 1);

@@ -110,15 +110,14 @@ gpu::VectorSplit LoopNest::split(int64_t width) const {
 }
 
 gpu::GroupLayout group_layout(int64_t rows, int64_t items, bool adjacent) {
-  constexpr int kWarpBits = 5;
   constexpr int64_t kItemsPerLane = 4;
   const auto bits_for = [](int64_t count, int most) {
     return std::min(static_cast<int>(std::bit_width(static_cast<uint64_t>(count - 1))), most);
   };
   const int wanted = bits_for(ceil_div(items, kItemsPerLane), gpu::kBlockBits);
   // Either way, a warp's loads are as coalesced as the shape allows.
-  if (adjacent) return {rows, 0, std::max(wanted, bits_for(items, kWarpBits))};
-  const int lane_bits = std::min(wanted, gpu::kBlockBits - bits_for(rows, kWarpBits));
+  if (adjacent) return {rows, 0, std::max(wanted, bits_for(items, gpu::kWarpBits))};
+  const int lane_bits = std::min(wanted, gpu::kBlockBits - bits_for(rows, gpu::kWarpBits));
   return {rows, gpu::kBlockBits - lane_bits, lane_bits};
 }
 

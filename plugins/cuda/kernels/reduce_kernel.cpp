@@ -10,8 +10,6 @@ using namespace ferrule::cuda;
 
 namespace {
 
-constexpr int64_t kPartialSize = 16;  // The largest Total of device/reduce.h.
-
 // Vector loads need contiguous, aligned runs along the reduced axes.
 gpu::VectorSplit split_of(const LoopNest& kept, const LoopNest& reduced, int64_t width) {
   const bool is_vectorized = reduced.operands[0].strides[0] == 1 && kept.is_aligned(1, width, 0);
@@ -20,9 +18,9 @@ gpu::VectorSplit split_of(const LoopNest& kept, const LoopNest& reduced, int64_t
 
 // Enough parts to fill the GPU, and to keep each thread's running total short.
 int64_t count_parts(const FrDevice& device, const gpu::GroupLayout& groups, int64_t items) {
-  constexpr int64_t kMinLoads = 16, kMaxLoads = 64, kBlocksPerSm = 8, kMaxParts = 32768;
+  constexpr int64_t kMinLoads = 16, kMaxLoads = 64, kMaxParts = 32768;
   const int64_t loads = ceil_div(items, int64_t{1} << groups.lane_bits);
-  const int64_t to_fill = ceil_div(kBlocksPerSm * device.multiprocessors, block_count(groups));
+  const int64_t to_fill = parts_to_fill(device, groups);
   const int64_t wanted = std::max(std::min(to_fill, loads / kMinLoads), ceil_div(loads, kMaxLoads));
   return std::min(wanted, kMaxParts);
 }
@@ -60,7 +58,7 @@ void reduce(const FrCall& call, const char* reducer, uint64_t axes) {
   const int64_t parts = count_parts(*call.device, groups, items);
   if (parts == 1) return run_pass(call, reducer, kept, reduced, {groups, split, items, 0, 0}, 1);
 
-  const CUdeviceptr partials = scratch(call, kept.count() * parts * kPartialSize);
+  const CUdeviceptr partials = scratch(call, kept.count() * parts * gpu::kMaxTotalSize);
   run_pass(call, reducer, with_partials(kept, 0, partials, parts), reduced,
            {groups, split, ceil_div(items, parts), 0, 1}, parts);
   run_pass(call, reducer, with_partials(kept, 1, partials, parts), reduced,
@@ -72,7 +70,10 @@ uint64_t one_axis(const FrCall& call) { return uint64_t{1} << attrs_of<FrArgmaxA
 }  // namespace
 
 CUDA_KERNEL(sum) { reduce(call, "sum", attrs_of<FrReduceAttrs>(call).axes); }
-CUDA_KERNEL(prod) { reduce(call, "prod", attrs_of<FrReduceAttrs>(call).axes); }
+CUDA_KERNEL(prod) {
+  const bool is_float = std::ranges::count(kReals, call.inputs[0]->dtype) > 0;
+  reduce(call, is_float ? "scaled_prod" : "prod", attrs_of<FrReduceAttrs>(call).axes);
+}
 CUDA_KERNEL(max) { reduce(call, "max", attrs_of<FrReduceAttrs>(call).axes); }
 CUDA_KERNEL(min) { reduce(call, "min", attrs_of<FrReduceAttrs>(call).axes); }
 CUDA_KERNEL(argmax) { reduce(call, "argmax", one_axis(call)); }
@@ -81,8 +82,7 @@ CUDA_KERNEL(argmin) { reduce(call, "argmin", one_axis(call)); }
 FR_REGISTER_KERNELS(reduce, registry) {
   constexpr uint32_t kStrided = FR_STRIDED_INPUTS | FR_STRIDED_OUTPUTS;
   FR_ADD_KERNEL_IF(registry, sum, kNumbers, kStrided, needs<Nvrtc>);
-  // Floats use the decomposition, which avoids intermediate overflow.
-  FR_ADD_KERNEL_IF(registry, prod, kIntegers, kStrided, needs<Nvrtc>);
+  FR_ADD_KERNEL_IF(registry, prod, kRealNumbers, kStrided, needs<Nvrtc>);
   FR_ADD_KERNEL_IF(registry, max, kOrdered, kStrided, needs<Nvrtc>);
   FR_ADD_KERNEL_IF(registry, min, kOrdered, kStrided, needs<Nvrtc>);
   FR_ADD_KERNEL_IF(registry, argmax, kOrdered, kStrided, needs<Nvrtc>);

@@ -45,6 +45,8 @@ UNARY(exp) UNARY(expm1) UNARY(log) UNARY(log1p) UNARY(log2) UNARY(log10) UNARY(s
 UNARY(erfc) UNARY(fabs) UNARY(sin) UNARY(cos) UNARY(tan) UNARY(asin) UNARY(acos) UNARY(atan)
 UNARY(sinh) UNARY(cosh) UNARY(tanh) UNARY(asinh) UNARY(acosh) UNARY(atanh) UNARY(floor) UNARY(ceil)
 UNARY(trunc) UNARY(rint) BINARY(pow) BINARY(atan2) BINARY(hypot) BINARY(copysign) BINARY(fmod)
+float fmaf(float, float, float); double fma(double, double, double);
+float frexpf(float, int*); double frexp(double, int*); double ldexp(double, int);
 }
 // clang-format on
 
