@@ -716,6 +716,79 @@ class _LikeGruCell(Op[Array]):
         self, input_gates: Array, hidden_gates: Array, hidden: Array, /, *, out: Array | None = None
     ) -> Array: ...
 
+class _LikeQuantize(Op[Array]):
+    def __call__(
+        self, x: Array, scale: Array, zero_point: Array, /, *, out: Array | None = None
+    ) -> Array: ...
+
+class _LikeQuantizedMatmul(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        w: Array,
+        scales: Array,
+        zero_points: Array | None,
+        bias: Array | None,
+        /,
+        *,
+        bits: int = ...,
+        block_size: int = ...,
+        int8_activations: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeQuantizedGather(Op[Array]):
+    def __call__(
+        self,
+        indices: Array,
+        w: Array,
+        scales: Array,
+        zero_points: Array | None,
+        /,
+        *,
+        bits: int = ...,
+        block_size: int = ...,
+        columns: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeQlinearMatmul(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        w: Array,
+        x_zero_point: Array,
+        w_zero_point: Array,
+        bias: Array | None,
+        scale: Array | None,
+        zero_point: Array | None,
+        /,
+        *,
+        relu: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
+class _LikeQlinearConv(Op[Array]):
+    def __call__(
+        self,
+        x: Array,
+        w: Array,
+        x_zero_point: Array,
+        w_zero_point: Array,
+        bias: Array | None,
+        scale: Array | None,
+        zero_point: Array | None,
+        /,
+        *,
+        stride: Sequence[int] = ...,
+        dilation: Sequence[int] = ...,
+        pad_before: Sequence[int] = ...,
+        pad_after: Sequence[int] = ...,
+        groups: int = ...,
+        relu: int = ...,
+        out: Array | None = None,
+    ) -> Array: ...
+
 class _Ops:
     copy: _LikeCopy
     cast: _LikeCopy
@@ -832,5 +905,12 @@ class _Ops:
     resize: _LikeResize
     lstm_cell: _LikeLstmCell
     gru_cell: _LikeGruCell
+    quantize: _LikeQuantize
+    dequantize: _LikeQuantize
+    quantized_matmul: _LikeQuantizedMatmul
+    quantized_gather: _LikeQuantizedGather
+    qlinear_matmul: _LikeQlinearMatmul
+    qlinear_conv: _LikeQlinearConv
+    qlinear_max_pool: _LikeMaxPool
 
 # End.

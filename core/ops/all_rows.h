@@ -14,6 +14,7 @@
 #include "ops/matmul.h"
 #include "ops/normalization.h"
 #include "ops/pooling.h"
+#include "ops/quantization.h"
 #include "ops/rearranging.h"
 #include "ops/recurrent.h"
 #include "ops/reduction.h"
@@ -27,7 +28,7 @@ std::vector<Row<T>> all_rows() {
       kCreationOps<T>,    kElementwiseOps<T>, kReductionOps<T>, kIndexingOps<T>,
       kMatmulOps<T>,      kLinalgOps<T>,      kFftOps<T>,       kNormalizationOps<T>,
       kConvolutionOps<T>, kPoolingOps<T>,     kAttentionOps<T>, kRearrangingOps<T>,
-      kRecurrentOps<T>};
+      kRecurrentOps<T>,   kQuantizationOps<T>};
   std::vector<Row<T>> rows;
   for (const auto family : families) rows.insert(rows.end(), family.begin(), family.end());
   return rows;

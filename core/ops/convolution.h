@@ -10,7 +10,7 @@
 
 namespace ferrule::ops {
 
-// Checks x, w and the bias, promotes them, and returns the output's batch and channel axes.
+// Checks the shapes of x and w, and returns the output's batch and channel axes.
 template <class T>
 typename T::Dims begin_convolution(BasicInferContext<T>& ctx, int64_t groups, bool transposed) {
   const T& x = ctx.input(0);
@@ -27,20 +27,28 @@ typename T::Dims begin_convolution(BasicInferContext<T>& ctx, int64_t groups, bo
   const auto out_channels = transposed ? w.shape[1] * groups : w.shape[0];
   FR_CHECK(x.shape[1] == in_channels, kArgument, "x has ", x.shape[1], " channels but w expects ",
            in_channels, shapes());
-  check_vector(ctx.optional_input(2), "bias", out_channels, "output channels");
-  promote_inputs(ctx, kRealFloat);
   return {x.shape[0], out_channels};
 }
 
-template <class Struct>
-void infer_conv(auto& ctx) {
-  const Struct& attrs = attrs_of<Struct>(ctx);
+// Checks the bias, promotes the inputs, and adds the output.
+void finish_convolution(auto& ctx, const auto& shape) {
+  check_vector(ctx.optional_input(2), "bias", shape[1], "output channels");
+  promote_inputs(ctx, kRealFloat);
+  ctx.add_output(shape, ctx.dtype);
+}
+
+auto conv_shape(auto& ctx, const auto& attrs) {
   const auto& x = ctx.input(0);
   auto shape = begin_convolution(ctx, attrs.groups, false);
   for (size_t axis = 0; axis < x.rank() - 2; ++axis) {
     shape.push_back(output_length(attrs, x, axis, ctx.input(1).shape[axis + 2], false));
   }
-  ctx.add_output(shape, ctx.dtype);
+  return shape;
+}
+
+template <class Struct>
+void infer_conv(auto& ctx) {
+  finish_convolution(ctx, conv_shape(ctx, attrs_of<Struct>(ctx)));
 }
 
 template <class Struct>
@@ -56,7 +64,7 @@ void infer_conv_transpose(auto& ctx) {
     FR_CHECK(shape.back() > 0, kArgument, "the padding cuts away all ", uncropped,
              " positions of axis ", axis + 2, " (x is ", x.shape, ')');
   }
-  ctx.add_output(shape, ctx.dtype);
+  finish_convolution(ctx, shape);
 }
 
 void infer_fused_conv(auto& ctx) {

@@ -36,8 +36,8 @@ struct MatrixShape {
   Dim columns;
 };
 
-// Promotes the two inputs, broadcasts their batch axes, and returns the shape of their product.
-auto broadcast_matmul_inputs(auto& ctx, const DTypeConstraint& constraint) {
+// Casts the two inputs, broadcasts their batch axes, and returns the shape of their product.
+auto broadcast_matmul_batch(auto& ctx, DType a_dtype, DType b_dtype) {
   const auto& a = ctx.input(0).shape;
   const auto& b = ctx.input(1).shape;
   FR_CHECK(a.size() >= 2 && b.size() >= 2, kArgument, "takes matrices, not shapes ", a, " and ", b);
@@ -49,10 +49,15 @@ auto broadcast_matmul_inputs(auto& ctx, const DTypeConstraint& constraint) {
   FR_CHECK(batch, kArgument, "the leading axes of ", a, " and ", b, " do not broadcast");
   left.batch = *batch;
 
-  set_promoted_dtype(ctx, constraint);
-  ctx.convert_input(0, ctx.dtype, left.batched({left.rows, left.columns}));
-  ctx.convert_input(1, ctx.dtype, left.batched({right.rows, right.columns}));
+  ctx.convert_input(0, a_dtype, left.batched({left.rows, left.columns}));
+  ctx.convert_input(1, b_dtype, left.batched({right.rows, right.columns}));
   return left.batched({left.rows, right.columns});
+}
+
+// The same, with the inputs promoted to one dtype.
+auto broadcast_matmul_inputs(auto& ctx, const DTypeConstraint& constraint) {
+  set_promoted_dtype(ctx, constraint);
+  return broadcast_matmul_batch(ctx, ctx.dtype, ctx.dtype);
 }
 
 void infer_matmul(auto& ctx) {

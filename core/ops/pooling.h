@@ -8,7 +8,7 @@
 
 namespace ferrule::ops {
 
-void infer_pool(auto& ctx) {
+auto pool_shape(const auto& ctx) {
   const FrPoolAttrs& attrs = attrs_of<FrPoolAttrs>(ctx);
   const auto& x = ctx.input(0);
   const size_t spatial_rank = checked_spatial_rank(x);
@@ -16,6 +16,11 @@ void infer_pool(auto& ctx) {
   for (size_t axis = 0; axis < spatial_rank; ++axis) {
     shape[axis + 2] = output_length(attrs, x, axis, attrs.window[axis], attrs.ceil_mode != 0);
   }
+  return shape;
+}
+
+void infer_pool(auto& ctx) {
+  const auto shape = pool_shape(ctx);
   set_promoted_dtype(ctx, kRealFloat);
   ctx.add_output(shape, ctx.dtype);
 }
