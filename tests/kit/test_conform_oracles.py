@@ -39,7 +39,7 @@ def test_every_op_has_an_oracle_and_the_samples_that_layouts_need():
 @pytest.mark.parametrize("op", SPECS)
 def test_the_cases_cover_each_dtype_that_the_cpu_declares(op):
     declared = fr.empty(0, device="cpu").device._plugin.kernel_dtypes(CATALOG[op])
-    covered = {typed_op.dtype.name for typed_op in typed_ops(op, DTYPES)}
+    covered = {name for typed_op in typed_ops(op, DTYPES) for name in typed_op.label.split("-")}
     assert covered >= {dtype.name for dtype in declared}
 
 
@@ -56,6 +56,8 @@ def test_the_oracles_of_ops_that_no_plugin_of_ours_has_agree_with_numpy(op):
 def test_no_oracle_accepts_a_result_with_one_element_wrong(op):
     cpu = fr.empty(0, device="cpu").device
     choices = list(typed_ops(op, [fr.float32, fr.complex64, fr.int64, fr.bool]))
+    choices = choices or list(typed_ops(op, [fr.float32, fr.int8, fr.uint8]))
+    assert choices
     for typed_op in choices:
         test = OpTest(typed_op, Variant(), cpu)
         if not test.outputs:  # nonzero

@@ -9,7 +9,6 @@ from ferrule._base.dtypes import to_numpy_dtype
 from ferrule._base.names import op_named
 from ferrule._conform.numerics import NumPyDType, is_inexact, kind_of
 from ferrule._conform.specs import SPECS
-from ferrule._conform.specs.creation import cast_to
 from ferrule._conform.specs.spec import Spec
 from ferrule._core import Device, DType
 from ferrule._device.settings import disable_kernels
@@ -19,7 +18,7 @@ ANY_LAYOUT = frozenset(_FLAGS)
 
 
 class TypedOp(NamedTuple):
-    """An op in one dtype. `label` names the dtype, or for a cast the pair, as in float32-int64."""
+    """An op in one dtype. `label` names the dtype, or a pair of them, as in float32-int64."""
 
     op: str
     label: str
@@ -39,13 +38,11 @@ class TypedOp(NamedTuple):
 
 
 def typed_ops(op: str, dtypes: Iterable[DType]) -> Iterator[TypedOp]:
-    """Yield the op in each of these dtypes that it supports."""
-    named = {dtype.name: to_numpy_dtype(dtype) for dtype in dtypes}
-    for name, dtype in named.items():
-        if op == "cast":
-            specs = {f"{name}-{to}": cast_to(named[to]) for to in named if to != name}
-        else:
-            specs = {name: SPECS[op]}
+    """Yield the op in each of these dtypes, or combinations of them, that it supports."""
+    available = [to_numpy_dtype(dtype) for dtype in dtypes]
+    overloads = SPECS[op].overloads
+    for dtype in available:
+        specs = overloads(dtype, available) if overloads else {dtype.name: SPECS[op]}
         is_half = is_inexact(dtype) and dtype.itemsize == 2
         for label, spec in specs.items():
             if kind_of(dtype) in spec.kinds and (spec.supports_half or not is_half):

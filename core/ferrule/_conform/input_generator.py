@@ -36,6 +36,11 @@ class InputGenerator:
         """Indices into an axis of this length, half of them negative."""
         return np.asarray(self.rng.integers(-length, length, shape))
 
+    def codes(self, shape: Shape, dtype: NumPyDType) -> Values:
+        """Quantized values, uniform over all of an integer dtype."""
+        limits = np.iinfo(dtype)
+        return np.asarray(self.rng.integers(limits.min, limits.max + 1, shape)).astype(dtype)
+
     def full_range(self, shape: Shape) -> Values:
         """Values from the dtype's whole range. Complex ones are small enough to be squared."""
         if self.kind == "b":

@@ -37,7 +37,7 @@ def _prepare(
     op, label, dtype, spec, _ = typed_op
     call = spec.samples[sample](InputGenerator(dtype, f"{op}/{label}/{sample}{seed}"))
     for index, x in enumerate(call.inputs):
-        if broadcast and x is not None and (index == 0) == (broadcast == "first"):
+        if broadcast and x is not None and x.ndim and (index == 0) == (broadcast == "first"):
             axis = 0 if broadcast == "first" else -1
             call.inputs[index] = np.broadcast_to(x.take([0], axis), x.shape)
     if twice:
@@ -55,9 +55,14 @@ class OpTest:
         self.call, self.reference = self._prepared.call, self._prepared.reference
         gen = InputGenerator(typed_op.dtype, "guards")
 
+        # An input that is also the output cannot be broadcast.
+        inputs = [
+            x.copy() if x is not None and index == variant.overwrites else x
+            for index, x in enumerate(self.call.inputs)
+        ]
         self.inputs = [
             None if x is None else GuardedTensor(f"input {index}", x, layout, device, gen.rng)
-            for (index, x), layout in zip(enumerate(self.call.inputs), cycle(variant.inputs))
+            for (index, x), layout in zip(enumerate(inputs), cycle(variant.inputs))
         ]
         if variant.twice:
             self.inputs[-1] = self.inputs[-2]

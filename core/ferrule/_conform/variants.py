@@ -60,14 +60,15 @@ def variants(typed_op: TypedOp) -> dict[str, Variant]:
     spec = typed_op.spec
     # Level 1 needs a copy kernel that takes strides, so it is asked for them whatever it declares.
     flags = typed_op.flags | ({STRIDED_INPUTS, STRIDED_OUTPUTS} if typed_op.op == "copy" else set())
-    arity = len(spec.samples["odd"](InputGenerator(typed_op.dtype, "")).inputs)
+    inputs = spec.samples["odd"](InputGenerator(typed_op.dtype, "")).inputs
+    arity = len(inputs)
     found: dict[str, Variant] = {}
     for needed, layouts in _LAYOUTS.items():
         if needed <= flags and (arity or STRIDED_INPUTS not in needed):
             found |= layouts
     if arity < 2:
         found.pop("zero-inner-strides", None)
-    if typed_op.in_place_inputs > 1:
+    if typed_op.in_place_inputs > 1 and len({x.dtype for x in inputs[-2:] if x is not None}) == 1:
         found["same-input-twice"] = Variant(twice=True)
     if IN_PLACE in flags:
         found |= _in_place_variants(typed_op)

@@ -13,6 +13,9 @@ from ferrule._conform.specs import (
     linalg,
     matmul,
     normalization,
+    qlinear,
+    quantization,
+    quantized_weights,
     rearranging,
     recurrent,
     reductions,
@@ -32,6 +35,9 @@ _FAMILIES = (
     fft,
     rearranging,
     recurrent,
+    quantization,
+    quantized_weights,
+    qlinear,
 )
 
 SPECS: dict[str, Spec] = {op: spec for family in _FAMILIES for op, spec in family.SPECS.items()}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ferrule._conform.input_generator import InputGenerator
-from ferrule._conform.numerics import Expected, Shape, Values
+from ferrule._conform.numerics import Expected, Shape, Values, is_inexact
 from ferrule._conform.specs.matmul import ACTIVATIONS, sum_of_products, with_epilogue
 from ferrule._conform.specs.spec import REAL_FLOAT, Call, Sample, Spec
 
@@ -39,7 +39,7 @@ class Axis(NamedTuple):
 _SETTINGS = ("stride", "dilation", "pad_before", "pad_after")
 
 
-def _axes(x: Values, window: Sequence[int], settings: dict[str, Any]) -> list[Axis]:
+def axes_of(x: Values, window: Sequence[int], settings: dict[str, Any]) -> list[Axis]:
     return [
         Axis(*row) for row in zip(x.shape[2:], window, *map(settings.get, _SETTINGS), strict=True)
     ]
@@ -63,7 +63,7 @@ def _grouped(x: Values, groups: int, axis: int) -> Values:
     return x.reshape(*x.shape[:axis], groups, x.shape[axis] // groups, *x.shape[axis + 1 :])
 
 
-def _conv(x: Values, w: Values, axes: list[Axis], groups: int) -> Values:
+def convolve(x: Values, w: Values, axes: list[Axis], groups: int) -> Values:
     counts = [axis.count() for axis in axes]
     padded, weights = _grouped(_padded(x, axes, 0), groups, 1), _grouped(w, groups, 0)
     out = np.zeros((len(x), *weights.shape[:2], *counts), x.dtype)
@@ -91,7 +91,7 @@ Linear = Callable[[Values, Values, list[Axis], int], Values]
 def _convolution(
     linear: Linear, x: Values, w: Values, bias: Values | None, groups: int, **settings: Any
 ) -> Expected:
-    axes = _axes(x, w.shape[2:], settings)
+    axes = axes_of(x, w.shape[2:], settings)
     shift = 0 if bias is None else bias.reshape(-1, *[1] * len(axes))
     magnitude = linear(np.abs(x).astype(float), np.abs(w).astype(float), axes, groups)
     terms = x.shape[1] // groups * math.prod(w.shape[2:])
@@ -110,20 +110,21 @@ def _windows(padded: Values, axes: list[Axis], ceil_mode: int, outside: float) -
     return np.stack([extended[region] for _, region in _taps(axes, counts)])
 
 
-def _max_pool(x: Values, window: Shape, ceil_mode: int, **settings: Any) -> Expected:
-    axes = _axes(x, window, settings)
-    return Expected(_windows(_padded(x, axes, -np.inf), axes, ceil_mode, -np.inf).max(0))
+def max_pool(x: Values, window: Shape, ceil_mode: int, **settings: Any) -> Expected:
+    axes = axes_of(x, window, settings)
+    lowest = -np.inf if is_inexact(x.dtype) else np.iinfo(x.dtype).min
+    return Expected(_windows(_padded(x, axes, lowest), axes, ceil_mode, lowest).max(0))
 
 
 def _avg_pool(x: Values, window: Shape, ceil_mode: int, **settings: Any) -> Expected:
-    axes = _axes(x, window, settings)
+    axes = axes_of(x, window, settings)
     terms = _windows(_padded(x, axes, 0), axes, ceil_mode, 0)
     counted = _padded(np.ones_like(x), axes, settings["count_padding"])
     counts = _windows(counted, axes, ceil_mode, 0).sum(0)
     return sum_of_products(terms.sum(0) / counts, np.abs(terms).sum(0) / counts, len(terms))
 
 
-def _settings(axes: Sequence[Axis], *more: str) -> dict[str, Any]:
+def settings_of(axes: Sequence[Axis], *more: str) -> dict[str, Any]:
     return {name: tuple(getattr(axis, name) for axis in axes) for name in (*_SETTINGS, *more)}
 
 
@@ -144,7 +145,7 @@ def _conv_sample(transposed: bool, fused: bool, row: Convolution, gen: InputGene
     w = gen((*channels, *(axis.window for axis in axes)), -1, 1)
     bias = gen((m,)) if "bias" in row.parts else None
     if not fused:
-        return Call(x, w, bias, groups=row.groups, **_settings(axes))
+        return Call(x, w, bias, groups=row.groups, **settings_of(axes))
     out = (
         row.batch,
         m,
@@ -152,7 +153,7 @@ def _conv_sample(transposed: bool, fused: bool, row: Convolution, gen: InputGene
     )
     residual = gen(out) if "residual" in row.parts else None
     return Call(
-        x, w, bias, residual, groups=row.groups, activation=row.activation, **_settings(axes)
+        x, w, bias, residual, groups=row.groups, activation=row.activation, **settings_of(axes)
     )
 
 
@@ -189,7 +190,7 @@ def _convolution_spec(*, transposed: bool, fused: bool) -> Spec:
     rows = _CONVOLUTIONS | (_OUTPUT_PADDING if transposed else {}) | (_ACTIVATED if fused else {})
     return Spec(
         REAL_FLOAT,
-        partial(_fused if fused else _convolution, _conv_transpose if transposed else _conv),
+        partial(_fused if fused else _convolution, _conv_transpose if transposed else convolve),
         {name: partial(_conv_sample, transposed, fused, row) for name, row in rows.items()},
     )
 
@@ -198,10 +199,10 @@ def _pool_sample(axes: list[Axis], parts: str, gen: InputGenerator, lead: Shape 
     shape = (*lead, *(axis.length for axis in axes))
     x = gen.with_nonfinite(shape) if "special" in parts else gen(shape)
     flags = {name: int(name in parts) for name in ("ceil_mode", "count_padding")}
-    return Call(x, oracle_args=None, **flags, **_settings(axes, "window"))
+    return Call(x, oracle_args=None, **flags, **settings_of(axes, "window"))
 
 
-_POOLINGS: dict[str, Sample] = {
+POOLINGS: dict[str, Sample] = {
     "odd": partial(_pool_sample, [Axis(7, 3, 2, 1, 1, 1), Axis(9, 2)], ""),
     "1-d": partial(_pool_sample, [Axis(37, 5, 3)], ""),
     "3-d": partial(_pool_sample, [Axis(4, 2, 2), Axis(5, 3, 1, 1, 1, 0), Axis(6, 2, 3)], ""),
@@ -221,6 +222,6 @@ SPECS = {
     "conv_transpose": _convolution_spec(transposed=True, fused=False),
     "fused_conv": _convolution_spec(transposed=False, fused=True),
     "fused_conv_transpose": _convolution_spec(transposed=True, fused=True),
-    "max_pool": Spec(REAL_FLOAT, _max_pool, _POOLINGS),
-    "avg_pool": Spec(REAL_FLOAT, _avg_pool, _POOLINGS),
+    "max_pool": Spec(REAL_FLOAT, max_pool, POOLINGS),
+    "avg_pool": Spec(REAL_FLOAT, _avg_pool, POOLINGS),
 }

@@ -1,5 +1,7 @@
 """Creation and conversion ops: fill, arange, copy and cast."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -64,7 +66,7 @@ def _ties(gen: InputGenerator, to: NumPyDType) -> Values:
     return np.concatenate([gen.edge_values(), ties, ties - step, ties + step])
 
 
-def cast_to(to: NumPyDType) -> Spec:
+def _cast_to(to: NumPyDType) -> Spec:
     def sample(shape: Shape, gen: InputGenerator) -> Call:
         return Call(gen(shape, 0 if to.kind == "u" else -100, 100))
 
@@ -73,6 +75,10 @@ def cast_to(to: NumPyDType) -> Spec:
     samples["special"] = lambda gen: Call(_ties(gen, to))
     kinds = ANY if to.kind in "bc" else ANY.replace("c", "")
     return Spec(kinds, partial(_cast, to=to), samples)
+
+
+def _casts(dtype: NumPyDType, declared: Sequence[NumPyDType]) -> dict[str, Spec]:
+    return {f"{dtype}-{to}": _cast_to(to) for to in declared if to != dtype}
 
 
 def _fill(shape: Shape, dtype: NumPyDType, integer: int, real: float, imag: float) -> Expected:
@@ -113,8 +119,7 @@ SPECS = {
         | {"special": _any_bits},
         keeps_dtype=True,
     ),
-    # A placeholder: each target dtype gets a Spec of its own from `cast_to`.
-    "cast": cast_to(np.dtype(bool)),
+    "cast": replace(_cast_to(np.dtype(bool)), overloads=_casts),
     "fill": Spec(
         ANY,
         _fill,

@@ -1,11 +1,11 @@
 """`Spec`: one op's dtypes, sample inputs and oracle."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ferrule._conform.input_generator import InputGenerator
-from ferrule._conform.numerics import Reference, Values, widened
+from ferrule._conform.numerics import NumPyDType, Reference, Values, widened
 
 # The kinds of dtype that an op takes, by NumPy's letters.
 ANY = "buifc"
@@ -46,6 +46,9 @@ class Spec:
     samples: Mapping[str, Sample]
     supports_half: bool = True
     keeps_dtype: bool = False  # The oracle gets the inputs in their own dtype.
+    # For an op with more dtypes than T, or with only some of its kinds. Given T and all that a
+    # kernel declares, it returns a Spec for each combination to try, by a label such as int8-uint8.
+    overloads: Callable[[NumPyDType, Sequence[NumPyDType]], Mapping[str, "Spec"]] | None = None
 
     def run_oracle(self, call: Call) -> Reference:
         inputs = [x if x is None or self.keeps_dtype else widened(x) for x in call.inputs]
