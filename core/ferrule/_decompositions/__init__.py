@@ -17,6 +17,7 @@ from ferrule._decompositions import (  # noqa: F401 (each registers its own)
     elementwise,
     fused,
     normalization,
+    quantization,
     rearranging,
     recurrent,
     reductions,
