@@ -179,19 +179,20 @@ GEMMA3 = BuilderDecoder(
 SMOLLM2 = BuilderDecoder("Llama", layers=30, kv_heads=3, head_size=64, vocabulary=49152)
 
 
-def smollm2_builder_path():
-    """SmolLM2-135M-Instruct in float32. It is built once, into Hugging Face's asset cache.
+def smollm2_builder_path(precision="fp32"):
+    """SmolLM2-135M-Instruct in fp32 or int4. It is built once, into Hugging Face's asset cache.
 
     Its folder also has the tokenizer and the configuration that onnxruntime-genai reads.
     """
     from huggingface_hub import cached_assets_path, snapshot_download
 
-    folder = cached_assets_path("ferrule", "smollm2-135m-instruct") / "builder"
+    name = "builder" if precision == "fp32" else f"builder-{precision}"
+    folder = cached_assets_path("ferrule", "smollm2-135m-instruct") / name
     if not folder.exists():
         files = ["*.json", "merges.txt", "model.safetensors"]
         source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=files)
         with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-            _build(source, Path(scratch), "fp32", "cpu", ()).parent.replace(folder)
+            _build(source, Path(scratch), precision, "cpu", ()).parent.replace(folder)
     return folder / "model.onnx"
 
 
