@@ -1,8 +1,9 @@
 /* A simulated accelerator, and the example for vendors to copy. Start reading here.
  *
  * It behaves like hardware. It has two devices with limited memory, which the host cannot address.
- * Work runs asynchronously, on a thread for each stream. Its only kernels are the level 1
- * primitives, in float32, int64 and bool, into which the runtime decomposes other ops.
+ * Work runs asynchronously, on a thread for each stream. It has the level 1 primitives, in
+ * float32, int64 and bool, into which the runtime decomposes other ops. Beyond those it has sdpa,
+ * and an int8 unit for quantized models: quantize_kernel.c and qlinear_kernel.c.
  *
  *   funcs/memory.c       devices and their memory     level 0
  *   funcs/copies.c       copies to and from the host  level 0

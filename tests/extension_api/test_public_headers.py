@@ -36,10 +36,12 @@ def test_each_declared_op_has_a_rule_and_a_cpu_kernel_or_host_step():
     assert {op for op, dtypes in kernels.items() if not dtypes} == host_steps | copies
 
 
-def test_the_npu_has_the_primitives_and_sdpa_alone():
-    kernels = ops_with_kernels("npu")
-    assert {op for op, dtypes in kernels.items() if dtypes} == declared("FR_PRIMITIVE") | {"sdpa"}
-    assert set.union(*kernels.values()) == {fr.float32, fr.int64, fr.bool}
+def test_the_npu_has_the_primitives_sdpa_and_an_int8_unit_alone():
+    kernels = {op: dtypes for op, dtypes in ops_with_kernels("npu").items() if dtypes}
+    int8_unit = {"quantize", "dequantize", "qlinear_matmul", "qlinear_conv", "qlinear_max_pool"}
+    assert kernels.keys() == declared("FR_PRIMITIVE") | {"sdpa"} | int8_unit
+    others = [dtypes for op, dtypes in kernels.items() if op not in {*int8_unit, "copy"}]
+    assert set.union(*others) == {fr.float32, fr.int64, fr.bool}
     assert len(declared("FR_PRIMITIVE")) <= 32
 
 

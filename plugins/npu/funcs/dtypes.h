@@ -1,4 +1,4 @@
-/* The three dtypes of level 1. */
+/* The three dtypes of level 1, and the two of the int8 unit. */
 #ifndef NPU_DTYPES_H
 #define NPU_DTYPES_H
 
@@ -14,6 +14,7 @@ typedef uint8_t b8;
 #define NUMBERS DTYPES(FR_FLOAT32, FR_INT64)
 #define BITS DTYPES(FR_INT64, FR_BOOL)
 #define ALL_DTYPES DTYPES(FR_FLOAT32, FR_INT64, FR_BOOL)
+#define BYTES DTYPES(FR_INT8, FR_UINT8)
 
 /* Indexes a table that has entries for float32, int64 and bool, in that order. The runtime calls a
  * kernel only with the dtypes that it declared. */

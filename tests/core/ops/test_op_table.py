@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import ferrule as fr
+from ferrule._conform.declarations import typed_ops
 from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.specs import SPECS
 from ferrule._core import all_ops, ops
@@ -34,10 +35,8 @@ def names_in(arguments):
 
 def sample_call(op):
     """The inputs and attributes of the conformance suite's ordinary case."""
-    spec = SPECS[op.name]
-    dtype = {"f": "float32", "i": "int64", "c": "complex64", "b": "bool"}
-    kind = next(kind for kind in dtype if kind in spec.kinds)
-    call = spec.samples["odd"](InputGenerator(np.dtype(dtype[kind]), op.name))
+    typed_op = next(typed_ops(op.name, [fr.float32, fr.int64, fr.complex64, fr.bool, fr.int8]))
+    call = typed_op.spec.samples["odd"](InputGenerator(typed_op.dtype, op.name))
     return [x if x is None else fr.asarray(x, device="cpu") for x in call.inputs], call.attrs
 
 
