@@ -102,6 +102,7 @@ def _section(name: str, plan: Plan, printer: Printer, notes: Iterable[str]) -> S
     footer = [
         *_output_lines(call, outputs, names),
         *map(printable, notes),
+        *_dequantized_lines(lowered.indices),
         _summary(nodes, len(engines), plan.launches.temporary_bytes),
     ]
     return Section(title, names, nodes, engines, outputs, footer, prologue)
@@ -167,6 +168,12 @@ def _output_lines(call: TracedCall, outputs: Sequence[str], arguments: Sequence[
     ]
     results = [outputs[result.output] for result in call.results]
     return [*lines, f"  return {', '.join(results)}".rstrip()]
+
+
+def _dequantized_lines(nodes: Iterable[Node]) -> Iterator[str]:
+    held = {x.constant for node in nodes for x in node.reads if x.constant and x.is_dequantized}
+    if size := sum(x.buffer.size * x.buffer.dtype.itemsize for x in held):
+        yield f"Dequantized constants: {size:,} bytes, which are held beside the quantized ones."
 
 
 def _summary(nodes: Sequence[PlanNode], engine_calls: int, temporary_bytes: int) -> str:

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 from ferrule import _core
 from ferrule._array.arguments import Shape
 from ferrule._array.manipulation import unbroadcast_shape
+from ferrule._base.dtypes import int8, uint8
 from ferrule._base.sizes import canonical, example, is_symbolic
 from ferrule._core import Array, Device, DType, SymInt
 from ferrule._graph.keys import exact
@@ -53,6 +54,7 @@ class Value:
         "captured_size",
         "constant",
         "content_key",
+        "is_dequantized",
         "name",
         "producer",
         "sizes",
@@ -70,6 +72,7 @@ class Value:
         self.sizes: dict[int | None, SymInt] = {}  # With that, the symbolic sizes it depends on.
         self.captured_size = 0  # How many captured elements it depends on, up to its own size.
         self.weight_size = 0  # The same, counting only arrays that existed before the trace.
+        self.is_dequantized = False  # It is a constant that was widened from 8 bits or fewer.
 
     @property
     def is_static(self) -> bool:
@@ -208,6 +211,10 @@ class Node:
             value.sizes = sizes
             value.captured_size = min(captured_size, math.prod(shape))
             value.weight_size = min(weight_size, math.prod(shape))
+            value.is_dequantized = any(
+                x.is_dequantized or (x.buffer.dtype in (int8, uint8) and output.dtype.itemsize > 1)
+                for x in self.reads
+            )
 
 
 @dataclass

@@ -108,6 +108,8 @@ def _convert(node: Node, inputs: list[Any], subgraphs: Mapping[str, object]) -> 
     unsupported_form = node.converter.unsupported_form
     if unsupported_form and (form := unsupported_form(inputs[0].shape, node.attributes)):
         raise UnsupportedError(f"Ferrule does not support it with {form}")
+    for check in node.converter.checks:
+        check(inputs, node.attributes)
     return node.converter.function(*inputs, **node.attributes, **subgraphs)
 
 

@@ -18,7 +18,7 @@ from onnx.shape_inference import InferenceError
 
 from ferrule._base.errors import UnsupportedError
 from ferrule._core import DType
-from ferrule.onnx import _functions, _ops, _signatures, _type_inference  # noqa: F401 (_ops registers)
+from ferrule.onnx import _four_bit, _functions, _ops, _signatures, _type_inference  # noqa: F401 (_ops registers)
 from ferrule.onnx._attributes import attributes_of, constant_of
 from ferrule.onnx._functions import CALLER_PREFIX, LocalFunctions, domain_of, op_name
 from ferrule.onnx._index_dtypes import with_int64_indices
@@ -112,7 +112,10 @@ class Importer:
 
     def _import_graph(self, graph: GraphProto, outer: Scope, given: Sequence[TypeProto]) -> Graph:
         declared = {x.name: x.type for x in (*graph.value_info, *graph.output, *graph.input)}
-        scope = replace(outer, nodes=[], names=outer.names.new_child(), declared=declared)
+        widened = _four_bit.widened_names(graph)
+        declared = {name: x for name, x in declared.items() if name not in widened}
+        names = outer.names.new_child()
+        scope = replace(outer, nodes=[], names=names, declared=declared, widened=widened)
         inputs = [self._define(x.name, t, scope) for x, t in zip(graph.input, given, strict=True)]
         with_defaults = {value.name: value for value in inputs}
         for tensor in graph.initializer:
@@ -205,6 +208,11 @@ class Importer:
         self, node: NodeProto, schema: OpSchema | None, cause: str, label: str, scope: Scope
     ) -> None:
         assert self.route
+        if _four_bit.depends_on_width(node) and not scope.widened.isdisjoint(
+            [*node.input, *node.output]
+        ):
+            self._unsupported.add(f"{cause}, in 4 bits")
+            return
         reads = {name: scope.find(name) for name in names_read(node) if name}
         types = []
         if schema and not schema.deprecated and not any(_functions.subgraphs_of(node)):
@@ -224,6 +232,9 @@ class Importer:
         label: str,
         scope: Scope,
     ) -> None:
+        is_four_bit = _four_bit.has_widened_codes(node, scope.widened)
+        if is_four_bit := is_four_bit and _four_bit.depends_on_width(node):
+            node = _four_bit.with_wider_output(node)
         attributes = attributes_of(node, self._attribute_tensor)
         if "outputs" in converter.parameters:
             attributes["outputs"] = len(node.output)
@@ -240,6 +251,8 @@ class Importer:
             refuse(f"{node.op_type} with {form}")
         if self.route:
             refuse_foreign(node, self._values.types_of(inputs), [])
+        if is_four_bit:
+            attributes["four_bit"] = True
         subgraphs, types = {}, []
         for attribute in node.attribute:
             if attribute.HasField("g"):
@@ -249,10 +262,12 @@ class Importer:
                 body = self._import_graph(attribute.g, replace(scope, depth=scope.depth + 1), given)
                 subgraphs[attribute.name] = body
                 types = _type_inference.of_body_results(node, self._values.types_of(body.outputs))
+        if converter.outputs and not schema:
+            types = _signatures.output_types(converter, attributes, inputs)
+        for check in () if forms else converter.checks:
+            check(inputs, attributes)
         if schema and not subgraphs:
             types = self._values.inferred(schema, node, scope)
-        elif converter.outputs:
-            types = _signatures.output_types(converter, attributes, inputs)
         if self.route:
             self.route.check_converted(node, inputs, types, scope.declared)
         outputs = [
@@ -304,11 +319,14 @@ class Importer:
                 scope.bind(name, inner.find(result))
 
     def _constant(self, name: str, tensor: TensorProto, scope: Scope) -> None:
-        self._check_dtype(tensor.data_type)
-        type_proto = helper.make_tensor_type_proto(tensor.data_type, tensor.dims)
+        code = _four_bit.WIDER[tensor.data_type] if name in scope.widened else tensor.data_type
+        self._check_dtype(code)
+        type_proto = helper.make_tensor_type_proto(code, tensor.dims)
         value = self._define(name, type_proto, scope)
-        self._values.note_contents(value, tensor)
         self.initializers[value] = tensor
+        if name in scope.widened:
+            return
+        self._values.note_contents(value, tensor)
         if self.route and is_exchangeable(type_proto):
             self.route.add_constant(value, tensor, scope.nodes)
 

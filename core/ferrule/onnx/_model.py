@@ -42,8 +42,9 @@ from ferrule.onnx._runner import Loaded, Runner
 from ferrule.onnx._serialization import StrippedModel, with_weights
 from ferrule.onnx._state import Shared, StatefulModel
 from ferrule.onnx._stateful_graph import state_pairs, with_caches
-from ferrule.onnx._tensors import load_tensor
+from ferrule.onnx._tensors import constant_array, load_tensor, read_tensor
 from ferrule.onnx._type_inference import value_of_type
+from ferrule.onnx._weight_storage import Storage, choose_storage
 
 __all__ = ["Model", "TensorInfo", "load"]
 
@@ -114,9 +115,11 @@ class Model:
         with load_errors(path):
             find = converters_for(device)
             importer = Importer(proto, path, find, upcasts, can_fall_back, deferred)
-            constants = Constants(dict(_load_initializers(importer, path, deferred or {}, device)))
+            storages = choose_storage(importer.graph, importer.initializers, device)
+            loaded = _load_initializers(importer, storages, path, deferred or {}, device)
+            constants = Constants(dict(loaded))
             weights = (importer.route.constants if importer.route else {}) | constants.arrays
-            self._stripped = StrippedModel(proto, path, importer.initializers, weights)
+            self._stripped = StrippedModel(proto, path, importer.initializers, weights, storages)
         graph = importer.graph
         self._loaded = Loaded(
             device,
@@ -241,7 +244,11 @@ def restore(version: int, *fields: object) -> Model:
 
 
 def _load_initializers(
-    importer: Importer, path: Path | None, deferred: Mapping[int, DeferredTensor], device: Device
+    importer: Importer,
+    storages: Mapping[Value, Storage],
+    path: Path | None,
+    deferred: Mapping[int, DeferredTensor],
+    device: Device,
 ) -> Iterator[tuple[Value, Array]]:
     """Equal scalars become one array, so that the nodes that read them can be seen to be equal."""
     scalars: dict[object, Array] = {}
@@ -249,6 +256,10 @@ def _load_initializers(
         if (tensor := importer.initializers.get(value)) is not None and not value.is_foreign:
             target = devices.host() if belongs_on_host(value, math.prod(tensor.dims)) else device
             raw_data = deferred[id(tensor)].raw_data if id(tensor) in deferred else None
+            if value in storages:
+                stored = storages[value].encoded(read_tensor(tensor, path, raw_data))
+                yield value, constant_array(stored, device=target)
+                continue
             if math.prod(tensor.dims) != 1:
                 yield value, load_tensor(tensor, path, target, raw_data)
                 continue

@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, NamedTuple, TypeVar, get_args, get_origin
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, get_args, get_origin
 
 from ferrule._core import DType
 
@@ -28,13 +28,27 @@ Precision = Literal["declared", "float32", "follow"]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
+class Operand(Protocol):
+    """An input as a check sees it: a value at load, whose type may be unknown, or an array."""
+
+    @property
+    def dtype(self) -> DType | None: ...
+
+    @property
+    def shape(self) -> SymbolicShape | None: ...
+
+
+Check = Callable[[Sequence[Operand | None], Mapping[str, Any]], None]
+
+
 class Output(NamedTuple):
     """The type of one output of an op for which ONNX has no schema."""
 
     like: int = 0  # The position of the input whose dtype it has, which must be a float.
-    # Its rank, what it shares with the first input, or the rank of a product of the inputs.
-    shape: int | Literal["same", "same rank", "product"] = "same"
+    # Its rank, what it shares with the first input, or the rank of a product of two inputs.
+    shape: int | Literal["same", "same rank", "product"] | None = "same"
     dtype: DType | None = None  # Used in place of that input's. The converter gives int32 as int64.
+    is_quantized: bool = False  # That input holds codes, and `dtype` is for when it is left out.
 
 
 @dataclass(frozen=True)
@@ -55,6 +69,8 @@ class Converter:
     # called at load, when some dimensions may be unknown, and again when all are known.
     unsupported_form: Callable[[SymbolicShape | None, Mapping[str, Any]], str] | None = None
     form_is_ambiguous: bool = False  # It has no agreed result, so onnxruntime is not asked either.
+    # Each raises for inputs that do not fit the attributes or each other. They too run twice.
+    checks: Sequence[Check] = field(default=(), hash=False)
     attributes_of: Callable[..., Any] | None = None  # The converter that gets its attributes.
     # For an op with no schema (see `_signatures`): each output's type or, if that output is not
     # supported, its name.

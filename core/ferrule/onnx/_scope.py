@@ -17,6 +17,7 @@ class Scope:
     nodes: list[Node] = field(default_factory=list)
     names: ChainMap[str, Value] = field(default_factory=ChainMap)
     declared: dict[str, TypeProto] = field(default_factory=dict)
+    widened: set[str] = field(default_factory=set)  # See `_four_bit`.
     caller: "Scope | None" = None
     prefix: str = ""  # For labels: the function calls that lead here.
     depth: int = 0

@@ -12,6 +12,7 @@ from ferrule._array.conversion import peek
 from ferrule._core import Array
 from ferrule.onnx._ir import Value
 from ferrule.onnx._tensors import read_tensor
+from ferrule.onnx._weight_storage import Storage
 
 
 class StrippedModel:
@@ -23,10 +24,11 @@ class StrippedModel:
         path: Path | None,
         initializers: Mapping[Value, TensorProto],
         arrays: Mapping[Value, Array | NDArray[Any]],
+        storages: Mapping[Value, Storage],
     ) -> None:
         in_main_graph = {id(tensor): tensor for tensor in proto.graph.initializer}
         self._weights = {
-            initializers[value].name: x
+            initializers[value].name: (x, storages.get(value))
             for value, x in arrays.items()
             if id(initializers[value]) in in_main_graph
         }
@@ -47,12 +49,11 @@ class StrippedModel:
 
     def serialized(self) -> tuple[bytes, tuple[bytes, ...]]:
         """The model and each weight as separate messages, since one message holds at most 2 GiB."""
-        weights = [
-            numpy_helper.from_array(
-                peek(x) if isinstance(x, Array) else x, name
-            ).SerializeToString()
-            for name, x in self._weights.items()
-        ]
+        weights = []
+        for name, (x, storage) in self._weights.items():
+            values = peek(x) if isinstance(x, Array) else x
+            tensor = numpy_helper.from_array(storage.decoded(values) if storage else values, name)
+            weights.append(tensor.SerializeToString())
         return self._proto.SerializeToString(), tuple(weights)
 
 

@@ -22,7 +22,9 @@ def refused(converter: Converter, node: NodeProto) -> Iterator[str]:
     """The node's inputs and outputs that its converter does not support."""
     if not converter.outputs:
         return
-    for position, (name, parameter) in enumerate(zip_longest(node.input, _inputs(converter))):
+    is_variadic = any(x.kind is Parameter.VAR_POSITIONAL for x in converter.parameters.values())
+    names = node.input[: len(_inputs(converter))] if is_variadic else node.input
+    for position, (name, parameter) in enumerate(zip_longest(names, _inputs(converter))):
         if parameter is None:
             yield f"an input at position {position}"
         elif name and parameter.annotation is None:
@@ -42,17 +44,24 @@ def output_types(
     given = {name: x for name, x in zip(names, inputs, strict=False) if x}
     for name, parameter in converter.parameters.items():
         role, present = ("input", given) if name in names else ("attribute", attributes)
-        is_optional = NoneType in get_args(parameter.annotation)
+        is_optional = (
+            NoneType in get_args(parameter.annotation) or parameter.kind is Parameter.VAR_POSITIONAL
+        )
         if parameter.default is Parameter.empty and not is_optional and name not in present:
             raise ValueError(f"it needs the {role} {name}")
 
     def type_of(output: Output | str) -> TypeProto:
-        if isinstance(output, str) or (source := given[names[output.like]].dtype) is None:
+        if isinstance(output, str):
             return TypeProto()
-        if not is_floating(source):
-            raise ValueError(f"its input {names[output.like]} must be a float, not {source}")
+        like = given.get(names[output.like])
+        if (dtype := like.dtype if like else output.dtype) is None:
+            return TypeProto()
+        if not output.is_quantized:
+            if not is_floating(dtype):
+                raise ValueError(f"its input {names[output.like]} must be a float, not {dtype}")
+            dtype = output.dtype or dtype
         shape = _shape(output, [x.shape for x in given.values()])
-        return helper.make_tensor_type_proto(DTYPE_CODES[output.dtype or source], shape)
+        return helper.make_tensor_type_proto(DTYPE_CODES[dtype], shape)
 
     return list(map(type_of, converter.outputs))
 
@@ -62,10 +71,12 @@ def _inputs(converter: Converter) -> list[Parameter]:
 
 
 def _shape(output: Output, inputs: Sequence[SymbolicShape | None]) -> SymbolicShape | None:
+    if output.shape is None:
+        return None
     if isinstance(output.shape, int):
         return (None,) * output.shape
     if output.shape == "product":
-        ranks = [len(shape or ()) for shape in inputs]
+        ranks = [len(shape or ()) for shape in inputs[:2]]
         return (None,) * max(ranks) if min(ranks) >= 2 else None
     first = inputs[0]
     return first if first is None or output.shape == "same" else (None,) * len(first)

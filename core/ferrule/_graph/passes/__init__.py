@@ -9,7 +9,13 @@ from functools import partial
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._graph.ir import Graph, Value
 from ferrule._graph.kv_cache import round_cache_lengths
-from ferrule._graph.passes import composite_fusion, epilogue_fusion, expansion, simplification
+from ferrule._graph.passes import (
+    composite_fusion,
+    epilogue_fusion,
+    expansion,
+    quantization,
+    simplification,
+)
 from ferrule._graph.rewriting import Rule, apply_rules
 from ferrule._graph.trace import CacheWindow
 
@@ -17,6 +23,7 @@ PASS_NAMES = (
     "dead_code",
     "shapes",
     "duplicates",
+    *quantization.PASSES,
     *dict.fromkeys(rule.name for rule in (*composite_fusion.RULES, *epilogue_fusion.RULES)),
     "constants",
     "decompositions",
@@ -50,6 +57,7 @@ def optimize(graph: Graph, disabled: Collection[str], caches: Mapping[Value, Cac
         run("duplicates", simplification.eliminate_common_subexpressions)
 
     simplify()
+    quantization.optimize(graph, disabled)  # Before any rule reads a constant on the device.
     fuse(composite_fusion.RULES)  # First, or epilogue fusion would take attention's matmuls.
     round_cache_lengths(graph, caches)
     run("decompositions", partial(expansion.expand_composites, use_engines=use_engines))

@@ -112,6 +112,15 @@ def _with_batch_norm(m: Match) -> Array:
     return layer._replace(w=reshape(w * scale, shape), bias=bias).compute()
 
 
+def _is_quantized_bias(m: Match) -> bool:
+    return m.layer.inputs[4] is None and _per_channel(m) is not None
+
+
+def _with_quantized_bias(m: Match) -> Array:
+    op: _core.Op[Array] = ops.quantized_matmul
+    return op(*m.layer.inputs[:4], _per_channel(m), **m.layer.attrs)
+
+
 def _epilogue_rules(family: str, kinds: Sequence[str]) -> list[Rule]:
     layer = Op([*kinds, *(f"fused_{kind}" for kind in kinds)], name="layer")
     added = Op("add", layer, patterns.Wildcard("extra"))
@@ -125,9 +134,11 @@ def _epilogue_rules(family: str, kinds: Sequence[str]) -> list[Rule]:
 
 _CONVOLUTIONS = ("conv", "conv_transpose")
 _CONV_BATCH_NORM = Op("batch_norm", Op(_CONVOLUTIONS, name="layer"), name="norm")
+_QUANTIZED_BIAS = Op("add", Op("quantized_matmul", name="layer"), patterns.Wildcard("extra"))
 
 RULES = [
     Rule("conv_batch_norm", _CONV_BATCH_NORM, _can_fold_batch_norm, _with_batch_norm),
     *_epilogue_rules("conv", _CONVOLUTIONS),
     *_epilogue_rules("matmul", ["matmul"]),
+    Rule("matmul_bias", _QUANTIZED_BIAS, _is_quantized_bias, _with_quantized_bias),
 ]

@@ -91,13 +91,19 @@ def expand_decompositions(graph: Graph) -> None:
 def _expanded(node: Node, should_expand: Callable[[Node], bool]) -> list[Node] | None:
     if node.is_removed or not capability.is_op(node) or not should_expand(node):
         return None
+    parts = replace_by_parts(node)
+    return [piece for part in parts for piece in _expanded(part, should_expand) or (part,)]
+
+
+def replace_by_parts(node: Node) -> list[Node]:
+    """Replace a node by its decomposition, and return the parts, of which some may be removed."""
     parts, results = _traced_parts(node)
     replace(node, results)
     for part in parts:
         part.location, part.part_of = node.location, node.part_of or node.op
         if not part.is_removed and is_dead(part):
             remove(part)
-    return [piece for part in parts for piece in _expanded(part, should_expand) or (part,)]
+    return parts
 
 
 def _are_parts_wanted(node: Node, decisions: dict[Hashable, bool]) -> bool:

@@ -90,23 +90,37 @@ def projected_attention(
     scale: float = 0.0,
     unidirectional: Literal[0, 1] = 0,
 ) -> tuple[Array, Array | None]:
-    """The cache holds the keys and the values, stacked."""
     check_rank("the input", x, 3)
     check_rank("weights", weights, 2)
-    sizes = qkv_hidden_sizes or [weights.shape[1] // 3] * 3
-    if len(sizes) != 3 or min(sizes) < 1 or sum(sizes) != weights.shape[1]:
-        raise ArgumentError(
-            f"cannot split weights of shape {weights.shape} into Q, K and V as {sizes}"
-        )
     check_shape("bias", bias, weights.shape[1:])
     packed = matmul(x, weights) if bias is None else matmul(x, weights) + bias
+    masks = mask_index, mask_filter_value, attention_bias
+    return packed_attention(
+        packed, qkv_hidden_sizes, num_heads, past, outputs > 1, masks, scale, unidirectional
+    )
+
+
+def packed_attention(
+    packed: Array,
+    sizes: Ints | None,
+    num_heads: int,
+    past: Array | None,
+    has_present: bool,
+    masks: tuple[Array | None, float, Array | None],
+    scale: float,
+    unidirectional: int,
+) -> tuple[Array, Array | None]:
+    """What follows the projection. The cache holds the keys and the values, stacked."""
+    width = packed.shape[2]
+    sizes = sizes or [width // 3] * 3
+    if len(sizes) != 3 or min(sizes) < 1 or sum(sizes) != width:
+        raise ArgumentError(f"cannot split weights of {width} columns into Q, K and V as {sizes}")
     parts = zip("QKV", split_axis(packed, 2, sizes), strict=True)
     q, k, v = (split_heads(name, part, num_heads) for name, part in parts)
     present = None
-    if past is not None or outputs > 1:
+    if past is not None or has_present:
         present = kv_cache.appended(past, stack([k, v]), 3)
         k, v = unstack(present)
-    masks = mask_index, mask_filter_value, attention_bias
     return _attend(q, k, v, *masks, scale, unidirectional), present
 
 

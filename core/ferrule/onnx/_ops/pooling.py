@@ -36,10 +36,11 @@ def max_pool(
     strides: Ints | None = None,
 ) -> tuple[Array, ...]:
     attrs = window_attrs(x, kernel_shape, strides, dilations, auto_pad, pads)
+    if outputs == 1:
+        pool = ops.max_pool if is_floating(x.dtype) else ops.qlinear_max_pool
+        return (pool(x, window=kernel_shape, ceil_mode=int(ceil_mode != 0), **attrs),)
     values = x if is_floating(x.dtype) else _core.cast(x, float32)  # 8-bit, so this is exact.
     pooled = ops.max_pool(values, window=kernel_shape, ceil_mode=int(ceil_mode != 0), **attrs)
-    if outputs == 1:
-        return (_core.cast(pooled, x.dtype),)
     positions = max_pool_indices(pooled, values, kernel_shape, attrs)
     if storage_order:
         lengths = x.shape[2:]

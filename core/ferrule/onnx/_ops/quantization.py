@@ -1,51 +1,57 @@
-"""Linear quantization. Sums of integer products are made in float64, which holds them exactly."""
+"""QuantizeLinear, DequantizeLinear and DynamicQuantizeLinear."""
 
-from typing import Any
+import math
+from collections.abc import Callable
 
 from ferrule import _core
-from ferrule._array.arguments import checked_axis
-from ferrule._array.creation import arange
-from ferrule._array.gather import take
-from ferrule._array.manipulation import broadcast_to, reshape
-from ferrule._base.dtypes import float32, float64, int32, int64, is_floating, uint8
+from ferrule._array import reductions
+from ferrule._array.arguments import checked_axis, with_length
+from ferrule._array.elementwise import clip, where
+from ferrule._array.manipulation import reshape, slice_axis
+from ferrule._array.padding import PadMode, pad_axes
+from ferrule._array.quantization import scalar
+from ferrule._base.dtypes import HALF_FLOATS, float64, int8, is_floating, uint8
 from ferrule._core import Array, DType, ops
-from ferrule.onnx._ops.common import along_axis, saturate_cast, upcast
-from ferrule.onnx._ops.convolution import conv
-from ferrule.onnx._ops.matmul import matmul
-from ferrule.onnx._registry import converter
+from ferrule.onnx._ops.common import along_axis, upcast
+from ferrule.onnx._ops.quantization_checks import check_dequantize, check_quantize
+from ferrule.onnx._registry import Output, converter
 from ferrule.onnx._tensors import DTYPES
 
 
-def _broadcast_parameter(parameter: Array, x: Array, axis: int, block_size: int = 0) -> Array:
-    """Broadcast a per-tensor, per-axis or blocked scale or zero point against x."""
-    if parameter.size == 1:
-        return reshape(parameter, ())
-    axis = checked_axis("axis", axis, x.ndim)
-    if block_size:
-        parameter = take(parameter, ops.divide(arange(x.shape[axis]), block_size), axis=axis)
-    return broadcast_to(
-        along_axis(parameter, axis, x.ndim) if parameter.ndim == 1 else parameter, x.shape
-    )
+def zero_point_or_zero(zero_point: Array | None, dtype: DType, like: Array) -> Array:
+    return scalar(0, dtype, like.device) if zero_point is None else zero_point
 
 
-def _minus_zero_point(
-    x: Array, zero_point: Array | None, axis: int, dtype: DType = float64
+def _apply(
+    op: Callable[..., Array], x: Array, scale: Array, zero_point: Array, axis: int, block_size: int
 ) -> Array:
-    x = _core.cast(x, dtype)
-    return (
-        x
-        if zero_point is None
-        else x - _broadcast_parameter(_core.cast(zero_point, dtype), x, axis)
+    """Call `quantize` or `dequantize`. Blocks get an axis of their own, and the last is padded."""
+    if scale.size == 1:
+        return op(x, reshape(scale, ()), reshape(zero_point, ()))
+    axis = checked_axis("axis", axis, x.ndim)
+    if not block_size:
+        parameters = (
+            p if p.ndim == 0 else along_axis(p, axis, x.ndim) for p in (scale, zero_point)
+        )
+        return op(x, *parameters)
+    length, blocks = x.shape[axis], scale.shape[axis]
+    block_size = block_size if blocks > 1 else length
+    if extra := blocks * block_size - length:
+        x = pad_axes(x, [(0, extra if n == axis else 0) for n in range(x.ndim)], PadMode.CONSTANT)
+    shape = math.prod(x.shape[:axis]), blocks, block_size, math.prod(x.shape[axis + 1 :])
+    single = with_length(shape, 2, 1)
+    y = op(
+        reshape(x, shape), *(p if p.ndim == 0 else reshape(p, single) for p in (scale, zero_point))
     )
+    return slice_axis(reshape(y, x.shape), axis, slice(length))
 
 
-def _requantized(sums: Array, factor: Array, zero_point: Array) -> Array:
-    return saturate_cast(
-        ops.round(sums * factor) + _core.cast(zero_point, float64), zero_point.dtype
-    )
-
-
-@converter("QuantizeLinear")
+@converter(
+    "com.microsoft.QuantizeLinear",
+    checks=[check_quantize],
+    outputs=[Output(2, dtype=uint8, is_quantized=True)],
+)
+@converter("QuantizeLinear", checks=[check_quantize])
 def quantize_linear(
     x: Array,
     scale: Array,
@@ -53,25 +59,30 @@ def quantize_linear(
     *,
     axis: int = 1,
     block_size: int = 0,
+    four_bit: bool = False,
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
 ) -> Array:
     """`saturate` concerns only 8-bit floats, which are refused at load."""
+    zero_point = zero_point_or_zero(zero_point, DTYPES[output_dtype] if output_dtype else uint8, x)
     dtype = DTYPES[precision] if precision else scale.dtype if is_floating(scale.dtype) else float64
-    steps = _core.cast(x, dtype) / _broadcast_parameter(
-        _core.cast(scale, dtype), x, axis, block_size
+
+    def quantize(x: Array, scale: Array, zero_point: Array) -> Array:
+        if precision and dtype in HALF_FLOATS:  # The op would not round the quotient.
+            x, scale = x / scale, scalar(1, dtype, x.device)
+        return ops.quantize(x, scale, zero_point)
+
+    codes = _apply(
+        quantize, _core.cast(x, dtype), _core.cast(scale, dtype), zero_point, axis, block_size
     )
-    steps = upcast(ops.round(steps))
-    if zero_point is None:
-        return saturate_cast(steps, DTYPES[output_dtype] if output_dtype else uint8)
-    return saturate_cast(
-        steps + _broadcast_parameter(_core.cast(zero_point, steps.dtype), x, axis, block_size),
-        zero_point.dtype,
-    )
+    if four_bit:
+        return clip(codes, -8, 7) if codes.dtype is int8 else clip(codes, max=15)
+    return codes
 
 
-@converter("DequantizeLinear")
+@converter("com.microsoft.DequantizeLinear", checks=[check_dequantize], outputs=[Output(1)])
+@converter("DequantizeLinear", checks=[check_dequantize])
 def dequantize_linear(
     x: Array,
     scale: Array,
@@ -81,77 +92,18 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Array:
-    steps = _core.cast(x, float32)
-    if zero_point is not None:
-        steps = steps - _broadcast_parameter(_core.cast(zero_point, float32), x, axis, block_size)
-    y = steps * _broadcast_parameter(upcast(scale), x, axis, block_size)
-    return _core.cast(y, DTYPES[output_dtype] if output_dtype else scale.dtype)
+    dtype = DTYPES[output_dtype] if output_dtype else scale.dtype
+    scale = scale if scale.dtype is dtype else upcast(scale)
+    zero_point = zero_point_or_zero(zero_point, x.dtype, x)
+    return _core.cast(_apply(ops.dequantize, x, scale, zero_point, axis, block_size), dtype)
 
 
-def _wrap_to_int32(sums: Array) -> Array:
-    return _core.cast(_core.cast(sums, int64), int32)
-
-
-@converter("MatMulInteger")
-def matmul_integer(
-    a: Array, b: Array, a_zero_point: Array | None = None, b_zero_point: Array | None = None
-) -> Array:
-    return _wrap_to_int32(
-        matmul(_minus_zero_point(a, a_zero_point, -2), _minus_zero_point(b, b_zero_point, -1))
-    )
-
-
-@converter("QLinearMatMul")
-def qlinear_matmul(
-    a: Array,
-    a_scale: Array,
-    a_zero_point: Array,
-    b: Array,
-    b_scale: Array,
-    b_zero_point: Array,
-    scale: Array,
-    zero_point: Array,
-) -> Array:
-    sums = matmul(_minus_zero_point(a, a_zero_point, -2), _minus_zero_point(b, b_zero_point, -1))
-    factor = (
-        _broadcast_parameter(upcast(a_scale), sums, -2)
-        * _broadcast_parameter(b_scale, sums, -1)
-        / _broadcast_parameter(scale, sums, -2)
-    )
-    return _requantized(
-        sums, _core.cast(factor, float64), _broadcast_parameter(zero_point, sums, -2)
-    )
-
-
-@converter("ConvInteger", attributes_of=conv)
-def conv_integer(
-    x: Array,
-    w: Array,
-    x_zero_point: Array | None = None,
-    w_zero_point: Array | None = None,
-    **attrs: Any,
-) -> Array:
-    return _wrap_to_int32(
-        conv(_minus_zero_point(x, x_zero_point, 1), _minus_zero_point(w, w_zero_point, 0), **attrs)
-    )
-
-
-@converter("QLinearConv", attributes_of=conv)
-def qlinear_conv(
-    x: Array,
-    x_scale: Array,
-    x_zero_point: Array,
-    w: Array,
-    w_scale: Array,
-    w_zero_point: Array,
-    scale: Array,
-    zero_point: Array,
-    bias: Array | None = None,
-    **attrs: Any,
-) -> Array:
-    bias = None if bias is None else _core.cast(bias, float64)
-    sums = conv(
-        _minus_zero_point(x, x_zero_point, 1), _minus_zero_point(w, w_zero_point, 0), bias, **attrs
-    )
-    factor = reshape(x_scale, ()) * _broadcast_parameter(w_scale, sums, 1) / reshape(scale, ())
-    return _requantized(sums, _core.cast(factor, float64), reshape(zero_point, ()))
+@converter("DynamicQuantizeLinear")
+def dynamic_quantize_linear(x: Array) -> tuple[Array, Array, Array]:
+    """As in onnxruntime, a tensor of zeros has the scale 1."""
+    low = high = scalar(0, x.dtype, x.device)
+    if x.size:
+        low, high = ops.minimum(reductions.min(x), low), ops.maximum(reductions.max(x), high)
+    scale = where(low == high, 1, (high - low) / 255)
+    zero_point = ops.quantize(0 - low, scale, scalar(0, uint8, x.device))
+    return ops.quantize(x, scale, zero_point), scale, zero_point

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 from ferrule import _core
 from ferrule._array import elementwise
@@ -19,7 +19,7 @@ from ferrule.onnx._ops.common import Floats, check_rank, in_float32
 from ferrule.onnx._ops.shapes import checked_split
 from ferrule.onnx._registry import converter
 
-_Direction = Literal["forward", "reverse", "bidirectional"]
+Direction = Literal["forward", "reverse", "bidirectional"]
 _State = tuple[Array, ...]  # The hidden state comes first.
 
 _CHUNK = 16  # The most steps that one plan holds.
@@ -49,11 +49,17 @@ class _Activation(NamedTuple):
         return _ACTIVATIONS[self.name][0](x, **self.parameters)
 
 
+class Matrix(Protocol):
+    """Weights that are not floats. It is a named tuple of arrays."""
+
+    def product(self, x: Array) -> Array: ...
+
+
 class _Cell(NamedTuple):
     """The weights and options of one direction."""
 
     step: Callable[..., _State]
-    recurrence: Array  # (hidden, gates * hidden)
+    recurrence: Any  # (hidden, gates * hidden): an array or, for an LSTM, a `Matrix`.
     bias: Array  # The recurrent bias.
     peepholes: Array | None
     activations: Sequence[_Activation]
@@ -63,6 +69,10 @@ class _Cell(NamedTuple):
     def gate(self, activation: int, x: Array) -> Array:
         limited = x if self.clip is None else elementwise.clip(x, -self.clip, self.clip)
         return self.activations[activation](limited)
+
+
+def _product(x: Array, weights: Array | Matrix) -> Array:
+    return x @ weights if isinstance(weights, Array) else weights.product(x)
 
 
 def _gates(x: Array, count: int) -> list[Array]:
@@ -98,9 +108,8 @@ def _lstm_step(cell: _Cell, x: Array, hidden: Array, cell_state: Array) -> _Stat
             gate = gate + _gates(cell.peepholes, 3)[number] * state
         return cell.gate(0, gate)
 
-    input_gate, output_gate, forget_gate, candidate = _gates(
-        hidden @ cell.recurrence + cell.bias + x, 4
-    )
+    gates = _product(hidden, cell.recurrence) + cell.bias + x
+    input_gate, output_gate, forget_gate, candidate = _gates(gates, 4)
     input_gate = with_peephole(input_gate, 0, cell_state)
     forget_gate = 1 - input_gate if cell.variant else with_peephole(forget_gate, 2, cell_state)
     cell_state = forget_gate * cell_state + input_gate * cell.gate(1, candidate)
@@ -132,7 +141,7 @@ class _Kind(NamedTuple):
         return concat([blocks[gate] for gate in self.op_order])
 
 
-_KINDS = {
+KINDS = {
     "RNN": _Kind(_rnn_step, 1, 1, ("Tanh",)),
     "GRU": _Kind(_gru_step, 3, 1, ("Sigmoid", "Tanh"), _gru_cell_step, 1, (1, 0, 2)),
     "LSTM": _Kind(_lstm_step, 4, 2, ("Sigmoid", "Tanh", "Tanh"), _lstm_cell_step, 0, (0, 2, 3, 1)),
@@ -203,8 +212,9 @@ def _run_direction(
     return sequence[order], *last
 
 
-def _recurrent(
+def run_layer(
     kind: _Kind,
+    matrices: Sequence[tuple[Matrix, ...]] | None,
     x: Array,
     w: Array,
     r: Array,
@@ -218,12 +228,13 @@ def _recurrent(
     activation_beta: Floats = (),
     activations: Sequence[str] = (),
     clip: float | None = None,
-    direction: _Direction = "forward",
+    direction: Direction = "forward",
     hidden_size: int = 0,
     input_forget: int = 0,
     layout: int = 0,
     linear_before_reset: int = 0,
 ) -> _State:
+    """`matrices` has what stands for the transposes of W and R, in each direction."""
     check_rank("R", r, 3)
     count, size = 1 + (direction == "bidirectional"), hidden_size or r.shape[-1]
     if r.shape != (count, kind.gates * size, size):
@@ -247,12 +258,15 @@ def _recurrent(
         own_peepholes = None if peepholes is None else peepholes[index]
         variant = input_forget or linear_before_reset
         cell = _Cell(kind.step, r[index].mT, recurrence_bias, own_peepholes, own, clip, variant)
-        weights = w[index]
-        if kind.op_step and kind.fits_op(cell):
-            parts = weights, input_bias, r[index], recurrence_bias
-            weights, input_bias, recurrence, recurrence_bias = map(kind.reordered, parts)
+        weights: Array | Matrix = w[index].mT
+        if matrices:
+            weights, cell = matrices[index][0], cell._replace(recurrence=matrices[index][1])
+        elif kind.op_step and kind.fits_op(cell):
+            parts = w[index], input_bias, r[index], recurrence_bias
+            reordered, input_bias, recurrence, recurrence_bias = map(kind.reordered, parts)
+            weights = reordered.mT
             cell = cell._replace(step=kind.op_step, recurrence=recurrence.mT, bias=recurrence_bias)
-        inputs, state = x @ weights.mT + input_bias, tuple(s[index] for s in states)
+        inputs, state = _product(x, weights) + input_bias, tuple(s[index] for s in states)
         backwards = index == 1 or direction == "reverse"
         runs.append(_run_direction(cell, inputs, lengths, state, backwards))
     sequences, *last = zip(*runs, strict=True)
@@ -260,5 +274,5 @@ def _recurrent(
     return moveaxis(y, 2, 0) if layout else y, *[stack(parts, axis=layout) for parts in last]
 
 
-for _name, _kind in _KINDS.items():
-    converter(_name, precision="float32")(in_float32(partial(_recurrent, _kind)))
+for _name, _kind in KINDS.items():
+    converter(_name, precision="float32")(in_float32(partial(run_layer, _kind, None)))
