@@ -43,6 +43,16 @@ ferrule_add_plugin(ferrule_cpu
     funcs/nn/nhwc_convolution.cpp
     funcs/nn/pooling.cpp
     funcs/nn/window.cpp
+    funcs/quantized/block_gemm.cpp
+    funcs/quantized/integer_gemm.cpp
+    funcs/quantized/isa_avx2.cpp
+    funcs/quantized/isa_avx2_vnni.cpp
+    funcs/quantized/isa_avx512.cpp
+    funcs/quantized/isa_avx512_vnni.cpp
+    funcs/quantized/isa_neon_dot.cpp
+    funcs/quantized/isa_portable.cpp
+    funcs/quantized/microkernels.cpp
+    funcs/quantized/shifted_planes.cpp
   PACKAGE ferrule_cpu)
 ferrule_register_kernels(ferrule_cpu kernels ONLY ${FERRULE_CPU_KERNELS})
 

@@ -17,6 +17,7 @@
 #include "funcs/base/parallel.h"
 #include "funcs/base/platform.h"
 #include "funcs/base/simd.h"
+#include "funcs/quantized/microkernels.h"
 #include "funcs/base/tensor.h"
 #include "funcs/blas/onednn.h"
 #include "funcs/blas/openblas.h"
@@ -115,6 +116,11 @@ int parse_integer(const std::string& option, const std::string& text, int least,
   return number;
 }
 
+bool parse_flag(const std::string& option, const std::string& text) {
+  if (text == "true" || text == "false") return text == "true";
+  throw Error(FR_INVALID_ARGUMENT, option + " must be True or False, not '" + text + "'");
+}
+
 FrCode set_option(const char* name, const char* value, FrError* error) {
   return catch_errors(error, [&] {
     const std::string option = name;
@@ -124,12 +130,14 @@ FrCode set_option(const char* name, const char* value, FrError* error) {
       engine::set_pack_limit(int64_t{parse_integer(option, value, 0, 1 << 30)} << 20);
     } else if (option == "simd") {
       select_simd(value);
+    } else if (option == "dot_product") {
+      quantized::allow_dot_product(parse_flag(option, value));
     } else if (option == "openblas") {
       openblas::set_path(value);
     } else {
       throw Error(
           FR_INVALID_ARGUMENT,
-          "unknown option '" + option + "'; the CPU has threads, simd, pack_limit_mb and openblas");
+          "unknown option '" + option + "'; the CPU has threads, simd, dot_product, pack_limit_mb and openblas");
     }
   });
 }

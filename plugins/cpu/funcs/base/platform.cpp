@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "funcs/base/error.h"
+#include "funcs/base/simd.h"
 
 #ifdef _WIN32
 #include <malloc.h>
@@ -24,7 +25,28 @@
 #include <malloc.h>
 #endif
 
+#ifdef CPU_X86_VERSIONS
+#include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace ferrule::cpu {
+
+DotProducts dot_products() {
+  DotProducts found;
+#ifdef CPU_X86_VERSIONS
+  unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return found;
+  found.avx512_vnni = (ecx >> 11 & 1) != 0;
+  found.avx_vnni = eax >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax >> 4 & 1) != 0;
+#elif defined(__ARM_FEATURE_DOTPROD)
+  found.neon = true;
+#elif defined(__aarch64__) && defined(__linux__)
+  found.neon = (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#endif
+  return found;
+}
 
 #ifdef _WIN32
 

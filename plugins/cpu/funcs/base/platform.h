@@ -33,6 +33,15 @@ int64_t default_stack_size();
 // The cores that this process may run on.
 int usable_cores();
 
+// The processor's instructions that add up four products of bytes.
+struct DotProducts {
+  bool avx_vnni = false;
+  bool avx512_vnni = false;
+  bool neon = false;
+};
+
+DotProducts dot_products();
+
 // Registers pthread_atfork handlers, where processes can fork.
 void on_fork(void (*before)(), void (*in_parent)(), void (*in_child)());
 

@@ -41,7 +41,7 @@ void for_each_block(const Pooling& pool, const Body& body) {
 // Reduces the window at each position of the block.
 template <class Op, class Total, class T>
 void reduce_windows(Total* totals, const T* image, const Block& block, int64_t stride) {
-  with_simd<T>([=, &block] {
+  with_simd_if<true>([=, &block] {
     std::fill_n(totals, block.count, Op::template identity<Total>());
     for (const WindowRun& run : block.runs) {
       Total* to = totals + run.position;
@@ -99,13 +99,12 @@ double Pooling::divisor(int64_t position) const {
 
 template <class T>
 void Pooling::run(T* out, const T* x) const {
-  if (is_max) {
-    max_pool(*this, out, x);
-  } else {
-    avg_pool(*this, out, x);
-  }
+  if (is_max) return max_pool(*this, out, x);
+  if constexpr (Real<T>) avg_pool(*this, out, x);
 }
 
+template void Pooling::run(int8_t*, const int8_t*) const;
+template void Pooling::run(uint8_t*, const uint8_t*) const;
 template void Pooling::run(float*, const float*) const;
 template void Pooling::run(double*, const double*) const;
 
