@@ -12,6 +12,8 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
+from onnx import numpy_helper
 
 from support.builder_decoders import smollm2_builder_path
 from support.models import export_resnet18, minilm_path
@@ -75,6 +77,133 @@ def quantize_weights(source, path, form="QOperator", ops=("MatMul",), **more):
         quantizer.process()
         onnx.save(quantizer.model.model, path)
     return path
+
+
+def _seeded_model(path, graph, shapes, opset=21):
+    """`graph` is in ONNX's text format. `shapes` has the float initializers to add."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1]> test '
+    model, random = onnx.parser.parse_model(header + graph), np.random.default_rng(0)
+    for name, shape in shapes.items():
+        terms = np.prod(shape[1:]) if len(shape) == 4 else shape[-2] if len(shape) > 1 else 16
+        values = random.normal(0, terms**-0.5, shape).astype(np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(values + ("gamma" in name), name))
+    for number, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}{number}"
+    onnx.save(model, path)
+    return path
+
+
+def _floats(*shape):
+    return np.random.default_rng(shape).standard_normal(shape, np.float32)
+
+
+def save_cnn(path):
+    """A residual block, a depthwise convolution, pools and a classifier. See `cnn_feeds`."""
+    graph = """(float[n, 3, h, w] x) => (float[n, 10] y) {
+        a = Conv<pads = [1, 1, 1, 1]>(x, w1, b1)
+        b = Relu(a)
+        c = MaxPool<kernel_shape = [3, 3], strides = [2, 2], pads = [1, 1, 1, 1]>(b)
+        d = Conv<group = 8, pads = [1, 1, 1, 1]>(c, w2, b2)
+        e = Add(c, d)
+        f = Conv<strides = [2, 1], dilations = [1, 2]>(e, w3)
+        g = GlobalAveragePool(f)
+        i = Flatten(g)
+        y = Gemm<transB = 1>(i, w4, b4)
+    }"""
+    shapes = {"w1": (8, 3, 3, 3), "w2": (8, 1, 3, 3), "w3": (12, 8, 2, 2), "w4": (10, 12)}
+    return _seeded_model(path, graph, shapes | {"b1": (8,), "b2": (8,), "b4": (10,)})
+
+
+def save_assorted(path):
+    """Each other op that the static quantizer has a rule for. It takes `cnn_feeds` too."""
+    graph = """(float[n, 3, h, w] x) => (float[n, m, 6] y)
+    <int64[8] pads = {0, 0, 1, 0, 0, 0, 1, 2}, float[4] twice = {1, 1, 2, 2}, float low = {0},
+     float high = {6}, int64[3] rows = {0, 8, -1}, int64[4] picks = {7, 0, 3, 3},
+     bool[4, 1, 1] odd = {0, 1, 0, 1}, int64[1] one = {1}, int64[1] end = {99}, int64[1] axis = {2}>
+    {
+        a = Conv(x, w1, b1)
+        b = LeakyRelu<alpha = 0.2>(a)
+        c, d = Split<axis = 1, num_outputs = 2>(b)
+        e = Sigmoid(c)
+        f = Mul(e, d)
+        g = Where(odd, f, c)
+        i = Gather<axis = 1>(b, picks)
+        j = Concat<axis = 1>(g, i)
+        k = Pad(j, pads)
+        l = AveragePool<kernel_shape = [3, 3], strides = [2, 2]>(k)
+        o = Resize<mode = "nearest">(l, , twice)
+        p = ConvTranspose(o, w2)
+        q = Clip(p, low, high)
+        r = Slice(q, one, end, axis)
+        s = Reshape(r, rows)
+        t = Transpose<perm = [0, 2, 1]>(s)
+        u = MatMul(t, w3)
+        v = Add(u, b3)
+        y = Softmax(v)
+    }"""
+    shapes = {"w1": (8, 3, 3, 3), "b1": (8,), "w2": (8, 8, 2, 2), "w3": (8, 6), "b3": (6,)}
+    return _seeded_model(path, graph, shapes)
+
+
+def cnn_feeds(batch=2, height=12, width=10):
+    return {"x": _floats(batch, 3, height, width)}
+
+
+def save_encoder(path):
+    """An embedding, attention in standard ops, and products with a ragged last block."""
+    graph = """(int64[n, t] ids) => (float[n, t, 24] y) {
+        x = Gather(table, ids)
+        q = MatMul(x, wq)
+        k = MatMul(x, wk)
+        kt = Transpose<perm = [0, 2, 1]>(k)
+        scores = MatMul(q, kt)
+        p = Softmax(scores)
+        mixed = MatMul(p, x)
+        normed = LayerNormalization(mixed, gamma, beta)
+        a = MatMul(normed, w1)
+        b = Add(a, b1)
+        c = Relu(b)
+        y = MatMul(c, w2)
+    }"""
+    shapes = {"table": (50, 64), "wq": (64, 16), "wk": (64, 16), "w1": (64, 75), "w2": (75, 24)}
+    return _seeded_model(path, graph, shapes | {"gamma": (64,), "beta": (64,), "b1": (75,)})
+
+
+def save_fused_encoder(path):
+    """What onnxruntime's optimizer makes of BERT, and then a bidirectional LSTM."""
+    graph = """(int64[n, t] ids) => (float[t, 2, n, 8] y) <int64 two = {2}, int64 zero = {0}> {
+        words = Cast<to = 6>(ids)
+        later = Greater(ids, two)
+        segments = Cast<to = 6>(later)
+        seen = GreaterOrEqual(ids, zero)
+        mask = Cast<to = 6>(seen)
+        x, ends = com.microsoft.EmbedLayerNormalization(
+            words, segments, table, places, kinds, gamma, beta, mask)
+        a = com.microsoft.Attention<num_heads = 2>(x, qkv, bias, ends)
+        b = Add(a, x)
+        c = Transpose<perm = [1, 0, 2]>(b)
+        y = LSTM<hidden_size = 8, direction = "bidirectional">(c, w, r, biases)
+    }"""
+    shapes = {"table": (50, 16), "places": (64, 16), "kinds": (2, 16), "qkv": (16, 48)}
+    shapes |= {"gamma": (16,), "beta": (16,), "bias": (48,)}
+    shapes |= {"w": (2, 32, 16), "r": (2, 32, 8), "biases": (2, 64)}
+    return _seeded_model(path, graph, shapes)
+
+
+def encoder_feeds(batch=2, length=7):
+    return {"ids": np.random.default_rng([batch, length]).integers(0, 50, (batch, length))}
+
+
+def reference(path, feeds, optimized=False):
+    """onnxruntime's outputs. Unless `optimized`, it runs each node as the file has it."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    options.add_session_config_entry("session.x64quantprecision", "1")  # No sum saturates.
+    if not optimized:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(path, options).run(None, feeds)
 
 
 def _cached(name, write):

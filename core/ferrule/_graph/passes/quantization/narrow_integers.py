@@ -36,6 +36,9 @@ _CARRIERS = {int8: float32, uint8: float32, int16: float32, uint16: float32, int
 
 def widen_integers(graph: Graph, target: Target) -> None:
     region, widener = _quantized_region(graph), _Widener(target)
+    for node in reversed(graph.nodes):
+        if node in region:
+            widener.look_ahead(node)
     graph.sweep(lambda node: widener.rewrite(node) if node in region else None)
 
 
@@ -88,6 +91,7 @@ class _Widener:
         self._target = target
         self._carriers: dict[Value, Value] = {}
         self._stranded: set[Value] = set()  # Those whose conversion back would fall back.
+        self._unfit: set[Node] = set()  # Those that cannot work on narrow integers.
         self._widened: set[Value] = set()
         self._nodes: list[Node] = []
 
@@ -103,7 +107,9 @@ class _Widener:
         elif node.is_constant and not self._target.runs(node):
             results = on_host(node, self._nodes)
             replace(node, [moved(x, node.device, self._nodes, node.location) for x in results])
-        elif node.is_constant or not _has_carriers(node) or self._stays_narrow(node):
+        elif (
+            node.is_constant or not _has_carriers(node) or self._stays_narrow(node, is_part=is_part)
+        ):
             self._nodes.append(node)
         elif node.op in PACKED_OPS and all(
             x.value.is_static for x in filter(None, node.inputs[1:4])
@@ -118,20 +124,24 @@ class _Widener:
         else:
             self._widen(node)
 
-    def _stays_narrow(self, node: Node) -> bool:
-        """Only a product is worth converting its inputs back for."""
-        blocked = (
-            self._stranded
-            if node.op in QUANTIZED_OPS - {"quantize", "dequantize"}
-            else self._widened
-        )
-        if not blocked.isdisjoint(node.reads) or not self._target.runs(node):
-            return False
-        return all(
-            all(map(self._target.runs, value.users)) or self._can_convert(value, node)
+    def look_ahead(self, node: Node) -> None:
+        """Call it for each node from the last, to find those whose results would be unusable."""
+        if node.is_constant or node.device._is_host or not any(_narrow_values(node)):
+            return
+        if not self._target.runs(node) or not all(
+            self._unfit.isdisjoint(value.users) or self._can_convert(value, node)
             for value in node.outputs
             if value.buffer.dtype in _CARRIERS
-        )
+        ):
+            self._unfit.add(node)
+
+    def _stays_narrow(self, node: Node, *, is_part: bool) -> bool:
+        """Only a layer is worth converting its inputs back for."""
+        is_layer = node.op in QUANTIZED_OPS and not node.callee.is_elementwise
+        blocked = self._stranded if is_layer else self._widened
+        if is_part and not self._target.runs(node):
+            return False
+        return node not in self._unfit and blocked.isdisjoint(node.reads)
 
     def _can_convert(self, value: Value, like: Node) -> bool:
         nodes, _, stays = self._conversion(value, _CARRIERS[value.buffer.dtype], like)
@@ -202,7 +212,7 @@ class _Widener:
         wide = _CARRIERS.get(dtype, dtype)
         if wide is not dtype and not is_in_range:
             result = self._add(lambda array: _wrapped(array(x), dtype), node)
-        elif x.dtype is wide and x.is_whole:
+        elif x.dtype is wide and x.key == x.value.whole.key:
             result = x.value
         else:
             result = self._add(lambda array: _converted(array(x), wide), node)
