@@ -17,10 +17,10 @@
 #include "funcs/base/parallel.h"
 #include "funcs/base/platform.h"
 #include "funcs/base/simd.h"
-#include "funcs/quantized/microkernels.h"
 #include "funcs/base/tensor.h"
 #include "funcs/blas/onednn.h"
 #include "funcs/blas/openblas.h"
+#include "funcs/quantized/microkernels.h"
 
 struct FrDevice {};
 
@@ -135,9 +135,9 @@ FrCode set_option(const char* name, const char* value, FrError* error) {
     } else if (option == "openblas") {
       openblas::set_path(value);
     } else {
-      throw Error(
-          FR_INVALID_ARGUMENT,
-          "unknown option '" + option + "'; the CPU has threads, simd, dot_product, pack_limit_mb and openblas");
+      throw Error(FR_INVALID_ARGUMENT,
+                  "unknown option '" + option +
+                      "'; the CPU has threads, simd, dot_product, pack_limit_mb and openblas");
     }
   });
 }

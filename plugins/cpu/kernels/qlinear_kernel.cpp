@@ -3,6 +3,7 @@
 #include <ferrule/kernels/qlinear_kernel.h>
 
 #include <algorithm>
+#include <limits>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -89,7 +90,7 @@ struct Images {
   uint8_t padding;
   ShiftedPlanes planes;
   std::vector<int64_t> row_offsets{};  // Of the im2col matrix, in a matrix's planes.
-  const uint8_t* shared = nullptr;     // The planes of all matrices, unless each thread fills its own.
+  const uint8_t* shared = nullptr;  // The planes of all matrices, unless each thread fills its own.
 
   [[nodiscard]] int64_t matrix_size() const { return channels * planes.size(); }
 
@@ -107,8 +108,9 @@ class ImagePanels : public PanelSource {
   void pack(const Panel& panel, int64_t matrix, int64_t column, int64_t count,
             uint8_t flip) override {
     const int64_t size = images_.matrix_size();
-    ByteRows rows = {own_.data(), own_.data() + size + kCacheLine, std::ssize(images_.row_offsets),
-                     count, 0, images_.row_offsets.data()};
+    ByteRows rows = {
+        own_.data(), own_.data() + size + kCacheLine, std::ssize(images_.row_offsets), count,
+        0,           images_.row_offsets.data()};
     if (images_.shared != nullptr) {
       rows.start = images_.shared + (matrix * size);
       rows.limit = images_.shared + (images_.count * size);
@@ -144,10 +146,12 @@ void qlinear_conv(const FrCall& call) {
   if (images.planes.is_the_image()) {
     images.shared = images.x;
   } else if (images.count < 2 * int64_t{available_threads()}) {  // So threads will share matrices.
-    auto* planes = reinterpret_cast<uint8_t*>(allocate_scratch(call, images.count * images.matrix_size()));
-    parallel_for(images.count * images.channels, images.planes.size(), [&](int64_t begin, int64_t end) {
-      images.fill(planes + (begin * images.planes.size()), begin, end - begin);
-    });
+    auto* planes =
+        reinterpret_cast<uint8_t*>(allocate_scratch(call, images.count * images.matrix_size()));
+    parallel_for(images.count * images.channels, images.planes.size(),
+                 [&](int64_t begin, int64_t end) {
+                   images.fill(planes + (begin * images.planes.size()), begin, end - begin);
+                 });
     images.shared = planes;
   }
 
@@ -167,6 +171,32 @@ void qlinear_conv(const FrCall& call) {
   gemm.run({call, attrs.relu != 0});
 }
 
+// The planes make each tap one long run, but a wide window would need too many of them.
+template <class T>
+void qlinear_max_pool(const Pooling& pool, T* out, const T* x) {
+  constexpr int64_t kMaxTaps = 49;
+  const Window& window = pool.window;
+  if (window.taps() > kMaxTaps) return pool.run(out, x);
+  const ShiftedPlanes planes(window);
+  const int64_t positions = window.positions();
+  parallel_for(pool.batch * pool.channels, planes.size(), [&](int64_t begin, int64_t end) {
+    constexpr T kLowest = std::numeric_limits<T>::lowest();
+    const Workspace<T> filled(planes.size());
+    for (int64_t channel = begin; channel < end; ++channel) {
+      planes.fill(reinterpret_cast<uint8_t*>(filled.data()),
+                  reinterpret_cast<const uint8_t*>(x + (channel * window.pixels())), kLowest);
+      T* to = out + (channel * positions);
+      std::fill_n(to, positions, kLowest);
+      for (const int64_t offset : planes.tap_offsets()) {
+        with_simd_if<true>([=, run = filled.data() + offset] {
+          CPU_IVDEP
+          for (int64_t i = 0; i < positions; ++i) to[i] = std::max(to[i], run[i]);
+        });
+      }
+    }
+  });
+}
+
 }  // namespace
 
 extern "C" FrCode fr_qlinear_matmul_kernel(const FrCall* call, FrError* error) {
@@ -179,7 +209,8 @@ extern "C" FrCode fr_qlinear_conv_kernel(const FrCall* call, FrError* error) {
 
 extern "C" FrCode fr_qlinear_max_pool_kernel(const FrCall* call, FrError* error) {
   return dispatch_kernel<Bytes>(call, error, [&]<class T>() {
-    Pooling(*call, /*takes_max=*/true).run(data<T>(*call->outputs[0]), data<T>(*call->inputs[0]));
+    qlinear_max_pool({*call, /*takes_max=*/true}, data<T>(*call->outputs[0]),
+                     data<T>(*call->inputs[0]));
   });
 }
 

@@ -60,10 +60,10 @@ extern "C" FrCode fr_dequantize_kernel(const FrCall* call, FrError* error) {
 }
 
 FR_REGISTER_KERNELS(quantize, registry) {
-  register_elementwise(
-      registry,
-      {{"quantize", Union<Reals, Codes>::dtypes, fr_quantize_kernel, quantize_loops, kMedium},
-       {"dequantize", Union<Reals, WideCodes>::dtypes, fr_dequantize_kernel, dequantize_loops, kCheap}});
+  register_elementwise(registry, {{"quantize", Union<Reals, Codes>::dtypes, fr_quantize_kernel,
+                                   quantize_loops, kMedium},
+                                  {"dequantize", Union<Reals, WideCodes>::dtypes,
+                                   fr_dequantize_kernel, dequantize_loops, kCheap}});
 }
 
 }  // namespace ferrule::cpu

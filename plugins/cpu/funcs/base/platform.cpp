@@ -39,7 +39,8 @@ DotProducts dot_products() {
   unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
   if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0) return found;
   found.avx512_vnni = (ecx >> 11 & 1) != 0;
-  found.avx_vnni = eax >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax >> 4 & 1) != 0;
+  found.avx_vnni =
+      eax >= 1 && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax >> 4 & 1) != 0;
 #elif defined(__ARM_FEATURE_DOTPROD)
   found.neon = true;
 #elif defined(__aarch64__) && defined(__linux__)

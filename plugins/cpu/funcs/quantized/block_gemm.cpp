@@ -67,7 +67,8 @@ class QuantizedRows {
   static void quantize_block(int8_t* codes, const float* x, int64_t count, float& scale,
                              int32_t& sum) {
     int32_t bits = 0;
-    for (int64_t i = 0; i < count; ++i) bits = std::max(bits, std::bit_cast<int32_t>(x[i]) & INT32_MAX);
+    for (int64_t i = 0; i < count; ++i)
+      bits = std::max(bits, std::bit_cast<int32_t>(x[i]) & INT32_MAX);
     const auto largest = std::bit_cast<float>(bits);
     int32_t total = 0;
     CPU_IVDEP
@@ -186,7 +187,8 @@ BlockWeights::BlockWeights(const FrCall& call, int64_t bit_count, int64_t block,
       // A lone block may as well be whole words.
       block_size(block >= columns ? round_up(columns, 8) : block),
       depth(columns) {
-  if (const FrTensor* given = input_or_null(call, 3)) zero_points = matrix_of<const uint8_t>(*given);
+  if (const FrTensor* given = input_or_null(call, 3))
+    zero_points = matrix_of<const uint8_t>(*given);
 }
 
 void BlockWeights::dequantize_row(float* out, int64_t n) const {
@@ -206,7 +208,8 @@ void block_gemm(const Matrix<float>& out, const Matrix<const float>& x, const Bl
   if (x.column_stride != 1) {
     const Workspace<float> copy(x.rows * x.columns);
     copy_matrix(Matrix<float>{copy.data(), x.rows, x.columns, x.columns}, x);
-    return block_gemm(out, {copy.data(), x.rows, x.columns, x.columns}, weights, bias, may_quantize_x);
+    return block_gemm(out, {copy.data(), x.rows, x.columns, x.columns}, weights, bias,
+                      may_quantize_x);
   }
   const Microkernels& kernels = microkernels();
   std::optional<QuantizedRows> codes;
@@ -217,14 +220,16 @@ void block_gemm(const Matrix<float>& out, const Matrix<const float>& x, const Bl
   // With one row nothing is reused, and a narrow panel stays in the L1 cache.
   const int64_t width = codes && x.rows == 1 ? kernels.lanes : kernels.tile_columns;
   const PanelGrid grid(1, x.rows, out.columns, width, kPackingCost);
-  const int64_t work = (grid.part_rows + kPackingCost) * width * ceil_div(x.columns, kProductsPerAddition);
+  const int64_t work =
+      (grid.part_rows + kPackingCost) * width * ceil_div(x.columns, kProductsPerAddition);
   parallel_for(grid.count, work, [&](int64_t begin, int64_t end) {
     PanelPacker packer(weights, kernels, width);
     const Workspace<float> totals(std::min(grid.part_rows, kRowsAtOnce) * width);
     const Workspace<float> floats(codes ? 0 : kFloatsAtOnce);
     for (int64_t index = begin; index < end; ++index) {
       const auto [matrix, first_row, column] = grid[index];
-      const Matrix<float> part = out.row_range(first_row, grid.part_rows).column_range(column, width);
+      const Matrix<float> part =
+          out.row_range(first_row, grid.part_rows).column_range(column, width);
       const BlockPanel panel = packer.pack(column, part.columns, codes.has_value());
       for (int64_t row = 0; row < part.rows; row += kRowsAtOnce) {
         const Matrix<float> to = part.row_range(row, kRowsAtOnce);

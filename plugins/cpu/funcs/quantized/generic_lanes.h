@@ -12,16 +12,24 @@ struct Lanes {
 
   static constexpr int64_t kLanes = sizeof(Words) / kWordBytes;
 
-  template <class V>
-  static V load(const void* from) {
-    V vector;
-    std::memcpy(&vector, from, sizeof vector);
-    return vector;
+  static Words load(const uint32_t* from) { return *reinterpret_cast<const Words*>(from); }
+  static Floats load(const float* from) { return *reinterpret_cast<const Floats*>(from); }
+  static void store(uint32_t* to, Words words) { *reinterpret_cast<Words*>(to) = words; }
+  static void store(float* to, Floats floats) { *reinterpret_cast<Floats*>(to) = floats; }
+
+  // From any address, as is the next.
+  static Words load(const uint8_t* from) {
+#ifdef __GNUC__
+    return Words(*reinterpret_cast<const Vector<uint8_t, Isa::kBytes>*>(from));
+#else
+    return word_at(from);
+#endif
   }
 
-  template <class V>
-  static void store(void* to, V vector) {
-    std::memcpy(to, &vector, sizeof vector);
+  static uint32_t word_at(const uint8_t* from) {
+    uint32_t word = 0;
+    std::memcpy(&word, from, sizeof word);
+    return word;
   }
 
   static Words repeat(uint32_t word) { return Words{} + word; }

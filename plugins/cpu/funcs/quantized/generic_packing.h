@@ -70,7 +70,7 @@ class Packing : public Lanes<Isa> {
   static void bytes_to_floats(const Matrix<float>& out, const Panel& words) {
     for (int64_t row = 0; row < out.rows; ++row) {
       for (int64_t c = 0; c < out.columns; c += kLanes) {
-        const auto word = L::template load<Words>(&words(row / kWordBytes, c));
+        const auto word = L::load(&words(row / kWordBytes, c));
         L::store(&out(row, c), L::to_floats((word >> (8 * (row % kWordBytes))) & 0xFF));
       }
     }
@@ -135,7 +135,7 @@ class Packing : public Lanes<Isa> {
         Words square[kLanes];
         CPU_UNROLL_FULLY
         for (int i = 0; i < kLanes; ++i) {
-          square[i] = L::template load<Words>(from + (i * step));
+          square[i] = L::load(from + (i * step));
           prefetch(reinterpret_cast<const void*>(ahead + (at * kLanes) + (i * kBytes)));
         }
         transpose_square(square);
@@ -161,13 +161,13 @@ class Packing : public Lanes<Isa> {
                              int64_t column, int64_t begin, int64_t end) {
     constexpr int kPerWord = 32 / Bits;
     constexpr uint32_t kMask = (1U << Bits) - 1;
-    const auto scale = L::template load<Floats>(&weights.scales(block, column));
+    const auto scale = L::load(&weights.scales(block, column));
     const Floats zero = weights.zero_points.start != nullptr
-                            ? L::template load<Floats>(&weights.zero_points(block, column))
+                            ? L::load(&weights.zero_points(block, column))
                             : Floats{} + float{1 << (Bits - 1)};
     const Panel words = weights.words;
     for (int64_t k = begin; k < end;) {
-      const auto word = L::template load<Words>(&words(k / kPerWord, column));
+      const auto word = L::load(&words(k / kPerWord, column));
       if (k % kPerWord == 0 && end - k >= kPerWord) {
         CPU_UNROLL_FULLY
         for (int i = 0; i < kPerWord; ++i, to += to_stride)

@@ -51,7 +51,7 @@ class Products {
     int64_t at = 0;
     // Each dot product starts from 0, so that it need not wait for the one before.
     for (; at + kLanes <= words; at += kLanes) {
-      const auto bytes = L::template load<Words>(row + (at * kWordBytes));
+      const auto bytes = L::load(row + (at * kWordBytes));
       totals += Isa::template dot<kIsSigned>(Words{}, bytes, ones);
     }
     uint32_t lanes[kLanes];
@@ -69,10 +69,10 @@ class Products {
     for (const uint8_t* end = a + (words * kWordBytes); a != end; a += kWordBytes, b += b_stride) {
       Words right[Vectors];
       CPU_UNROLL_FULLY
-      for (int v = 0; v < Vectors; ++v) right[v] = L::template load<Words>(b + (v * kLanes));
+      for (int v = 0; v < Vectors; ++v) right[v] = L::load(b + (v * kLanes));
       CPU_UNROLL_FULLY
       for (int r = 0; r < Rows; ++r) {
-        const Words left = L::repeat(L::template load<uint32_t>(a + (r * a_stride)));
+        const Words left = L::repeat(L::word_at(a + (r * a_stride)));
         CPU_UNROLL_FULLY
         for (int v = 0; v < Vectors; ++v) {
           if constexpr (Kind == Bytes::kSignedByNibbles) {
@@ -100,8 +100,7 @@ class Products {
       CPU_UNROLL_FULLY
       for (int r = 0; r < Rows; ++r) {
         CPU_UNROLL_FULLY
-        for (int v = 0; v < Vectors; ++v)
-          L::store(&to(row + r, column) + (v * kLanes), sums[r][v]);
+        for (int v = 0; v < Vectors; ++v) L::store(&to(row + r, column) + (v * kLanes), sums[r][v]);
       }
     }
   };
@@ -128,12 +127,14 @@ class Products {
         for (int r = 0; r < Rows; ++r) {
           CPU_UNROLL_FULLY
           for (int v = 0; v < Vectors; ++v)
-            sums[r][v] = L::repeat(-common_zero * a.sums.start[((row + r) * a.sums.row_stride) + block]);
+            sums[r][v] =
+                L::repeat(-common_zero * a.sums.start[((row + r) * a.sums.row_stride) + block]);
         }
         const int64_t word = block * block_words;
         accumulate<Kind>(sums, codes + (word * kWordBytes), a.codes.row_stride,
                          weights.words.start + (word * weights.words.row_stride) + column,
-                         weights.words.row_stride, std::min(block_words, weights.words.rows - word));
+                         weights.words.row_stride,
+                         std::min(block_words, weights.words.rows - word));
         const int64_t at = (block * weights.scales.row_stride) + column;
         CPU_UNROLL_FULLY
         for (int r = 0; r < Rows; ++r) {
@@ -142,11 +143,11 @@ class Products {
           for (int v = 0; v < Vectors; ++v) {
             Floats sum = L::to_floats(sums[r][v]);
             if (has_zero_points) {
-              sum -= L::template load<Floats>(weights.zero_points.start + at + (v * kLanes)) *
+              sum -= L::load(weights.zero_points.start + at + (v * kLanes)) *
                      static_cast<float>(a.sums.start[own]);
             }
-            totals[r][v] += sum * a.scales.start[own] *
-                            L::template load<Floats>(weights.scales.start + at + (v * kLanes));
+            totals[r][v] +=
+                sum * a.scales.start[own] * L::load(weights.scales.start + at + (v * kLanes));
           }
         }
       }
@@ -171,7 +172,7 @@ class Products {
       for (const float* end = a + gemm.b.rows; a != end; ++a, b += gemm.b.row_stride) {
         Floats right[Vectors];
         CPU_UNROLL_FULLY
-        for (int v = 0; v < Vectors; ++v) right[v] = L::template load<Floats>(b + (v * kLanes));
+        for (int v = 0; v < Vectors; ++v) right[v] = L::load(b + (v * kLanes));
         CPU_UNROLL_FULLY
         for (int r = 0; r < Rows; ++r) {
           const float left = a[r * gemm.a.row_stride];
@@ -186,7 +187,7 @@ class Products {
         CPU_UNROLL_FULLY
         for (int v = 0; v < Vectors; ++v) {
           float* to = &out(row + r, column) + (v * kLanes);
-          L::store(to, accumulates ? L::template load<Floats>(to) + sums[r][v] : sums[r][v]);
+          L::store(to, accumulates ? L::load(to) + sums[r][v] : sums[r][v]);
         }
       }
     }

@@ -69,7 +69,8 @@ class Worker {
   void run(int64_t begin, int64_t end) {
     for (int64_t index = begin; index < end; ++index) {
       const PanelGrid::Task task = grid_[index];
-      const int64_t channel = is_on_left_ ? (task.matrix % gemm_.groups * gemm_.rows) + task.row : 0;
+      const int64_t channel =
+          is_on_left_ ? (task.matrix % gemm_.groups * gemm_.rows) + task.row : 0;
       if (index == begin || task.column == 0) start_rows(task, channel);
       const int64_t count = std::min(grid_.width, gemm_.columns - task.column);
       const int64_t columns = round_up(count, kernels_.lanes);
@@ -80,10 +81,12 @@ class Worker {
         const Matrix<const uint8_t> a = left_.row_range(row, sum_rows_);
         const Matrix<uint32_t> sums = {sums_.data(), a.rows, columns, columns};
         kernels_.multiply(sums, a, is_left_signed_, panel);
-        const int64_t first = (((task.matrix * gemm_.rows) + task.row + row) * gemm_.columns) + task.column;
+        const int64_t first =
+            (((task.matrix * gemm_.rows) + task.row + row) * gemm_.columns) + task.column;
         TypeSet<uint8_t, int8_t, int32_t, float>::dispatch(parameters_.out_dtype, [&]<class Out>() {
-          finish(Matrix<Out>{reinterpret_cast<Out*>(gemm_.out) + first, a.rows, count, gemm_.columns},
-                 sums, row);
+          finish(
+              Matrix<Out>{reinterpret_cast<Out*>(gemm_.out) + first, a.rows, count, gemm_.columns},
+              sums, row);
         });
       }
     }
@@ -200,7 +203,8 @@ void IntegerGemm::run(const QlinearParameters& parameters) const {
   const int64_t widest = std::min({kPanelBytes / depth, kMaxColumns, columns});
   const int64_t width = std::max(widest / kernels.tile_columns, int64_t{1}) * kernels.tile_columns;
   const PanelGrid grid(matrices, rows, columns, width, kPackingCost);
-  const int64_t work = (grid.part_rows + kPackingCost) * width * ceil_div(depth, kProductsPerAddition);
+  const int64_t work =
+      (grid.part_rows + kPackingCost) * width * ceil_div(depth, kProductsPerAddition);
   parallel_for(grid.count, work, [&](int64_t begin, int64_t end) {
     Worker(*this, parameters, kernels, grid).run(begin, end);
   });

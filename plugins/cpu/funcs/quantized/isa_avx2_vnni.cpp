@@ -16,7 +16,8 @@ struct Avx2Vnni : Avx2Vectors<Avx2Vnni> {
 
   template <bool IsSigned>
   static Words dot(Words sums, Words a, Words b) {
-    return Words(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(IsSigned ? b : a), __m256i(IsSigned ? a : b)));
+    return Words(_mm256_dpbusd_avx_epi32(__m256i(sums), __m256i(IsSigned ? b : a),
+                                         __m256i(IsSigned ? a : b)));
   }
 
   static Words dot_nibbles(Words sums, Words a, Words b) { return dot<true>(sums, a, b); }

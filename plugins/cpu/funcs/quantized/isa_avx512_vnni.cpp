@@ -16,7 +16,8 @@ struct Avx512Vnni : Avx512Vectors<Avx512Vnni> {
 
   template <bool IsSigned>
   static Words dot(Words sums, Words a, Words b) {
-    return Words(_mm512_dpbusd_epi32(__m512i(sums), __m512i(IsSigned ? b : a), __m512i(IsSigned ? a : b)));
+    return Words(
+        _mm512_dpbusd_epi32(__m512i(sums), __m512i(IsSigned ? b : a), __m512i(IsSigned ? a : b)));
   }
 
   static Words dot_nibbles(Words sums, Words a, Words b) { return dot<true>(sums, a, b); }

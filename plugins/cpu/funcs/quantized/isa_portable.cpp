@@ -31,7 +31,7 @@ struct Portable {
     uint32_t lanes[sizeof(Words) / kWordBytes];
     for (size_t i = 0; i < sizeof(Words) / kWordBytes; ++i)
       lanes[i] = r0[i] | (r1[i] << 8) | (r2[i] << 16) | (uint32_t{r3[i]} << 24);
-    return Lanes<Portable>::load<Words>(lanes);
+    return Lanes<Portable>::load(lanes);
   }
 };
 

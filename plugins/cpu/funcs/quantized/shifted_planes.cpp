@@ -5,8 +5,35 @@
 #include <numeric>
 
 #include "funcs/base/simd.h"
+#include "funcs/nn/image_copy.h"
 
 namespace ferrule::cpu::quantized {
+namespace {
+
+// Takes Count bytes at a time, as the low bytes of pairs. The last of them in a row overlap those
+// before, and are high bytes, so that nothing past the row is read.
+template <int Count>
+void copy_even_bytes(const Matrix<uint8_t>& to, const Matrix<const uint8_t>& from) {
+  if (to.columns <= Count) {
+    if constexpr (Count > 4) return copy_even_bytes<Count / 2>(to, from);
+    return copy_pixels(to, from);
+  }
+  const auto copy = [](uint8_t* out, const uint8_t* in, int shift) {
+    uint16_t pairs[Count];
+    std::memcpy(pairs, in, sizeof pairs);
+    CPU_NO_UNROLL
+    for (int i = 0; i < Count; ++i) out[i] = static_cast<uint8_t>(pairs[i] >> shift);
+  };
+  const int64_t last = to.columns - Count;
+  for (int64_t row = 0; row < to.rows; ++row) {
+    uint8_t* out = &to(row, 0);
+    const uint8_t* in = &from(row, 0);
+    for (int64_t i = 0; i < last; i += Count) copy(out + i, in + (2 * i), 0);
+    copy(out + last, in + (2 * last) - 1, 8);
+  }
+}
+
+}  // namespace
 
 ShiftedPlanes::ShiftedPlanes(const Window& window) : window_(window) {
   std::array<int64_t, 3> shifts{};  // From one tap of a phase to its next.
@@ -83,13 +110,10 @@ void ShiftedPlanes::fill_rows(uint8_t* to, const uint8_t* slice, const Phase& y,
     }
     return;
   }
-  with_simd_if<true>([=] {
-    for (int64_t row = 0; row < rows; ++row) {
-      uint8_t* out = to + (row * extent);
-      const uint8_t* in = from + (row * row_stride);
-      for_each_step(count, stride, [=](int64_t i, int64_t at) { out[i] = in[at]; });
-    }
-  });
+  const Matrix<uint8_t> out = {to, rows, count, extent};
+  const Matrix<const uint8_t> in = {from, rows, count, row_stride, stride};
+  if (stride != 2) return copy_pixels(out, in);
+  with_simd_if<true>([=] { copy_even_bytes<16>(out, in); });
 }
 
 }  // namespace ferrule::cpu::quantized

@@ -74,9 +74,8 @@ struct WideningIsa : Vectors {
 
   template <bool IsSigned>
   static Words dot(Words sums, Words a, Words b) {
-    return sums +
-           Vectors::multiply_add_halves(high_bytes<IsSigned>(a), high_bytes<!IsSigned>(b)) +
-           Vectors::multiply_add_halves(high_bytes<IsSigned>(a << 8), high_bytes<!IsSigned>(b << 8));
+    return sums + Vectors::multiply_add_halves(high_bytes<IsSigned>(a), high_bytes<!IsSigned>(b)) +
+           Vectors::multiply_add_halves(low_bytes<IsSigned>(a), low_bytes<!IsSigned>(b));
   }
 
   static Words dot_nibbles(Words sums, Words a, Words b) {
@@ -89,6 +88,11 @@ struct WideningIsa : Vectors {
   static Words high_bytes(Words words) {
     using Halves = Vector<std::conditional_t<IsSigned, int16_t, uint16_t>, Vectors::kBytes>;
     return Words(Halves(words) >> 8);
+  }
+
+  template <bool IsSigned>
+  static Words low_bytes(Words words) {
+    return IsSigned ? high_bytes<true>(words << 8) : words & 0x00FF00FF;
   }
 };
 
