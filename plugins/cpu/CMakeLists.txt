@@ -37,6 +37,7 @@ ferrule_add_plugin(ferrule_cpu
     funcs/loops/reduction.cpp
     funcs/loops/strided_copy.cpp
     funcs/loops/tiling.cpp
+    funcs/loops/widen.cpp
     funcs/nn/attention.cpp
     funcs/nn/epilogue.cpp
     funcs/nn/nchw_convolution.cpp

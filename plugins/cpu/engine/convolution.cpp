@@ -15,6 +15,7 @@
 #include "funcs/base/memory.h"
 #include "funcs/base/tensor.h"
 #include "funcs/loops/strided_copy.h"
+#include "funcs/loops/widen.h"
 #include "funcs/nn/conv_algorithm.h"
 #include "funcs/nn/nchw_convolution.h"
 #include "funcs/nn/nhwc_convolution.h"
@@ -63,31 +64,49 @@ template <class T>
 void lower_nchw(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
   builder.add([layer, weights = builder.read(&w, MemoryFormat::kContiguous),
                run = prepare_nchw<T>(layer.conv, layer.activation)](const SlotTable& table) {
-    run(layer.operands<T>(table, weights));
+    with_dense_weights<T>(table.tensor(weights),
+                          [&](const T* dense) { run(layer.operands<T>(table, dense)); });
   });
 }
 
 template <class T>
 void lower_nhwc(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
   const auto pack = [conv = layer.conv](std::byte* packed, const FrTensor& source) {
-    auto* to = reinterpret_cast<T*>(packed);
-    if (is_contiguous(source, MemoryFormat::kContiguous)) {
-      return pack_nhwc_weights(to, conv, data<T>(source));
-    }
-    const Workspace<T> copy(fr_tensor_count(&source));
-    const std::array slots = {reinterpret_cast<std::byte*>(copy.data())};
-    copy_tensor(SlotTable(slots).tensor(View::contiguous(source, MemoryFormat::kContiguous, 0)),
-                source);
-    pack_nhwc_weights(to, conv, copy.data());
+    with_dense_weights<T>(source, [&](const T* dense) {
+      pack_nhwc_weights(reinterpret_cast<T*>(packed), conv, dense);
+    });
   };
   const int64_t size = nhwc_weight_count<T>(layer.conv) * sizeof(T);
   const View weights = builder.read_packed(w, nhwc_weight_format(layer.conv), size, pack);
   builder.add([layer, weights](const SlotTable& table) {
-    convolve_nhwc(layer.conv, layer.operands<T>(table, weights), layer.activation);
+    convolve_nhwc(layer.conv, layer.operands<T>(table, table.data<T>(weights)), layer.activation);
   });
 }
 
 }  // namespace
+
+template <class T>
+void with_dense_weights(const FrTensor& w, const std::function<void(const T*)>& body) {
+  const int64_t count = fr_tensor_count(&w);
+  if (!is_contiguous(w, MemoryFormat::kContiguous)) {
+    const Workspace<std::byte> memory(count * element_size(w));
+    const std::array slots = {memory.data()};
+    const View view = View::contiguous(w, MemoryFormat::kContiguous, 0);
+    const FrTensor copy = SlotTable(slots).tensor(view);
+    copy_tensor(copy, w);
+    return with_dense_weights(copy, body);
+  }
+  if constexpr (std::same_as<T, float>) {
+    if (is_half(w.dtype)) {
+      const Workspace<float> widened(count);
+      Halves::dispatch(w.dtype, [&]<class H>() { widen(widened.data(), data<H>(w), count); });
+      return body(widened.data());
+    }
+  }
+  body(data<T>(w));
+}
+
+template void with_dense_weights(const FrTensor&, const std::function<void(const float*)>&);
 
 bool claims_convolution(const FrGraph& /*graph*/, const FrNode& node) {
   const Convolution conv = convolution_of(node);
@@ -105,7 +124,7 @@ void lower_convolution(Builder& builder, const FrNode& node) {
                            .bias = builder.read(input_or_null(node, 2), MemoryFormat::kContiguous),
                            .residual = builder.read(input_or_null(node, 3), format),
                            .out = builder.write(*node.outputs[0], format)};
-  Reals::dispatch(w.dtype, [&]<class T>() {
+  Reals::dispatch(node.outputs[0]->dtype, [&]<class T>() {
     if (format == MemoryFormat::kContiguous) {
       lower_nchw<T>(builder, layer, w);
     } else if (suits_winograd(builder.graph(), conv, w)) {

@@ -1,9 +1,11 @@
 // Lowers a matmul with constant weights, which are packed once unless there are too many.
+// float16 and bfloat16 weights are never packed, and are widened as they are read.
 #include <ferrule/kernels/fused_kernel.h>
 
 #include <atomic>
 #include <cstddef>
 #include <string_view>
+#include <type_traits>
 
 #include "engine/engine.h"
 #include "engine/lowering.h"
@@ -38,7 +40,7 @@ FrTensor broadcast_matrix(FrTensor b) {
   return b;
 }
 
-template <class T>
+template <class T, class W>
 struct Matmul {
   int64_t rows;
   int64_t depth;
@@ -63,7 +65,7 @@ struct Matmul {
       const auto finish = [&](int64_t row, int64_t height, int64_t column, int64_t width) {
         epilogue.apply(result.row_range(row, height).column_range(column, width), row, column);
       };
-      return streamed_gemm(left, matrix_of<const T>(table.tensor(b)), result, std::cref(finish));
+      return streamed_gemm(left, matrix_of<const W>(table.tensor(b)), result, std::cref(finish));
     }
 
     const PackedMatrix<T> right = {table.data<T>(b), depth, columns};
@@ -80,7 +82,7 @@ struct Matmul {
   }
 };
 
-template <class T>
+template <class T, class W>
 void lower(Builder& builder, const FrNode& node) {
   const FrTensor& a = *node.inputs[0];
   const FrTensor b = broadcast_matrix(*node.inputs[1]);
@@ -91,13 +93,13 @@ void lower(Builder& builder, const FrNode& node) {
     parallel_for(whole.panels(), depth * PackedMatrix<T>::kWidth, [&](int64_t begin, int64_t end) {
       const PackedMatrix<T> part = whole.panel_range(begin, end - begin);
       part.pack(
-          matrix_of<const T>(source).column_range(begin * PackedMatrix<T>::kWidth, part.columns));
+          matrix_of<const W>(source).column_range(begin * PackedMatrix<T>::kWidth, part.columns));
     });
   };
   const int64_t size = PackedMatrix<T>{nullptr, depth, columns}.size() * sizeof(T);
   const bool has_dense_rows = a.rank == 2 && a.strides[1] == 1;
-  const bool is_packed = should_pack(builder.graph());
-  builder.add(Matmul<T>{
+  const bool is_packed = !Half<W> && should_pack(builder.graph());
+  builder.add(Matmul<T, W>{
       .rows = fr_tensor_count(&a) / depth,
       .depth = depth,
       .columns = columns,
@@ -122,12 +124,15 @@ bool claims_matmul(const FrGraph& graph, const FrNode& node) {
     if (b.shape[axis] > 1 && b.strides[axis] != 0) return false;
   }
   // Narrower weights would be mostly padding.
-  const bool fills_half_a_panel = 2 * b.shape[b.rank - 1] * element_size(b) >= int64_t{kCacheLine};
+  const bool fills_half_a_panel =
+      2 * b.shape[b.rank - 1] * element_size(*node.outputs[0]) >= int64_t{kCacheLine};
   return is_constant(graph, b) && fills_half_a_panel && is_known_activation(activation_of(node));
 }
 
 void lower_matmul(Builder& builder, const FrNode& node) {
-  Reals::dispatch(node.outputs[0]->dtype, [&]<class T>() { lower<T>(builder, node); });
+  Union<Reals, Halves>::dispatch(node.inputs[1]->dtype, [&]<class W>() {
+    lower<std::conditional_t<Half<W>, float, W>, W>(builder, node);
+  });
 }
 
 }  // namespace ferrule::cpu::engine

@@ -7,6 +7,7 @@
 #include "engine/convolution.h"
 #include "engine/winograd_block.h"
 #include "engine/winograd_transforms.h"
+#include "funcs/base/dtypes.h"
 #include "funcs/base/tensor.h"
 
 namespace ferrule::cpu::engine {
@@ -40,7 +41,8 @@ void pack_weights(float* packed, const Convolution& conv, const float* w) {
       });
 }
 
-void convolve(const ConvLayer& layer, const ConvOperands<float>& operands, float* packed) {
+void convolve(const ConvLayer& layer, const ConvOperands<float>& operands, float* packed,
+              const FrTensor& w) {
   constexpr int64_t kMaxTiles = 54;
   constexpr int64_t kFewestTiles = 12;
   const int64_t tiles = tile_count(layer.conv);
@@ -54,7 +56,7 @@ void convolve(const ConvLayer& layer, const ConvOperands<float>& operands, float
         const int64_t first = number * tiles / blocks;
         const TileBlock block(layer, operands, first, ((number + 1) * tiles / blocks) - first);
         for (; channel_block < end; ++channel_block)
-          block.compute_channel_block(channel_block, packed, operands.w);
+          block.compute_channel_block(channel_block, packed, w);
       });
 }
 
@@ -69,7 +71,7 @@ bool suits_winograd(const FrGraph& graph, const Convolution& conv, const FrTenso
     return axis.taps == 3 && axis.stride == 1 && axis.dilation == 1 && axis.positions > 2;
   };
   const auto& [depth, height, width] = conv.window.axes;
-  return w.dtype == FR_FLOAT32 && is_constant(graph, w) &&
+  return (w.dtype == FR_FLOAT32 || is_half(w.dtype)) && is_constant(graph, w) &&
          is_contiguous(w, MemoryFormat::kContiguous) && !conv.transposed && conv.groups == 1 &&
          depth == WindowAxis{} && is_3x3_axis(height) && is_3x3_axis(width) &&
          std::min(conv.in_channels, conv.out_channels) >= kFewestChannels &&
@@ -79,7 +81,9 @@ bool suits_winograd(const FrGraph& graph, const Convolution& conv, const FrTenso
 void lower_winograd(Builder& builder, const ConvLayer& layer, const FrTensor& w) {
   const Convolution& conv = layer.conv;
   const auto pack = [&](std::byte* packed, const FrTensor& source) {
-    pack_weights(reinterpret_cast<float*>(packed), conv, data<float>(source));
+    with_dense_weights<float>(source, [&](const float* dense) {
+      pack_weights(reinterpret_cast<float*>(packed), conv, dense);
+    });
   };
   const int64_t size = kPoints *
                        PackedMatrix<float>{nullptr, conv.in_channels, conv.out_channels}.size() *
@@ -88,7 +92,8 @@ void lower_winograd(Builder& builder, const ConvLayer& layer, const FrTensor& w)
   const View unpacked = builder.read(&w, MemoryFormat::kContiguous);
 
   builder.add([=](const SlotTable& table) {
-    convolve(layer, layer.operands<float>(table, unpacked), table.data<float>(packed));
+    convolve(layer, layer.operands<float>(table, nullptr), table.data<float>(packed),
+             table.tensor(unpacked));
   });
 }
 

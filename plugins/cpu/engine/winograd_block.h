@@ -9,9 +9,11 @@
 
 #include "engine/convolution.h"
 #include "engine/winograd_transforms.h"
+#include "funcs/base/tensor.h"
 #include "funcs/blas/packed_gemm.h"
 #include "funcs/loops/pairwise_reduce.h"
 #include "funcs/math/arithmetic.h"
+#include "funcs/math/convert.h"
 
 namespace ferrule::cpu::engine::winograd {
 
@@ -59,7 +61,7 @@ class TileBlock {
     for (int64_t tile = 0; tile < count_; ++tile) transform_patch(tile);
   }
 
-  void compute_channel_block(int64_t channel_block, float* packed, const float* w) const {
+  void compute_channel_block(int64_t channel_block, float* packed, const FrTensor& w) const {
     for (int point = 0; point < kPoints; ++point) {
       packed_gemm<float>(
           {patches_ + (point * patch_stride_), count_, x_.columns, x_.columns},
@@ -132,7 +134,8 @@ class TileBlock {
 
   // The transforms turn an infinity into NaN, so such a pixel is recomputed as a direct
   // convolution.
-  void recompute(float* to, const Position& position, const float* w, int64_t channels) const {
+  template <class W>
+  void recompute(float* to, const Position& position, const W* w, int64_t channels) const {
     const int64_t length = 9 * x_.columns;
     std::vector<float> window(length);
     for (int tap = 0; tap < 9; ++tap) {
@@ -141,12 +144,13 @@ class TileBlock {
     }
     with_simd<float>([=, x = window.data()] {
       for (int64_t c = 0; c < channels; ++c) {
-        to[c] = pairwise_reduce<Add>(length, [=](int64_t i) { return x[i] * w[(c * length) + i]; });
+        to[c] = pairwise_reduce<Add>(
+            length, [=](int64_t i) { return x[i] * convert<float>(w[(c * length) + i]); });
       }
     });
   }
 
-  void finish_tile(int64_t tile, int64_t channel, const float* w) const {
+  void finish_tile(int64_t tile, int64_t channel, const FrTensor& w) const {
     const Position corner = corner_of(tile);
     const int64_t rows = std::min<int64_t>(2, height().positions - corner.y);
     const int64_t columns = std::min<int64_t>(2, width().positions - corner.x);
@@ -159,10 +163,12 @@ class TileBlock {
       to[i] = is_inside ? &out(first + (i / 2 * width().positions) + (i % 2), 0) : discarded_;
     }
     if (!transform_products(tile, to, out.columns)) {
-      for (int i = 0; i < 4; ++i) {
-        recompute(to[i], {corner.item, corner.y + (i / 2), corner.x + (i % 2)},
-                  w + (channel * x_.columns * 9), out.columns);
-      }
+      Union<TypeSet<float>, Halves>::dispatch(w.dtype, [&]<class W>() {
+        for (int i = 0; i < 4; ++i) {
+          recompute(to[i], {corner.item, corner.y + (i / 2), corner.x + (i % 2)},
+                    data<W>(w) + (channel * x_.columns * 9), out.columns);
+        }
+      });
     }
     for (int64_t i = 0; i < rows; ++i) {
       const int64_t row = first + (i * width().positions);

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "funcs/loops/elementwise.h"
+#include "funcs/loops/widen.h"
 #include "funcs/math/convert.h"
 
 #ifdef CPU_X86_VERSIONS
@@ -22,6 +23,11 @@ int64_t convert_in_hardware(To* /*out*/, const From* /*x*/, int64_t /*count*/) {
   return 0;
 }
 
+int64_t convert_in_hardware(float* out, const Float16* x, int64_t count) {
+  widen(out, x, count);
+  return count;
+}
+
 #ifdef CPU_X86_VERSIONS
 [[gnu::target("avx2,f16c")]] void float_to_half_f16c(Float16* out, const float* x, int64_t count) {
   for (int64_t i = 0; i < count; i += 8) {
@@ -30,25 +36,10 @@ int64_t convert_in_hardware(To* /*out*/, const From* /*x*/, int64_t /*count*/) {
   }
 }
 
-[[gnu::target("avx2,f16c")]] void half_to_float_f16c(float* out, const Float16* x, int64_t count) {
-  for (int64_t i = 0; i < count; i += 8) {
-    __m128i halves;
-    std::memcpy(&halves, x + i, sizeof halves);
-    _mm256_storeu_ps(out + i, _mm256_cvtph_ps(halves));
-  }
-}
-
-// Every processor with AVX2 has F16C.
-int64_t f16c_count(int64_t count) { return current_simd() == Simd::kBaseline ? 0 : count / 8 * 8; }
-
 int64_t convert_in_hardware(Float16* out, const float* x, int64_t count) {
-  if (f16c_count(count) > 0) float_to_half_f16c(out, x, f16c_count(count));
-  return f16c_count(count);
-}
-
-int64_t convert_in_hardware(float* out, const Float16* x, int64_t count) {
-  if (f16c_count(count) > 0) half_to_float_f16c(out, x, f16c_count(count));
-  return f16c_count(count);
+  const int64_t whole = current_simd() == Simd::kBaseline ? 0 : count / 8 * 8;
+  if (whole > 0) float_to_half_f16c(out, x, whole);
+  return whole;
 }
 #endif
 

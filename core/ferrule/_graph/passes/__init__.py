@@ -9,7 +9,13 @@ from functools import partial
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._graph.ir import Graph, Value
 from ferrule._graph.kv_cache import round_cache_lengths
-from ferrule._graph.passes import composite_fusion, epilogue_fusion, expansion, simplification
+from ferrule._graph.passes import (
+    composite_fusion,
+    epilogue_fusion,
+    expansion,
+    half_weights,
+    simplification,
+)
 from ferrule._graph.rewriting import Rule, apply_rules
 from ferrule._graph.trace import CacheWindow
 
@@ -44,6 +50,10 @@ def optimize(graph: Graph, disabled: Collection[str], caches: Mapping[Value, Cac
     def fuse(rules: Sequence[Rule]) -> None:
         apply_rules(graph, [r for r in rules if r.name not in disabled], use_engines=use_engines)
 
+    def fold(graph: Graph) -> None:
+        half_weights.keep_half_weights(graph, use_engines=use_engines)
+        simplification.fold_constants(graph)
+
     def simplify() -> None:
         run("dead_code", simplification.eliminate_dead_code)
         run("shapes", simplification.eliminate_identity_copies)
@@ -54,8 +64,8 @@ def optimize(graph: Graph, disabled: Collection[str], caches: Mapping[Value, Cac
     round_cache_lengths(graph, caches)
     run("decompositions", partial(expansion.expand_composites, use_engines=use_engines))
     fuse(epilogue_fusion.RULES)
-    run("constants", simplification.fold_constants)
+    run("constants", fold)
     if use_engines:
         run("decompositions", expansion.expand_decompositions)
     simplify()
-    run("constants", simplification.fold_constants)
+    run("constants", fold)

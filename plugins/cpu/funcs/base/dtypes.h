@@ -36,6 +36,8 @@ consteval FrDType dtype_of() {
   return (FR_FLOAT32 & ~0xFFU) | kBits;
 }
 
+constexpr bool is_half(FrDType dtype) { return dtype == FR_FLOAT16 || dtype == FR_BFLOAT16; }
+
 template <class... Ts>
 struct TypeSet {
   // The list for FrKernel.dtypes.

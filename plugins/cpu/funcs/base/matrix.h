@@ -56,10 +56,10 @@ struct BlasOperand {
 };
 
 // c = a * b, or c += a * b. The rows of c are contiguous, and c overlaps neither a nor b.
-template <class T>
+template <class T, class W = T>
 struct GemmArgs {
   Matrix<const T> a;
-  Matrix<const T> b;
+  Matrix<const W> b;
   Matrix<T> c;
   bool accumulate = false;
 };

@@ -54,13 +54,14 @@ template <class Body>
 }
 
 #ifdef CPU_X86_VERSIONS
+// Every processor with AVX2 has F16C.
 template <class Body>
-[[gnu::target("avx2,fma"), gnu::flatten]] auto run_avx2(Body body) {
+[[gnu::target("avx2,fma,f16c"), gnu::flatten]] auto run_avx2(Body body) {
   return body();
 }
 
 template <class Body>
-[[gnu::target("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl"), gnu::flatten]] auto run_avx512(
+[[gnu::target("avx2,fma,f16c,avx512f,avx512bw,avx512dq,avx512vl"), gnu::flatten]] auto run_avx512(
     Body body) {
   return body();
 }

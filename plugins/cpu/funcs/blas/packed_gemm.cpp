@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 #include <optional>
 
 #include "funcs/base/simd_vector.h"
 #include "funcs/loops/strided_copy.h"
+#include "funcs/loops/widen.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -111,22 +111,21 @@ void dispatch_rows(const Tile<T>& tile, int64_t rows) {
 
 // Spreads the prefetching of a matrix with contiguous rows over the tiles of a product. Each tile
 // takes a piece of one row, since memory is fastest when it is read in order.
-template <class T>
 class RowPrefetcher {
  public:
-  RowPrefetcher(const Matrix<const T>& matrix, int64_t tiles)
+  RowPrefetcher(const Matrix<const std::byte>& matrix, int64_t tiles)
       : matrix_(matrix), pieces_(std::max<int64_t>(tiles / matrix.rows, 1)) {}
 
+  template <class T>
   void assign_next_piece(Tile<T>& tile) {
     const int64_t row = std::min(next_ / pieces_, matrix_.rows - 1);
     const int64_t width = ceil_div(matrix_.columns, pieces_);
-    tile.upcoming =
-        reinterpret_cast<const std::byte*>(&matrix_(row, 0) + (next_++ % pieces_ * width));
-    tile.prefetch_step = ceil_div(width * sizeof(T), tile.end - tile.begin);
+    tile.upcoming = &matrix_(row, 0) + (next_++ % pieces_ * width);
+    tile.prefetch_step = ceil_div(width, tile.end - tile.begin);
   }
 
  private:
-  Matrix<const T> matrix_;
+  Matrix<const std::byte> matrix_;
   int64_t pieces_;
   int64_t next_ = 0;
 };
@@ -134,7 +133,7 @@ class RowPrefetcher {
 // Multiplies `rows` rows by the tile's block of b, while prefetching the next block, or else what
 // `other` says.
 template <class T, int Bytes, int Panels = kMaxTilePanels<Bytes>>
-void multiply_block(Tile<T> tile, int64_t rows, int64_t panels, RowPrefetcher<T>* other) {
+void multiply_block(Tile<T> tile, int64_t rows, int64_t panels, RowPrefetcher* other) {
   if constexpr (Panels > 1) {
     constexpr int kFewer = Bytes == 64 ? Panels - 1 : 1;
     if (panels < Panels) return multiply_block<T, Bytes, kFewer>(tile, rows, panels, other);
@@ -159,14 +158,14 @@ void multiply_block(Tile<T> tile, int64_t rows, int64_t panels, RowPrefetcher<T>
 
 template <class T, int Bytes>
 void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t first, int64_t last,
-                     T* const* c, bool accumulate, const Matrix<const T>* upcoming) {
+                     T* const* c, bool accumulate, const Matrix<const std::byte>* upcoming) {
   constexpr int64_t kWidth = PackedMatrix<T>::kWidth;
   const int64_t rows = std::ssize(a);
   const int64_t depth = even_chunk_size(last - first, kMaxDepth);
   const auto block_at = [&](int64_t row, int64_t column) {
     return b.start + (column * b.rows) + (row * kWidth);
   };
-  std::optional<RowPrefetcher<T>> other;
+  std::optional<RowPrefetcher> other;
   if (upcoming != nullptr) {
     constexpr int kPanels = Bytes == 64 ? kMaxTilePanels<Bytes> : 1;
     other.emplace(*upcoming,
@@ -199,7 +198,7 @@ void multiply_blocks(std::span<const T* const> a, PackedMatrix<T> b, int64_t fir
 
 template <class T>
 void multiply(std::span<const T* const> a, const PackedMatrix<T>& b, int64_t first, int64_t last,
-              T* const* c, bool accumulate, const Matrix<const T>* upcoming) {
+              T* const* c, bool accumulate, const Matrix<const std::byte>* upcoming) {
   with_vector_width(
       [&]<int Bytes>() { multiply_blocks<T, Bytes>(a, b, first, last, c, accumulate, upcoming); });
 }
@@ -207,22 +206,29 @@ void multiply(std::span<const T* const> a, const PackedMatrix<T>& b, int64_t fir
 }  // namespace
 
 template <class T>
-void PackedMatrix<T>::pack(const Matrix<const T>& from) const {
+template <class W>
+void PackedMatrix<T>::pack(const Matrix<const W>& from) const {
   // Contiguous rows are read in order, a cache line for each whole panel.
   const int64_t whole = from.column_stride == 1 ? columns / kWidth : 0;
-  with_simd<T>([*this, from, whole] {
+  with_vector_width([*this, from, whole]<int Bytes>() {
+    constexpr int kLanes = sizeof(Vector<T, Bytes>) / sizeof(T);
     for (int64_t row = 0; row < rows && whole > 0; ++row) {
       for (int64_t panel = 0; panel < whole; ++panel) {
-        std::memcpy(start + (((panel * rows) + row) * kWidth), &from(row, panel * kWidth),
-                    kCacheLine);
+        T* to = start + (((panel * rows) + row) * kWidth);
+        const W* line = &from(row, 0) + (panel * kWidth);
+        for (int i = 0; i < kWidth; i += kLanes) load_widened<Bytes>(to + i, line + i);
       }
     }
   });
   for (int64_t panel = whole; panel < panels(); ++panel) {
-    const Matrix<const T> part = from.column_range(panel * kWidth, kWidth);
+    const Matrix<const W> part = from.column_range(panel * kWidth, kWidth);
     T* to = start + (panel * rows * kWidth);
     if (part.columns < kWidth) std::fill_n(to, part.rows * kWidth, T{});
-    copy_matrix<T>({to, part.rows, part.columns, kWidth}, part);
+    if constexpr (Half<W>) {
+      widen_matrix<W>({to, part.rows, part.columns, kWidth}, part);
+    } else {
+      copy_matrix<T>({to, part.rows, part.columns, kWidth}, part);
+    }
   }
 }
 
@@ -234,7 +240,7 @@ void packed_gemm_range(std::span<const T* const> a, const PackedMatrix<T>& b, in
 
 template <class T>
 void packed_gemm_prefetching(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
-                             bool accumulate, const Matrix<const T>& next) {
+                             bool accumulate, const Matrix<const std::byte>& next) {
   multiply<T>(a, b, 0, b.rows, c, accumulate, &next);
 }
 
@@ -252,16 +258,18 @@ void packed_gemm(const Matrix<const T>& a, const PackedMatrix<T>& b, const Matri
   }
 }
 
-template struct PackedMatrix<float>;
-template struct PackedMatrix<double>;
+template void PackedMatrix<float>::pack(const Matrix<const float>&) const;
+template void PackedMatrix<float>::pack(const Matrix<const Float16>&) const;
+template void PackedMatrix<float>::pack(const Matrix<const BFloat16>&) const;
+template void PackedMatrix<double>::pack(const Matrix<const double>&) const;
 template void packed_gemm_range(std::span<const float* const>, const PackedMatrix<float>&, int64_t,
                                 int64_t, float* const*, bool);
 template void packed_gemm_range(std::span<const double* const>, const PackedMatrix<double>&,
                                 int64_t, int64_t, double* const*, bool);
 template void packed_gemm_prefetching(std::span<const float* const>, const PackedMatrix<float>&,
-                                      float* const*, bool, const Matrix<const float>&);
+                                      float* const*, bool, const Matrix<const std::byte>&);
 template void packed_gemm_prefetching(std::span<const double* const>, const PackedMatrix<double>&,
-                                      double* const*, bool, const Matrix<const double>&);
+                                      double* const*, bool, const Matrix<const std::byte>&);
 template void packed_gemm(const Matrix<const float>&, const PackedMatrix<float>&,
                           const Matrix<float>&);
 template void packed_gemm(const Matrix<const double>&, const PackedMatrix<double>&,

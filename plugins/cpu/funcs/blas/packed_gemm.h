@@ -2,6 +2,7 @@
 // given by pointers, as in an indirect GEMM, so a convolution can read its image in place.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <span>
 
@@ -29,8 +30,10 @@ struct PackedMatrix {
             std::min(count * kWidth, columns - (first * kWidth))};
   }
 
-  // Packs a matrix of the same shape, on the caller's thread.
-  void pack(const Matrix<const T>& from) const;
+  // Packs a matrix of the same shape, on the caller's thread. W is T, or a half float if T is
+  // float.
+  template <class W = T>
+  void pack(const Matrix<const W>& from) const;
 };
 
 // Rows to multiply at once: enough to amortize loading a panel, and few enough to stay in cache.
@@ -52,10 +55,10 @@ void packed_gemm(std::span<const T* const> a, const PackedMatrix<T>& b, T* const
   packed_gemm_range(a, b, 0, b.rows, c, accumulate);
 }
 
-// The same, while it prefetches a matrix with contiguous rows that is to be packed next.
+// The same, while it prefetches the bytes of a matrix with contiguous rows that is needed next.
 template <class T>
 void packed_gemm_prefetching(std::span<const T* const> a, const PackedMatrix<T>& b, T* const* c,
-                             bool accumulate, const Matrix<const T>& next);
+                             bool accumulate, const Matrix<const std::byte>& next);
 
 // c = a * b, where the rows have a constant stride.
 template <class T>

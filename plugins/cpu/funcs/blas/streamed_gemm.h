@@ -12,9 +12,10 @@ namespace ferrule::cpu {
 using OnBlockDone = std::function<void(int64_t row, int64_t rows, int64_t column, int64_t columns)>;
 
 // c = a * b for a real T, on several threads. The rows of a and c are contiguous. b is fastest with
-// contiguous rows or columns.
-template <class T>
-void streamed_gemm(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c,
+// contiguous rows or columns. W is T, or a half float if T is float, which is widened as it is
+// read.
+template <class T, class W>
+void streamed_gemm(const Matrix<const T>& a, const Matrix<const W>& b, const Matrix<T>& c,
                    const OnBlockDone& on_done);
 
 }  // namespace ferrule::cpu

@@ -8,7 +8,9 @@
 #include "funcs/base/parallel.h"
 #include "funcs/base/simd_vector.h"
 #include "funcs/loops/pairwise_reduce.h"
+#include "funcs/loops/widen.h"
 #include "funcs/math/arithmetic.h"
+#include "funcs/math/convert.h"
 
 namespace ferrule::cpu {
 namespace {
@@ -51,11 +53,11 @@ T sum_lanes(const Vector<T, Bytes>& lanes) {
 }
 
 // Sets `Columns` columns of c from `first` on, as dot products with contiguous columns of b.
-template <class T, int Bytes, int Rows, int Columns>
-void dot_tile(const GemmArgs<T>& args, int64_t first) {
+template <class T, int Bytes, int Rows, int Columns, class W>
+void dot_tile(const GemmArgs<T, W>& args, int64_t first) {
   using Lanes = Vector<T, Bytes>;
   const Matrix<const T> a = args.a;
-  const T* b = &args.b(0, first);
+  const W* b = &args.b(0, first);
   const int64_t stride = args.b.column_stride;
   Lanes sums[Rows][Columns];
   unrolled<Rows>([&](int i) { unrolled<Columns>([&](int j) { sums[i][j] = Lanes{}; }); });
@@ -63,7 +65,8 @@ void dot_tile(const GemmArgs<T>& args, int64_t first) {
   for (; k + kLanes<T, Bytes> <= a.columns; k += kLanes<T, Bytes>) {
     unrolled<Columns>([&](int j) {
       prefetch(b + ((j + kPrefetchLines) * stride) + k);
-      const Lanes column = *reinterpret_cast<const Lanes*>(b + (j * stride) + k);
+      Lanes column;
+      load_widened<Bytes>(reinterpret_cast<T*>(&column), b + (j * stride) + k);
       unrolled<Rows>([&](int i) {
         sums[i][j] += *reinterpret_cast<const Lanes*>(a.start + (i * a.row_stride) + k) * column;
       });
@@ -76,7 +79,7 @@ void dot_tile(const GemmArgs<T>& args, int64_t first) {
   CPU_NO_UNROLL
   for (; k < a.columns; ++k) {
     unrolled<Rows>([&](int i) {
-      unrolled<Columns>([&](int j) { totals[i][j] += a(i, k) * b[(j * stride) + k]; });
+      unrolled<Columns>([&](int j) { totals[i][j] += a(i, k) * convert<T>(b[(j * stride) + k]); });
     });
   }
   unrolled<Rows>([&](int i) { std::copy_n(totals[i], Columns, &args.c(i, first)); });
@@ -84,21 +87,22 @@ void dot_tile(const GemmArgs<T>& args, int64_t first) {
 
 // Computes `Vectors` vectors of c from column `first` on, as weighted sums of the rows of b. Those
 // are contiguous, unless a vector is one element.
-template <class T, int Bytes, int Rows, int Vectors>
-void axpy_tile(const GemmArgs<T>& args, int64_t first) {
+template <class T, int Bytes, int Rows, int Vectors, class W>
+void axpy_tile(const GemmArgs<T, W>& args, int64_t first) {
   using Lanes = Vector<T, Bytes>;
   const Matrix<const T> a = args.a;
-  const T* b = &args.b(0, first);
+  const W* b = &args.b(0, first);
   const int64_t stride = args.b.row_stride;
   const bool prefetches = !has_long_rows(args.b);
   Lanes sums[Rows][Vectors];
   unrolled<Rows>([&](int i) { unrolled<Vectors>([&](int j) { sums[i][j] = Lanes{}; }); });
   for (int64_t k = 0; k < a.columns; ++k, b += stride) {
     unrolled<Vectors>([&](int j) {
-      const T* from = b + (j * kLanes<T, Bytes>);
-      if (prefetches && j * sizeof(Lanes) % kCacheLine == 0)
+      const W* from = b + (j * kLanes<T, Bytes>);
+      if (prefetches && j * sizeof(W) * kLanes<T, Bytes> % kCacheLine == 0)
         prefetch(from + (kPrefetchLines * stride));
-      const Lanes row = *reinterpret_cast<const Lanes*>(from);
+      Lanes row;
+      load_widened<Bytes>(reinterpret_cast<T*>(&row), from);
       unrolled<Rows>([&](int i) { sums[i][j] += a.start[(i * a.row_stride) + k] * row; });
     });
   }
@@ -113,8 +117,8 @@ bool takes_dot_products(const Matrix<const T>& b) {
   return b.row_stride == 1 && (b.column_stride != 1 || b.columns == 1);
 }
 
-template <class T, int Bytes, int Rows = kTileRows<Bytes>>
-void multiply_rows(const GemmArgs<T>& args) {
+template <class T, int Bytes, int Rows = kTileRows<Bytes>, class W>
+void multiply_rows(const GemmArgs<T, W>& args) {
   if constexpr (Rows > 1) {
     if (args.a.rows < Rows) return multiply_rows<T, Bytes, Rows - 1>(args);
   }
@@ -135,8 +139,8 @@ void multiply_rows(const GemmArgs<T>& args) {
   cover(1, [&] { axpy_tile<T, sizeof(T), Rows, 1>(args, column); });
 }
 
-template <class T, int Bytes>
-void multiply_blocks(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c) {
+template <class T, int Bytes, class W>
+void multiply_blocks(const Matrix<const T>& a, const Matrix<const W>& b, const Matrix<T>& c) {
   const int64_t height = even_chunk_size(a.rows, kTileRows<Bytes>);
   const int64_t width = takes_dot_products(b) ? kBlockLines : b.columns;
   const int64_t lines = has_long_rows(b) ? kLongRowsAtOnce : kBlockLines;
@@ -144,10 +148,10 @@ void multiply_blocks(const Matrix<const T>& a, const Matrix<const T>& b, const M
   for (int64_t j = 0; j < b.columns; j += width) {
     for (int64_t k = 0; k < b.rows; k += depth) {
       for (int64_t i = 0; i < a.rows; i += height) {
-        multiply_rows<T, Bytes>({.a = a.row_range(i, height).column_range(k, depth),
-                                 .b = b.row_range(k, depth).column_range(j, width),
-                                 .c = c.row_range(i, height).column_range(j, width),
-                                 .accumulate = k > 0});
+        multiply_rows<T, Bytes>(GemmArgs<T, W>{.a = a.row_range(i, height).column_range(k, depth),
+                                               .b = b.row_range(k, depth).column_range(j, width),
+                                               .c = c.row_range(i, height).column_range(j, width),
+                                               .accumulate = k > 0});
       }
     }
   }
@@ -155,12 +159,16 @@ void multiply_blocks(const Matrix<const T>& a, const Matrix<const T>& b, const M
 
 }  // namespace
 
-template <class T>
-void thin_gemm(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c) {
+template <class T, class W>
+void thin_gemm(const Matrix<const T>& a, const Matrix<const W>& b, const Matrix<T>& c) {
   with_vector_width([&]<int Bytes>() { multiply_blocks<T, Bytes>(a, b, c); });
 }
 
 template void thin_gemm(const Matrix<const float>&, const Matrix<const float>&,
+                        const Matrix<float>&);
+template void thin_gemm(const Matrix<const float>&, const Matrix<const Float16>&,
+                        const Matrix<float>&);
+template void thin_gemm(const Matrix<const float>&, const Matrix<const BFloat16>&,
                         const Matrix<float>&);
 template void thin_gemm(const Matrix<const double>&, const Matrix<const double>&,
                         const Matrix<double>&);

@@ -6,8 +6,8 @@
 namespace ferrule::cpu {
 
 // c = a * b for a real T, on the caller's thread. The rows of a and c are contiguous. b is read in
-// place, and is fastest with contiguous rows or columns.
-template <class T>
-void thin_gemm(const Matrix<const T>& a, const Matrix<const T>& b, const Matrix<T>& c);
+// place, and is fastest with contiguous rows or columns. W is T, or a half float if T is float.
+template <class T, class W>
+void thin_gemm(const Matrix<const T>& a, const Matrix<const W>& b, const Matrix<T>& c);
 
 }  // namespace ferrule::cpu
