@@ -4,10 +4,10 @@
 #include <vector>
 
 #include "funcs/base/dtypes.h"
-#include "funcs/base/memory.h"
 #include "funcs/base/simd.h"
 #include "funcs/blas/onednn.h"
 #include "funcs/blas/openblas.h"
+#include "funcs/blas/parallel_gemm.h"
 #include "funcs/loops/strided_copy.h"
 #include "funcs/math/arithmetic.h"
 
@@ -123,13 +123,6 @@ void default_gemm(const GemmArgs<T>& whole) {
   library_gemm(openblas::gemm<T>, whole);
 }
 
-// The dimensions of one thread's share of a GEMM.
-struct Share {
-  int64_t rows;
-  int64_t columns;
-  int64_t depth;
-};
-
 // Tries each way to factor the threads into a grid over m, n and k, and takes the cheapest.
 Share choose_share(int64_t m, int64_t n, int64_t k, int threads) {
   // In multiplications: to read an element of a or b, to add an element of c to another thread's,
@@ -160,42 +153,6 @@ Share choose_share(int64_t m, int64_t n, int64_t k, int threads) {
   return best;
 }
 
-// Each thread calls `serial_gemm` on its share. If k is split, the partial sums are then added in
-// order.
-template <class T>
-void parallel_gemm(const GemmArgs<T>& whole, int threads, void (*serial_gemm)(const GemmArgs<T>&)) {
-  const Matrix<T>& c = whole.c;
-  const Share share = choose_share(c.rows, c.columns, whole.a.columns, threads);
-  const int64_t across = ceil_div(c.columns, share.columns);
-  const int64_t tiles = ceil_div(c.rows, share.rows) * across;
-  const int64_t layers = ceil_div(whole.a.columns, share.depth);
-  const Workspace<T> partial_sums((layers - 1) * c.rows * c.columns);
-  const auto sums_of = [&](int64_t layer) -> Matrix<T> {
-    if (layer == 0) return c;
-    return {partial_sums.data() + ((layer - 1) * c.rows * c.columns), c.rows, c.columns, c.columns};
-  };
-
-  parallel_for(layers * tiles, kGrainSize, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end; ++index) {
-      const int64_t layer = index / tiles;
-      const int64_t i = index % tiles / across * share.rows;
-      const int64_t j = index % across * share.columns;
-      const int64_t k = layer * share.depth;
-      serial_gemm({.a = whole.a.row_range(i, share.rows).column_range(k, share.depth),
-                   .b = whole.b.row_range(k, share.depth).column_range(j, share.columns),
-                   .c = sums_of(layer).row_range(i, share.rows).column_range(j, share.columns),
-                   .accumulate = whole.accumulate && layer == 0});
-    }
-  });
-  if (layers == 1) return;
-  parallel_for_2d(c.rows, c.columns, layers, [&](int64_t i, int64_t begin, int64_t end) {
-    for (int64_t layer = 1; layer < layers; ++layer) {
-      const Matrix<T> sums = sums_of(layer);
-      for (int64_t j = begin; j < end; ++j) c(i, j) = Add{}(c(i, j), sums(i, j));
-    }
-  });
-}
-
 }  // namespace
 
 template <class T>
@@ -212,7 +169,8 @@ void gemm(const GemmArgs<T>& args) {
   const int64_t cost = gemm_cost(c.rows + 1, c.columns + 1, args.a.columns);
   const int64_t threads = std::min<int64_t>(available_threads(), cost / kGrainSize);
   if (threads < 2) return serial_gemm(args);
-  parallel_gemm(args, static_cast<int>(threads), serial_gemm);
+  const Share share = choose_share(c.rows, c.columns, args.a.columns, static_cast<int>(threads));
+  parallel_gemm(args, share, serial_gemm);
 }
 
 template void gemm(const GemmArgs<float>&);

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "funcs/blas/packed_gemm.h"
+#include "funcs/blas/parallel_gemm.h"
 #include "funcs/blas/thin_gemm.h"
 #include "funcs/loops/strided_copy.h"
 #include "funcs/loops/widen.h"
@@ -120,31 +121,6 @@ void multiply_transposed(const Matrix<const T>& a, const Matrix<const W>& b, con
   }
 }
 
-// Each thread takes whole rows of b, and their partial sums are then added in order.
-template <class T, class W>
-void multiply_by_layers(const Matrix<const T>& a, const Matrix<const W>& b, const Matrix<T>& c,
-                        int64_t layers) {
-  const int64_t depth = ceil_div(b.rows, layers);
-  layers = ceil_div(b.rows, depth);
-  const Workspace<T> partial_sums((layers - 1) * c.rows * c.columns);
-  const auto sums_of = [&](int64_t layer) -> Matrix<T> {
-    if (layer == 0) return c;
-    return {partial_sums.data() + ((layer - 1) * c.rows * c.columns), c.rows, c.columns, c.columns};
-  };
-  parallel_for(layers, kGrainSize, [&](int64_t begin, int64_t end) {
-    for (int64_t layer = begin; layer < end; ++layer) {
-      thin_gemm(a.column_range(layer * depth, depth), b.row_range(layer * depth, depth),
-                sums_of(layer));
-    }
-  });
-  for (int64_t layer = 1; layer < layers; ++layer) {
-    for (int64_t i = 0; i < c.rows; ++i) {
-      T* totals = &c(i, 0);
-      std::transform(totals, totals + c.columns, &sums_of(layer)(i, 0), totals, std::plus());
-    }
-  }
-}
-
 }  // namespace
 
 template <class T, class W>
@@ -158,7 +134,9 @@ void streamed_gemm(const Matrix<const T>& a, const Matrix<const W>& b, const Mat
   const bool is_thin = a.rows <= kThinRows;
   if (is_thin && b.column_stride == 1 && threads > 1 &&
       panels * kWidth * int64_t{sizeof(W)} < threads * kLongRun) {
-    multiply_by_layers(a, b, c, threads);
+    // Each thread takes whole rows of b.
+    parallel_gemm(GemmArgs<T, W>{a, b, c}, {c.rows, c.columns, ceil_div(b.rows, threads)},
+                  [](const GemmArgs<T, W>& part) { thin_gemm(part.a, part.b, part.c); });
     return on_done(0, c.rows, 0, c.columns);
   }
   const auto multiply = [&](const auto&... operands) {
