@@ -21,10 +21,7 @@ namespace {
 constinit std::atomic<int64_t> pack_limit{kDefaultPackLimit};
 
 // Packed weights are a little faster, and are a second copy.
-bool should_pack(const FrGraph& graph) {
-  return graph.struct_size < FR_SIZE_THROUGH(FrGraph, constant_bytes) ||
-         graph.constant_bytes <= pack_limit;
-}
+bool should_pack(const FrGraph& graph) { return graph.constant_bytes <= pack_limit; }
 
 int64_t activation_of(const FrNode& node) {
   const bool is_fused = std::string_view(node.op) == "fused_matmul";
