@@ -13,6 +13,7 @@ from ferrule._array.arguments import (
     checked_real,
 )
 from ferrule._array.creation import zeros
+from ferrule._array.gather import as_indices
 from ferrule._array.inspection import result_type
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to, reshape, unbroadcast
 from ferrule._base import dtypes
@@ -90,7 +91,7 @@ def scaled_dot_product_attention(
         mask = _core.cast(unbroadcast(mask), dtype) if is_bias else mask
         mask = _batched(mask, batch, (heads, queries, keys))
     if lengths is not None:
-        lengths = _batched(_as_int64(lengths), batch, ())
+        lengths = _batched(as_indices(_NAME, lengths), batch, ())
     elif is_causal and queries < keys:  # The op would align the queries with the last keys.
         k, v = k[:, :, :queries], v[:, :, :queries]
         mask = None if mask is None else mask[..., :queries]
@@ -173,12 +174,6 @@ def _check_broadcasts(name: str, x: Array, shape: Shape, target: str) -> None:
         raise ArgumentError(
             f"{_NAME}: {name} has shape {x.shape}, which does not broadcast to {target}, {shape}"
         )
-
-
-def _as_int64(lengths: Array) -> Array:
-    if lengths.dtype is dtypes.uint64:
-        lengths = ops.minimum(lengths, 2**63 - 1)
-    return _core.cast(lengths, dtypes.int64)
 
 
 def _batched(x: Array, batch: Shape, rest: Shape) -> Array:
