@@ -16,6 +16,7 @@ from ferrule._base.dtypes import int64
 from ferrule._base.sizes import canonical, example, symbols_of
 from ferrule._core import Array, ops
 from ferrule._graph.ir import Graph, Node, Value, View, replace
+from ferrule._graph.layouts import are_equal
 from ferrule._graph.trace import CacheWindow, Trace
 
 
@@ -84,7 +85,7 @@ def _window_read_by(view: View, caches: Mapping[Value, CacheWindow]) -> CacheWin
     step = buffer._strides[cache.axis]
     span = step * buffer.shape[cache.axis]
     is_window = (
-        canonical([view.shape[2]]) == canonical([cache.length])
+        are_equal([view.shape[2]], [cache.length])
         and view.strides[2] == step
         and view.offset // view.dtype.itemsize % span == 0
     )

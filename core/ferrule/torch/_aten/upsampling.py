@@ -15,8 +15,9 @@ from ferrule._array.creation import arange, zeros
 from ferrule._array.gather import broadcast_along, take
 from ferrule._array.resizing import Coordinates, ResizeMode, interpolate, resize
 from ferrule._base.dtypes import float32, int64, is_floating
-from ferrule._base.sizes import canonical, is_symbolic
+from ferrule._base.sizes import is_symbolic
 from ferrule._core import Array, DType, ops
+from ferrule._graph.layouts import are_equal
 from ferrule.torch._aten.library import define
 from ferrule.torch._aten.registry import Ints, converter, to_opmath
 from ferrule.torch._common.sizes import quotient, real_operand
@@ -57,7 +58,7 @@ def _is_exact_ratio(length: int, count: int, scale: float) -> bool:
     """Whether the scale is count / length, whatever value a symbolic one takes."""
     numerator, denominator = scale.as_integer_ratio()
     if is_symbolic(length) or is_symbolic(count):
-        return scale.is_integer() and canonical([count]) == canonical([length * numerator])
+        return scale.is_integer() and are_equal([count], [length * numerator])
     return int(count) * denominator == int(length) * numerator
 
 
