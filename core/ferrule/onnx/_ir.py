@@ -13,6 +13,14 @@ from ferrule.onnx._sequence import TensorSequence
 Data = Array | TensorSequence | None
 
 
+def fits(shape: tuple[int, ...], declared: SymbolicShape | None) -> bool:
+    """Whether a shape has the declared rank and fixed lengths. Any fits an unknown declaration."""
+    return declared is None or (
+        len(shape) == len(declared)
+        and all(not isinstance(m, int) or n == m for n, m in zip(shape, declared, strict=True))
+    )
+
+
 class TensorInfo(NamedTuple):
     """An input of a model. A dynamic dimension is a name or None, and an unknown shape is None.
 

@@ -15,15 +15,16 @@ from ferrule._core import Array, Device, DType
 from ferrule._device import devices
 from ferrule._graph.recompiles import Executables
 from ferrule.onnx._executor import GraphExecutor
-from ferrule.onnx._ir import Graph, TensorInfo, Value
+from ferrule.onnx._ir import Graph, TensorInfo, Value, fits
 from ferrule.onnx._mixed_precision import upcast_intermediates
 from ferrule.onnx._onnxruntime.boundary import Boundary
 from ferrule.onnx._onnxruntime.values import host_copy
 from ferrule.onnx._placement import Constants, Placement
-from ferrule.onnx._registry import SymbolicShape
 
 _MAX_EXECUTORS = 4  # One for each set of overridden initializers.
 _NONE_OVERRIDDEN: frozenset[Value] = frozenset()
+
+_fits = caches.lru_cache(1024)(fits)  # Each run checks each input.
 
 
 class Loaded(NamedTuple):
@@ -122,7 +123,7 @@ class Runner:
             )
         if value.dtype is not info.dtype:
             raise DTypeError(f"input {info.name!r} must be {info.dtype}, not {value.dtype}")
-        if info.shape is not None and not _fits(value.shape, info.shape):
+        if not _fits(value.shape, info.shape):
             raise ArgumentError(
                 f"input {info.name!r} must have shape {info.shape}, not {value.shape}"
             )
@@ -145,10 +146,3 @@ def _dtype_for(value: object, wanted: DType) -> DType | None:
         return wanted
     found = asarray(value, device=devices.host())
     return None if found.size and is_floating(found.dtype) else wanted
-
-
-@caches.lru_cache(1024)
-def _fits(shape: tuple[int, ...], wanted: SymbolicShape) -> bool:
-    return len(shape) == len(wanted) and all(
-        n == m or not isinstance(m, int) for n, m in zip(shape, wanted, strict=True)
-    )

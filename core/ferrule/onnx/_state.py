@@ -16,7 +16,7 @@ from ferrule._core import Array, Device
 from ferrule._graph import Explanation
 from ferrule._graph.dynamic import Size
 from ferrule.onnx._executor import explained
-from ferrule.onnx._ir import TensorInfo, Value
+from ferrule.onnx._ir import TensorInfo, Value, fits
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.kv_cache import CacheMismatchError
 from ferrule.onnx._runner import Runner
@@ -252,10 +252,7 @@ class StatefulModel:
         declared = [
             None if axis == cache.axis else n for axis, n in enumerate(cache.past.shape or ())
         ]
-        fits = len(shape) == len(held) and all(
-            n == m or not isinstance(m, int) for n, m in zip(shape, declared, strict=True)
-        )
-        if not fits or at in corrected:
+        if not fits(shape, tuple(declared)) or at in corrected:
             raise ModelError(
                 f"the model adds a part of shape {shape} to its cache {cache.past.name!r}, of "
                 f"shape {cache.past.shape}, in a run of {added} positions"

@@ -17,6 +17,7 @@ from onnx import TensorProto, TypeProto, helper, numpy_helper
 from ferrule._array.conversion import peek
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._core import Array, Device
+from ferrule.onnx._ir import fits
 from ferrule.onnx._onnxruntime.library import onnxruntime
 from ferrule.onnx._onnxruntime.types import type_text
 from ferrule.onnx._sequence import TensorSequence
@@ -104,10 +105,7 @@ def _checked_tensor(subject: str, data: object, type_proto: TypeProto) -> NDArra
         found = getattr(data, "dtype", type(data).__name__)
         raise DTypeError(f"{subject} must be an array of {dtype}, not {found}")
     shape = value_of_type("", type_proto).shape
-    if shape is not None and (
-        len(shape) != x.ndim
-        or any(isinstance(m, int) and n != m for n, m in zip(x.shape, shape, strict=True))
-    ):
+    if not fits(x.shape, shape):
         raise ArgumentError(f"{subject} must have shape {shape}, not {x.shape}")
     return x
 
