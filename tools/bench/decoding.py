@@ -118,6 +118,24 @@ def timed_turn(generate: Generator, prompt: list[int], count: int) -> tuple[floa
     return first - start, (time.perf_counter() - first) / count
 
 
+def timed_turns(
+    generators: dict[str, Generator], prompt: list[int], count: int, rounds: int
+) -> dict[str, list[tuple[float, float]]]:
+    """They take turns to go first. One more round comes before, in which the model is traced."""
+    turns: dict[str, list[tuple[float, float]]] = {name: [] for name in generators}
+    for number in range(1 + rounds):
+        for name in np.roll(list(generators), number):
+            turns[name].append(timed_turn(generators[name], prompt, count))
+    return {name: times[1:] for name, times in turns.items()}
+
+
+def prompt_for(built: Path) -> list[int]:
+    from tokenizers import Tokenizer
+
+    tokenizer = Tokenizer.from_file(str(built.with_name("tokenizer.json")))
+    return list(tokenizer.encode(TEXT * PROMPT_LENGTH).ids[:PROMPT_LENGTH])
+
+
 def peak_after_a_turn(
     load: Callable[[Path, int, int], Generator], path: Path, threads: int, prompt: list[int]
 ) -> tuple[int, int]:
@@ -152,13 +170,10 @@ def main() -> None:
     if min(options.threads, options.rounds, options.tokens) < 1:
         parser.error("each count must be at least 1")
 
-    from tokenizers import Tokenizer
-
     from onnx_peer import builder_decoders, decoders
 
     built, sizes = builder_decoders.smollm2_builder_path(), decoders.SMOLLM2
-    tokenizer = Tokenizer.from_file(str(built.with_name("tokenizer.json")))
-    prompt = tokenizer.encode(TEXT * PROMPT_LENGTH).ids[:PROMPT_LENGTH]
+    prompt = prompt_for(built)
     libraries = {
         "From the builder": (ferrule_generator, built),
         "In standard ops": (ferrule_generator, decoders.smollm2_path()),
@@ -173,11 +188,7 @@ def main() -> None:
     generators = {
         name: load(x, options.threads, MAX_LENGTH) for name, (load, x) in libraries.items()
     }
-    turns: dict[str, list[tuple[float, float]]] = {name: [] for name in generators}
-    for number in range(1 + options.rounds):
-        for name in np.roll(list(generators), number):
-            turns[name].append(timed_turn(generators[name], prompt, options.tokens))
-    print_times({name: times[1:] for name, times in turns.items()})  # The first traces the model.
+    print_times(timed_turns(generators, prompt, options.tokens, options.rounds))
     del generators
 
     cache = 2 * sizes.layers * sizes.kv_heads * MAX_LENGTH * sizes.head_size * 4

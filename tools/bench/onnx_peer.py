@@ -8,9 +8,21 @@ from typing import Any
 import onnxruntime  # type: ignore[import-untyped]
 
 sys.path.append(str(Path(__file__).parents[2] / "tests"))
-from support import builder_decoders, decoders, models  # type: ignore[import-not-found]
+from support import (  # type: ignore[import-not-found]
+    builder_decoders,
+    decoders,
+    models,
+    quantized_models,
+)
 
-__all__ = ["builder_decoders", "decoders", "models", "onnxruntime_call", "onnxruntime_session"]
+__all__ = [
+    "builder_decoders",
+    "decoders",
+    "models",
+    "onnxruntime_call",
+    "onnxruntime_session",
+    "quantized_models",
+]
 
 
 def onnxruntime_session(path: Path, threads: int) -> Any:

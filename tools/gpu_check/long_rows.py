@@ -1,4 +1,4 @@
-"""Compares with NumPy the kernels whose blocks share a row, at lengths that conform never reaches."""
+"""Compares with NumPy the kernels whose blocks share a row, at lengths beyond conform's."""
 
 import argparse
 from typing import Any
