@@ -13,6 +13,7 @@ from ferrule._graph.passes import (
     composite_fusion,
     epilogue_fusion,
     expansion,
+    half_weights,
     quantization,
     simplification,
 )
@@ -51,6 +52,10 @@ def optimize(graph: Graph, disabled: Collection[str], caches: Mapping[Value, Cac
     def fuse(rules: Sequence[Rule]) -> None:
         apply_rules(graph, [r for r in rules if r.name not in disabled], use_engines=use_engines)
 
+    def fold(graph: Graph) -> None:
+        half_weights.keep_half_weights(graph, use_engines=use_engines)
+        simplification.fold_constants(graph)
+
     def simplify() -> None:
         run("dead_code", simplification.eliminate_dead_code)
         run("shapes", simplification.eliminate_identity_copies)
@@ -62,8 +67,8 @@ def optimize(graph: Graph, disabled: Collection[str], caches: Mapping[Value, Cac
     round_cache_lengths(graph, caches)
     run("decompositions", partial(expansion.expand_composites, use_engines=use_engines))
     fuse(epilogue_fusion.RULES)
-    run("constants", simplification.fold_constants)
+    run("constants", fold)
     if use_engines:
         run("decompositions", expansion.expand_decompositions)
     simplify()
-    run("constants", simplification.fold_constants)
+    run("constants", fold)
