@@ -67,9 +67,9 @@ def run_numpy_kernel(
 
 
 def compare(device: Device, actual: list[Array], calls: list[Any]) -> None:
-    from ferrule._debug import comparison
+    from ferrule._debug import call, comparison
 
-    comparison.compare(device, actual, *map(comparison.Call._make, calls))
+    comparison.compare(device, actual, *map(call.Call._make, calls))
 
 
 def handle_ctrl_c() -> None:

@@ -31,7 +31,9 @@ def test_every_kernel_of_the_plugin_conforms(composites):
     cases = json.loads(result.stdout)["cases"]
     assert [case for case in cases if case["status"] != "passed"] == []
     assert {case["id"].split("/")[1] for case in cases if "kernels/" in case["id"]} >= {
-        *DECODER_OPS
+        *DECODER_OPS,
+        "quantized_matmul",
+        "quantized_gather",
     }
 
 

@@ -4,7 +4,7 @@ import json
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,26 +13,12 @@ from ferrule import _core
 from ferrule._array.conversion import peek
 from ferrule._array.creation import ones_like, zeros_like
 from ferrule._array.inspection import finfo
-from ferrule._base.dtypes import float64, int64, is_complex, is_floating, is_integer, to_numpy_dtype
+from ferrule._base.dtypes import float64, int64, is_floating, is_integer, to_numpy_dtype
 from ferrule._base.errors import MismatchError
-from ferrule._base.names import op_named
 from ferrule._base.npz import save_arrays
-from ferrule._core import Array, Device, Op, ops
-from ferrule._debug import checking
-
-
-class Call(NamedTuple):
-    """An op or an engine's executable, with the outputs that the CPU computed for it."""
-
-    op: str
-    inputs: list[Any]  # Arrays, or None.
-    attrs: dict[str, Any]
-    outputs: list[Array]
-
-    @property
-    def callee(self) -> Op[Any]:
-        """Only for an op."""
-        return op_named(self.op)
+from ferrule._core import Array, Device, ops
+from ferrule._debug import checking, quantization
+from ferrule._debug.call import Call, as_double
 
 
 def compare(device: Device, actual: list[Array], call: Call, *nodes: Call) -> None:
@@ -40,6 +26,8 @@ def compare(device: Device, actual: list[Array], call: Call, *nodes: Call) -> No
     if (check := checking.current()) is None:
         return
     check.calls += 1
+    if not nodes and quantization.quantizes_activations(call):
+        call = quantization.with_exact_activations(call)
     for index, (on_device, on_cpu) in enumerate(_comparable(actual, call, is_op=not nodes)):
         if on_device.shape != on_cpu.shape:
             difference = f"has shape {on_device.shape}, not {on_cpu.shape}"
@@ -70,21 +58,43 @@ def _wrong_elements(
     wrong = np.asarray(peek(on_device) != peek(on_cpu))
     if is_floating(on_cpu.dtype):
         with np.errstate(all="ignore"):
-            actual, expected = _as_double(on_device), _as_double(on_cpu)
-            limits = finfo(on_cpu.dtype)
-            magnitudes = _finite(np.abs(expected))
-            scale = (
-                _subgraph_scale(nodes, magnitudes) if nodes else _scale(call, on_cpu, magnitudes)
-            )
-            tolerance = epsilons * limits.eps * scale + limits.smallest_normal
-            is_close = np.isfinite(expected) & (np.abs(actual - expected) <= tolerance)
-            may_overflow = scale > limits.max  # It depends on the order of summation.
-            wrong &= ~(is_close | may_overflow | (np.isnan(actual) & np.isnan(expected)))
+            actual, expected = as_double(on_device), as_double(on_cpu)
+            wrong &= ~(np.isnan(actual) & np.isnan(expected))
+            if nodes or not _is_exact(call):
+                wrong &= ~_are_close(actual, on_cpu, call, nodes, epsilons)
+            if not nodes:
+                are_nonfinite = ~np.isfinite(actual) & ~np.isfinite(expected)
+                wrong &= ~(are_nonfinite & quantization.may_be_any_nonfinite(call))
+    elif is_integer(on_cpu.dtype) and (steps := len(quantization.requantizations(nodes))):
+        wrong &= np.abs(as_double(on_device) - as_double(on_cpu)) > steps
     return np.asarray(wrong & (bool(nodes) or _is_specified(call)))
 
 
-def _as_double(x: Array) -> NDArray[Any]:
-    return peek(x).astype(np.complex128 if is_complex(x.dtype) else np.float64)
+def _is_exact(call: Call) -> bool:
+    """The composite ops that make floats from integers have all their roundings specified."""
+    return call.callee.is_composite and is_integer(call.inputs[0].dtype)
+
+
+def _are_close(
+    actual: NDArray[Any], on_cpu: Array, call: Call, nodes: Sequence[Call], epsilons: float
+) -> Any:
+    expected, limits = as_double(on_cpu), finfo(on_cpu.dtype)
+    magnitudes = _finite(np.abs(expected))
+    scale = _subgraph_scale(nodes, magnitudes) if nodes else _scale(call, on_cpu, magnitudes)
+    tolerance = epsilons * limits.eps * scale + limits.smallest_normal
+    tolerance = tolerance + _quantization_error(call, nodes)
+    may_overflow = scale > limits.max  # It depends on the order of summation.
+    return may_overflow | (np.isfinite(expected) & (np.abs(actual - expected) <= tolerance))
+
+
+def _quantization_error(call: Call, nodes: Sequence[Call]) -> Any:
+    """In a subgraph the CPU's activations may have moved too, and the other way."""
+    if not nodes:
+        is_permitted = quantization.quantizes_activations(call)
+        return _finite(quantization.activation_error(call)) if is_permitted else 0
+    products = filter(quantization.quantizes_activations, nodes)
+    moved = sum(_finite(quantization.activation_error(node)).max(initial=0) for node in products)
+    return 2 * moved + sum(filter(np.isfinite, quantization.requantizations(nodes)))
 
 
 def _finite(magnitudes: NDArray[Any]) -> NDArray[Any]:
@@ -109,17 +119,19 @@ def _subgraph_scale(nodes: Sequence[Call], magnitudes: NDArray[Any]) -> float:
         elif node.op == "var_mean":
             scales.append(_deviations(node))
         elif node.op in ("add", "subtract"):
-            scales.append(_finite(np.minimum(*[np.abs(_as_double(x)) for x in node.inputs])))
+            scales.append(_finite(np.minimum(*[np.abs(as_double(x)) for x in node.inputs])))
     return max(float(scale.max(initial=0)) for scale in scales)
 
 
 def _deviations(var_mean: Call) -> NDArray[Any]:
     """The size of the terms that cancel in a mean near 0."""
-    return _finite(np.sqrt(_as_double(var_mean.outputs[0])))
+    return _finite(np.sqrt(as_double(var_mean.outputs[0])))
 
 
 def _sum_of_magnitudes(call: Call) -> NDArray[Any]:
     """For each element of a sum, the sum of the magnitudes of its terms."""
+    if call.op == "quantized_matmul":
+        return _finite(quantization.sum_of_magnitudes(call))
     terms = [
         _core.cast(ops.abs(x), float64) if x is not None and is_floating(x.dtype) else x
         for x in call.inputs
@@ -143,7 +155,7 @@ def _is_specified(call: Call) -> Any:
         and is_integer(call.outputs[0].dtype)
     ):
         limits = np.iinfo(to_numpy_dtype(call.outputs[0].dtype))
-        values = np.trunc(_as_double(call.inputs[0]))
+        values = np.trunc(as_double(call.inputs[0]))
         return (values >= limits.min) & (values < limits.max + 1.0)
     return _sdpa_is_specified(call) if call.op == "sdpa" else True
 
@@ -153,9 +165,9 @@ def _sdpa_is_specified(call: Call) -> Any:
     q, _, v = call.inputs[:3]
     bias, _, lengths = [*call.inputs[3:], None, None, None][:3]
     (_, heads, queries, _), (_, groups, keys, _) = q.shape, v.shape
-    spoils = ~np.isfinite(_as_double(v)).all(3).repeat(heads // groups, 1)[:, :, None]
+    spoils = ~np.isfinite(as_double(v)).all(3).repeat(heads // groups, 1)[:, :, None]
     if bias is not None:
-        spoils = spoils | ~(_as_double(bias) < np.inf)
+        spoils = spoils | ~(as_double(bias) < np.inf)
     if not spoils.any():
         return True
     counts = keys if lengths is None else peek(lengths).clip(0, keys).reshape(-1, 1, 1, 1)

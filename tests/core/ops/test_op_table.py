@@ -15,6 +15,8 @@ from ferrule._conform.declarations import typed_ops
 from ferrule._conform.input_generator import InputGenerator
 from ferrule._conform.specs import SPECS
 from ferrule._core import all_ops, ops
+from ferrule._debug.call import Call
+from ferrule._debug.comparison import _sum_of_magnitudes
 from ferrule._decompositions import DECOMPOSITIONS, decompose
 from support import ROOT
 from support.plugins import INCLUDE
@@ -144,11 +146,11 @@ def test_an_op_that_updates_its_input_gives_the_same_in_place(op):
 
 
 @each(op for op in all_ops if op.sums_terms and not op.needs_out)
-def test_an_op_that_sums_terms_is_bounded_by_the_op_on_their_magnitudes(op):
+def test_an_op_that_sums_terms_is_bounded_by_the_sum_of_their_magnitudes(op):
     inputs, attrs = sample_call(op)
     linear = attrs | ({"activation": 0} if "activation" in attrs else {})
-    magnitudes = [abs(x) if x is not None and x.dtype is fr.float32 else x for x in inputs]
-    result, bound = np.abs(op(*inputs, **linear).numpy()), op(*magnitudes, **linear).numpy()
+    out = op(*inputs, **linear)
+    result, bound = np.abs(out.numpy()), _sum_of_magnitudes(Call(op.name, inputs, attrs, [out]))
     assert (result <= bound * (1 + 1e-5)).all()
     assert (result < bound * 0.9).any()
 

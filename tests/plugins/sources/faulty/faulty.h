@@ -24,6 +24,7 @@ float* element(const FrTensor* tensor, int64_t position);
 
 void register_faulty_kernels(FrRegistry* registry);
 void register_faulty_composites(FrRegistry* registry);
+void register_faulty_quantized_ops(FrRegistry* registry);
 
 extern const FrEngine faulty_engine;
 

@@ -201,4 +201,5 @@ void register_faulty_kernels(FrRegistry* registry) {
   FR_ADD_KERNEL(registry, gather, floats, 0);
   FR_ADD_KERNEL_IF(registry, cholesky, floats, 0, is_one_by_one);
   register_faulty_composites(registry);
+  register_faulty_quantized_ops(registry);
 }
