@@ -49,6 +49,10 @@ void bind_plugin(nb::module_& module) {
                    [](const Plugin& plugin) { return plugin.has_flag(FR_FORK_SAFE); })
       .def_prop_ro("is_host", [](const Plugin& plugin) { return plugin.has_flag(FR_HOST); })
       .def_prop_ro("engine_name", engine_name)
+      .def_prop_ro("has_select",
+                   [](const Plugin& self) {
+                     return self.engine() != nullptr && self.engine()->table.select != nullptr;
+                   })
       .def_prop_ro("generation", [](Plugin& plugin) { return plugin.kernels().generation(); })
       .def_prop_ro("has_streams", [](const Plugin& plugin) { return plugin.streams() != nullptr; })
       .def_prop_ro("has_capture", [](const Plugin& plugin) { return plugin.capture() != nullptr; })

@@ -72,6 +72,9 @@ void bind_builder(nb::module_& module) {
              self.add_device_guard(query, by_engine ? Question::kIsClaimed : Question::kHasKernel,
                                    answer);
            })
+      .def("add_selection_guard", &GraphBuilder::add_selection_guard)
+      .def("start_group", [](GraphBuilder& self, size_t node,
+                             int32_t size) { self.graph.nodes.at(node).group_size = size; })
       .def("add_argument",
            [](GraphBuilder& self, const SymTensor& view, bool is_written) {
              if (is_written) self.graph.written_arguments.push_back(self.graph.arguments.size());
@@ -188,6 +191,9 @@ void bind_graph(nb::module_& module) {
   nb::class_<SymbolicGraph>(module, "SymbolicGraph", nb::is_final())
       .def_prop_ro("expression_count",
                    [](const SymbolicGraph& self) { return self.shapes.expressions.size(); })
+      .def("select",
+           [](const SymbolicGraph& self) { return ShapedGraph(self, {}).select(self.steps.at(0)); })
+      .def("is_offered", ask<&ShapedGraph::is_offered>, nb::arg("node"), sizes)
       .def("is_claimed", ask<&ShapedGraph::is_claimed>, nb::arg("node"), sizes)
       .def("fallback_cause", ask<&ShapedGraph::fallback_cause>, nb::arg("node"), sizes)
       .def(

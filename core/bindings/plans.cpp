@@ -118,6 +118,12 @@ void bind_plans(nb::module_& module) {
       .def(nb::new_(&subgraph_of))
       .def("is_claimed",
            [](const SubgraphWithConstants& self) { return engine_claims(self.graph); })
+      .def("select_one",
+           [](SubgraphWithConstants& self) {
+             const bool is_selected = !engine_selects(self.graph, self.constants).empty();
+             self.graph.nodes.at(0).group_size = is_selected ? 1 : 0;
+             return is_selected;
+           })
       .def("compile", [](const SubgraphWithConstants& self) {
         return ExecutableHandle{compile_subgraph(self.graph, self.constants)};
       });

@@ -8,7 +8,7 @@ import pytest
 from support import ROOT, run_python
 
 LEVEL_1 = {"open_device", "total_memory", "allocate", "copy_to_device", "copy_to_host", "launch"}
-ENGINE = {"compile", "run"}
+ENGINE = {"select", "compile", "run"}
 STREAMS = {"create_stream", "record_event", "wait_event", "poll_event"}
 CAPTURE = {"begin", "record", "end", "replay"}
 EVERY_CALL = LEVEL_1 | ENGINE | STREAMS | CAPTURE

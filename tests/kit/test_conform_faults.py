@@ -11,6 +11,9 @@ from ferrule._conform.supervisor import Supervisor
 from support import run, run_ferrule
 
 ADD = "kernels/add/float32"
+QUANTIZE = "kernels/quantize/float32-int8"
+PACKED = "kernels/quantized_matmul/float32"
+QLINEAR = "kernels/qlinear_matmul/uint8-int8"
 
 # The seeded fault, the case that finds it, and the name that it is given.
 FAULTS = [
@@ -54,6 +57,34 @@ FAULTS = [
     ("whole-correction", "kernels/var_mean/float32/per-channel", "wrong value"),
     ("always-pads-with-zero", "kernels/pad/float32/value", "wrong value"),
     ("ties-go-up", "kernels/resize/float32/doubled", "wrong value"),
+    ("ties-away-from-zero", f"{QUANTIZE}/ties", "wrong value"),
+    ("rounds-after-the-zero-point", f"{QUANTIZE}/ties-odd-zero-point", "wrong value"),
+    ("multiplies-by-the-reciprocal", f"{QUANTIZE}/near-ties", "wrong value"),
+    ("wraps-in-place-of-clamping", f"{QUANTIZE}/odd", "wrong value"),
+    ("nan-gives-the-zero-point", f"{QUANTIZE}/special", "wrong value"),
+    ("never-reaches-minus-128", f"{QUANTIZE}/per-tensor", "wrong value"),
+    ("8-bit-difference", "kernels/dequantize/float32-int8/odd", "wrong value"),
+    ("one-scale-for-all", "kernels/dequantize/float32-int8/per-channel", "wrong value"),
+    ("swapped-nibbles", f"{PACKED}/even", "wrong value"),
+    ("ignores-zero-points", f"{PACKED}/row", "wrong value"),
+    ("no-ragged-block", f"{PACKED}/ragged-row", "wrong value"),
+    ("no-padding-nibble", "kernels/quantized_gather/float32/odd", "wrong value"),
+    ("middle-is-always-8", f"{PACKED}/8-bit-symmetric", "wrong value"),
+    ("always-quantizes-activations", f"{PACKED}/odd", "wrong value"),
+    ("one-activation-scale", f"{PACKED}/int8-uneven-blocks", "wrong value"),
+    ("zero-block-gives-nan", f"{PACKED}/int8-uneven-blocks", "wrong value"),
+    ("truncates-activations", f"{PACKED}/int8-rounded-up", "wrong value"),
+    ("quantizes-nan-away", f"{PACKED}/int8-special", "lost NaN"),
+    ("clamps-the-row", "kernels/quantized_gather/float32/index-past-end", "missed error"),
+    ("saturates-at-16-bits", f"{QLINEAR}/sums-extreme", "wrong value"),
+    ("saturates-at-32-bits", f"{QLINEAR}/sums-wrapping", "wrong value"),
+    ("sums-in-float32", f"{QLINEAR}/sums-overflowing", "wrong value"),
+    ("float-bias", f"{QLINEAR}/float-large-bias", "wrong value"),
+    ("one-weight-zero-point", f"{QLINEAR}/odd", "wrong value"),
+    ("ties-away-from-zero", f"{QLINEAR}/ties", "wrong value"),
+    ("wraps-in-place-of-clamping", f"{QLINEAR}/to-int8", "wrong value"),
+    ("pads-with-0", "kernels/qlinear_conv/int8-int8/sums-1-d", "wrong value"),
+    ("maximum-starts-at-0", "kernels/qlinear_max_pool/int8/1-d", "wrong value"),
     ("upload-ignores-offset", "runtime/copies/to-device-offsets", "wrong value"),
     ("download-in-whole-words", "runtime/copies/to-host-offsets", "stray write"),
     ("event-fires-early", "runtime/streams/event-polled", "wrong order"),
@@ -71,6 +102,8 @@ FAULTS = [
     ("engine-runs-once", "engine/add/float32/odd", "unwritten output"),
     ("engine-ignores-view-offsets", "engine/graphs/float32/views", "wrong value"),
     ("engine-has-one-temporary", "engine/graphs/float32/diamond", "wrong value"),
+    ("select-fails", "engine/graphs/float32/chain", "error"),
+    ("select-backwards", "engine/graphs/float32/chain", "error"),
     ("engine-leak", "leaks/add/engine", "leak"),
 ]
 

@@ -72,6 +72,13 @@ def compiled_for_the_engine(_, put):
     return lambda: [network(x)], [(np.maximum(X @ (W * 2) + 1, 0) @ W).sum(axis=0) + np.exp(W[0])]
 
 
+def selected_by_the_engine(_, put):
+    """The engine is asked only about a graph with an op that it has declared."""
+    x, w = put(X), put(W)
+    layer = fr.compile(lambda x: fr._core.ops.fused_matmul(x, w, None, None, activation=1))
+    return lambda: [layer(x)], [np.maximum(X @ W, 0)]
+
+
 def replayed(_, put):
     """The third call is captured. It writes to an argument, so a call made twice would show."""
     x, w = put(X), put(W)
@@ -121,6 +128,7 @@ ALL = [
     a_queue_long_enough_for_checkpoints,
     profiled,
     compiled_for_the_engine,
+    selected_by_the_engine,
     replayed,
     an_onnx_model,
 ]

@@ -85,7 +85,7 @@ class FallbackWarning(UserWarning):
 
 
 class EngineWarning(UserWarning):
-    """A device's engine failed to compile a subgraph, whose nodes therefore run one by one."""
+    """A device's engine failed to select or compile nodes, which therefore run one by one."""
 
 
 def install_command(extra: str) -> str:

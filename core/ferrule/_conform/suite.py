@@ -10,7 +10,7 @@ from ferrule._conform import kernels
 from ferrule._conform.case import Case, subject_of
 from ferrule._conform.contract import copies, extensions, lifetime, memory, streams, threads
 from ferrule._conform.declarations import declared
-from ferrule._conform.engine import graphs, nodes
+from ferrule._conform.engine import graphs, nodes, qdq
 from ferrule._conform.inventory import Inventory
 from ferrule._core import has_interop
 from ferrule._device.devices import resolve
@@ -64,6 +64,7 @@ class Suite:
         yield from kernels.cases(of_kernels, device)
         yield from nodes.cases(of_engine, device)
         yield from graphs.cases(self._engine_ops)
+        yield from qdq.cases(self._engine_ops)
         yield from extensions.cases(self._kernels, device)
         yield from threads.cases(device)
         yield from memory.cases(device)

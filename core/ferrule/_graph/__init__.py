@@ -5,6 +5,7 @@ guards hold into a `plan`. If there is none, these build one, in order:
 
 traced_call   runs the function on placeholders, whose `dynamic` axes have symbolic lengths, while
               `trace` records a graph (`ir`)
+selection     hides the groups of nodes that the device's engine selects from the passes
 passes        simplify and fuse the graph, with rewrite rules (`patterns`, `rewriting`)
               and constant folding (`constants`)
 preamble      splits off what depends on the length of a KV cache (`kv_cache`), if there is one

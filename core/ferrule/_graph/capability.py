@@ -28,6 +28,11 @@ def is_op(node: Node) -> bool:
     return node.function is None and node.op not in NOT_OPS
 
 
+def is_offered(node: Node) -> bool:
+    """Whether the engine of the node's device has declared its op, dtypes and attributes."""
+    return is_op(node) and _query(node).is_offered(0)
+
+
 def is_claimed(node: Node) -> bool:
     """Whether the engine of the node's device would run it."""
     if not is_op(node) or node.device._plugin.engine_name is None:

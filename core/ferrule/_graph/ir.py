@@ -6,6 +6,7 @@ A node is an op of the op table, a custom op, a host step (a Python callback), o
     empty                    an uninitialized value
     update(window, source)   a copy of the window's base value, with the source written into it
     to_device(x)             x on the device of the output
+    group(...)               nodes that an engine has selected, which `selection` hides from passes
     return(...)              the last node, whose inputs are the graph's outputs
 """
 

@@ -7,10 +7,11 @@ from ferrule import _core
 from ferrule._base.tracing import labelled
 from ferrule._graph import capability
 from ferrule._graph.ir import Node, Value
-from ferrule._graph.native import Builder
+from ferrule._graph.native import GROUP, Builder
 from ferrule._graph.partition import Subgraph, partition
 from ferrule._graph.passes import optimize
 from ferrule._graph.preamble import split
+from ferrule._graph.selection import Groups
 from ferrule._graph.traced_call import TracedCall
 
 
@@ -34,42 +35,52 @@ class Preamble(NamedTuple):
 
 def lower(call: TracedCall, disabled: frozenset[str]) -> tuple[Lowered, Preamble | None]:
     builder, use_engines = Builder(call.env), "engines" not in disabled
+    groups = Groups()
 
     def is_claimed(node: Node) -> bool:
-        return use_engines and capability.is_claimed(node)
+        return node.op == GROUP or (use_engines and capability.is_claimed(node))
 
     def needs_engine(node: Node) -> bool:
         """An engine would compile the preamble for each token, so it gets only what it must."""
-        return is_claimed(node) and capability.route(node) == "fallback"
+        return node.op == GROUP or (is_claimed(node) and capability.route(node) == "fallback")
 
     with labelled("the optimizer"):
         with capability.guarding(call.env, builder):
+            if use_engines:
+                groups.select(call, disabled, builder)
             optimize(call.graph, disabled, call.caches)
         if (parts := split(call)) is None:
-            return _partitioned(call, builder, is_claimed), None
-        preamble = _partitioned(parts.preamble, builder, needs_engine)
+            return _partitioned(call, builder, is_claimed, groups), None
+        preamble = _partitioned(parts.preamble, builder, needs_engine, groups)
         for value in preamble.outputs:
             value.producer = None
-        body = _partitioned(parts.body, Builder(call.env), is_claimed)
+        body = _partitioned(parts.body, Builder(call.env), is_claimed, groups)
+        call.graph.nodes = [*parts.preamble.graph.nodes[:-1], *parts.body.graph.nodes]
     return body, Preamble(
         preamble, parts.preamble_arguments, parts.body_arguments, parts.returned_sizes
     )
 
 
-def _partitioned(call: TracedCall, builder: Builder, is_claimed: Callable[[Node], bool]) -> Lowered:
+def _partitioned(
+    call: TracedCall, builder: Builder, is_claimed: Callable[[Node], bool], groups: Groups
+) -> Lowered:
     prologue, nodes = _split_prologue(call.graph.nodes)
     with capability.guarding(call.env, builder):
         *steps, last = partition(nodes, is_claimed)
+    members = [member for node in nodes[:-1] for member in groups.members(node)]
+    call.graph.sweep(groups.members)
 
     native = builder.native
-    indices = {node: builder.add_node(node) for node in (*prologue, *nodes[:-1])}
+    indices = {node: builder.add_node(node) for node in (*prologue, *members)}
     native.set_prologue([indices[node] for node in prologue])
     for step in steps:
         if isinstance(step, Node):
             native.add_step(indices[step])
         else:
-            reads, outputs = ([x.buffer for x in part] for part in (step.reads, step.outputs))
-            native.add_subgraph([indices[node] for node in step.nodes], reads, outputs)
+            for group in (groups.members(node) for node in step.nodes if node.op == GROUP):
+                native.start_group(indices[group[0]], len(group))
+            step.nodes = [member for node in step.nodes for member in groups.members(node)]
+            builder.add_subgraph([indices[node] for node in step.nodes], step.reads, step.outputs)
     builder.add_values([*call.graph.arguments, *last.reads])
     _add_interface(call, last.reads, native)
     return Lowered(call, native.finish(), steps, indices, last.reads, builder.host_steps)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterable
 from ferrule import _core
 from ferrule._graph.ir import Node, Value
 
-NOT_OPS = ("empty", "update", "to_device", "return")
+GROUP = "group"
+NOT_OPS = ("empty", "update", "to_device", "return", GROUP)
 
 
 class Builder:
@@ -16,11 +17,11 @@ class Builder:
         self.host_steps: list[Callable[..., object]] = []
         self._values: set[Value] = set()
 
-    def add_values(self, values: Iterable[Value]) -> None:
+    def add_values(self, values: Iterable[Value], *, has_data: bool = True) -> None:
         for value in values:
             if value not in self._values:
                 self._values.add(value)
-                guard = value.constant.guard if value.constant else None
+                guard = value.constant.guard if value.constant and has_data else None
                 self.native.add_value(value.buffer, value.is_static, guard)
 
     def add_node(self, node: Node) -> int:
@@ -35,3 +36,6 @@ class Builder:
         inputs = [view and view.placeholder for view in node.inputs]
         outputs = [value.buffer for value in node.outputs]
         return self.native.add_node(action, node.attrs, inputs, outputs)
+
+    def add_subgraph(self, nodes: list[int], reads: list[Value], outputs: list[Value]) -> None:
+        self.native.add_subgraph(nodes, [x.buffer for x in reads], [y.buffer for y in outputs])

@@ -5,6 +5,7 @@ from typing import Any
 
 from ferrule import _core
 from ferrule._base import caches
+from ferrule._base.errors import DeviceError
 from ferrule._core import Array, Device
 from ferrule._device import devices
 from ferrule._graph import plan_cache, pytree
@@ -16,6 +17,7 @@ from ferrule._graph.recompiles import SLOW_SECONDS, Executables, Retraces
 from ferrule._graph.traced_call import trace_call
 
 _ARGUMENTS = "the arguments"  # The place of a violation that comes before any guard.
+_DEVICE = "the device"  # That of a changed answer from `supports`, `claims` or `select`.
 
 
 class Planner:
@@ -85,7 +87,11 @@ class Planner:
                 self._note_retrace(family, shapes)
                 graph = CompiledGraph(call, self._disabled)
                 sizes = shapes and graph.match(shapes)
-                assert not isinstance(sizes, tuple), f"a graph refuses its own call: {sizes}"
+                if isinstance(sizes, tuple):
+                    assert sizes[1] == _DEVICE, f"a graph refuses its own call: {sizes}"
+                    raise DeviceError(
+                        f"a device gave two answers for one graph, on whether {sizes[0]}"
+                    )
                 self._graphs.put(family, graph, key)
                 return self._plan_for(key, graph, sizes, arrays)
         finally:

@@ -14,8 +14,9 @@ bool has_symbols(const SymbolicGraph& graph) {
            std::ranges::all_of(layout.shape, &Formula::is_constant) &&
            std::ranges::all_of(layout.strides, &Formula::is_constant);
   };
+  const auto has_symbolic_attrs = [](const auto& node) { return !node.symbolic_attrs.empty(); };
   return !std::ranges::all_of(graph.layouts, are_constant) ||
-         !graph.nodes[0].symbolic_attrs.empty();
+         std::ranges::any_of(graph.nodes, has_symbolic_attrs);
 }
 
 std::vector<std::pair<size_t, size_t>> bounds_checks_of(const SymbolicGraph& graph) {
@@ -118,6 +119,12 @@ void GraphBuilder::add_device_guard(const SymbolicGraph& query,
   graph.values.insert(graph.values.end(), values.begin(), values.end());
   graph.device_guards.push_back({graph.nodes.size(), question, answer});
   graph.nodes.push_back(std::move(node));
+}
+
+void GraphBuilder::add_selection_guard(const SymbolicGraph& query,
+                                       std::vector<SymbolicGraph::Indices> answer) {
+  if (!has_symbols(query)) return;
+  graph.selection_guards.push_back({std::make_shared<SymbolicGraph>(query), std::move(answer)});
 }
 
 SymbolicGraph GraphBuilder::finish() {

@@ -34,6 +34,9 @@ class GraphBuilder {
   void add_device_guard(const SymbolicGraph& query, SymbolicGraph::DeviceGuard::Question question,
                         bool answer);
 
+  // The same for the groups that an engine selected in the one step of another graph.
+  void add_selection_guard(const SymbolicGraph& query, std::vector<SymbolicGraph::Indices> answer);
+
   // Adds the environment's program as it is now, and all that follows from the rest.
   SymbolicGraph finish();
 

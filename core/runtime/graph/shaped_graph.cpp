@@ -3,6 +3,7 @@
 #include <cstring>
 #include <forward_list>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "runtime/dispatch/builtins.h"
@@ -74,7 +75,8 @@ Subgraph ShapedGraph::subgraph(const Step& step, SubgraphConstants& constants) c
   std::ranges::for_each(step.outputs, buffer);
   for (const size_t index : step.nodes) {
     const Node& node = graph_.nodes[index];
-    Subgraph::Node& added = result.nodes.emplace_back(Subgraph::Node{node.op, attrs(node), {}, {}});
+    Subgraph::Node& added =
+        result.nodes.emplace_back(Subgraph::Node{node.op, attrs(node), {}, {}, node.group_size});
     added.inputs.reserve(node.inputs.size());
     for (const auto& input : node.inputs) {
       added.inputs.emplace_back();
@@ -85,7 +87,21 @@ Subgraph ShapedGraph::subgraph(const Step& step, SubgraphConstants& constants) c
   return result;
 }
 
-bool ShapedGraph::is_claimed(size_t node) const {
+NodeGroups ShapedGraph::select(const Step& step) const {
+  SubgraphConstants constants;
+  Subgraph whole = subgraph(step, constants);
+  std::unordered_set<const Storage*> unfolded;
+  for (size_t at = 0; at < step.nodes.size(); ++at) {
+    if (!graph_.values[graph_.nodes[step.nodes[at]].outputs[0]].is_constant) continue;
+    for (const Tensor& output : whole.nodes[at].outputs) unfolded.insert(output.storage.get());
+  }
+  for (Subgraph::Value& value : whole.values) {
+    value.is_constant |= unfolded.contains(value.layout.storage.get());
+  }
+  return engine_selects(whole, constants);
+}
+
+Subgraph ShapedGraph::subgraph_of(size_t node) const {
   Step step{{node}, true, {}, graph_.nodes[node].outputs};
   for (const auto& input : graph_.nodes[node].inputs) {
     if (input && std::ranges::count(step.reads, input->value) == 0) {
@@ -93,8 +109,15 @@ bool ShapedGraph::is_claimed(size_t node) const {
     }
   }
   SubgraphConstants unused;
-  return engine_claims(subgraph(step, unused));
+  return subgraph(step, unused);
 }
+
+bool ShapedGraph::is_offered(size_t node) const {
+  const Subgraph alone = subgraph_of(node);
+  return ferrule::is_offered(alone.device(), alone.nodes[0]);
+}
+
+bool ShapedGraph::is_claimed(size_t node) const { return engine_claims(subgraph_of(node)); }
 
 template <class Answer>
 Answer ShapedGraph::ask_dispatch(size_t index, Answer (*question)(const OpCall&)) const {

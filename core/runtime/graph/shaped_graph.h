@@ -36,7 +36,11 @@ class ShapedGraph {
   // What the step's engine is given. `constants` gets those of its values.
   Subgraph subgraph(const Step& step, SubgraphConstants& constants) const;
 
+  // The groups that the engine selects among the step's nodes, by their positions in it.
+  NodeGroups select(const Step& step) const;
+
   // How the device would run an op or an update.
+  bool is_offered(size_t node) const;
   bool is_claimed(size_t node) const;
   bool has_kernel(size_t node) const;
   Route route(size_t node) const;
@@ -44,6 +48,7 @@ class ShapedGraph {
 
  private:
   Tensor placeholder(size_t value) const;
+  Subgraph subgraph_of(size_t node) const;
   template <class Answer>
   Answer ask_dispatch(size_t node, Answer (*question)(const OpCall&)) const;
 

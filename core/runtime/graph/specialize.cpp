@@ -111,6 +111,15 @@ Tensors materialize_results(const ShapedGraph& shaped, GraphInterpreter& interpr
   return results;
 }
 
+// A failure is reported when the graph is traced again.
+bool holds(const SymbolicGraph::SelectionGuard& guard, const std::vector<int64_t>& sizes) {
+  try {
+    return ShapedGraph(*guard.query, sizes).select(guard.query->steps[0]) == guard.answer;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 }  // namespace
 
 std::vector<int64_t> inputs_of(const Operands& arrays, std::span<const int64_t> integers) {
@@ -138,6 +147,11 @@ std::variant<std::vector<int64_t>, ShapeProgram::Violation> match(const Symbolic
         str_cat(by_engine ? "the engine" : "a kernel", answer ? " takes " : " declines ",
                 op ? op->name : "copy"),
         "the device"};
+  }
+  for (const SymbolicGraph::SelectionGuard& guard : graph.selection_guards) {
+    if (!holds(guard, sizes)) {
+      return ShapeProgram::Violation{"the engine selects the same groups", "the device"};
+    }
   }
   return sizes;
 }

@@ -27,6 +27,7 @@ class SignatureWriter {
 
   void add_node(const SymbolicGraph::Node& node) {
     add(node.op->id);
+    add(node.group_size);
     Attrs attrs = node.attrs;
     add(node.symbolic_attrs.size());
     for (const auto& [field, size] : node.symbolic_attrs) {

@@ -56,6 +56,7 @@ struct SymbolicGraph {
     size_t host_step = 0;
     std::vector<std::optional<View>> inputs;
     Indices outputs;
+    int32_t group_size = 0;  // As in FrNode.
   };
 
   // One node, or a subgraph for the device's engine.
@@ -80,6 +81,13 @@ struct SymbolicGraph {
     bool answer;
   };
 
+  // The groups that an engine selected in the graph as it was traced. It must choose them for each
+  // shape. The query's formulas are this graph's, and its one step has the nodes that were shown.
+  struct SelectionGuard {
+    std::shared_ptr<const SymbolicGraph> query;
+    std::vector<Indices> answer;
+  };
+
   struct Output {
     size_t value;
     std::optional<size_t> argument;  // The one whose memory it is in, if any.
@@ -96,6 +104,7 @@ struct SymbolicGraph {
   int64_t constant_bytes = 0;  // Of all the values that have data.
   std::vector<Node> nodes;
   std::vector<DeviceGuard> device_guards;
+  std::vector<SelectionGuard> selection_guards;
 
   // For each distinct view, its layout and that of its value, which it must stay inside.
   std::vector<std::pair<size_t, size_t>> bounds_checks;

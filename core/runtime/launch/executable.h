@@ -25,6 +25,7 @@ struct Subgraph {
     Attrs attrs;
     std::vector<std::optional<Tensor>> inputs;
     std::vector<Tensor> outputs;
+    int32_t group_size = 0;  // As in FrNode.
   };
 
   Device& device() const { return values[0].layout.device(); }

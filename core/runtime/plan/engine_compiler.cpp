@@ -12,11 +12,17 @@
 namespace ferrule {
 namespace {
 
-// What FrGraph.context points to while an engine compiles.
-class Compilation {
+// What FrGraph.context points to while an engine compiles, or while it makes a `selection`.
+class GraphContext {
  public:
-  Compilation(const Subgraph& graph, const SubgraphConstants& constants)
-      : graph_(graph), constants_(constants) {}
+  GraphContext(const Subgraph& graph, const SubgraphConstants& constants,
+               Selection* selection = nullptr)
+      : graph_(graph), constants_(constants), selection_(selection) {}
+
+  void add_group(const int32_t* nodes, int32_t count) {
+    FR_CHECK(selection_ != nullptr, kArgument, "only select may add a group");
+    selection_->add_group(nodes, count);
+  }
 
   const void* read_constant(uint64_t index) {
     const Tensor whole =
@@ -26,6 +32,7 @@ class Compilation {
   }
 
   FrBuffer hold_packed(const FrTensor& view, const char* format, int64_t size, int32_t* is_new) {
+    FR_CHECK(selection_ == nullptr, kArgument, "only compile may ask");
     const std::string key =
         str_cat(view.dtype, ' ', view.offset, Dims(view.shape, view.shape + view.rank),
                 Dims(view.strides, view.strides + view.rank), size, ' ', format);
@@ -56,51 +63,55 @@ class Compilation {
 
   CapturedConstant& constant_at(uint64_t index) const {
     FR_CHECK(index < constants_.size() && constants_[index], kArgument, "value ", index,
-             " is not a constant");
+             " is not a constant", selection_ != nullptr ? " input that select may read" : "");
     constants_[index]->rely_on_contents();
     return *constants_[index];
   }
 
   const Subgraph& graph_;
   const SubgraphConstants& constants_;
+  Selection* selection_;
   std::vector<Tensor> on_host_;
 };
 
-// Runs `action(Compilation&)` for a plugin, which must get a code instead of an exception.
+// Runs `action(GraphContext&)` for a plugin, which must get a code instead of an exception.
 template <class Action>
-FrCode with_compilation(const FrGraph* graph, FrError* error, Action action) noexcept {
-  auto* compilation = static_cast<Compilation*>(graph->context);
-  if (compilation == nullptr) return fr_fail(error, FR_INVALID_ARGUMENT, "only compile may ask");
+FrCode with_context(const FrGraph* graph, FrError* error, Action action) noexcept {
+  auto* context = static_cast<GraphContext*>(graph->context);
+  if (context == nullptr) return fr_fail(error, FR_INVALID_ARGUMENT, "claims may not ask");
   return catch_errors(error, [&] {
     try {
-      action(*compilation);
+      action(*context);
     } catch (const Error&) {
       throw;
     } catch (const std::bad_alloc&) {
       throw;
     } catch (...) {
-      compilation->interruption = std::current_exception();
+      context->interruption = std::current_exception();
       fail(ErrorKind::kDevice, "interrupted");
     }
   });
 }
 
 FrCode read_constant(const FrGraph* graph, int32_t value, const void** data, FrError* error) {
-  return with_compilation(graph, error,
-                          [&](auto& compilation) { *data = compilation.read_constant(value); });
+  return with_context(graph, error, [&](auto& context) { *data = context.read_constant(value); });
 }
 
 FrCode hold_packed(const FrGraph* graph, const FrTensor* constant, const char* format, int64_t size,
                    FrBuffer* buffer, int32_t* is_new, FrError* error) {
-  return with_compilation(graph, error, [&](auto& compilation) {
-    *buffer = compilation.hold_packed(*constant, format, size, is_new);
+  return with_context(graph, error, [&](auto& context) {
+    *buffer = context.hold_packed(*constant, format, size, is_new);
   });
+}
+
+FrCode add_group(const FrGraph* graph, const int32_t* nodes, int32_t count, FrError* error) {
+  return with_context(graph, error, [&](auto& context) { context.add_group(nodes, count); });
 }
 
 // An FrGraph and all that it points to.
 class AbiGraph {
  public:
-  AbiGraph(const Subgraph& subgraph, Compilation* compilation) {
+  AbiGraph(const Subgraph& subgraph, GraphContext* context) {
     // The vectors never grow past this, so pointers into them stay valid.
     size_t operand_count = 0;
     for (const auto& node : subgraph.nodes)
@@ -125,10 +136,11 @@ class AbiGraph {
              subgraph.device().driver().handle(),
              node_pointers_.data(),
              value_pointers_.data(),
-             compilation,
+             context,
              read_constant,
              hold_packed,
-             subgraph.constant_bytes};
+             subgraph.constant_bytes,
+             add_group};
   }
 
   FrGraph graph;
@@ -146,7 +158,7 @@ class AbiGraph {
     for (const Tensor& output : node.outputs) operands_.push_back(add(output));
     nodes_.push_back({FR_NODE_SIZE, static_cast<int32_t>(node.inputs.size()),
                       static_cast<int32_t>(node.outputs.size()), node.op->name, operands,
-                      operands + node.inputs.size(), node.attrs.bytes.data()});
+                      operands + node.inputs.size(), node.attrs.bytes.data(), node.group_size});
     node_pointers_.push_back(&nodes_.back());
   }
 
@@ -168,33 +180,44 @@ bool is_declared(const Engine& engine, const Subgraph::Node& node) {
   });
 }
 
-void compile_once(EngineExecutable& executable, const SubgraphConstants& constants) {
-  const Subgraph& graph = executable.graph();
-  const Engine& engine = *graph.device().plugin().engine();
-  Compilation compilation(graph, constants);
-  const AbiGraph arguments(graph, &compilation);
-  FrProgram* handle = nullptr;
+// Calls `function(table, graph, error)`, which is `compile` or `select`.
+template <class Function>
+void call_engine(const Subgraph& graph, GraphContext& context, Function function) {
+  const FrEngine& table = graph.device().plugin().engine()->table;
+  const AbiGraph arguments(graph, &context);
   try {
-    graph.device().driver().call(engine.table.name, [&](FrError* error) {
-      return engine.table.compile(&arguments.graph, &handle, error);
-    });
+    graph.device().driver().call(
+        table.name, [&](FrError* error) { return function(table, &arguments.graph, error); });
   } catch (const Error&) {
-    if (compilation.interruption) std::rethrow_exception(compilation.interruption);
+    if (context.interruption) std::rethrow_exception(context.interruption);
     throw;
   }
-  executable.adopt(handle, std::move(compilation.packed_weights));
+}
+
+void compile_once(EngineExecutable& executable, const SubgraphConstants& constants) {
+  GraphContext context(executable.graph(), constants);
+  FrProgram* handle = nullptr;
+  call_engine(executable.graph(), context,
+              [&](const FrEngine& table, const FrGraph* graph, FrError* error) {
+                return table.compile(graph, &handle, error);
+              });
+  executable.adopt(handle, std::move(context.packed_weights));
 }
 
 }  // namespace
 
-bool engine_claims(const Subgraph& graph) {
-  Device& device = graph.device();
+bool is_offered(const Device& device, const Subgraph::Node& node) {
   const Engine* engine = device.plugin().engine();
-  const Subgraph::Node& node = graph.nodes.at(0);
   if (engine == nullptr || device.plugin().kernels().is_disabled(*node.op)) return false;
   const auto is_empty = [](const Tensor& output) { return output.numel() == 0; };
-  if (std::ranges::any_of(node.outputs, is_empty) || !is_declared(*engine, node)) return false;
-  if (engine->table.claims == nullptr) return true;
+  return std::ranges::none_of(node.outputs, is_empty) && is_declared(*engine, node);
+}
+
+bool engine_claims(const Subgraph& graph) {
+  Device& device = graph.device();
+  if (!is_offered(device, graph.nodes.at(0))) return false;
+  const Engine* engine = device.plugin().engine();
+  if (engine->table.claims == nullptr) return engine->table.select == nullptr;
   const AbiGraph arguments(graph, nullptr);
   bool answer = false;
   device.driver().call(engine->table.name, [&](FrError*) {
@@ -202,6 +225,21 @@ bool engine_claims(const Subgraph& graph) {
     return FR_OK;
   });
   return answer;
+}
+
+NodeGroups engine_selects(const Subgraph& graph, const SubgraphConstants& constants) {
+  const Device& device = graph.device();
+  const Engine* engine = device.plugin().engine();
+  const auto may_see = [&](const Subgraph::Node& node) { return is_offered(device, node); };
+  if (engine == nullptr || engine->table.select == nullptr) return {};
+  if (!std::ranges::all_of(graph.nodes, may_see)) return {};
+  Selection selection(graph);
+  GraphContext context(graph, constants, &selection);
+  call_engine(graph, context, [](const FrEngine& table, const FrGraph* whole, FrError* error) {
+    return table.select(whole, error);
+  });
+  if (context.interruption) std::rethrow_exception(context.interruption);
+  return selection.finish();
 }
 
 SharedExecutable compile_subgraph(Subgraph graph, const SubgraphConstants& constants) {

@@ -4,6 +4,8 @@
  * a model is compiled, the runtime asks which nodes the engine claims, merges adjacent ones
  * greedily into subgraphs that make no cycle, and has the engine compile each into a program. All
  * other nodes go to kernels, as do those of a subgraph that fails to compile, with a warning.
+ * An engine that takes a node only among certain others, such as a convolution between `dequantize`
+ * and `quantize`, chooses such groups first, in `select`.
  *
  * Shapes are fixed: other shapes make another program. Inside a program the engine may keep values
  * in any layout, or not store them at all. Its inputs and outputs are always laid out as described.
@@ -24,7 +26,9 @@ extern "C" {
 typedef struct FrValue {
   uint32_t struct_size;
   const FrTensor* layout; /* Its dtype, shape and strides. */
-  int32_t is_constant;    /* Nonzero for an input that holds the same data in every run. */
+  /* Nonzero for an input that holds the same data in every run. In `select`, also for the result
+   * of a node that reads only such values. */
+  int32_t is_constant;
 } FrValue;
 #define FR_VALUE_SIZE FR_SIZE_THROUGH(FrValue, is_constant)
 
@@ -42,8 +46,12 @@ typedef struct FrNode {
   const FrTensor* const* inputs; /* Null for an optional input that is absent. */
   const FrTensor* const* outputs;
   const void* attrs; /* As in FrCall. */
+
+  /* Since ABI 1.1. In `compile`, the first node of a group from `select` has the number of nodes in
+   * that group, which follow each other in the order that was given. All others have 0. */
+  int32_t group_size;
 } FrNode;
-#define FR_NODE_SIZE FR_SIZE_THROUGH(FrNode, attrs)
+#define FR_NODE_SIZE FR_SIZE_THROUGH(FrNode, group_size)
 
 /* Valid until the call that it is passed to returns. */
 typedef struct FrGraph {
@@ -57,9 +65,10 @@ typedef struct FrGraph {
   const FrValue* const* values;
   void* context; /* The runtime's. */
 
-  /* -- For FrEngine.compile alone, on its thread. If one fails, return its code. -- */
+  /* -- For FrEngine.compile, on its thread. If one fails, return its code. -- */
 
-  /* Points `*data` at the first byte of a constant value, in host memory, until compile returns. */
+  /* Points `*data` at the first byte of a constant value, in host memory, until compile returns.
+   * `select` may call it too, for a constant input of at most 65,536 elements, such as a scale. */
   FrCode (*read_constant)(const struct FrGraph* graph, int32_t value, const void** data,
                           FrError* error);
 
@@ -70,16 +79,29 @@ typedef struct FrGraph {
   FrCode (*hold_packed)(const struct FrGraph* graph, const FrTensor* constant, const char* format,
                         int64_t size, FrBuffer* buffer, int32_t* is_new, FrError* error);
 
-  /* Since ABI 1.1, and 0 in `claims`. The bytes of all the constants of the function or model that
-   * this graph is cut from, by which an engine can judge whether packed copies are affordable. */
+  /* -- Since ABI 1.1. -- */
+
+  /* In `compile`, the bytes of all the constants of the traced graph that this one is cut from, by
+   * which an engine can judge whether packed copies are affordable. That is a whole function or
+   * model, or one segment of a model that splits at control flow or at a size that depends on data.
+   * Elsewhere it is 0. */
   int64_t constant_bytes;
+
+  /* For FrEngine.select alone, on its thread. Takes `count` nodes, by their indices in `nodes`, as
+   * one group. Each must come after those of the group that write its inputs, and each but the last
+   * must be read by a later one. Groups may share nodes, but no two may end with the same one.
+   *
+   * Only the last node's outputs leave the group. The group gets its own copy of each other node,
+   * whose original stays for any other reader. So the engine need never compute an inner value. */
+  FrCode (*add_group)(const struct FrGraph* graph, const int32_t* nodes, int32_t count,
+                      FrError* error);
 } FrGraph;
-#define FR_GRAPH_SIZE FR_SIZE_THROUGH(FrGraph, constant_bytes)
+#define FR_GRAPH_SIZE FR_SIZE_THROUGH(FrGraph, add_group)
 
 /* A compiled subgraph. The plugin defines it. */
 typedef struct FrProgram FrProgram;
 
-/* Every field but `claims` is required. The table lives as long as the process. */
+/* Every field but `claims` and `select` is required. The table lives as long as the process. */
 typedef struct FrEngine {
   uint32_t struct_size;
   const char* name; /* One word, shown in plans and profiles. */
@@ -90,11 +112,13 @@ typedef struct FrEngine {
   void (*register_ops)(FrRegistry* registry);
 
   /* Nonzero if the engine takes the one node of this graph, always the same for the same graph. The
-   * runtime also asks about fused nodes that it could make. Null takes all that was declared. */
+   * runtime also asks about fused nodes that it could make. Null takes all that was declared, or
+   * nothing if there is a `select`. */
   int32_t (*claims)(const FrGraph* graph);
 
-  /* Every node is one that the engine has claimed. For one plugin, these calls never overlap each
-   * other, though they may overlap any other call. The program is the runtime's until destroy. */
+  /* Every node is one that the engine has claimed or selected. For one plugin, these calls never
+   * overlap each other, though they may overlap any other call. The program is the runtime's until
+   * destroy. */
   FrCode (*compile)(const FrGraph* graph, FrProgram** program, FrError* error);
 
   /* Runs the program, or queues it on call->stream, under all the rules for a kernel. The call's
@@ -105,8 +129,19 @@ typedef struct FrEngine {
 
   /* Called once all its runs are done, unless the device is lost or closed first. */
   void (*destroy)(FrDevice* device, FrProgram* program);
+
+  /* Since ABI 1.1. Chooses groups with graph->add_group, always the same for the same graph.
+   *
+   * The graph has every node of a traced graph that the engine has declared, and need not be
+   * connected. Nothing in it is fused, decomposed or folded yet, and nothing in a group ever will
+   * be: weights that pass through `dequantize` reach `compile` as integers. A group that reads only
+   * constants is ignored. The other nodes are then optimized, and offered to `claims`. Adjacent
+   * groups and claimed nodes merge into subgraphs, and no group is ever cut.
+   *
+   * If this or add_group fails, the user gets a warning and no group is taken. */
+  FrCode (*select)(const FrGraph* graph, FrError* error);
 } FrEngine;
-#define FR_ENGINE_SIZE FR_SIZE_THROUGH(FrEngine, destroy)
+#define FR_ENGINE_SIZE FR_SIZE_THROUGH(FrEngine, select)
 
 /* `dtypes` is as in FrKernel. */
 #define FR_ADD_ENGINE_OP(registry, op, dtypes) \

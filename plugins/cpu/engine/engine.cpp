@@ -111,6 +111,7 @@ const FrEngine kTable = {
     .compile = compile,
     .run = run,
     .destroy = destroy,
+    .select = nullptr,
 };
 
 }  // namespace ferrule::cpu::engine

@@ -111,7 +111,7 @@ void destroy(FrDevice*, FrProgram* program) { delete program; }
 
 }  // namespace
 
-const FrEngine kEngine{FR_ENGINE_SIZE, "fused_elementwise", register_ops, claims, compile, run,
-                       destroy};
+const FrEngine kEngine{
+    FR_ENGINE_SIZE, "fused_elementwise", register_ops, claims, compile, run, destroy, nullptr};
 
 }  // namespace ferrule::cuda

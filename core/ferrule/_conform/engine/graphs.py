@@ -4,12 +4,12 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from ferrule._base.errors import EngineWarning
-from ferrule._conform.case import Case, DeclinedError, reported_as
+from ferrule._conform.case import Case, DeclinedError, reported_as, require
 from ferrule._conform.contract.threads import THREADS, run_concurrently
 from ferrule._conform.declarations import TypedOp, only_kernels
 from ferrule._conform.engine.networks import NETWORKS
@@ -19,20 +19,35 @@ from ferrule._conform.numerics import Expected, NumPyDType, Shape, Values, kind_
 from ferrule._conform.specs import SPECS
 from ferrule._core import Array, Device, ops
 from ferrule._graph.compiled import Compiled
+from ferrule._graph.selection import is_about_selection
 from ferrule._profiler.profile import profile
 
 # The tolerance for each result, in epsilons of its largest element. No network is deeper than
 # ten ops, and their values stay near 1.
 _ATOL = 32
 
+_Result = TypeVar("_Result")
 
-class _Oracles:
+
+class Oracles:
     """A replacement for `ops` that computes each op with its oracle."""
 
     def __getattr__(self, op: str) -> Callable[..., Values]:
         return lambda *inputs, **attrs: np.asarray(
             cast(Expected, SPECS[op].oracle(*inputs, **attrs)).value
         )
+
+
+def run_on_engine(launch: Callable[[], _Result]) -> _Result:
+    """An engine may decline a graph, or fail to compile it, but its `select` must not go wrong."""
+    with warnings.catch_warnings(record=True) as caught, profile() as profiled:
+        warnings.simplefilter("always", EngineWarning)
+        result = launch()
+    for warning in caught:
+        require(not is_about_selection(warning.message), "error", str(warning.message))
+    if not any(record.route == "engine" for record in profiled.records):
+        raise DeclinedError(str(caught[0].message) if caught else "the engine claims no node")
+    return result
 
 
 class _Model:
@@ -73,18 +88,11 @@ class _Run:
     ) -> None:
         self._compiled, self._arguments = compiled, arguments
         self._inputs = arguments + constants
-        self._expected = function(_Oracles(), *(widened(tensor.values) for tensor in self._inputs))
+        self._expected = function(Oracles(), *(widened(tensor.values) for tensor in self._inputs))
         self._results: list[Array] = []
 
     def launch(self) -> None:
         self._results = self._compiled(*(tensor.array for tensor in self._arguments))
-
-    def launch_on_engine(self) -> None:
-        with warnings.catch_warnings(record=True) as caught, profile() as profiled:
-            warnings.simplefilter("always", EngineWarning)
-            self.launch()
-        if not any(record.route == "engine" for record in profiled.records):
-            raise DeclinedError(str(caught[0].message) if caught else "the engine claims no node")
 
     def verify(self) -> None:
         for tensor in self._inputs:
@@ -99,7 +107,7 @@ def _check(name: str, dtype: NumPyDType, engine_ops: list[str], device: Device) 
     with only_kernels(device, *engine_ops):
         model = _Model(name, dtype, device)
         first = model.new_run()
-        first.launch_on_engine()
+        run_on_engine(first.launch)
         first.verify()
 
         # The first results must outlast the later runs, and a second executable shares the weights.

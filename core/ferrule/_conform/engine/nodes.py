@@ -43,7 +43,7 @@ class _Node:
         self.graph = _core.Subgraph(values, self._input_count, len(outputs), [node])
 
     def compile(self, test: OpTest) -> _core.Plan:
-        if not self.graph.is_claimed():
+        if not (self.graph.select_one() or self.graph.is_claimed()):
             raise DeclinedError("the engine does not claim it")
         try:
             executable = self.graph.compile()

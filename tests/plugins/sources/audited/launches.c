@@ -234,9 +234,15 @@ static void destroy_program(FrDevice* device, FrProgram* program) {
   npu_engine.destroy(npu_device, program);
 }
 
+/* The simulator's engine needs no groups. */
+static FrCode select_groups(const FrGraph* graph, FrError* error) {
+  return enter(ledger_of(graph->device), "select", error);
+}
+
 const FrEngine* audited_engine(void) {
   static FrEngine engine;
   engine = npu_engine;
+  engine.select = select_groups;
   engine.compile = compile;
   engine.run = run;
   engine.destroy = destroy_program;

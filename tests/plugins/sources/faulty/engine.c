@@ -1,4 +1,5 @@
-/* An engine that interprets add and multiply. It copies its constants when it compiles. */
+/* An engine that interprets add and multiply. It copies its constants when it compiles. It selects
+ * each add of a product as a group, as an engine with a fused multiply-add would. */
 #include <ferrule/kernels/arithmetic_kernel.h>
 #include <stdlib.h>
 #include <string.h>
@@ -36,6 +37,43 @@ static void register_ops(FrRegistry* registry) {
 static int32_t claims(const FrGraph* graph) {
   (void)graph;
   return !seeded("engine-claims-nothing");
+}
+
+/* The index of the multiply that writes the tensor's value, or -1. */
+static int32_t product_of(const FrGraph* graph, const FrTensor* tensor) {
+  for (int32_t index = 0; index < graph->node_count; ++index) {
+    const FrNode* node = graph->nodes[index];
+    if (node->outputs[0]->buffer == tensor->buffer && strcmp(node->op, "multiply") == 0) {
+      return index;
+    }
+  }
+  return -1;
+}
+
+static FrCode add_pair(const FrGraph* graph, int32_t product, int32_t sum, FrError* error) {
+  int32_t group[] = {product, sum, sum};
+  int32_t count = 2;
+  if (seeded("select-past-the-end")) group[1] = graph->node_count;
+  if (seeded("select-backwards")) group[0] = sum, group[1] = product;
+  if (seeded("select-repeats-a-node")) count = 3;
+  if (seeded("select-nothing")) count = 0;
+  if (seeded("select-twice")) (void)graph->add_group(graph, group + 1, 1, error);
+  const FrCode code = graph->add_group(graph, group, count, error);
+  return seeded("select-past-the-end") ? FR_OK : code;
+}
+
+static FrCode select_groups(const FrGraph* graph, FrError* error) {
+  static int calls;
+  if (seeded("select-fails")) return fr_fail(error, FR_FAILED, "the matcher gave up");
+  if (seeded("select-changes-its-mind") && calls++ % 2 == 1) return FR_OK;
+  for (int32_t index = 0; index < graph->node_count && claims(graph); ++index) {
+    const FrNode* node = graph->nodes[index];
+    const int32_t product = product_of(graph, node->inputs[0]);
+    if (product < 0 || strcmp(node->op, "add") != 0) continue;
+    const FrCode code = add_pair(graph, product, index, error);
+    if (code != FR_OK) return code;
+  }
+  return FR_OK;
 }
 
 static void keep(Operand* operand, const FrTensor* tensor) {
@@ -147,4 +185,5 @@ const FrEngine faulty_engine = {
     .compile = compile,
     .run = run,
     .destroy = destroy,
+    .select = select_groups,
 };
