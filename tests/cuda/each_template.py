@@ -19,6 +19,7 @@ MORE = {
     "bitwise_invert": "int64",
     "cast": "int64-bfloat16 float64-float16 float16-complex64 complex64-bool complex64-complex128",
     "cumulative_sum": "complex128 int64",
+    "dequantize": "float32-int32 float64-uint8",
     "eigh": "complex128",
     "fill": "bool complex64",
     "floor_divide": "int8",
@@ -28,6 +29,9 @@ MORE = {
     "min": "bool",
     "pow": "int64 float64",
     "prod": "float64 uint8",
+    "quantize": "float32-uint8 float64-int16",
+    "quantized_gather": "bfloat16",
+    "quantized_matmul": "float16 float64",
     "scatter_add": "int8 float16 int64 float64 complex64",
     "sdpa": "float16 float64",
     "sum": "float16 complex128",
@@ -57,6 +61,11 @@ def main():
     for dtype, queries in itertools.product((fr.float16, fr.float32), (1, 2)):
         keys = fr.empty((1, 1, 600, 16), dtype=dtype, device=device)
         fr.nn.scaled_dot_product_attention(keys[:, :, :queries, :], keys, keys)
+    # Packed rows that are read in vectors, for one row of x, for a few, and for cuBLAS.
+    for dtype, bits, rows in itertools.product((fr.float16, fr.float32), (4, 8), (1, 3, 20)):
+        x, scales = (fr.empty(shape, dtype=dtype, device=device) for shape in [(rows, 64), (5, 2)])
+        w = fr.empty((5, 8 * bits), dtype=fr.uint8, device=device)
+        _core.ops.quantized_matmul(x, w, scales, None, None, bits=bits, block_size=32)
     x = fr.ones((3, 5), device=device)
     fr.compile(lambda x: fr.where(x > 0, fr.exp(x) * 2, x))(x)
 

@@ -22,6 +22,13 @@ PARTS = {
         *(f"kernels/{op}" for op in ("*softmax", "*_norm", "prod", "nonzero", "top_k")),
         *(f"kernels/{op}/float16" for op in ("sdpa", "rope", "cumulative_*")),
     ],
+    "quantization": [
+        "kernels/quantized_*/float16",
+        "kernels/*quantize/float32-int8",
+        "kernels/*quantize/float16-uint16/special",
+        "kernels/dequantize/float32-int32/special",
+        "engine/*quantize/float32-uint8/per-channel",
+    ],
 }
 
 
@@ -69,6 +76,25 @@ def test_the_real_nvrtc_emits_16_byte_accesses(work, accesses, dtype, with_real_
     (entry,) = (tmp_path / "cache").iterdir()
     wide = r"\b(ld|st)(?:\.global)?(?:\.nc)?\.(?:v4\.[bfsu]32|v2\.[bfsu]64)\b"
     assert set(re.findall(wide, entry.read_text())) >= set(accesses.split())
+
+
+def test_the_real_nvrtc_reads_packed_weights_16_bytes_at_a_time(with_real_nvrtc, tmp_path):
+    run_python(
+        "x, scales = (fr.empty(shape, device='cuda') for shape in [(1, 256), (8, 8)])\n"
+        "w = fr.empty((8, 128), dtype=fr.uint8, device='cuda')\n"
+        "fr._core.ops.quantized_matmul(x, w, scales, None, None, bits=4, block_size=32)",
+        PYTHONPATH=with_real_nvrtc,
+        FERRULE_CUDA_CACHE=tmp_path / "cache",
+        STAND_IN_ARCHITECTURE=91,
+    )
+    (entry,) = (tmp_path / "cache").iterdir()
+    ptx = entry.read_text()
+    # One load has 32 weights, and eight have the elements of x that they multiply.
+    wide_loads = len(re.findall(r"\bld(?:\.global)?(?:\.nc)?\.(?:v4\.\w32|v2\.\w64)\b", ptx))
+    assert wide_loads > 0
+    assert wide_loads % 9 == 0
+    assert ptx.count("fma.rn.f32") >= 32
+    assert ".local" not in ptx
 
 
 def test_the_wheel_passes_the_audit(build):

@@ -140,6 +140,28 @@ struct Indexing {
   u64 ticket;
 };
 
+// The matrix W of quantized_weights_kernel.h. The address of absent zero points is 0.
+struct PackedWeights {
+  u64 codes, scales, zero_points;
+  i64 columns, row_bytes, block_size, blocks;
+};
+
+constexpr int kPackedRun =
+    16;  // The weights that a vectorised GEMV sums before it applies a scale.
+
+struct GemvArguments {
+  PackedWeights w;
+  GroupLayout groups;  // One for each row of w.
+  i64 rows;            // Of x.
+  u64 x, bias, out;
+};
+
+struct UnpackArguments {
+  PackedWeights w;
+  u64 indices, out;
+  Indexing indexing;  // Its count is that of the threads.
+};
+
 // Strides are in elements: from row to row, and from column to column.
 struct MatmulShape {
   i64 tiles;

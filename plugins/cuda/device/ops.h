@@ -211,7 +211,24 @@ GPU_OP(sigmoid, (T x), logistic(x))
 GPU_OP(gelu, (T x), x * (math::erfc(x * T(-0.70710678118654752440)) / 2))
 GPU_OP(gelu_tanh, (T x), tanh_gelu(x))
 GPU_OP(silu, (T x), x * logistic(x))
-// clang-format on
+    // clang-format on
+
+    struct quantize {
+  template <class T, class Q>
+  Q operator()(T x, T scale, Q zero_point) const {
+    constexpr int kCodes = 1 << 8 * sizeof(Q);
+    constexpr T kLowest = is_signed<Q> ? -kCodes / 2 : 0, kHighest = kLowest + (kCodes - 1);
+    const T code = math::rint(x / scale) + T(zero_point);
+    return Q(code > kHighest ? kHighest : code > kLowest ? code : kLowest);  // NaN is the lowest.
+  }
+};
+
+struct dequantize {
+  template <class T, class Q>
+  T operator()(Q x, T scale, Q zero_point) const {
+    return T(Conditional<sizeof(Q) == 4, i64, i32>(x) - zero_point) * scale;
+  }
+};
 
 }  // namespace op
 

@@ -8,6 +8,7 @@ namespace ferrule::cuda {
 #define CUDA_INTEGERS \
   FR_INT8, FR_INT16, FR_INT32, FR_INT64, FR_UINT8, FR_UINT16, FR_UINT32, FR_UINT64
 #define CUDA_REALS FR_FLOAT16, FR_BFLOAT16, FR_FLOAT32, FR_FLOAT64
+#define CUDA_CODES FR_INT8, FR_UINT8, FR_INT16, FR_UINT16
 #define CUDA_COMPLEXES FR_COMPLEX64, FR_COMPLEX128
 
 inline constexpr FrDType kAny[] = {FR_BOOL, CUDA_INTEGERS, CUDA_REALS, CUDA_COMPLEXES, 0};
@@ -18,6 +19,8 @@ inline constexpr FrDType kRealNumbers[] = {CUDA_INTEGERS, CUDA_REALS, 0};
 inline constexpr FrDType kIntegers[] = {CUDA_INTEGERS, 0};
 inline constexpr FrDType kReals[] = {CUDA_REALS, 0};
 inline constexpr FrDType kComplexes[] = {CUDA_COMPLEXES, 0};
+inline constexpr FrDType kRealsAndCodes[] = {CUDA_REALS, CUDA_CODES, 0};
+inline constexpr FrDType kRealsCodesAndInt32[] = {CUDA_REALS, CUDA_CODES, FR_INT32, 0};
 
 // As device/types.h spells it.
 constexpr const char* type_name(FrDType dtype) {

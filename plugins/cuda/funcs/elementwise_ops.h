@@ -9,6 +9,7 @@
 #include <ferrule/kernels/compare_kernel.h>
 #include <ferrule/kernels/copy_kernel.h>
 #include <ferrule/kernels/exponential_kernel.h>
+#include <ferrule/kernels/quantize_kernel.h>
 #include <ferrule/kernels/rounding_kernel.h>
 #include <ferrule/kernels/sign_kernel.h>
 #include <ferrule/kernels/trigonometric_kernel.h>
@@ -74,4 +75,6 @@
   X(sigmoid, kReals)                \
   X(gelu, kReals)                   \
   X(gelu_tanh, kReals)              \
-  X(silu, kReals)
+  X(silu, kReals)                   \
+  X(quantize, kRealsAndCodes)       \
+  X(dequantize, kRealsCodesAndInt32)

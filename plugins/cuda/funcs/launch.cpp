@@ -85,4 +85,17 @@ void launch(const FrCall& call, const ModulePtr& module, const Arguments& argume
                     call.stream->handle, parameters, nullptr));
 }
 
+void assign_error_slot(const FrCall& call, gpu::Indexing& indexing) {
+  const IndexCheck index_check{call.id, indexing.axis_length};
+  const auto& errors = call.device->state<IndexErrorRing>();
+  indexing.errors = errors.address;
+  if (auto& recording = call.stream->recording) {
+    indexing.base = errors.base.address();
+    indexing.ticket = recording->checks.size();
+    recording->checks.push_back(index_check);
+  } else {
+    indexing.ticket = call.stream->reserve_error_slots(*call.device, {&index_check, 1});
+  }
+}
+
 }  // namespace ferrule::cuda

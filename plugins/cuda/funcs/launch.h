@@ -105,6 +105,9 @@ inline void launch(const FrCall& call, const Kernel& kernel, const Arguments& ar
   launch(call, module_for(*call.device, kernel, arguments), arguments, blocks, blocks_along_y);
 }
 
+// Gives the launch a slot in which to report a bad index, and has the stream check it afterwards.
+void assign_error_slot(const FrCall& call, gpu::Indexing& indexing);
+
 template <class Attrs>
 const Attrs& attrs_of(const FrCall& call) {
   return *static_cast<const Attrs*>(call.attrs);

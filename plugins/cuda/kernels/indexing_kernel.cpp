@@ -7,20 +7,6 @@ using namespace ferrule::cuda;
 
 namespace {
 
-// Gives the launch a slot in which to report a bad index, and has the stream check it afterwards.
-void assign_error_slot(const FrCall& call, gpu::Indexing& indexing) {
-  const IndexCheck index_check{call.id, indexing.axis_length};
-  const auto& errors = call.device->state<IndexErrorRing>();
-  indexing.errors = errors.address;
-  if (auto& recording = call.stream->recording) {
-    indexing.base = errors.base.address();
-    indexing.ticket = recording->checks.size();
-    recording->checks.push_back(index_check);
-  } else {
-    indexing.ticket = call.stream->reserve_error_slots(*call.device, {&index_check, 1});
-  }
-}
-
 // `values` has the shape of the indices, which point into `indexed`.
 void gather_scatter(const FrCall& call, const char* op, FrDType dtype, const FrTensor& values,
                     const FrTensor& indexed, int64_t axis) {
