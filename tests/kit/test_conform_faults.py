@@ -78,7 +78,7 @@ FAULTS = [
     ("clamps-the-row", "kernels/quantized_gather/float32/index-past-end", "missed error"),
     ("saturates-at-16-bits", f"{QLINEAR}/sums-extreme", "wrong value"),
     ("saturates-at-32-bits", f"{QLINEAR}/sums-wrapping", "wrong value"),
-    ("sums-in-float32", f"{QLINEAR}/sums-overflowing", "wrong value"),
+    ("sums-in-float32", f"{QLINEAR}/sums-nearly-extreme", "wrong value"),
     ("float-bias", f"{QLINEAR}/float-large-bias", "wrong value"),
     ("one-weight-zero-point", f"{QLINEAR}/odd", "wrong value"),
     ("ties-away-from-zero", f"{QLINEAR}/ties", "wrong value"),

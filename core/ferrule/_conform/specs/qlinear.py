@@ -94,6 +94,8 @@ def _operand(
     if "extreme" in parts:
         far, opposite = _farthest_from_zero(dtype)
         values[...], zero_point[...] = far, opposite if "opposite" in parts else 0
+        if "nearly" in parts:
+            values ^= gen.rng.integers(0, 8, shape).astype(dtype)
     elif "small" in parts:
         values[...], zero_point[...] = middle + gen.rng.integers(-3, 4, shape), middle + 1
     elif "symmetric" in parts and pairs:
@@ -189,10 +191,11 @@ _EPILOGUES = {
     "special": "special",
     "float-special": "float special",
 }
-# 255 times -128, twice, saturates a 16-bit sum. 255 times 255, often enough, is beyond float32.
+# 255 times -128, twice, saturates a 16-bit sum. Sums of many odd products are beyond float32.
 _EXTREMES = {
     "sums-extreme": "sums extreme no-bias",
     "sums-extreme-zero-points": "sums extreme opposite",
+    "sums-nearly-extreme": "sums extreme nearly opposite",
 }
 
 

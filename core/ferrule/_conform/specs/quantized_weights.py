@@ -103,7 +103,10 @@ def _packed(row: Problem, bits: int, gen: InputGenerator) -> tuple[Values, Value
 
 def _matmul_sample(row: Problem, bits: int, int8_activations: int, gen: InputGenerator) -> Call:
     shape, block_of = (row.m, row.k), np.arange(row.k) // row.block_size
-    x = gen.with_nonfinite(shape, -1, 1) if "special-x" in row.parts else gen(shape, -1, 1)
+    x = gen(shape, -1, 1)
+    if "special-x" in row.parts:
+        # Each has a row to itself, where no other can hide its loss.
+        x[[0, 2, 4, -1], [3, -1, 0, -1]] = [np.nan, np.inf, -np.inf, np.nan]
     w, scales, zero_points = _packed(row, bits, gen)
     if "extreme" in row.parts:
         # The largest products, all of one sign, overflow a 16-bit sum.
