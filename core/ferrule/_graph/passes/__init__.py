@@ -9,7 +9,14 @@ from functools import partial
 from ferrule._base.errors import ArgumentError, DTypeError
 from ferrule._graph.ir import Graph, Value
 from ferrule._graph.kv_cache import round_cache_lengths
-from ferrule._graph.passes import composite_fusion, epilogue_fusion, expansion, simplification
+from ferrule._graph.passes import (
+    composite_fusion,
+    epilogue_fusion,
+    expansion,
+    half_weights,
+    quantization,
+    simplification,
+)
 from ferrule._graph.rewriting import Rule, apply_rules
 from ferrule._graph.trace import CacheWindow
 
@@ -17,6 +24,7 @@ PASS_NAMES = (
     "dead_code",
     "shapes",
     "duplicates",
+    *quantization.PASSES,
     *dict.fromkeys(rule.name for rule in (*composite_fusion.RULES, *epilogue_fusion.RULES)),
     "constants",
     "decompositions",
@@ -44,18 +52,23 @@ def optimize(graph: Graph, disabled: Collection[str], caches: Mapping[Value, Cac
     def fuse(rules: Sequence[Rule]) -> None:
         apply_rules(graph, [r for r in rules if r.name not in disabled], use_engines=use_engines)
 
+    def fold(graph: Graph) -> None:
+        half_weights.keep_half_weights(graph, use_engines=use_engines)
+        simplification.fold_constants(graph)
+
     def simplify() -> None:
         run("dead_code", simplification.eliminate_dead_code)
         run("shapes", simplification.eliminate_identity_copies)
         run("duplicates", simplification.eliminate_common_subexpressions)
 
     simplify()
+    quantization.optimize(graph, disabled)  # Before any rule reads a constant on the device.
     fuse(composite_fusion.RULES)  # First, or epilogue fusion would take attention's matmuls.
     round_cache_lengths(graph, caches)
     run("decompositions", partial(expansion.expand_composites, use_engines=use_engines))
     fuse(epilogue_fusion.RULES)
-    run("constants", simplification.fold_constants)
+    run("constants", fold)
     if use_engines:
         run("decompositions", expansion.expand_decompositions)
     simplify()
-    run("constants", simplification.fold_constants)
+    run("constants", fold)
