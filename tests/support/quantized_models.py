@@ -171,7 +171,8 @@ def save_encoder(path):
 
 def save_fused_encoder(path):
     """What onnxruntime's optimizer makes of BERT, and then a bidirectional LSTM."""
-    graph = """(int64[n, t] ids) => (float[t, 2, n, 8] y) <int64 two = {2}, int64 zero = {0}> {
+    graph = """(int64[n, t] ids) => (float[t, 2, n, 8] y)
+    <int64 two = {2}, int64 zero = {0}, float[t, n, 16] c> {
         words = Cast<to = 6>(ids)
         later = Greater(ids, two)
         segments = Cast<to = 6>(later)

@@ -71,7 +71,7 @@ def has_widened_codes(node: NodeProto, widened: Container[str]) -> bool:
 
 
 def depends_on_width(node: NodeProto) -> bool:
-    """Whether its converter must be told, by the attribute `four_bit`."""
+    """Whether its converter must be told, by the attribute `_four_bit`."""
     return _name(node) in (*_QUANTIZE, _GATHER)
 
 

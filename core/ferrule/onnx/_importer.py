@@ -252,7 +252,7 @@ class Importer:
         if self.route:
             refuse_foreign(node, self._values.types_of(inputs), [])
         if is_four_bit:
-            attributes["four_bit"] = True
+            attributes["_four_bit"] = True
         subgraphs, types = {}, []
         for attribute in node.attribute:
             if attribute.HasField("g"):

@@ -3,7 +3,8 @@
 A converter takes a node's inputs by position and its attributes by keyword, so an argument such as
 `axes`, which a later opset turned from an attribute into an input, has one parameter. An attribute
 with no parameter, or with a value outside the parameter's `Literal`, is unsupported at load.
-A parameter named `outputs` gets the number of the node's outputs.
+A parameter named `outputs` gets the number of the node's outputs. One whose name starts with an
+underscore is set by the importer, and never by the model.
 """
 
 import inspect
@@ -98,7 +99,7 @@ class Converter:
         if self.unsupported_form and (form := self.unsupported_form(shape, attributes)):
             yield form
         for name, value in attributes.items():
-            if (parameter := self.parameters.get(name)) is None:
+            if (parameter := self.parameters.get(name)) is None or name.startswith("_"):
                 yield f"the attribute {name}"
             elif not _admits(parameter.annotation, value):
                 yield f"{name}={value!r}"

@@ -78,7 +78,7 @@ def choose_storage(
     """The initializers that are not stored as they are. It adapts the nodes that read them."""
     chooser = _Chooser(graph, initializers, device)
     for node in graph.nodes:
-        if node.op_type == "DequantizeLinear" or node.attributes.get("four_bit"):
+        if node.op_type == "DequantizeLinear" or node.attributes.get("_four_bit"):
             chooser.store_as_rows(node)
         elif node.op_type in ("MatMulNBits", "GatherBlockQuantized"):
             chooser.unpack_zero_points(node)
@@ -135,7 +135,7 @@ class _Chooser:
             self.chosen[zero_points] = plain._replace(unpacks=blocks, rows=rows)
             checks = [partial(_check_without, 3, check) for check in node.converter.checks]
             node.converter = replace(node.converter, checks=checks)
-            node.attributes["zero_points_are_unpacked"] = True
+            node.attributes["_is_unpacked"] = True
 
     def store_as_rows(self, node: Node) -> None:
         """For a matrix that the compiler will hand to `quantized_matmul` or `quantized_gather`."""

@@ -36,8 +36,9 @@ GRAPHS = {
         {"Cast", "Transpose"},
     ),
     "int4 between nodes": (
-        "(y) { a = QuantizeLinear<output_dtype = 22>(x, half) y = DequantizeLinear(a, half) }",
-        {"QuantizeLinear", "DequantizeLinear"},
+        "(y) { a = QuantizeLinear<output_dtype = 22>(x, half) b = Transpose(a) "
+        "y = DequantizeLinear(b, half) }",
+        {"QuantizeLinear", "Transpose", "DequantizeLinear"},
     ),
     "a strided float16 input": (
         "(y) { a = Cast<to = 10>(x) b = Transpose(a) c = com.microsoft.Inverse(d) d = MatMul(a, b) "

@@ -60,9 +60,9 @@ def matmul_nbits(
     accuracy_level: int = 0,
     bits: Literal[4, 8] = 4,
     weight_prepacked: Literal[0] = 0,
-    zero_points_are_unpacked: bool = False,
+    _is_unpacked: bool = False,
 ) -> Array:
-    """The last attribute is set by `_weight_storage`."""
+    """With `_is_unpacked`, `_weight_storage` has given each zero point a byte."""
     shape, blocks = checked_size((*a.shape[:-1], N), a.dtype), -(-K // block_size)
     if b.size == 0:
         return zeros(shape, dtype=a.dtype) + (0 if bias is None else bias)
@@ -70,7 +70,7 @@ def matmul_nbits(
     codes = None
     if zero_points is not None and zero_points.dtype is uint8:
         codes = reshape(zero_points, (N, -1))
-        codes = codes if zero_points_are_unpacked else _unpacked(codes, bits, blocks)
+        codes = codes if _is_unpacked else _unpacked(codes, bits, blocks)
     y = ops.quantized_matmul(
         x,
         reshape(b, (N, -1))[:, : -(-K * bits // 8)],
@@ -104,15 +104,15 @@ def gather_block_quantized(
     *,
     bits: Literal[4, 8] = 4,
     block_size: int = 128,
-    four_bit: bool = False,
+    _four_bit: bool = False,
     gather_axis: int = 0,
     quantize_axis: int = 1,
-    zero_points_are_unpacked: bool = False,
+    _is_unpacked: bool = False,
 ) -> Array:
-    """With `four_bit`, the data was int4 or uint4 in the file, and has an element in each byte."""
+    """With `_four_bit`, the data was int4 or uint4 in the file, and has an element in each byte."""
     axis = checked_axis("quantize_axis", quantize_axis, data.ndim)
-    if not four_bit:
-        if zero_points is not None and not zero_points_are_unpacked:
+    if not _four_bit:
+        if zero_points is not None and not _is_unpacked:
             zero_points = _unpacked(zero_points, bits, scales.shape[-1])
         if data.ndim == 2 and axis == 1 and gather_axis in (0, -2):
             columns = data.shape[1] * 8 // bits

@@ -195,6 +195,7 @@ def _integer_conv(
     pads: Ints | None = None,
     strides: Ints | None = None,
 ) -> Array:
+    check_rank("w", w, 3, or_more=True)
     attrs = window_attrs(x, kernel_shape_of(w, kernel_shape), strides, dilations, auto_pad, pads)
     return ops.qlinear_conv(
         x,

@@ -59,7 +59,7 @@ def quantize_linear(
     *,
     axis: int = 1,
     block_size: int = 0,
-    four_bit: bool = False,
+    _four_bit: bool = False,
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
@@ -76,7 +76,7 @@ def quantize_linear(
     codes = _apply(
         quantize, _core.cast(x, dtype), _core.cast(scale, dtype), zero_point, axis, block_size
     )
-    if four_bit:
+    if _four_bit:
         return clip(codes, -8, 7) if codes.dtype is int8 else clip(codes, max=15)
     return codes
 

@@ -190,7 +190,7 @@ def check_matmul_bnb4(inputs: Inputs, attributes: Attributes) -> None:
 
 def check_gather_block_quantized(inputs: Inputs, attributes: Attributes) -> None:
     data, _, scales, zero_points = (at(inputs, position) for position in range(4))
-    is_four_bit = attributes.get("four_bit", False)
+    is_four_bit = attributes.get("_four_bit", False)
     if not is_four_bit:
         expect_dtype("the data, unless it is a constant in int4 or uint4,", data, [uint8])
     expect_dtype("the zero points", zero_points, [data.dtype if data is not None else None])

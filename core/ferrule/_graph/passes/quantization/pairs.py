@@ -43,7 +43,7 @@ def cancel_pairs(graph: Graph, target: Target) -> None:
         if not codes and not (producer(x, *_MOVES) and _is_dequantized(x, moves)):
             return None
         # An op is not taken from an engine that would run it between the pair.
-        is_claimed = any(map(target.claims, [*moves, node]))
+        is_claimed = any(map(target.claims, moves or [node]))
 
         def accepts(new: Node) -> bool:
             return target.takes(new) if is_claimed else target.runs(new)

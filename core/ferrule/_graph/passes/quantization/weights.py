@@ -47,8 +47,11 @@ def keep_weights_quantized(graph: Graph, target: Target) -> None:
 
     graph.sweep(rewrite)
     for node in graph.nodes:
-        if node.op == "dequantize" and node.outputs[0].is_static and _is_kept(node, target):
-            node.outputs[0].content_key = None  # So it is no constant to the later passes.
+        if node.op == "dequantize" and (value := node.outputs[0]).is_static:
+            # Without its key it is no constant, to the engine's answers and to the later passes.
+            key, value.content_key = value.content_key, None
+            if not _is_kept(node, target):
+                value.content_key = key
 
 
 def _is_kept(node: Node, target: Target) -> bool:
@@ -73,7 +76,7 @@ def _is_group_of_engine(node: Node, target: Target) -> bool:
 
     def has_dequantized_input(node: Node) -> bool:
         sources = [producer(view, "dequantize") for view in node.inputs]
-        return any(source and not source.is_constant for source in sources)
+        return any(source and not source.reads[0].content_key for source in sources)
 
     product = next(filter(None, (producer(view, "matmul") for view in node.inputs)), None)
     is_bias = node.op == "add" and product is not None and has_dequantized_input(product)
