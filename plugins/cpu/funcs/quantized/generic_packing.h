@@ -2,6 +2,7 @@
 #pragma once
 
 #include "funcs/quantized/generic_lanes.h"
+#include "funcs/quantized/generic_shuffles.h"
 
 namespace ferrule::cpu::quantized {
 
@@ -16,37 +17,40 @@ class Packing : public Lanes<Isa> {
 
   static void interleave(const Panel& panel, const ByteRows& rows, uint8_t flip) {
     const Words flips = L::repeat(flip * 0x01010101U);
-    const int64_t columns = panel.columns;
-    for (int64_t word = 0; word < panel.rows; ++word) {
-      const int64_t first = word * kWordBytes;
-      const Words mask = L::repeat(mask_of(rows.count - first));
-      const uint8_t* from[kWordBytes];
-      bool has_room = true;
-      CPU_UNROLL_FULLY
-      for (int i = 0; i < kWordBytes; ++i) {
-        const int64_t row = std::min(first + i, rows.count - 1);
-        from[i] = rows.start + (rows.offsets != nullptr ? rows.offsets[row] : row * rows.stride);
-        has_room &= rows.limit - from[i] >= columns;
+    const Panel to = panel;
+    const ByteRows from = rows;
+    for (int64_t c = 0; c < to.columns; c += kBytes) {
+      const int64_t vectors = (to.columns - c) / kLanes;
+      const auto row = [&](int64_t i) {
+        return from.start + c + (from.offsets != nullptr ? from.offsets[i] : i * from.stride);
+      };
+      for (int64_t word = 0; word < to.rows; ++word) {
+        Words four[kWordBytes];
+        CPU_UNROLL_FULLY
+        for (int i = 0; i < kWordBytes; ++i) {
+          const int64_t index = (word * kWordBytes) + i;
+          if (index >= from.count) [[unlikely]] {
+            four[i] = Words{};
+          } else if (const uint8_t* bytes = row(index); from.limit - bytes >= kBytes) [[likely]] {
+            four[i] = L::load(bytes) ^ flips;
+          } else {
+            four[i] = load_first(bytes, from.limit - bytes) ^ flips;
+          }
+        }
+        Shuffles<Isa>::interleave_bytes(four);
+        CPU_UNROLL_FULLY
+        for (int i = 0; i < kWordBytes; ++i) {
+          if (i < vectors) L::store(&to(word, c) + (i * kLanes), four[i]);
+        }
       }
-      uint32_t* to = &panel(word, 0);
-      const int64_t direct = has_room ? columns : rows.length / kLanes * kLanes;
-      for (int64_t c = 0; c < direct; c += kLanes) {
-        const Words words = Isa::interleave(from[0] + c, from[1] + c, from[2] + c, from[3] + c);
-        L::store(to + c, (words ^ flips) & mask);
-      }
-      if (direct == columns) continue;
-      uint8_t rest[kWordBytes][kLanes] = {};
-      for (int i = 0; i < kWordBytes; ++i)
-        std::memcpy(rest[i], from[i] + direct, rows.length - direct);
-      L::store(to + direct, (Isa::interleave(rest[0], rest[1], rest[2], rest[3]) ^ flips) & mask);
     }
   }
 
   static void transpose(const Panel& panel, const ByteRows& rows, uint8_t flip) {
     transpose_rows<false>(panel, rows, flip);
     const int64_t last = (rows.length - 1) / kWordBytes;
-    const uint32_t mask = mask_of(rows.length - (last * kWordBytes));
-    if (mask == ~0U) return;
+    if (rows.length % kWordBytes == 0) return;
+    const uint32_t mask = (1U << (8 * (rows.length % kWordBytes))) - 1;
     for (int64_t c = 0; c < panel.columns; ++c) panel(last, c) &= mask;
   }
 
@@ -77,40 +81,17 @@ class Packing : public Lanes<Isa> {
   }
 
  private:
-  // Keeps the first `bytes` of a word, or all four.
-  static uint32_t mask_of(int64_t bytes) {
-    return bytes >= kWordBytes ? ~0U : (1U << (8 * bytes)) - 1;
-  }
+  static constexpr int64_t kBytes = sizeof(Words);
 
-  // Swaps the odd blocks of Size lanes in `a` with the even ones in `b`.
-  template <int Size, int... I>
-  static void swap_blocks(Words& a, Words& b, std::integer_sequence<int, I...> /*lanes*/) {
-#ifdef __clang__
-    const Words evens = __builtin_shufflevector(a, b, (I & Size ? kLanes + I - Size : I)...);
-    b = __builtin_shufflevector(a, b, (I & Size ? kLanes + I : I + Size)...);
-#else
-    const Words evens = __builtin_shuffle(a, b, Words{(I & Size ? kLanes + I - Size : I)...});
-    b = __builtin_shuffle(a, b, Words{(I & Size ? kLanes + I : I + Size)...});
-#endif
-    a = evens;
-  }
-
-  template <int Size = kLanes / 2>
-  [[gnu::always_inline]] static void transpose_square(Words* square) {
-    if constexpr (Size > 0) {
-      CPU_UNROLL_FULLY
-      for (int i = 0; i < kLanes; ++i) {
-        if ((i & Size) == 0)
-          swap_blocks<Size>(square[i], square[i + Size], std::make_integer_sequence<int, kLanes>{});
-      }
-      transpose_square<Size / 2>(square);
-    }
+  [[gnu::noinline]] static Words load_first(const uint8_t* from, int64_t count) {
+    uint8_t bytes[kBytes] = {};
+    std::memcpy(bytes, from, count);
+    return L::load(bytes);
   }
 
   // Each square prefetches as many bytes of the rows that come next.
   template <bool SplitsNibbles>
   static void transpose_rows(const Panel& panel, const ByteRows& rows, uint8_t flip) {
-    constexpr int64_t kBytes = sizeof(Words);
     const Words flips = L::repeat(flip * 0x01010101U);
     const int64_t stride = rows.stride;
     const int64_t to_stride = panel.row_stride;
@@ -138,7 +119,7 @@ class Packing : public Lanes<Isa> {
           square[i] = L::load(from + (i * step));
           prefetch(reinterpret_cast<const void*>(ahead + (at * kLanes) + (i * kBytes)));
         }
-        transpose_square(square);
+        Shuffles<Isa>::transpose_words(square);
         CPU_UNROLL_FULLY
         for (int i = 0; i < kLanes; ++i) {
           if (at + (i * kWordBytes) >= length) break;

@@ -17,9 +17,10 @@
 namespace ferrule::cpu::quantized {
 namespace {
 
-constexpr int64_t kPackingCost = 6;     // In rows.
+constexpr int64_t kPackingCost = 4;     // In rows.
 constexpr int64_t kPanelBytes = 16384;  // A shallow panel is made wider, up to this size.
 constexpr int64_t kMaxColumns = 1024;
+constexpr int64_t kRun = 32;  // Sums are finished in multiples of this, in whole vectors of bytes.
 constexpr int64_t kSumsAtOnce = 3072;
 constexpr int64_t kRowMultiple = 12;  // Whole tiles, in every Isa.
 constexpr int64_t kProductsPerAddition = 16;
@@ -57,10 +58,10 @@ class Worker {
         words_(ceil_div(gemm.depth, kWordBytes)),
         sum_rows_(std::min(grid.part_rows, round_up(kSumsAtOnce / grid.width, kRowMultiple))),
         panel_(words_ * grid.width),
-        sums_(sum_rows_ * grid.width),
+        sums_((sum_rows_ * grid.width) + kRun),
         ones_(words_ * kWordBytes, 1),
         row_terms_(grid.part_rows),
-        column_terms_(grid.width) {
+        column_terms_(grid.width + kRun) {
     const bool is_right_signed = is_on_left_ ? parameters.is_x_signed : parameters.is_w_signed;
     const bool must_be_signed = is_left_signed_ != kernels.has_mixed_signs;
     flip_shift_ = 128 * (int{is_right_signed} - int{must_be_signed});
@@ -136,32 +137,48 @@ class Worker {
 
   template <class Out>
   void finish(const Matrix<Out>& out, const Matrix<uint32_t>& sums, int64_t first_row) const {
+    const bool has_column_terms = !is_on_left_ || has_left_zero_points_;
+    with_simd<float>([&] {
+      if (has_column_terms) {
+        finish<true>(out, sums, first_row);
+      } else {
+        finish<false>(out, sums, first_row);
+      }
+    });
+  }
+
+  template <bool HasColumnTerms, class Out>
+  void finish(Matrix<Out> out, Matrix<uint32_t> sums, int64_t first_row) const {
     const uint32_t* addends = column_terms_.addends.data();
     const uint32_t* factors = column_terms_.factors.data();
     const float* scales = column_terms_.scales.data();
     const int32_t lowest = parameters_.relu ? 0 : INT32_MIN;
     const int32_t zero_point = parameters_.zero_point;
-    with_simd<float>([=, &rows = row_terms_] {
-      for (int64_t row = 0; row < out.rows; ++row) {
-        const uint32_t addend = rows.addends[first_row + row];
-        const uint32_t factor = rows.factors[first_row + row];
-        const float scale = rows.scales[first_row + row];
-        const uint32_t* from = &sums(row, 0);
-        Out* to = &out(row, 0);
-        CPU_IVDEP
-        for (int64_t c = 0; c < out.columns; ++c) {
-          const uint32_t bits = from[c] + addend + addends[c] + (factor * factors[c]);
-          const int32_t sum = std::max(static_cast<int32_t>(bits), lowest);
-          if constexpr (std::same_as<Out, int32_t>) {
-            to[c] = sum;
-          } else if constexpr (std::same_as<Out, float>) {
-            to[c] = static_cast<float>(sum) * (scale * scales[c]);
-          } else {
-            to[c] = quantize_steps<Out>(static_cast<float>(sum) * (scale * scales[c]), zero_point);
-          }
+    const int64_t columns = round_up(out.columns, kRun);
+    Out overlong[kMaxColumns];
+    for (int64_t row = 0; row < out.rows; ++row) {
+      const uint32_t addend = row_terms_.addends[first_row + row];
+      const uint32_t factor = row_terms_.factors[first_row + row];
+      const float row_scale = row_terms_.scales[first_row + row];
+      const uint32_t* from = &sums(row, 0);
+      Out* to = columns == out.columns ? &out(row, 0) : overlong;
+      CPU_IVDEP
+      for (int64_t c = 0; c < columns; ++c) {
+        const uint32_t bits =
+            from[c] + addend + (HasColumnTerms ? addends[c] + (factor * factors[c]) : 0);
+        const int32_t sum = std::max(static_cast<int32_t>(bits), lowest);
+        const float y =
+            static_cast<float>(sum) * (HasColumnTerms ? row_scale * scales[c] : row_scale);
+        if constexpr (std::same_as<Out, int32_t>) {
+          to[c] = sum;
+        } else if constexpr (std::same_as<Out, float>) {
+          to[c] = y;
+        } else {
+          to[c] = quantize_steps<Out>(y, zero_point);
         }
       }
-    });
+      if (to == overlong) std::copy_n(overlong, out.columns, &out(row, 0));
+    }
   }
 
   const IntegerGemm& gemm_;
@@ -174,7 +191,7 @@ class Worker {
   const int64_t words_;
   const int64_t sum_rows_;
   const Workspace<uint32_t> panel_;
-  const Workspace<uint32_t> sums_;
+  std::vector<uint32_t> sums_;
   const std::vector<uint8_t> ones_;
   int32_t flip_shift_;  // What packing adds to the right operand, to give it the other sign.
 
@@ -200,8 +217,9 @@ QlinearParameters::QlinearParameters(const FrCall& call, bool has_relu)
 
 void IntegerGemm::run(const QlinearParameters& parameters) const {
   const Microkernels& kernels = microkernels();
-  const int64_t widest = std::min({kPanelBytes / depth, kMaxColumns, columns});
-  const int64_t width = std::max(widest / kernels.tile_columns, int64_t{1}) * kernels.tile_columns;
+  const int64_t step = kernels.lanes * kWordBytes;  // What `interleave` takes at once.
+  const int64_t widest = std::clamp(kPanelBytes / depth / step * step, step, kMaxColumns);
+  const int64_t width = std::min(widest, round_up(columns, step));
   const PanelGrid grid(matrices, rows, columns, width, kPackingCost);
   const int64_t work =
       (grid.part_rows + kPackingCost) * width * ceil_div(depth, kProductsPerAddition);

@@ -29,14 +29,6 @@ struct NeonDot {
   }
 
   static Words dot_nibbles(Words sums, Words a, Words b) { return dot<true>(sums, a, b); }
-
-  static Words interleave(const uint8_t* r0, const uint8_t* r1, const uint8_t* r2,
-                          const uint8_t* r3) {
-    constexpr auto word_at = Lanes<NeonDot>::word_at;
-    const Words rows{word_at(r0), word_at(r1), word_at(r2), word_at(r3)};
-    const uint8x16_t order{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    return Words(vqtbl1q_u8(uint8x16_t(rows), order));
-  }
 };
 
 }  // namespace

@@ -25,14 +25,6 @@ struct Portable {
   }
 
   static Words dot_nibbles(Words sums, Words a, Words b) { return dot<true>(sums, a, b); }
-
-  static Words interleave(const uint8_t* r0, const uint8_t* r1, const uint8_t* r2,
-                          const uint8_t* r3) {
-    uint32_t lanes[sizeof(Words) / kWordBytes];
-    for (size_t i = 0; i < sizeof(Words) / kWordBytes; ++i)
-      lanes[i] = r0[i] | (r1[i] << 8) | (r2[i] << 16) | (uint32_t{r3[i]} << 24);
-    return Lanes<Portable>::load(lanes);
-  }
 };
 
 }  // namespace

@@ -8,7 +8,6 @@
 //   kHasMixedSigns                as in Microkernels
 //   dot<IsSigned>(sums, a, b)     adds four products of bytes to each lane. IsSigned is about a.
 //   dot_nibbles(sums, a, b)       dot<true>, where no byte of b is above 15
-//   interleave(r0, r1, r2, r3)    a word for each lane, from one byte of each row
 #pragma once
 
 #include <algorithm>

@@ -16,13 +16,6 @@ struct Avx2Vectors {
 
   using Words = Vector<uint32_t, kBytes>;
 
-  static Words interleave(const uint8_t* r0, const uint8_t* r1, const uint8_t* r2,
-                          const uint8_t* r3) {
-    const __m128i low = _mm_unpacklo_epi8(_mm_loadu_si64(r0), _mm_loadu_si64(r1));
-    const __m128i high = _mm_unpacklo_epi8(_mm_loadu_si64(r2), _mm_loadu_si64(r3));
-    return Words(_mm256_set_m128i(_mm_unpackhi_epi16(low, high), _mm_unpacklo_epi16(low, high)));
-  }
-
   static Words multiply_add_halves(Words a, Words b) {
     return Words(_mm256_madd_epi16(__m256i(a), __m256i(b)));
   }
@@ -39,23 +32,6 @@ struct Avx512Vectors {
   static constexpr bool kHasMixedSigns = true;
 
   using Words = Vector<uint32_t, kBytes>;
-
-  // With a row in each quarter, transposes the words and then the bytes within each quarter.
-  static Words interleave(const uint8_t* r0, const uint8_t* r1, const uint8_t* r2,
-                          const uint8_t* r3) {
-    __m512i rows = _mm512_maskz_broadcast_i32x4(0xFFFF, quarter(r0));
-    rows = _mm512_mask_broadcast_i32x4(rows, 0x00F0, quarter(r1));
-    rows = _mm512_mask_broadcast_i32x4(rows, 0x0F00, quarter(r2));
-    rows = _mm512_mask_broadcast_i32x4(rows, 0xF000, quarter(r3));
-    const Words words{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-    const __m512i bytes = _mm512_set4_epi32(0x0F0B0703, 0x0E0A0602, 0x0D090501, 0x0C080400);
-    rows = _mm512_maskz_permutexvar_epi32(0xFFFF, __m512i(words), rows);
-    return Words(_mm512_shuffle_epi8(rows, bytes));
-  }
-
-  static __m128i quarter(const uint8_t* row) {
-    return _mm_loadu_si128(reinterpret_cast<const __m128i*>(row));
-  }
 
   static Words multiply_add_halves(Words a, Words b) {
     return Words(_mm512_madd_epi16(__m512i(a), __m512i(b)));
