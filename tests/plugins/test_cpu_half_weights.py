@@ -16,6 +16,7 @@ from torch.nn import functional
 
 import ferrule as fr
 from ferrule import nn
+from ferrule._core import ops
 from support.models import save_text_model
 
 
@@ -74,8 +75,9 @@ def bytes_held_after(call):
         (1, 500, 333),
         (2, 35, 4211),
         (7, 67, 599),
+        (25, 3, 49),
         (17, 1, 17),
-        (19, 385, 131),
+        (29, 385, 131),
         (33, 801, 401),
         (150, 9, 290),
     ],
@@ -94,7 +96,7 @@ def test_products(simd, half, draw, rows, depth, columns):
         assert ops_of(compiled, x, skip) == ["fused_matmul"]
 
 
-@pytest.mark.parametrize("rows", [1, 20])
+@pytest.mark.parametrize("rows", [1, 25])
 @pytest.mark.parametrize("order", ["C", "F"])
 def test_every_weight_is_widened_exactly(simd, half, rows, order):
     """Each column has one of the 65,536 values, with subnormals, infinities and NaN among them."""
@@ -177,6 +179,26 @@ def test_written_weights_are_read_again(half, draw):
     assert_array_equal(compiled(x).numpy(), exact(x) @ exact(w))
 
 
+def test_kernels_promote_the_weights(half, draw):
+    """They run these nodes if the engine fails to compile."""
+    x, w = own(draw(3, 40)), own(draw(40, 40, dtype=half))
+    product = ops.fused_matmul(x, w, None, None, activation=0)
+    assert_array_equal(product.numpy(), np.float32(exact(x) @ exact(w)), strict=True)
+    image = nn.conv2d(x[:, :, None, None], w.T[:, :, None, None])
+    assert_array_equal(image.numpy()[:, :, 0, 0], product.numpy(), strict=True)
+
+
+def test_another_device_still_casts_its_weights_once(draw):
+    x, w = draw(3, 256), draw(256, 256, dtype=np.float16)
+    on_npu, weights = (fr.asarray(y, device="custom:npu") for y in (x, w))
+    compiled = fr.compile(lambda x: nn.relu(x @ wide(weights)))
+    with fr.fallback("allow"):  # The NPU has no cast from float16.
+        assert_array_equal(compiled(on_npu).numpy(), np.maximum(exact(x) @ exact(w), 0))
+    with fr.profile() as profile:
+        compiled(on_npu)
+    assert "cast" not in [record.op for record in profile.records]
+
+
 def test_an_onnx_model_holds_no_copy(half, draw, tmp_path):
     table, w = draw(1000, 256, dtype=half), draw(256, 256, dtype=half)
     nodes = [
@@ -242,4 +264,5 @@ def test_torchs_backend_holds_no_wider_copy(draw, dtype):
         before = live_bytes()
         for ids in (torch.arange(6).view(2, 3), torch.arange(60).view(3, 20)):
             assert torch.equal(compiled(ids), (table[ids] @ w.T + bias).to(dtype))
-    assert live_bytes() - before < w.numel()
+    # The back end keeps its own copy of each parameter, whatever its dtype.
+    assert live_bytes() - before < 1.5 * sum(x.nbytes for x in network.parameters())

@@ -35,7 +35,7 @@ def can_upcast(device: Device, dtype: DType) -> bool:
 
 
 def upcasts_weights(device: Device, dtype: DType) -> bool:
-    """Whether the compiler keeps a float32 copy of the weights of a product that has no kernel."""
+    """Whether a product with no kernel reads float32 weights anyway, copied or widened in place."""
     return device._plugin.engine_name is not None and supports(device, ops.cast, dtype, float32)
 
 

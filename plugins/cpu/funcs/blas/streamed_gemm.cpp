@@ -12,9 +12,6 @@
 namespace ferrule::cpu {
 namespace {
 
-// With no more rows than this, packing b costs more than it saves.
-constexpr int64_t kThinRows = 16;
-
 // A block of b, the next one and their part of c all stay in a cache of about 1 MiB.
 constexpr int64_t kBlockPanels = 24;
 constexpr int64_t kBlockDepth = 128;
@@ -25,6 +22,13 @@ constexpr int64_t kWidenedDepth = 384;
 
 // Memory is read at full speed only in runs of about this many bytes.
 constexpr int64_t kLongRun = 8192;
+
+// With no more rows of a than this, packing b costs more than it saves.
+template <class W>
+int64_t most_thin_rows(const Matrix<const W>& b) {
+  if (is_slow_to_widen<W>()) return 3;  // thin_gemm() widens b again for every few rows.
+  return Half<W> && b.row_stride == 1 ? 24 : 16;
+}
 
 template <class W>
 Matrix<const std::byte> bytes_of(const Matrix<const W>& matrix) {
@@ -131,7 +135,7 @@ void streamed_gemm(const Matrix<const T>& a, const Matrix<const W>& b, const Mat
   const int64_t panels = ceil_div(b.columns, kWidth);
   const int64_t work = panel_work<T>(height, b.rows);
   const int64_t threads = std::min<int64_t>(available_threads(), panels * work / kGrainSize);
-  const bool is_thin = a.rows <= kThinRows;
+  const bool is_thin = a.rows <= most_thin_rows(b);
   if (is_thin && b.column_stride == 1 && threads > 1 &&
       panels * kWidth * int64_t{sizeof(W)} < threads * kLongRun) {
     // Each thread takes whole rows of b.

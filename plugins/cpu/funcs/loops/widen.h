@@ -93,6 +93,16 @@ inline void widen_lanes<4>(float* to, const BFloat16* from) {
 
 }  // namespace detail
 
+// Whether the selected SIMD level takes many instructions to widen a W.
+template <class W>
+bool is_slow_to_widen() {
+#ifdef __aarch64__
+  return false;
+#else
+  return std::same_as<W, Float16> && current_simd() == Simd::kBaseline;
+#endif
+}
+
 // Fills one Vector<T, Bytes> at `to`. W is T, or a half float if T is float. Call it inside
 // with_vector_width(), with no more than that width.
 template <int Bytes, class T, class W>
