@@ -14,7 +14,7 @@ from ferrule._debug.call import Call, as_double
 
 def _weight_sizes(call: Call) -> NDArray[Any]:
     """|W| transposed, for a quantized_matmul."""
-    x, w, scales, zero_points = [*call.inputs, None][:4]
+    x, w, scales, zero_points = call.inputs[:4]
     layout = {name: call.attrs[name] for name in ("bits", "block_size")}
     rows = arange(w.shape[0], device=w.device)
     weights = ops.quantized_gather(rows, w, scales, zero_points, columns=x.shape[1], **layout)
@@ -23,7 +23,7 @@ def _weight_sizes(call: Call) -> NDArray[Any]:
 
 def sum_of_magnitudes(call: Call) -> NDArray[Any]:
     """For each result of a quantized_matmul, the sum of the magnitudes of its terms."""
-    bias = [*call.inputs, None, None][4]
+    bias = call.inputs[4]
     sizes = np.abs(as_double(call.inputs[0])) @ _weight_sizes(call)
     return np.asarray(sizes if bias is None else sizes + np.abs(as_double(bias)))
 

@@ -17,12 +17,14 @@ class Builder:
         self.host_steps: list[Callable[..., object]] = []
         self._values: set[Value] = set()
 
-    def add_values(self, values: Iterable[Value], *, has_data: bool = True) -> None:
+    def add_value(self, value: Value, data: _core.Constant | None) -> None:
+        if value not in self._values:
+            self._values.add(value)
+            self.native.add_value(value.buffer, value.is_static, data)
+
+    def add_values(self, values: Iterable[Value]) -> None:
         for value in values:
-            if value not in self._values:
-                self._values.add(value)
-                guard = value.constant.guard if value.constant and has_data else None
-                self.native.add_value(value.buffer, value.is_static, guard)
+            self.add_value(value, value.constant.guard if value.constant else None)
 
     def add_node(self, node: Node) -> int:
         """Return its index."""

@@ -9,14 +9,17 @@ import warnings
 from collections.abc import Collection, Iterator, Sequence
 
 from ferrule import _core
+from ferrule._array.conversion import asarray
 from ferrule._base.errors import EngineWarning, FerruleError
-from ferrule._base.tracing import users_frame
+from ferrule._base.tracing import untraced, users_frame
 from ferrule._core import Device, SymInt
-from ferrule._graph import capability, constants
+from ferrule._device.devices import host
+from ferrule._graph import capability
 from ferrule._graph.ir import Graph, Node, Value, View, remove
 from ferrule._graph.native import GROUP, Builder
 from ferrule._graph.partition import Subgraph
 from ferrule._graph.passes import simplification
+from ferrule._graph.passes.quantization.host_constants import contents
 from ferrule._graph.traced_call import TracedCall
 
 # `select` can read a constant input of up to so many elements, as engine.h promises.
@@ -117,13 +120,23 @@ def _sizes_in(nodes: Sequence[Node]) -> Iterator[object]:
 def _query(nodes: list[Node], env: _core.ShapeEnv | None) -> _core.SymbolicGraph:
     """A graph whose one step is the nodes. It keeps no large constant from being freed."""
     subgraph = Subgraph.of(nodes)
-    readable = [x for x in subgraph.reads if x.is_static and x.buffer.size <= _MAX_READABLE_SIZE]
-    constants.evaluate(readable)
     builder = Builder(env)
-    builder.add_values(readable)
-    builder.add_values([x for node in nodes for x in (*node.reads, *node.outputs)], has_data=False)
+    for value in subgraph.reads:
+        builder.add_value(value, _readable_data(value))
+    for value in (value for node in nodes for value in node.outputs):
+        builder.add_value(value, None)
     builder.add_subgraph(list(map(builder.add_node, nodes)), subgraph.reads, subgraph.outputs)
     return builder.native.graph
+
+
+def _readable_data(value: Value) -> _core.Constant | None:
+    """What is not folded yet is computed on the host, since the device may lack the kernels."""
+    if not value.is_static or value.buffer.size > _MAX_READABLE_SIZE:
+        return None
+    if value.constant is not None:
+        return value.constant.guard
+    with untraced():
+        return _core.Constant(asarray(contents(value.whole), device=host()))
 
 
 def _expanded(group: Node, originals: list[Node]) -> list[Node]:

@@ -3,11 +3,13 @@
 import json
 
 import numpy as np
+import onnx
 import pytest
 
 import ferrule as fr
 from ferrule._core import ops
 from support import run_ferrule
+from support.quantized_models import quantize_static
 from support.symbolic import counted
 
 ENGINE = "int8_layers"
@@ -181,6 +183,38 @@ def test_checking_mode_finds_a_wrong_group(qdq, monkeypatch):
 
     with pytest.raises(fr.MismatchError, match=f"the engine {ENGINE}"), fr.checking():
         fr.compile(f)(fr.asarray(codes(5), device=qdq))
+
+
+def convolutions(path):
+    """Two layers, as onnxruntime's tool quantizes them."""
+    weights = {"w1": (6, 3, 3, 3), "b1": (6,), "w2": (4, 6, 3, 3), "b2": (4,)}
+    model = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 19]>
+        net (float[1, 3, 8, 8] x) => (float[1, 4, 6, 6] y) {
+            sums = Conv <pads = [1, 1, 1, 1]> (x, w1, b1)
+            hidden = Relu(sums)
+            y = Conv(hidden, w2, b2)
+        }""")
+    for name, shape in weights.items():
+        values = rng.standard_normal(shape, np.float32)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(values, name))
+    onnx.save(model, path / "float.onnx")
+    feeds = {"x": rng.standard_normal((1, 3, 8, 8), np.float32)}
+    return quantize_static(path / "float.onnx", path / "qdq.onnx", [feeds], per_channel=True), feeds
+
+
+def test_the_layers_of_a_qdq_file_reach_the_engine_as_groups(qdq, tmp_path):
+    path, feeds = convolutions(tmp_path)
+    with fr.fallback("error"):
+        result, launched = launches(fr.onnx.load(path, device=qdq).run, feeds)
+    assert [op for op in launched if not op.startswith("copy")] == [
+        "quantize",
+        ENGINE,
+        "dequantize",
+    ]
+    expected = fr.onnx.load(path, device="cpu").run(feeds)["y"].numpy()
+    step = np.diff(np.unique(expected)).min()
+    assert np.abs(result["y"].numpy() - expected).max() <= 1.01 * step
 
 
 def multiply_add(x):
