@@ -88,15 +88,16 @@ def replayed(_, put):
         total += fr.maximum(fr.sin(x) * w - x, w) / 2 + fr.cos(w)
         return total * x, w * w
 
-    for _ in range(2):
-        step(x + 0, x, w)
+    step(x + 0, x, w)
 
     def work():
-        total = x + x
-        return [total, *step(total, x, w)]
+        total = x + x  # A capture serves only the written argument that it was made with.
+        results = [result for _ in range(3) for result in step(total, x, w)]
+        return [total, *results]
 
-    total = 2 * X + np.maximum(np.sin(X) * W - X, W) / 2 + np.cos(W)
-    return work, [total, total * X, W * W]
+    added = np.maximum(np.sin(X) * W - X, W) / 2 + np.cos(W)
+    totals = [2 * X + calls * added for calls in (1, 2, 3)]
+    return work, [totals[-1], *(y for total in totals for y in (total * X, W * W))]
 
 
 def an_onnx_model(device, put):

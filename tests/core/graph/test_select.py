@@ -78,12 +78,13 @@ def test_a_float_product_beside_a_group_stays_with_the_kernels(qdq):
     layer, x = Layer(qdq), codes(5)
 
     def f(x):
-        return layer(x), layer.dequantize(x) @ fr.matrix_transpose(layer.dequantize(x))
+        return layer(x), layer.dequantize(x) @ w
 
-    (quantized, gram), launched = launches(fr.compile(f), fr.asarray(x, device=qdq))
+    w = fr.asarray(W.astype(np.float32), device=qdq)
+    (quantized, product), launched = launches(fr.compile(f), fr.asarray(x, device=qdq))
     assert launched.count(ENGINE) == launched.count("dequantize") == launched.count("matmul") == 1
     assert quantized.tolist() == layer.expected(x).tolist()
-    assert gram.tolist() == (x.astype(int) @ x.T).tolist()
+    assert product.tolist() == (x.astype(int) @ W).tolist()
 
 
 def test_a_node_between_two_groups_separates_them(qdq):
@@ -207,11 +208,7 @@ def test_the_layers_of_a_qdq_file_reach_the_engine_as_groups(qdq, tmp_path):
     path, feeds = convolutions(tmp_path)
     with fr.fallback("error"):
         result, launched = launches(fr.onnx.load(path, device=qdq).run, feeds)
-    assert [op for op in launched if not op.startswith("copy")] == [
-        "quantize",
-        ENGINE,
-        "dequantize",
-    ]
+    assert launched == ["to_device", "quantize", ENGINE, "dequantize"]
     expected = fr.onnx.load(path, device="cpu").run(feeds)["y"].numpy()
     step = np.diff(np.unique(expected)).min()
     assert np.abs(result["y"].numpy() - expected).max() <= 1.01 * step

@@ -1,5 +1,4 @@
 /* Kernels, the engine, and capture, which keeps each launch's arguments to launch it again. */
-#include <ferrule/kernels/copy_kernel.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -186,22 +185,9 @@ static void add_proxy(FrRegistry* base, const FrKernel* kernel) {
   registry->runtimes->add(registry->runtimes, &proxy);
 }
 
-/* Capture needs a copy of bytes, and the simulator's copy of bools will do. */
-static FrCode copy_bytes(const FrCall* call, FrError* error) {
-  FrTensor source = *call->inputs[0], target = *call->outputs[0];
-  source.dtype = target.dtype = FR_BOOL;
-  const FrTensor* operands[] = {&source, &target};
-  FrCall of_bools = *call;
-  of_bools.inputs = operands;
-  of_bools.outputs = operands + 1;
-  return fr_copy_kernel(&of_bools, error);
-}
-
 void register_kernels(FrRegistry* registry) {
-  static const FrDType bytes[] = {FR_UINT8, 0};
   ProxyRegistry proxy = {{FR_REGISTRY_SIZE, add_proxy}, registry, 0};
   npu->register_kernels(&proxy.base);
-  fr_registry_add(&proxy.base, "copy", FR_NO_ATTRS, bytes, FR_ANY_LAYOUT, copy_bytes, NULL);
 }
 
 /* ---- The engine ---- */
