@@ -136,7 +136,7 @@ class CapturedPlan {
     find_copies(plan, inputs);
     allocate(plan, inputs);
     record(plan);
-    add_launch_for_copies();
+    add_launch_for_copies(plan);
     for (const size_t slot : plan.written_inputs_) slots_[slot].storage.reset();
   }
 
@@ -326,11 +326,12 @@ class CapturedPlan {
   }
 
   // The copies count as one last sub-launch: if one fails, all that the replay writes is poisoned.
-  void add_launch_for_copies() {
+  void add_launch_for_copies(const Plan& plan) {
     PendingLaunches::SubLaunch& launch =
         recording_->sub_launches.emplace_back(PendingLaunches::SubLaunch{copy_op().name, {}, {}});
-    for (const Copy& copy : copies_out_) {
-      launch.writes.push_back(std::ranges::lower_bound(io_slots_, copy.slot) - io_slots_.begin());
+    for (size_t index = 0; index < io_slots_.size(); ++index) {
+      const size_t slot = io_slots_[index];
+      if (slot >= input_count_ || is_written_input(plan, slot)) launch.writes.push_back(index);
     }
   }
 
