@@ -144,6 +144,7 @@ def block_weights(n, k, bits, block_size, has_zero_points):
 
 
 BLOCKED = [(1, 1, 1, 32), (1, 576, 77, 32), (2, 131, 19, 16), (7, 99, 70, 5), (200, 200, 33, 4096)]
+BLOCKED += [(1, 1001, 50, size) for size in (8, 16, 24, 32, 64, 128, 256, 384, 1001)]
 
 
 @pytest.mark.parametrize("has_zero_points", [False, True])
@@ -172,3 +173,12 @@ def test_quantized_activations_keep_zeros_and_show_what_is_not_finite(bits):
     finite = x[[0, 1, 4]]
     steps = np.abs(finite).reshape(3, 2, 32).max(-1).repeat(32, 1) / 254
     assert (np.abs(actual[[0, 1, 4]] - finite @ w.T) <= steps @ np.abs(w.T)).all()
+
+
+@pytest.mark.parametrize("rows", [1, 3])
+def test_a_scale_that_is_not_finite_spoils_only_its_own_column(rows):
+    (packed, scales, _), _ = block_weights(70, 96, 4, 32, False)
+    scales[[5, 40], 0] = np.nan, np.inf
+    x, attrs = np.ones((rows, 96), np.float32), {"bits": 4, "block_size": 32, "int8_activations": 1}
+    actual = call(ops.quantized_matmul, x, packed, scales, None, None, **attrs)
+    assert np.flatnonzero(~np.isfinite(actual).all(0)).tolist() == [5, 40]

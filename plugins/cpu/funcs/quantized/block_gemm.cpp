@@ -1,8 +1,6 @@
 #include "funcs/quantized/block_gemm.h"
 
 #include <algorithm>
-#include <bit>
-#include <cstring>
 #include <optional>
 #include <vector>
 
@@ -13,7 +11,7 @@
 #include "funcs/quantized/byte_rows.h"
 #include "funcs/quantized/microkernels.h"
 #include "funcs/quantized/panel_grid.h"
-#include "funcs/quantized/rounding.h"
+#include "funcs/quantized/quantized_rows.h"
 
 namespace ferrule::cpu::quantized {
 namespace {
@@ -23,84 +21,6 @@ constexpr int64_t kProductsPerAddition = 8;
 constexpr int64_t kRowsAtOnce = 192;
 constexpr int64_t kFloatsAtOnce = 6144;  // Dequantized weights, which should stay in the L1 cache.
 constexpr int64_t kMaxIntegerBlock = 32768;  // A longer one's sums could pass 32 bits.
-
-// x in int8, with a scale for each block of each row.
-class QuantizedRows {
- public:
-  QuantizedRows(const Matrix<const float>& x, int64_t block_size, int64_t blocks, bool for_nibbles)
-      : rows_(x.rows),
-        block_size_(block_size),
-        blocks_(blocks),
-        codes_(rows_ * blocks * block_size),
-        scales_(rows_ * blocks),
-        sums_(rows_ * blocks) {
-    parallel_for(rows_, 4 * x.columns, [&](int64_t begin, int64_t end) {
-      with_simd<float>([&] {
-        for (int64_t row = begin; row < end; ++row) quantize(x, row, for_nibbles);
-      });
-    });
-  }
-
-  [[nodiscard]] BlockActivations row_range(int64_t first, int64_t count) const {
-    const int64_t depth = blocks_ * block_size_;
-    return {{codes_.data() + (first * depth), count, depth, depth},
-            {scales_.data() + (first * blocks_), count, blocks_, blocks_},
-            {sums_.data() + (first * blocks_), count, blocks_, blocks_}};
-  }
-
- private:
-  void quantize(const Matrix<const float>& x, int64_t row, bool for_nibbles) const {
-    const int64_t depth = blocks_ * block_size_;
-    int8_t* codes = codes_.data() + (row * depth);
-    for (int64_t block = 0; block < blocks_; ++block) {
-      const int64_t first = block * block_size_;
-      const int64_t at = (row * blocks_) + block;
-      quantize_block(codes + first, &x(row, first), std::min(block_size_, x.columns - first),
-                     scales_.data()[at], sums_.data()[at]);
-    }
-    std::fill(codes + x.columns, codes + depth, 0);
-    if (for_nibbles) put_evens_first(codes, depth);
-  }
-
-  // Magnitudes are ordered like their bits, with NaN above all. So the scale is finite only if the
-  // whole block is.
-  static void quantize_block(int8_t* codes, const float* x, int64_t count, float& scale,
-                             int32_t& sum) {
-    int32_t bits = 0;
-    for (int64_t i = 0; i < count; ++i)
-      bits = std::max(bits, std::bit_cast<int32_t>(x[i]) & INT32_MAX);
-    const auto largest = std::bit_cast<float>(bits);
-    int32_t total = 0;
-    CPU_IVDEP
-    for (int64_t i = 0; i < count; ++i) {
-      const int32_t code = round_within(x[i] / largest * 127, -127.0F, 127.0F);
-      codes[i] = static_cast<int8_t>(code);
-      total += code;
-    }
-    scale = largest / 127;
-    sum = total;
-  }
-
-  // Of every eight, as transpose_nibbles orders the weights.
-  static void put_evens_first(int8_t* codes, int64_t count) {
-    for (int64_t at = 0; at < count; at += 8) {
-      uint64_t bytes = 0;
-      std::memcpy(&bytes, codes + at, sizeof bytes);
-      uint64_t moved = (bytes ^ (bytes >> 8)) & 0x0000FF000000FF00;
-      bytes ^= moved ^ (moved << 8);
-      moved = (bytes ^ (bytes >> 16)) & 0x00000000FFFF0000;
-      bytes ^= moved ^ (moved << 16);
-      std::memcpy(codes + at, &bytes, sizeof bytes);
-    }
-  }
-
-  int64_t rows_;
-  int64_t block_size_;
-  int64_t blocks_;
-  Workspace<int8_t> codes_;
-  Workspace<float> scales_;
-  Workspace<int32_t> sums_;
-};
 
 // One thread's panel of the weights, with its scales and zero points.
 class PanelPacker {
@@ -178,6 +98,46 @@ void store_with_bias(const Matrix<float>& out, const Matrix<float>& totals,
   });
 }
 
+// Whether a vector can be read from any element of the matrix's last row but `spare`.
+template <class T>
+bool has_room_for_vectors(const Matrix<const T>& matrix, int64_t spare, int64_t vector_bytes) {
+  const bool is_contiguous = matrix.column_stride == 1 || matrix.columns == 1;
+  return is_contiguous && spare * matrix.row_stride * int64_t{sizeof(T)} >= vector_bytes;
+}
+
+// One row times as many of the first rows of the weights as multiply_row can take. Returns how
+// many.
+int64_t multiply_one_row(const Microkernels& kernels, float* out, const BlockActivations& x,
+                         const BlockWeights& weights) {
+  const int64_t lanes = kernels.lanes;
+  const int64_t bytes = lanes * kWordBytes;
+  const int64_t block_bytes = weights.scales.columns == 1 ? round_up(weights.packed.columns, bytes)
+                                                          : weights.block_size * weights.bits / 8;
+  const int64_t groups = (weights.packed.rows / lanes) - 1;
+  const bool has_zero_points = weights.zero_points.start != nullptr;
+  const bool fits = block_bytes % bytes == 0 ||
+                    (bytes % block_bytes == 0 && bytes / block_bytes <= kMaxBlocksPerVector);
+  if (groups <= 0 || !fits || !has_room_for_vectors(weights.packed, lanes, bytes) ||
+      !has_room_for_vectors(weights.scales, lanes, bytes) ||
+      (has_zero_points && !has_room_for_vectors(weights.zero_points, lanes, kWordBytes))) {
+    return 0;
+  }
+  const uint32_t zero_point = (has_zero_points ? 0 : 1 << (weights.bits - 1)) -
+                              (weights.bits == 8 && !kernels.has_mixed_signs ? 128 : 0);
+  const LaneRow row(x, weights.bits, ceil_div(weights.packed.columns, kWordBytes), lanes,
+                    zero_point);
+  parallel_for(groups, lanes * weights.depth / 2, [&](int64_t begin, int64_t end) {
+    const auto part = [&](const auto& matrix) {
+      return matrix.start != nullptr ? matrix.row_range(begin * lanes, (end - begin) * lanes)
+                                     : matrix;
+    };
+    kernels.multiply_row(out + (begin * lanes), row.view(),
+                         {part(weights.packed), part(weights.scales), part(weights.zero_points),
+                          weights.bits, block_bytes});
+  });
+  return groups * lanes;
+}
+
 }  // namespace
 
 BlockWeights::BlockWeights(const FrCall& call, int64_t bit_count, int64_t block, int64_t columns)
@@ -217,9 +177,13 @@ void block_gemm(const Matrix<float>& out, const Matrix<const float>& x, const Bl
       weights.block_size <= kMaxIntegerBlock) {
     codes.emplace(x, weights.block_size, weights.scales.columns, weights.bits == 4);
   }
-  // With one row nothing is reused, and a narrow panel stays in the L1 cache.
-  const int64_t width = codes && x.rows == 1 ? kernels.lanes : kernels.tile_columns;
-  const PanelGrid grid(1, x.rows, out.columns, width, kPackingCost);
+  int64_t done = 0;
+  if (codes && x.rows == 1) {
+    done = multiply_one_row(kernels, out.start, codes->row_range(0, 1), weights);
+    if (bias.start != nullptr) store_with_bias(out.column_range(0, done), out, bias, 0);
+  }
+  const int64_t width = std::min(kernels.tile_columns, round_up(out.columns - done, kernels.lanes));
+  const PanelGrid grid(1, x.rows, out.columns - done, width, kPackingCost);
   const int64_t work =
       (grid.part_rows + kPackingCost) * width * ceil_div(x.columns, kProductsPerAddition);
   parallel_for(grid.count, work, [&](int64_t begin, int64_t end) {
@@ -227,7 +191,8 @@ void block_gemm(const Matrix<float>& out, const Matrix<const float>& x, const Bl
     const Workspace<float> totals(std::min(grid.part_rows, kRowsAtOnce) * width);
     const Workspace<float> floats(codes ? 0 : kFloatsAtOnce);
     for (int64_t index = begin; index < end; ++index) {
-      const auto [matrix, first_row, column] = grid[index];
+      const int64_t first_row = grid[index].row;
+      const int64_t column = done + grid[index].column;
       const Matrix<float> part =
           out.row_range(first_row, grid.part_rows).column_range(column, width);
       const BlockPanel panel = packer.pack(column, part.columns, codes.has_value());

@@ -43,6 +43,14 @@ struct Lanes {
     return static_cast<float>(static_cast<int32_t>(words));
 #endif
   }
+
+#ifdef __GNUC__
+  static Words bits_of(Floats floats) { return Words(floats); }
+  static Floats from_bits(Words words) { return Floats(words); }
+#else
+  static Words bits_of(Floats floats) { return std::bit_cast<Words>(floats); }
+  static Floats from_bits(Words words) { return std::bit_cast<Floats>(words); }
+#endif
 };
 
 }  // namespace ferrule::cpu::quantized

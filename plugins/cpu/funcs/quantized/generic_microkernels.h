@@ -3,6 +3,7 @@
 
 #include "funcs/quantized/generic_packing.h"
 #include "funcs/quantized/generic_products.h"
+#include "funcs/quantized/generic_row_product.h"
 
 namespace ferrule::cpu::quantized {
 
@@ -19,6 +20,7 @@ constexpr Microkernels microkernels_of() {
           .sum_bytes = Multiply::sum_bytes,
           .multiply = Multiply::multiply,
           .multiply_blocks = Multiply::multiply_blocks,
+          .multiply_row = RowProduct<Isa>::multiply_row,
           .dequantize = Pack::dequantize,
           .bytes_to_floats = Pack::bytes_to_floats,
           .multiply_floats = Multiply::multiply_floats};

@@ -43,6 +43,30 @@ struct BlockPanel {
   int64_t block_size;
 };
 
+// One row of BlockActivations, with an element of each array for every word in a row of the
+// weights. They are padded with zeros to whole vectors.
+struct LaneActivations {
+  int64_t words;
+  const uint32_t* codes;  // With 4 bits, those for the low nibbles.
+  const uint32_t* odd_codes;
+  const uint32_t* sums;     // Of the word's codes.
+  const uint32_t* addends;  // What the zero point adds, apart from those that the weights list.
+  const float* scales;
+  const uint32_t* masks;  // All ones.
+};
+
+inline constexpr int kMaxBlocksPerVector = 4;
+
+// Rows of weights as they lie. A vector may be read from any element of any of these matrices, and
+// their rows are contiguous. A block is whole vectors, or a vector is 2 or 4 blocks.
+struct BlockRows {
+  Matrix<const uint8_t> packed;
+  Matrix<const float> scales;
+  Matrix<const uint8_t> zero_points;
+  int64_t bits;
+  int64_t block_bytes;
+};
+
 struct Microkernels {
   int64_t lanes;         // The words in a vector.
   int64_t tile_columns;  // A panel is best this wide, or a multiple of it.
@@ -66,6 +90,8 @@ struct Microkernels {
   // With 8 bits and no mixed signs, they have been flipped by 0x80. A block is whole words.
   void (*multiply_blocks)(const Matrix<float>& out, const BlockActivations& a,
                           const BlockPanel& weights);
+  // The same for one row, with no panel. The weights have a multiple of `lanes` rows.
+  void (*multiply_row)(float* out, const LaneActivations& x, const BlockRows& weights);
 
   // Fills `out` with the rows of the weights from `first` on. Their words are from `transpose`.
   void (*dequantize)(const Matrix<float>& out, const BlockPanel& weights, int64_t first);
