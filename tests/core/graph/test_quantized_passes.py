@@ -5,6 +5,7 @@ import pytest
 
 import ferrule as fr
 from ferrule._array.padding import PadMode, pad_axes
+from ferrule._array.resizing import Coordinates, ResizeMode, resize
 from ferrule._core import ops
 
 rng = np.random.default_rng(0)
@@ -55,6 +56,14 @@ MOVES = {
     "pad with a value": (
         lambda x: pad_axes(x, [(1, 0), (0, 2)], PadMode.CONSTANT, 7.0),
         lambda x: np.pad(x, [(1, 0), (0, 2)], constant_values=7),
+    ),
+    "reflection": (
+        lambda x: pad_axes(x, [(1, 0), (0, 2)], PadMode.REFLECT),
+        lambda x: np.pad(x, [(1, 0), (0, 2)], "reflect"),
+    ),
+    "resize": (
+        lambda x: resize(x, (12, 8), Coordinates.ASYMMETRIC, ResizeMode.FLOOR),
+        lambda x: x.repeat(2, 0),
     ),
     "max_pool": (
         lambda x: ops.max_pool(x[None], window=[2], stride=[2], dilation=[1]),

@@ -5,6 +5,9 @@ import onnx
 import onnxruntime
 import pytest
 
+# It extends sys.path when first imported, which a test that patches sys.path would undo.
+from onnxruntime.transformers import optimizer
+
 import ferrule as fr
 from support.arrays import sample
 from support.models import export_resnet18, minilm_path
@@ -43,7 +46,6 @@ def saved_by_a_session(source, path):
 
 @pytest.fixture(scope="module")
 def optimized_minilm(tmp_path_factory):
-    from onnxruntime.transformers import optimizer
 
     path = tmp_path_factory.mktemp("optimized") / "minilm.onnx"
     optimized = optimizer.optimize_model(minilm_path(), "bert", num_heads=12, hidden_size=384)

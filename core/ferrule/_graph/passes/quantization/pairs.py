@@ -7,6 +7,7 @@ op, so it is moved in front of one whose inputs were dequantized.
 import numpy as np
 
 from ferrule import _core
+from ferrule._array.padding import PadMode
 from ferrule._array.resizing import ResizeMode
 from ferrule._base.dtypes import float32, float64, int8, uint8
 from ferrule._core import Array, ops
@@ -109,9 +110,10 @@ def _codes(view: View, quantize: Node, array: Arrays) -> Array:
         None if x is None else _codes(x, quantize, array) if index in _data(node) else array(x)
         for index, x in enumerate(node.inputs)
     ]
-    if node.op == "pad":
-        fill = inputs[1]
-        inputs[1] = zero_point if fill is None else ops.quantize(fill, scale, zero_point)
+    if node.op == "pad" and (fill := inputs[1]) is not None:
+        inputs[1] = ops.quantize(fill, scale, zero_point)
+    elif node.op == "pad" and node.attrs["mode"] == PadMode.CONSTANT:
+        inputs[1] = zero_point
     op: _core.Op[Array] = ops.qlinear_max_pool if node.op == "max_pool" else node.callee
     out = _core.empty(view.value.buffer.shape, zero_point.dtype, node.device)
     op(*inputs, out=out, **node.attrs)
