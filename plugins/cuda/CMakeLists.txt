@@ -13,7 +13,12 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow)
 
-include(../../extension_api/cmake/FerrulePlugin.cmake)
+# An sdist has its own copy of the public API.
+if(EXISTS "${PROJECT_SOURCE_DIR}/extension_api")
+  include(extension_api/cmake/FerrulePlugin.cmake)
+else()
+  include(../../extension_api/cmake/FerrulePlugin.cmake)
+endif()
 include(headers.cmake)
 
 # NVRTC gets the files of device/ as strings.

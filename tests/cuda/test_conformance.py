@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import sys
+import zipfile
 
 import pytest
 
@@ -74,6 +75,22 @@ def test_the_real_nvrtc_emits_16_byte_accesses(work, accesses, dtype, with_real_
 def test_the_wheel_passes_the_audit(build):
     result = run_ferrule("audit", *(build / "wheel").iterdir())
     assert result.returncode == 0, result.stdout
+
+
+def test_the_sdist_builds_a_wheel_with_its_licence(build, tmp_path):
+    sdist = "from scikit_build_core.build import build_sdist; import sys; build_sdist(sys.argv[1])"
+    run(sys.executable, "-c", sdist, tmp_path, cwd=ROOT / "plugins/cuda")
+    roots = ";".join(map(str, (build / "downloads/nvidia").iterdir()))
+    options = ["--no-deps", "--no-build-isolation", f"-Ccmake.define.FERRULE_CUDA_ROOTS={roots}"]
+    options += [
+        "-Ccmake.build-type=Debug",
+        "-Ccmake.define.CMAKE_CXX_FLAGS_DEBUG=-O0",
+    ]  # For speed.
+    run(sys.executable, "-m", "pip", "wheel", *options, "-w", tmp_path, *tmp_path.glob("*.tar.gz"))
+    with zipfile.ZipFile(*tmp_path.glob("*.whl")) as wheel:
+        assert "ferrule_cuda/ferrule_cuda.so" in wheel.namelist()
+        (licence,) = (name for name in wheel.namelist() if name.endswith("licenses/LICENSE"))
+        assert wheel.read(licence) == (ROOT / "LICENSE").read_bytes()
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:1"])
