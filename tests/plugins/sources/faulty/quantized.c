@@ -22,7 +22,7 @@ static float float_at(const FrTensor* tensor, int64_t i) { return ((float*)data_
 /* Whether the fault is seeded. It is looked up once for each place, since these are inner loops. */
 #define FAULT(variable, name) \
   static int variable = -1;   \
-  if (variable < 0) variable = seeded(name)
+  if ((variable) < 0) (variable) = seeded(name)
 
 static void store_code(const FrTensor* out, int64_t i, float y, int32_t zero_point) {
   FAULT(rounds_away, "ties-away-from-zero");
