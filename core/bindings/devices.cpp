@@ -53,6 +53,12 @@ void bind_plugin(nb::module_& module) {
                    [](const Plugin& self) {
                      return self.engine() != nullptr && self.engine()->table.select != nullptr;
                    })
+      .def_prop_ro("takes_half_weights",
+                   [](const Plugin& self) {
+                     const Engine* engine = self.engine();
+                     return engine != nullptr &&
+                            (engine->table.flags & FR_ENGINE_HALF_WEIGHTS) != 0;
+                   })
       .def_prop_ro("generation", [](Plugin& plugin) { return plugin.kernels().generation(); })
       .def_prop_ro("has_streams", [](const Plugin& plugin) { return plugin.streams() != nullptr; })
       .def_prop_ro("has_capture", [](const Plugin& plugin) { return plugin.capture() != nullptr; })

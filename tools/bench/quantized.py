@@ -26,6 +26,7 @@ TIME_TARGET = 1.0
 MEMORY_TARGET = 1.15
 # One rounding that goes the other way changes the later ones, so the two errors are only alike.
 MAX_ERROR_RATIO = 1.25
+MAX_LENGTH_CHANGE = 0.2  # Of speech, whose time is then scaled to the peer's length.
 LIBRARIES = {"Ferrule": import_ferrule, "onnxruntime": import_onnxruntime}
 
 Feeds = dict[str, Any]
@@ -64,7 +65,7 @@ def all_models(folder: Path) -> list[Model]:
         Model("MiniLM float16", files.minilm_float16_path, tokens, models.minilm_path),
         Model("ResNet-18 QDQ", files.resnet18_qdq_path, image, resnet),
         Model("ResNet-18 QOperator", files.resnet18_qoperator_path, image, resnet),
-        # Its waveform is no oracle: onnxruntime's own changes with the number of threads.
+        # Its waveform is no oracle, and one rounding can change even its length.
         Model("Kokoro int8", files.kokoro_int8_path, phonemes, None),
     ]
 
@@ -111,11 +112,11 @@ def model_row(model: Model, threads: int, rounds: int) -> list[str]:
         samples = [model.feeds(seed) for seed in range(100, 108)]
         errors = error_cells(model.name, [[*map(f, samples)] for f in (*runs.values(), original)])
         del original
-    else:
-        ours, theirs = (run(feeds) for run in runs.values())
-        if not (np.isfinite(ours).all() and abs(ours.size / theirs.size - 1) < 0.05):
-            sys.exit(f"{model.name} gives {ours.size} values for {theirs.size}, or some not finite")
+    ours, theirs = (run(feeds) for run in runs.values())
+    if not (np.isfinite(ours).all() and abs(ours.size / theirs.size - 1) < MAX_LENGTH_CHANGE):
+        sys.exit(f"{model.name} gives {ours.size} values for {theirs.size}, or some not finite")
     times = time_interleaved({name: partial(f, feeds) for name, f in runs.items()}, rounds, 0.3)
+    times["Ferrule"] = [seconds * theirs.size / ours.size for seconds in times["Ferrule"]]
     peaks = [in_fresh_process(peak_of, name, path, feeds, threads) for name in LIBRARIES]
     return [model.name, *time_cells(*times.values()), *memory_cells(*peaks), *errors]
 

@@ -114,6 +114,24 @@ def decoder_row(machine: Machine) -> Row:
     return Row(name, {"Ferrule": ours, "PyTorch": theirs}, max_ratio=0.2, steps=len(tokens))
 
 
+def int4_rows(machine: Machine) -> Iterator[Row]:
+    """Against float32 weights with the same values. The kernel changes its method above 8 rows."""
+    n = machine.side
+    packed, scales = torch.randint(256, (n, n // 2), dtype=torch.uint8), torch.rand(n, n // 32)
+    ours = [fr.asarray(x.numpy(), device="cuda") for x in (packed, scales)]
+    packed, scales = packed.to(machine.device), scales.to(machine.device)
+    codes = torch.stack([packed & 15, packed >> 4], -1).view(n, -1, 32)
+    weights = ((codes - 8.0) * scales[..., None]).view(n, n)
+    product = partial(fr._core.ops.quantized_matmul, bits=4, block_size=32)
+    for count in (1, 8, 9):
+        x = torch.randn(count, n)
+        contenders: dict[str, Work] = {
+            "Ferrule": partial(product, fr.asarray(x.numpy(), device="cuda"), *ours, None, None),
+            "PyTorch": partial(functional.linear, x.to(machine.device), weights),
+        }
+        yield Row(f"int4 weights of {n}x{n}, {count} rows", contenders)
+
+
 def rows(machine: Machine) -> Iterator[Row]:
     xp, n = importlib.import_module(machine.array_module), machine.side
 
@@ -147,6 +165,7 @@ def rows(machine: Machine) -> Iterator[Row]:
         yield Row(f"matmul, {n // 2}, {dtype}", products, max_ratio=1.05, tolerance=tolerance)
     yield encoder_row(machine)
     yield decoder_row(machine)
+    yield from int4_rows(machine)
 
     logits, long = torch.randn(1, n * 16), torch.rand(n * 128)
     yield Row(f"softmax, one row of {logits.numel()}", on([logits], *softmaxes))

@@ -48,7 +48,7 @@ def check_product(length: int) -> None:
 
 def check_sorting(length: int) -> None:
     for dtype in (np.float32, np.int64):
-        x = random.integers(-length // 8, length // 8, (2, length)).astype(dtype)
+        x: NDArray[Any] = random.integers(-length // 8, length // 8, (2, length)).astype(dtype)
         order = np.argsort(-x, stable=True)
         np.testing.assert_array_equal(fr.argsort(on_gpu(x), descending=True).numpy(), order)
         np.testing.assert_array_equal(fr.sort(on_gpu(x.T.copy()), axis=0).numpy(), np.sort(x.T, 0))

@@ -27,7 +27,7 @@ _FAILURE_LINES = 40
 _ACCESSING = ["kernels/*/float32", "kernels/*/float16", "kernels/scatter_add", "engine/graphs"]
 _COOPERATING = [
     *(f"kernels/{op}/float32" for op in ("sum", "argmax", "*softmax", "*_norm", "sdpa")),
-    *(f"kernels/{op}/float32" for op in ("cumulative_sum", "top_k")),
+    *(f"kernels/{op}/float32" for op in ("cumulative_sum", "top_k", "quantized_matmul")),
     "kernels/matmul/int64",
 ]
 

@@ -140,8 +140,14 @@ typedef struct FrEngine {
    *
    * If this or add_group fails, the user gets a warning and no group is taken. */
   FrCode (*select)(const FrGraph* graph, FrError* error);
+
+  uint32_t flags; /* Since ABI 1.1. */
 } FrEngine;
-#define FR_ENGINE_SIZE FR_SIZE_THROUGH(FrEngine, select)
+#define FR_ENGINE_SIZE FR_SIZE_THROUGH(FrEngine, flags)
+
+/* `claims` may be asked about a float32 matmul or convolution, fused or not, whose second input is
+ * a float16 or bfloat16 constant. It stands for its float32 values, and no wider copy is made. */
+#define FR_ENGINE_HALF_WEIGHTS 0x1U
 
 /* `dtypes` is as in FrKernel. */
 #define FR_ADD_ENGINE_OP(registry, op, dtypes) \

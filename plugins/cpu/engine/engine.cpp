@@ -112,6 +112,7 @@ const FrEngine kTable = {
     .run = run,
     .destroy = destroy,
     .select = nullptr,
+    .flags = FR_ENGINE_HALF_WEIGHTS,
 };
 
 }  // namespace ferrule::cpu::engine

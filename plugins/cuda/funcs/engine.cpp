@@ -112,6 +112,6 @@ void destroy(FrDevice*, FrProgram* program) { delete program; }
 }  // namespace
 
 const FrEngine kEngine{
-    FR_ENGINE_SIZE, "fused_elementwise", register_ops, claims, compile, run, destroy, nullptr};
+    FR_ENGINE_SIZE, "fused_elementwise", register_ops, claims, compile, run, destroy, nullptr, 0};
 
 }  // namespace ferrule::cuda

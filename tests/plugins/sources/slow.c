@@ -62,8 +62,8 @@ static void destroy(FrDevice* device, FrProgram* program) {
 }
 
 static const void* get_extension(const char* name, uint32_t version) {
-  static const FrEngine engine = {FR_ENGINE_SIZE, "slow", register_ops, NULL,
-                                  compile,        run,    destroy,      NULL};
+  static const FrEngine engine = {FR_ENGINE_SIZE, "slow", register_ops, NULL, compile, run, destroy,
+                                  NULL,           0};
   return strcmp(name, FR_ENGINE_EXTENSION) == 0 && version == FR_ENGINE_VERSION ? &engine : NULL;
 }
 

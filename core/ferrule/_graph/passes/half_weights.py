@@ -1,15 +1,14 @@
 """Keeps float16 and bfloat16 weights in 16 bits, where folding their cast would make a wider copy.
 
 A gather reads the 16-bit table, and its result is cast. A float32 product or convolution reads the
-16-bit weights, which its op promotes as it does any mixed operands. Only the host's engine gets
-such a node: the ABI tells plugins that a node's operands have been promoted already.
+16-bit weights, which its op promotes as it does any mixed operands. Only an engine that sets
+FR_ENGINE_HALF_WEIGHTS gets such a node: the others expect promoted operands.
 """
 
 import dataclasses
 
 from ferrule import _core
 from ferrule._base.dtypes import HALF_FLOATS, float32
-from ferrule._device import devices
 from ferrule._graph import capability, layouts
 from ferrule._graph.ir import Graph, Node, Value, View, contiguous_strides, remove, replace
 
@@ -29,7 +28,7 @@ def keep_half_weights(graph: Graph, *, use_engines: bool) -> None:
             return None
         if node.op == "gather":
             return _gather_then_cast(node)
-        if node.op in _PRODUCTS and use_engines and node.device is devices.host():
+        if node.op in _PRODUCTS and use_engines and node.device._plugin.takes_half_weights:
             return _product_with_half_weights(node)
         return None
 

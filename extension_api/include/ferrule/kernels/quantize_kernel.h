@@ -10,11 +10,12 @@
 #include <ferrule/extension.h>
 
 /* (x: T, scale: T, zero_point: Q) -> (out: Q). round(x / scale) + zero_point, clamped to the range
- * of Q. The quotient is rounded to T first, and ties go to even. NaN gives the lowest value. */
+ * of Q. The quotient is first rounded to the type that it is computed in, and ties go to even. NaN
+ * gives the lowest value. */
 FR_OP(quantize, FR_NO_ATTRS);
 
 /* (x: Q, scale: T, zero_point: Q) -> (out: T). (x - zero_point) * scale, where the difference is
- * exact and is then rounded to T. Here Q may also be int32. */
+ * exact and is then rounded to the type that it is computed in. Here Q may also be int32. */
 FR_OP(dequantize, FR_NO_ATTRS);
 
 #endif /* FERRULE_KERNELS_QUANTIZE_KERNEL_H */

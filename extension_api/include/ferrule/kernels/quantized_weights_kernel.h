@@ -21,7 +21,8 @@ typedef struct FrQuantizedMatmulAttrs {
 #define FR_QUANTIZED_MATMUL_ATTRS_SIZE FR_SIZE_THROUGH(FrQuantizedMatmulAttrs, int8_activations)
 
 /* (x: T, w: uint8, scales: T, zero_points: uint8 optional, bias: T optional) -> (out: T). x is
- * (M, K), bias is (N), and out is (M, N). out = x W^T + bias, as accurate as matmul.
+ * (M, K), bias is (N), and out is (M, N). out = x W^T + bias, as accurate as matmul on W rounded to
+ * T.
  *
  * int8_activations permits the kernel to quantize x first: each element may move by 1/254 of the
  * largest magnitude in its block of its row. If that row is not finite, none of its results is. */
