@@ -75,7 +75,9 @@ def test_integer_products_are_exact(x_dtype, w_dtype, threads):
 @pytest.mark.parametrize(("x_dtype", "w_dtype"), SIGNS)
 def test_extreme_bytes_do_not_saturate_and_long_sums_wrap(x_dtype, w_dtype):
     x_ends, w_ends = ([np.iinfo(dtype).min, np.iinfo(dtype).max] for dtype in (x_dtype, w_dtype))
-    for depth, x_zero, w_zero in itertools.product((70, 40_002), [0, *x_ends], [0, *w_ends]):
+    for depth, x_zero, w_zero in itertools.product(
+        (70, 40_002), [0, *x_ends], [0, sum(w_ends) // 2 + 1, *w_ends]
+    ):
         x = np.repeat(np.array(x_ends, x_dtype)[:, None], depth, 1)
         w = np.repeat(np.array(w_ends, w_dtype)[None], depth, 0)
         zeros = np.array(x_zero, x_dtype), np.full(2, w_zero, w_dtype)
@@ -106,7 +108,8 @@ def test_integer_convolutions_are_exact(x_dtype, w_dtype, threads):
     for trial in range(12):
         x_shape, w_shape, attrs = random_convolution()
         x, w = codes(x_shape, x_dtype), codes(w_shape, w_dtype)
-        zeros = codes((), x_dtype), codes(len(w), w_dtype) * np.array(trial % 2, w_dtype)
+        x_zero = np.array([0, 128, random.integers(256)][trial % 3]).astype(x_dtype)
+        zeros = x_zero, codes(len(w), w_dtype) * np.array(trial % 2, w_dtype)
         pads = [(0, 0), (0, 0), *zip(attrs["pad_before"], attrs["pad_after"], strict=True)]
         centred = np.pad(x.astype(np.float64) - zeros[0], pads), (w.T - zeros[1].astype(float)).T
         convolve = getattr(torch, f"conv{x.ndim - 2}d")

@@ -32,13 +32,16 @@ bool is_one_element(const FrTensor& input) {
   return true;
 }
 
-// A node's inner loop, and the input that this loop takes as a scalar, or -1.
+// A node's inner loop, and a bit for each input that this loop takes as a scalar.
 std::pair<InnerLoop, int> choose_loop(const InnerLoops& loops, const FrNode& node) {
+  if (loops.scalar_second_and_third != nullptr && is_one_element(*node.inputs[1]) &&
+      is_one_element(*node.inputs[2]))
+    return {loops.scalar_second_and_third, 0b110};
   if (loops.scalar_second != nullptr && is_one_element(*node.inputs[1]))
-    return {loops.scalar_second, 1};
+    return {loops.scalar_second, 0b10};
   if (loops.scalar_first != nullptr && is_one_element(*node.inputs[0]))
-    return {loops.scalar_first, 0};
-  return {loops.contiguous, -1};
+    return {loops.scalar_first, 0b1};
+  return {loops.contiguous, 0};
 }
 
 }  // namespace
@@ -64,12 +67,12 @@ void lower_elementwise(Builder& builder, const FusionGroup& group) {
     const FrNode* node = group.nodes[i];
     const FrTensor& output = *node->outputs[0];
     const ElementwiseOp& op = elementwise_ops().at(node->op);
-    const auto [loop, scalar_input] =
+    const auto [loop, scalar_inputs] =
         choose_loop(op.loops_for(node->inputs[0]->dtype, output.dtype), *node);
     FusedValue value = {.dtype = output.dtype, .loop = loop, .cost = op.cost};
     value.inputs.reserve(node->input_count);
     for (int j = 0; j < node->input_count; ++j)
-      value.inputs.push_back(value_for(node->inputs[j], j == scalar_input));
+      value.inputs.push_back(value_for(node->inputs[j], (scalar_inputs >> j & 1) != 0));
     if (group.escapes[i]) value.memory = builder.write(output, format);
     computed.emplace(output.buffer, values.size());
     values.push_back(std::move(value));

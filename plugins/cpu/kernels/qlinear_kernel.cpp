@@ -33,14 +33,15 @@ class WeightPanels : public PanelSource {
  public:
   explicit WeightPanels(const FrTensor& w) : w_(w) {}
 
-  void pack(const Panel& panel, int64_t matrix, int64_t column, int64_t count,
-            uint8_t flip) override {
+  Upcoming pack(const Panel& panel, int64_t matrix, int64_t column, int64_t count,
+                uint8_t flip) override {
     const Matrix<const uint8_t> w = matrix_in_batch(w_, matrix);
     if (w.column_stride == 1) {
       kernels_.interleave(panel, byte_rows(w.column_range(column, count), 0, w.rows, copy_), flip);
-    } else {
-      kernels_.transpose(panel, byte_rows(w.transposed(), column, count, copy_), flip);
+      return {reinterpret_cast<uintptr_t>(&w(0, column)) + count, w.row_stride};
     }
+    kernels_.transpose(panel, byte_rows(w.transposed(), column, count, copy_), flip);
+    return {};
   }
 
  private:
@@ -105,8 +106,8 @@ class ImagePanels : public PanelSource {
   explicit ImagePanels(const Images& images)
       : images_(images), own_(images.shared == nullptr ? images.matrix_size() + kCacheLine : 0) {}
 
-  void pack(const Panel& panel, int64_t matrix, int64_t column, int64_t count,
-            uint8_t flip) override {
+  Upcoming pack(const Panel& panel, int64_t matrix, int64_t column, int64_t count,
+                uint8_t flip) override {
     const int64_t size = images_.matrix_size();
     ByteRows rows = {
         own_.data(), own_.data() + size + kCacheLine, std::ssize(images_.row_offsets), count,
@@ -119,6 +120,7 @@ class ImagePanels : public PanelSource {
     }
     rows.start += column;
     kernels_.interleave(panel, rows, flip);
+    return {};
   }
 
  private:

@@ -71,6 +71,7 @@ struct InnerLoops {
   InnerLoop contiguous = nullptr;
   InnerLoop scalar_first = nullptr;
   InnerLoop scalar_second = nullptr;
+  InnerLoop scalar_second_and_third = nullptr;  // Only the engine uses this one.
 };
 
 template <class Functor, class T, Cost Work>

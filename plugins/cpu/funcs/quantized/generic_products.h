@@ -18,11 +18,12 @@ class Products {
   }
 
   static void multiply(const Matrix<uint32_t>& sums, const Matrix<const uint8_t>& a, bool is_signed,
-                       const Panel& panel) {
+                       const Panel& panel, Upcoming upcoming) {
     if (is_signed) {
-      for_each_tile(IntegerTile<Bytes::kSigned>{sums, a, panel}, sums.rows, sums.columns);
+      for_each_tile(IntegerTile<Bytes::kSigned>{sums, a, panel, upcoming}, sums.rows, sums.columns);
     } else {
-      for_each_tile(IntegerTile<Bytes::kUnsigned>{sums, a, panel}, sums.rows, sums.columns);
+      for_each_tile(IntegerTile<Bytes::kUnsigned>{sums, a, panel, upcoming}, sums.rows,
+                    sums.columns);
     }
   }
 
@@ -65,8 +66,11 @@ class Products {
   template <Bytes Kind, int Rows, int Vectors>
   [[gnu::always_inline]] static void accumulate(Words (&sums)[Rows][Vectors], const uint8_t* a,
                                                 int64_t a_stride, const uint32_t* b,
-                                                int64_t b_stride, int64_t words) {
+                                                int64_t b_stride, int64_t words,
+                                                Upcoming upcoming = {}) {
     for (const uint8_t* end = a + (words * kWordBytes); a != end; a += kWordBytes, b += b_stride) {
+      if (upcoming.first != 0) prefetch(reinterpret_cast<const void*>(upcoming.first));
+      upcoming.first += upcoming.stride;
       Words right[Vectors];
       CPU_UNROLL_FULLY
       for (int v = 0; v < Vectors; ++v) right[v] = L::load(b + (v * kLanes));
@@ -90,12 +94,19 @@ class Products {
     Matrix<uint32_t> out;
     Matrix<const uint8_t> a;
     Panel panel;
+    Upcoming upcoming;
 
     template <int Rows, int Vectors>
     void compute(int64_t row, int64_t column) const {
       Words sums[Rows][Vectors] = {};
-      accumulate<Kind>(sums, &a(row, 0), a.row_stride, &panel(0, column), panel.row_stride,
-                       panel.rows);
+      const uint32_t* b = &panel(0, column);
+      // A tile has a step for every four rows of the source, so four tiles prefetch them all.
+      if (const int64_t tile = row / Rows; upcoming.first != 0 && tile < kWordBytes) {
+        accumulate<Kind>(sums, &a(row, 0), a.row_stride, b, panel.row_stride, panel.rows,
+                         {upcoming.first + (tile * upcoming.stride), kWordBytes * upcoming.stride});
+      } else {
+        accumulate<Kind>(sums, &a(row, 0), a.row_stride, b, panel.row_stride, panel.rows);
+      }
       const Matrix<uint32_t> to = out;
       CPU_UNROLL_FULLY
       for (int r = 0; r < Rows; ++r) {

@@ -65,6 +65,10 @@ class Worker {
     const bool is_right_signed = is_on_left_ ? parameters.is_x_signed : parameters.is_w_signed;
     const bool must_be_signed = is_left_signed_ != kernels.has_mixed_signs;
     flip_shift_ = 128 * (int{is_right_signed} - int{must_be_signed});
+    const auto is_not_zero = [&](int32_t zero_point) { return zero_point + flip_shift_ != 0; };
+    has_right_zero_points_ = is_on_left_
+                                 ? is_not_zero(parameters.x_zero_point)
+                                 : std::ranges::any_of(parameters.w_zero_points, is_not_zero);
   }
 
   void run(int64_t begin, int64_t end) {
@@ -72,16 +76,20 @@ class Worker {
       const PanelGrid::Task task = grid_[index];
       const int64_t channel =
           is_on_left_ ? (task.matrix % gemm_.groups * gemm_.rows) + task.row : 0;
-      if (index == begin || task.column == 0) start_rows(task, channel);
+      const bool has_new_rows = index == begin || task.column == 0;
+      if (has_new_rows) start_rows(task, channel);
       const int64_t count = std::min(grid_.width, gemm_.columns - task.column);
       const int64_t columns = round_up(count, kernels_.lanes);
       const Panel panel = {panel_.data(), words_, columns, columns};
-      right_->pack(panel, task.matrix, task.column, count, flip_shift_ != 0 ? 0x80 : 0);
+      const Upcoming upcoming =
+          right_->pack(panel, task.matrix, task.column, count, flip_shift_ != 0 ? 0x80 : 0);
       set_column_terms(panel, task.column, count);
       for (int64_t row = 0; row < left_.rows; row += sum_rows_) {
         const Matrix<const uint8_t> a = left_.row_range(row, sum_rows_);
         const Matrix<uint32_t> sums = {sums_.data(), a.rows, columns, columns};
-        kernels_.multiply(sums, a, is_left_signed_, panel);
+        kernels_.multiply(sums, a, is_left_signed_, panel, row == 0 ? upcoming : Upcoming{});
+        // Only now, since the product has hidden the time that it takes to load those rows.
+        if (has_new_rows) set_row_terms(row, a.rows, channel);
         const int64_t first =
             (((task.matrix * gemm_.rows) + task.row + row) * gemm_.columns) + task.column;
         TypeSet<uint8_t, int8_t, int32_t, float>::dispatch(parameters_.out_dtype, [&]<class Out>() {
@@ -103,13 +111,19 @@ class Worker {
       copy_matrix(Matrix<uint8_t>{padded_.data(), left_.rows, gemm_.depth, stride}, left_);
       left_ = {padded_.data(), left_.rows, stride, stride};
     }
-    has_left_zero_points_ = false;
-    for (int64_t row = 0; row < left_.rows; ++row) {
+    const int32_t* first =
+        is_on_left_ ? &parameters_.w_zero_points[channel] : &parameters_.x_zero_point;
+    has_left_zero_points_ = std::any_of(first, first + (is_on_left_ ? left_.rows : 1),
+                                        [](int32_t zero) { return zero != 0; });
+  }
+
+  void set_row_terms(int64_t first, int64_t count, int64_t channel) {
+    for (int64_t row = first; row < first + count; ++row) {
       const uint32_t zero_point =
           is_on_left_ ? parameters_.w_zero_points[channel + row] : parameters_.x_zero_point;
-      has_left_zero_points_ |= zero_point != 0;
-      const uint32_t sum = kernels_.sum_bytes(&left_(row, 0), words_, is_left_signed_) -
-                           (zero_point * static_cast<uint32_t>(gemm_.depth));
+      const uint32_t total =
+          has_right_zero_points_ ? kernels_.sum_bytes(&left_(row, 0), words_, is_left_signed_) : 0;
+      const uint32_t sum = total - (zero_point * static_cast<uint32_t>(gemm_.depth));
       if (is_on_left_) {
         row_terms_.addends[row] =
             parameters_.bias[channel + row] - (sum * (parameters_.x_zero_point + flip_shift_));
@@ -125,7 +139,7 @@ class Worker {
     uint32_t* sums = is_on_left_ ? column_terms_.factors.data() : column_terms_.addends.data();
     if (has_left_zero_points_) {
       kernels_.multiply({sums, 1, panel.columns, 0}, {ones_.data(), 1, std::ssize(ones_), 0},
-                        is_left_signed_, panel);
+                        is_left_signed_, panel, {});
     }
     if (is_on_left_) return;
     for (int64_t c = 0; c < count; ++c) {
@@ -194,6 +208,7 @@ class Worker {
   std::vector<uint32_t> sums_;
   const std::vector<uint8_t> ones_;
   int32_t flip_shift_;  // What packing adds to the right operand, to give it the other sign.
+  bool has_right_zero_points_;
 
   Matrix<const uint8_t> left_{};
   std::vector<uint8_t> padded_;

@@ -34,9 +34,10 @@ class PanelSource {
  public:
   virtual ~PanelSource() = default;
 
-  // Packs `count` columns of one matrix's right operand, from `column` on.
-  virtual void pack(const Panel& panel, int64_t matrix, int64_t column, int64_t count,
-                    uint8_t flip) = 0;
+  // Packs `count` columns of one matrix's right operand, from `column` on, and returns where the
+  // columns after them are.
+  virtual Upcoming pack(const Panel& panel, int64_t matrix, int64_t column, int64_t count,
+                        uint8_t flip) = 0;
 };
 
 // A batch of products, whose outputs lie one after another, each row-major.

@@ -27,6 +27,12 @@ struct ByteRows {
   const int64_t* offsets = nullptr;  // For `interleave`, where each row is, in place of `stride`.
 };
 
+// A cache line in each row of the next panel's source, to prefetch during this one's product.
+struct Upcoming {
+  uintptr_t first = 0;  // 0 for none.
+  int64_t stride = 0;
+};
+
 // Activations that have been quantized in blocks along each row.
 struct BlockActivations {
   Matrix<const int8_t> codes;  // Rows are padded with zeros to whole blocks.
@@ -85,7 +91,7 @@ struct Microkernels {
   uint32_t (*sum_bytes)(const uint8_t* row, int64_t words, bool is_signed);
   // sums = a * panel, modulo 2 ^ 32. Each row of `a` has all of the panel's depth.
   void (*multiply)(const Matrix<uint32_t>& sums, const Matrix<const uint8_t>& a, bool is_signed,
-                   const Panel& panel);
+                   const Panel& panel, Upcoming upcoming);
   // out = a * weights. With 4 bits, those are from transpose_nibbles, and `a` is in their order.
   // With 8 bits and no mixed signs, they have been flipped by 0x80. A block is whole words.
   void (*multiply_blocks)(const Matrix<float>& out, const BlockActivations& a,
