@@ -39,7 +39,9 @@ message(STATUS "CPU plugin: oneDNN ${dnnl_VERSION}")
 
 target_sources(ferrule_cpu PRIVATE funcs/blas/onednn.cpp)
 target_compile_definitions(ferrule_cpu PRIVATE FERRULE_WITH_ONEDNN)
-target_link_libraries(ferrule_cpu PRIVATE DNNL::dnnl)
+# It is opened on first use, so only its headers are needed here.
+target_include_directories(ferrule_cpu SYSTEM PRIVATE
+  "$<TARGET_PROPERTY:DNNL::dnnl,INTERFACE_INCLUDE_DIRECTORIES>")
 
 get_target_property(library DNNL::dnnl LOCATION)
 file(REAL_PATH "${library}" library)

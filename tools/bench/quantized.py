@@ -5,6 +5,8 @@ of the float32 original. Exits with 1 if Ferrule's is much further. A miss is on
 """
 
 import argparse
+import json
+import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
@@ -19,7 +21,8 @@ from typing import Any
 import numpy as np
 
 import decoding
-from first_results import import_ferrule, import_onnxruntime, peak_memory
+import first_results
+from first_results import import_ferrule, import_onnxruntime
 from interleaved import time_interleaved
 
 TIME_TARGET = 1.0
@@ -76,10 +79,12 @@ def in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def peak_of(library: str, path: Path, feeds: Feeds, threads: int) -> int:
-    run = LIBRARIES[library](threads)(str(path))
-    for _ in range(3):
-        run(feeds)
-    return peak_memory()
+    """After three runs, in a process that imports nothing else."""
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(file := Path(folder, "inputs.npz"), **feeds)
+        command = [sys.executable, first_results.__file__, library, str(threads), path, *[file] * 3]
+        printed = subprocess.run(list(map(str, command)), check=True, stdout=subprocess.PIPE).stdout
+    return int(json.loads(printed)["runs"][-1]["peak"])
 
 
 def error_cells(name: str, results: list[list[Any]]) -> list[str]:
@@ -117,7 +122,7 @@ def model_row(model: Model, threads: int, rounds: int) -> list[str]:
         sys.exit(f"{model.name} gives {ours.size} values for {theirs.size}, or some not finite")
     times = time_interleaved({name: partial(f, feeds) for name, f in runs.items()}, rounds, 0.3)
     times["Ferrule"] = [seconds * theirs.size / ours.size for seconds in times["Ferrule"]]
-    peaks = [in_fresh_process(peak_of, name, path, feeds, threads) for name in LIBRARIES]
+    peaks = [peak_of(name, path, feeds, threads) for name in LIBRARIES]
     return [model.name, *time_cells(*times.values()), *memory_cells(*peaks), *errors]
 
 

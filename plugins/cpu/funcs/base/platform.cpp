@@ -90,6 +90,12 @@ void* open_library(const std::filesystem::path& path, const std::string& descrip
   throw Error(FR_FAILED, "could not open " + description + ": " + reason);
 }
 
+std::filesystem::path plugin_folder() {
+  Dl_info library{};
+  dladdr(reinterpret_cast<void*>(&plugin_folder), &library);
+  return std::filesystem::path(library.dli_fname).parent_path();
+}
+
 void* find_symbol(void* library, const std::string& symbol) {
   return dlsym(library, symbol.c_str());
 }
