@@ -161,7 +161,7 @@ class Attention {
   // One warp turns the scores of query i into weights.
   void update_softmax(int i, int count) {
     const int lane = thread % kWarpSize;
-    const RunningSoftmax<Real> before = shared.softmax[i];
+    const RunningSoftmax<Real> before = warp_softmax;
     RunningSoftmax<Real> now{before.max, 0};
     for (int key = lane; key < count; key += kWarpSize)
       now.max = MaxOfNumbers{}(now.max, shared.scores[key].at[i]);
@@ -173,6 +173,7 @@ class Attention {
     }
     const Real rescale = now.weight_of(before.max);
     now.sum = warp_all_reduce(now.sum, op::add{}) + before.sum * rescale;
+    warp_softmax = now;
     if (lane != 0) return;
     shared.softmax[i] = now;
     shared.rescale[i] = zero_if_nan(rescale);
@@ -228,6 +229,8 @@ class Attention {
   int batch, head, kv_head;
   int first_query, query_count, first_position, key_count;
   int columns, key_groups;
+  // Each lane has its own copy, since a shuffle does not order accesses to shared memory.
+  RunningSoftmax<Real> warp_softmax{-infinity(), 0};
   Vec<Real, kWidth> weighted[kQueries] = {};
 };
 
