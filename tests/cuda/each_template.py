@@ -18,6 +18,7 @@ MORE = {
     "argmax": "float16 uint8",
     "bitwise_invert": "int64",
     "cast": "int64-bfloat16 float64-float16 float16-complex64 complex64-bool complex64-complex128",
+    "cumulative_prod": "float16 float64 int8",
     "cumulative_sum": "complex128 int64",
     "dequantize": "float32-int32 float64-uint8",
     "eigh": "complex128",

@@ -230,3 +230,9 @@ def test_a_convolution_that_cudnn_declines_is_decomposed(monkeypatch):
         y = fr.nn.conv2d(fr.ones((1, 1, 2, 13)), fr.ones((1, 1, 2, 11)))
     assert routes_of(profile, "conv") == {"decomposition"}
     assert y.numpy().tolist() == [[[[22] * 3]]]
+
+
+@pytest.mark.parametrize("length", [200, 20_000])
+def test_a_running_product_stays_zero_though_later_factors_alone_would_overflow(length):
+    x = fr.asarray(np.arange(length, dtype=np.float32))
+    np.testing.assert_array_equal(fr.cumulative_prod(x).numpy(), np.zeros(length))

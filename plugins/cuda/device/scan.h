@@ -39,7 +39,8 @@ struct Scan {
       Total running[kScanItems];
 #pragma unroll
       for (int k = 0; k < kScanItems; ++k) {
-        running[k] = k < count ? upcast(in[(first + k) * s.in_stride]) : Reducer::identity();
+        running[k] = k < count ? Reducer::from_element(in[(first + k) * s.in_stride], 0)
+                               : Reducer::identity();
         if (k > 0) running[k] = combine(running[k - 1], running[k]);
       }
       const auto lanes = group.scan(running[kScanItems - 1], carry, combine);
@@ -48,7 +49,7 @@ struct Scan {
 #pragma unroll
       for (int k = 0; k < kScanItems; ++k) {
         if (k < count)
-          out[(first + k) * s.out_stride] = convert<T>(combine(lanes.before, running[k]));
+          out[(first + k) * s.out_stride] = Reducer::project(combine(lanes.before, running[k]));
       }
     }
     if (s.writes_totals && !group.is_idle && group.lane == 0) totals[blockIdx.y] = carry;

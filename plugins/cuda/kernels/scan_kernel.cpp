@@ -1,5 +1,7 @@
 #include <ferrule/kernels/scan_kernel.h>
 
+#include <algorithm>
+
 #include "funcs/dtypes.h"
 #include "funcs/launch.h"
 #include "funcs/scan.h"
@@ -11,7 +13,9 @@ CUDA_KERNEL(cumulative_sum) {
 }
 
 CUDA_KERNEL(cumulative_prod) {
-  scan(call, "prod", *call.inputs[0], *call.outputs[0], attrs_of<FrScanAttrs>(call).axis);
+  const bool is_float = std::ranges::count(kReals, call.inputs[0]->dtype) > 0;
+  scan(call, is_float ? "scaled_prod" : "prod", *call.inputs[0], *call.outputs[0],
+       attrs_of<FrScanAttrs>(call).axis);
 }
 
 FR_REGISTER_KERNELS(scan, registry) {
