@@ -141,3 +141,20 @@ def test_the_check_of_graphs_passes_only_if_one_is_launched(failure):
 def test_the_benchmark_can_be_rehearsed():
     result = run(sys.executable, "-m", "gpu_check.benchmark", "--rehearse", cwd=ROOT / "tools")
     assert "| SmolLM2" in result.stdout
+
+
+def test_the_check_of_libraries_goes_on_after_one_is_missing(only_libraries):
+    path = only_libraries("cuda", "nvrtc")
+    script = ROOT / "tools/gpu_check/libraries.py"
+    result = run(sys.executable, script, LD_LIBRARY_PATH=path, check=False)
+    assert result.returncode == 1
+    assert re.findall(r"FAILED to open (\w+)", result.stdout) == ["cublas", "cusolver", "cudnn"]
+
+
+def test_the_benchmark_goes_on_after_a_network_cannot_be_exported():
+    source = "from gpu_check import benchmark as b; b.Encoder.export = None\n"
+    source += "with b.torch.no_grad(): b.main()"
+    result = run(sys.executable, "-c", source, "--rehearse", cwd=ROOT / "tools", check=False)
+    assert result.returncode == 1
+    assert re.findall(r"\| ([^|]+) [| ]+FAILED", result.stdout) == ["Preparing encoder_rows"]
+    assert "| conv2d" in result.stdout

@@ -10,6 +10,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -64,7 +65,7 @@ def load(network: Encoder | Decoder) -> fr.onnx.Model:
         return fr.onnx.load(path, device="cuda")
 
 
-def encoder_row(machine: Machine) -> Row:
+def encoder_rows(machine: Machine) -> Iterator[Row]:
     network = Encoder(machine.encoder_layers, machine.tokens).eval()
     ids = torch.randint(network.vocabulary, (1, machine.tokens))
     model = load(network)
@@ -73,10 +74,10 @@ def encoder_row(machine: Machine) -> Row:
         "Ferrule": lambda: next(iter(model.run(feed).values())),
         "PyTorch": partial(network.to(machine.device), ids.to(machine.device)),
     }
-    return Row(f"MiniLM-L6's shape, {machine.tokens} tokens", contenders, max_ratio=0.5)
+    yield Row(f"MiniLM-L6's shape, {machine.tokens} tokens", contenders, max_ratio=0.5)
 
 
-def decoder_row(machine: Machine) -> Row:
+def decoder_rows(machine: Machine) -> Iterator[Row]:
     """After a prompt, each step uploads a token and reads back the likeliest next one.
 
     The tokens are drawn beforehand, so that a near tie cannot send the two different ways.
@@ -111,7 +112,7 @@ def decoder_row(machine: Machine) -> Row:
     our_step(prompt)
     their_step(prompt, after_prompt)
     name = "SmolLM2-135M's shape, each token"
-    return Row(name, {"Ferrule": ours, "PyTorch": theirs}, max_ratio=0.2, steps=len(tokens))
+    yield Row(name, {"Ferrule": ours, "PyTorch": theirs}, max_ratio=0.2, steps=len(tokens))
 
 
 def int4_rows(machine: Machine) -> Iterator[Row]:
@@ -132,17 +133,20 @@ def int4_rows(machine: Machine) -> Iterator[Row]:
         yield Row(f"int4 weights of {n}x{n}, {count} rows", contenders)
 
 
-def rows(machine: Machine) -> Iterator[Row]:
-    xp, n = importlib.import_module(machine.array_module), machine.side
+def contenders_on(machine: Machine, data: list[torch.Tensor], *ops: Any) -> dict[str, Work]:
+    """The ops are Ferrule's, PyTorch's and perhaps CuPy's."""
+    uploads: dict[str, Callable[[torch.Tensor], Any]] = {
+        "Ferrule": lambda x: fr.asarray(x.numpy(), device="cuda"),
+        "PyTorch": lambda x: x.to(machine.device),
+        "CuPy": lambda x: importlib.import_module(machine.array_module).asarray(x.numpy()),
+    }
+    pairs = zip(uploads.items(), ops, strict=False)
+    return {name: partial(op, *map(upload, data)) for (name, upload), op in pairs}
 
-    def on(data: list[torch.Tensor], *ops: Any) -> dict[str, Work]:
-        uploads: dict[str, Callable[[torch.Tensor], Any]] = {
-            "Ferrule": lambda x: fr.asarray(x.numpy(), device="cuda"),
-            "PyTorch": lambda x: x.to(machine.device),
-            "CuPy": lambda x: xp.asarray(x.numpy()),
-        }
-        pairs = zip(uploads.items(), ops, strict=False)
-        return {name: partial(op, *map(upload, data)) for (name, upload), op in pairs}
+
+def basic_rows(machine: Machine) -> Iterator[Row]:
+    xp, n = importlib.import_module(machine.array_module), machine.side
+    on = partial(contenders_on, machine)
 
     def in_each(name: str, **options: Any) -> list[Any]:
         return [partial(getattr(module, name), **options) for module in (fr, torch, xp)]
@@ -163,14 +167,16 @@ def rows(machine: Machine) -> Iterator[Row]:
         halves = [x[: n // 2, : n // 2].to(getattr(torch, dtype)).contiguous() for x in (a, b)]
         products = on(halves, *[operator.matmul] * 3)
         yield Row(f"matmul, {n // 2}, {dtype}", products, max_ratio=1.05, tolerance=tolerance)
-    yield encoder_row(machine)
-    yield decoder_row(machine)
-    yield from int4_rows(machine)
 
+
+def other_rows(machine: Machine) -> Iterator[Row]:
+    xp, n = importlib.import_module(machine.array_module), machine.side
+    on = partial(contenders_on, machine)
+    softmaxes = fr.nn.softmax, partial(torch.softmax, dim=-1)
     logits, long = torch.randn(1, n * 16), torch.rand(n * 128)
     yield Row(f"softmax, one row of {logits.numel()}", on([logits], *softmaxes))
     near_one = 1 + (long - 0.5) / 100
-    yield Row(f"prod, {len(long)}", on([near_one], *in_each("prod")), tolerance=1e-3)
+    yield Row(f"prod, {len(long)}", on([near_one], fr.prod, torch.prod, xp.prod), tolerance=1e-3)
     scans = fr.cumulative_sum, partial(torch.cumsum, dim=0), xp.cumsum
     yield Row(f"cumulative_sum, {len(long)}", on([long], *scans))
     yield Row(f"sort, {len(long)}", on([long], fr.sort, lambda x: x.sort().values, xp.sort))
@@ -240,14 +246,23 @@ def main() -> None:
     bandwidth = 2 * source.nbytes / copy
     print(f"PyTorch {torch.__version__}. A copy moves {bandwidth / 1e9:.0f} GB/s.\n")
     print("| Microseconds | Ferrule | PyTorch | CuPy | Target |\n|---|--:|--:|--:|---|")
-    has_failed = False
-    for row in rows(machine):
+    failures = []
+
+    @contextmanager
+    def reporting_failure(name: str) -> Iterator[None]:
         try:
-            cells = measure(machine, row, bandwidth)
-        except (AssertionError, fr.FerruleError) as error:
-            cells, has_failed = ["", "", "", f"FAILED: {' '.join(str(error).split())[:300]}"], True
-        print("|", " | ".join([row.name, *cells]), "|")
-    raise SystemExit(1 if has_failed else 0)
+            yield
+        except Exception as error:
+            failures.append(name)
+            reason = " ".join(f"{type(error).__name__}: {error}".split())[:300]
+            print(f"| {name} | | | | FAILED: {reason} |")
+
+    for rows in (basic_rows, encoder_rows, decoder_rows, int4_rows, other_rows):
+        with reporting_failure(f"Preparing {rows.__name__}"):
+            for row in rows(machine):
+                with reporting_failure(row.name):
+                    print("|", " | ".join([row.name, *measure(machine, row, bandwidth)]), "|")
+    raise SystemExit(1 if failures else 0)
 
 
 if __name__ == "__main__":

@@ -52,6 +52,9 @@ class Workers:
         pool = ThreadPoolExecutor(len(self._all))
         try:
             list(pool.map(self._run_shard, [list(shard) for _, shard in shards]))
+        except BaseException:
+            self._is_stopping.set()
+            raise
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
 
@@ -62,12 +65,14 @@ class Workers:
 
     def _run_shard(self, case_ids: list[str]) -> None:
         supervisor = self._idle.get()
-        for case_id in case_ids:
-            result = supervisor.run(case_id)
-            if self._is_stopping.is_set():  # Its worker was killed, which is no crash.
-                return
-            self._results[case_id] = result
-        self._idle.put(supervisor)
+        try:
+            for case_id in case_ids:
+                result = supervisor.run(case_id)
+                if self._is_stopping.is_set():  # Its worker was killed, which is no crash.
+                    return
+                self._results[case_id] = result
+        finally:
+            self._idle.put(supervisor)
 
 
 def main() -> None:
@@ -85,20 +90,22 @@ def main() -> None:
         if unmatched := selection.unmatched(inventory.cases):
             parser.error(f"no case fits {' or '.join(unmatched)}")
         cases = list(filter(selection.includes, inventory.cases))
-        with suppress(KeyboardInterrupt), interrupted_by_termination():
-            workers.run([case for case in cases if case.startswith(_ALONE)])
-            workers.run([case for case in cases if not case.startswith(_ALONE)])
+        try:
+            with suppress(KeyboardInterrupt), interrupted_by_termination():
+                workers.run([case for case in cases if case.startswith(_ALONE)])
+                workers.run([case for case in cases if not case.startswith(_ALONE)])
+        finally:
+            # This comes first, since the workers' contexts may take longer to end than is left.
+            ended = {case: results[case] for case in [LOAD, *cases] if case in results}
+            left = len(cases) + 1 - len(ended)
+            report = Report(_DEVICE, not arguments.paths, bool(left), inventory, ended)
+            print(f"```text\n{report}\n```", flush=True)
+            if left:
+                print(f"{left} cases were not run.", flush=True)
+            if arguments.out:
+                (arguments.out / "conform.json").write_text(json.dumps(report.as_json()))
     finally:
         workers.stop()
-
-    ended = {case: results[case] for case in [LOAD, *cases] if case in results}
-    left = len(cases) + 1 - len(ended)
-    report = Report(_DEVICE, not arguments.paths, bool(left), inventory, ended)
-    if arguments.out:
-        (arguments.out / "conform.json").write_text(json.dumps(report.as_json()))
-    print(f"```text\n{report}\n```")
-    if left:
-        print(f"{left} cases were not run.")
     raise SystemExit(1 if report.failures or left else 0)
 
 

@@ -58,17 +58,17 @@ def check_sorting(length: int) -> None:
             np.testing.assert_array_equal(values.numpy(), np.take_along_axis(x, order[:, :k], 1))
 
 
-def check_attention(keys: int) -> None:
+def check_attention(length: int) -> None:
     for queries, size, dtype, atol in (
         (1, 64, np.float32, 1e-5),
         (11, 256, np.float32, 1e-5),
         (3, 80, np.float16, 1e-3),
         (9, 7, np.float64, 1e-13),
     ):
-        q, k, v = (random.standard_normal((1, 2, n, size)) for n in (queries, keys, keys))
+        q, k, v = (random.standard_normal((1, 2, n, size)) for n in (queries, length, length))
         q, k, v = (3 * q).astype(dtype), k.astype(dtype), v.astype(dtype)
-        keep = random.random((queries, keys)) < 0.9
-        keep[:, : keys // 2] = False
+        keep = random.random((queries, length)) < 0.9
+        keep[:, : length // 2] = False
         scores = np.where(keep, q.astype(np.float64) @ k.mT / size**0.5, -np.inf)
         actual = fr.nn.scaled_dot_product_attention(*map(on_gpu, (q, k, v, keep))).numpy()
         np.testing.assert_allclose(actual, np.exp(log_softmax(scores)) @ v, atol, atol)
@@ -78,11 +78,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="only the shortest such rows")
     is_rehearsal = parser.parse_args().rehearse
+    divisors = {check_softmax: 1, check_scans_and_masks: 1, check_product: 1}
+    divisors |= {check_sorting: 4, check_attention: 32}
+    has_failed = False
     for length in [20_004] if is_rehearsal else [20_004, 131_072, 1_000_003]:
-        for check in (check_softmax, check_scans_and_masks, check_product):
-            check(length)
-        check_sorting(length // 4)
-        check_attention(length // 32)
+        for check, divisor in divisors.items():
+            outcome = "passed"
+            try:
+                check(length // divisor)
+            except Exception as error:
+                outcome, has_failed = f"FAILED: {' '.join(repr(error).split())[:500]}", True
+            print(f"- {check.__name__}({length // divisor}): {outcome}")
+    raise SystemExit(1 if has_failed else 0)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,17 @@
 """Runs the node cases of the onnx package on the GPU with no fallback, in a process for each core.
 
 A case may be refused at load, or need a fallback. Any other error fails, as a wrong result does.
+If it is terminated, or a worker crashes, it still counts the cases that have ended.
 """
 
 import argparse
 import multiprocessing
 import os
 from collections import Counter
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, as_completed
 
 import ferrule as fr
+from ferrule._kit.child import interrupted_by_termination
 from support.node_cases import node_cases, outcome  # type: ignore[import-not-found]
 
 
@@ -31,8 +33,15 @@ def main() -> None:
     # The workers inherit the cases, which take seconds to make. No device is open yet.
     indices, forking = range(0, len(node_cases()), stride), multiprocessing.get_context("fork")
     with ProcessPoolExecutor(len(os.sched_getaffinity(0)), forking) as pool:
-        counts = Counter(pool.map(run, indices, chunksize=8))
-    print(", ".join(f"{name}: {count}" for name, count in counts.most_common()))
+        futures, counts = [pool.submit(run, index) for index in indices], Counter[str]()
+        try:
+            with interrupted_by_termination():
+                for future in as_completed(futures):
+                    counts[future.result()] += 1
+        finally:
+            counts["not run"] = len(futures) - counts.total()
+            print(", ".join(f"{name}: {count}" for name, count in counts.most_common()), flush=True)
+            pool.shutdown(wait=False, cancel_futures=True)
     raise SystemExit(1 if counts["FAILED"] or not counts["passed"] else 0)
 
 

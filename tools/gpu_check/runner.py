@@ -23,6 +23,7 @@ PYTHON = "3.12"  # That of the bundle's wheels.
 # The time that a step gets to write its results and end, once its limit is reached.
 GRACE_SECONDS = 2
 _FAILURE_LINES = 40
+_INTERRUPTED = "INTERRUPTED"
 
 _ACCESSING = ["kernels/*/float32", "kernels/*/float16", "kernels/scatter_add", "engine/graphs"]
 _COOPERATING = [
@@ -70,6 +71,41 @@ def steps(folder: Path, *, is_rehearsal: bool) -> list[Step]:
     return anywhere if is_rehearsal else anywhere + on_a_gpu_only
 
 
+def _running_family(known: set[int], group: int) -> set[int]:
+    """The live ones among these processes, this process group and all their descendants."""
+    parents, family = {}, set(known)
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError, ValueError):  # It has just ended.
+            state, parent, its_group = (
+                (folder / "stat").read_bytes().rpartition(b")")[2].split()[:3]
+            )
+            if state != b"Z":
+                parents[int(folder.name)] = int(parent)
+                if int(its_group) == group:
+                    family.add(int(folder.name))
+    while children := {pid for pid, parent in parents.items() if parent in family} - family:
+        family |= children
+    return family & parents.keys()
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    """Let the step report, and then kill what is left, also workers in groups of their own.
+
+    It waits for all of them, since compute-sanitizer may end before the program that it runs.
+    A process that is stuck in the driver survives both signals, and is left behind.
+    """
+    family = _running_family(set(), process.pid)
+    for ending, share in ((signal.SIGTERM, 0.8), (signal.SIGKILL, 0.2)):
+        # A worker that ended before its parent had noticed would count as a crash.
+        for target in [-process.pid, *(family if ending == signal.SIGKILL else ())]:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(target, ending)
+        deadline = time.monotonic() + share * GRACE_SECONDS
+        while (process.poll() is None or family) and time.monotonic() < deadline:
+            time.sleep(0.02)
+            family = _running_family(family, process.pid)
+
+
 def _outcome(step: Step, log: BinaryIO, environment: Mapping[str, str]) -> str:
     try:
         process = subprocess.Popen(
@@ -86,16 +122,14 @@ def _outcome(step: Step, log: BinaryIO, environment: Mapping[str, str]) -> str:
         return "FAILED" if process.wait(step.seconds) else "passed"
     except subprocess.TimeoutExpired:
         return "RAN OUT OF TIME"
+    except KeyboardInterrupt:
+        return _INTERRUPTED
     finally:
-        # A process that is stuck in the driver survives both signals, and is left behind.
-        for ending in (signal.SIGTERM, signal.SIGKILL):
-            with suppress(ProcessLookupError, subprocess.TimeoutExpired):
-                os.killpg(process.pid, ending)
-                process.wait(GRACE_SECONDS / 2)
+        _end(process)
 
 
 def run_steps(chosen: Sequence[Step], folder: Path, environment: Mapping[str, str]) -> bool:
-    """Run each step whatever became of the others, and return whether all passed."""
+    """Run each step whatever became of the others, until Ctrl-C, and return whether all passed."""
     outcomes = []
     with (
         (folder / "log.txt").open("w+b", buffering=0) as log,
@@ -112,6 +146,8 @@ def run_steps(chosen: Sequence[Step], folder: Path, environment: Mapping[str, st
                 text += "\n".join(["", *(lines if step.is_shown else lines[-_FAILURE_LINES:]), ""])
             for file in (summary, sys.stdout):
                 print(text, file=file, flush=True)
+            if outcome == _INTERRUPTED:
+                break
     return set(outcomes) == {"passed"}
 
 
@@ -138,10 +174,14 @@ def main() -> None:
     except OSError as error:
         parser.error(f"--out: {error}")
 
+    # No signal to this process reaches a step, so each must end the run as Ctrl-C does.
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(ending) == signal.SIG_DFL:
+            signal.signal(ending, signal.default_int_handler)
     with tempfile.TemporaryDirectory() as site, zipfile.ZipFile(sys.argv[0]) as bundle:
         bundle.extractall(site)
         inherited = filter(None, [os.environ.get("PYTHONPATH")])
         environment = {"FERRULE_CUDA_CACHE": f"{site}/kernels"} | os.environ
         environment |= {"PYTHONPATH": os.pathsep.join([site, *inherited])}
-        environment |= {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1"}
+        environment |= {"PYTHONSAFEPATH": "1", "PYTHONUNBUFFERED": "1", "PYTHONFAULTHANDLER": "1"}
         sys.exit(0 if run_steps(chosen, folder, environment) else 1)
