@@ -27,7 +27,7 @@ def test_the_time_limits_leave_room_within_8_minutes():
 def test_a_step_that_fails_hangs_or_is_missing_does_not_stop_the_others(tmp_path):
     deaf = "trap '' TERM; sleep 600 & echo $! > \"$0\"; wait"
     steps = [
-        python_step("fails", "print('the cause'); exit(3)"),
+        python_step("fails", "print('the cause'); exit(3)", seconds=3),
         runner.Step("hangs", 1, ["sh", "-c", deaf, tmp_path / "child"]),
         runner.Step("is missing", 1, [tmp_path / "absent"]),
         python_step("reads", f"assert 'hangs' in open({str(tmp_path / 'summary.md')!r}).read()"),
@@ -90,3 +90,8 @@ time.sleep(60)
     assert "first: INTERRUPTED" in summary
     assert "so far" in summary
     assert "second" not in summary
+
+
+def test_a_step_gets_time_that_an_earlier_one_left(tmp_path):
+    steps = [python_step("quick", ""), python_step("slow", "import time; time.sleep(0.2)", 0.01)]
+    assert runner.run_steps(steps, tmp_path, os.environ)

@@ -129,8 +129,11 @@ def _outcome(step: Step, log: BinaryIO, environment: Mapping[str, str]) -> str:
 
 
 def run_steps(chosen: Sequence[Step], folder: Path, environment: Mapping[str, str]) -> bool:
-    """Run each step whatever became of the others, until Ctrl-C, and return whether all passed."""
-    outcomes = []
+    """Run each step whatever became of the others, until Ctrl-C, and return whether all passed.
+
+    A step may also use half of the time that those before it have left.
+    """
+    outcomes, spare = [], 0.0
     with (
         (folder / "log.txt").open("w+b", buffering=0) as log,
         (folder / "summary.md").open("w", encoding="utf-8") as summary,
@@ -138,7 +141,9 @@ def run_steps(chosen: Sequence[Step], folder: Path, environment: Mapping[str, st
         for step in chosen:
             log.write(f"\n== {step.name}\n".encode())
             position, start = log.tell(), time.monotonic()
-            outcomes.append(outcome := _outcome(step, log, environment))
+            extended = step._replace(seconds=step.seconds + spare / 2)
+            outcomes.append(outcome := _outcome(extended, log, environment))
+            spare = max(spare + step.seconds - (time.monotonic() - start), 0)
             log.seek(position)
             lines = log.read().decode(errors="replace").splitlines()
             text = f"## {step.name}: {outcome}, {time.monotonic() - start:.0f} s\n"

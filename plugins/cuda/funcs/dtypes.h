@@ -3,6 +3,8 @@
 
 #include <ferrule/extension.h>
 
+#include <algorithm>
+
 namespace ferrule::cuda {
 
 #define CUDA_INTEGERS \
@@ -41,6 +43,11 @@ constexpr const char* type_name(FrDType dtype) {
     case FR_COMPLEX128: return "c128";
     default: return "bool";
   }
+}
+
+// The reducer of device/reduce.h that multiplies these. Floats keep their exponent apart.
+inline const char* product_reducer(FrDType dtype) {
+  return std::ranges::count(kReals, dtype) > 0 ? "scaled_prod" : "prod";
 }
 
 // One dtype for each element size, so that ops that only move elements share their kernels.

@@ -71,8 +71,7 @@ uint64_t one_axis(const FrCall& call) { return uint64_t{1} << attrs_of<FrArgmaxA
 
 CUDA_KERNEL(sum) { reduce(call, "sum", attrs_of<FrReduceAttrs>(call).axes); }
 CUDA_KERNEL(prod) {
-  const bool is_float = std::ranges::count(kReals, call.inputs[0]->dtype) > 0;
-  reduce(call, is_float ? "scaled_prod" : "prod", attrs_of<FrReduceAttrs>(call).axes);
+  reduce(call, product_reducer(call.inputs[0]->dtype), attrs_of<FrReduceAttrs>(call).axes);
 }
 CUDA_KERNEL(max) { reduce(call, "max", attrs_of<FrReduceAttrs>(call).axes); }
 CUDA_KERNEL(min) { reduce(call, "min", attrs_of<FrReduceAttrs>(call).axes); }

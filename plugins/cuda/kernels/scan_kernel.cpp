@@ -1,7 +1,5 @@
 #include <ferrule/kernels/scan_kernel.h>
 
-#include <algorithm>
-
 #include "funcs/dtypes.h"
 #include "funcs/launch.h"
 #include "funcs/scan.h"
@@ -13,8 +11,7 @@ CUDA_KERNEL(cumulative_sum) {
 }
 
 CUDA_KERNEL(cumulative_prod) {
-  const bool is_float = std::ranges::count(kReals, call.inputs[0]->dtype) > 0;
-  scan(call, is_float ? "scaled_prod" : "prod", *call.inputs[0], *call.outputs[0],
+  scan(call, product_reducer(call.inputs[0]->dtype), *call.inputs[0], *call.outputs[0],
        attrs_of<FrScanAttrs>(call).axis);
 }
 
