@@ -6,13 +6,12 @@ from typing import Any
 from ferrule import _core
 from ferrule._array.manipulation import broadcast_shapes, broadcast_to, reshape, squeeze
 from ferrule._array.quantization import per_channel, scalar
-from ferrule._base.dtypes import float32, int32, int64
+from ferrule._base.dtypes import float32, int32, uint8
 from ferrule._base.errors import ArgumentError
 from ferrule._core import Array, ops
 from ferrule.onnx._limits import checked_size
 from ferrule.onnx._ops.common import Ints, check_rank, upcast
 from ferrule.onnx._ops.convolution import conv
-from ferrule.onnx._ops.matmul import matmul
 from ferrule.onnx._ops.quantization import dynamic_quantize_linear, zero_point_or_zero
 from ferrule.onnx._ops.quantization_checks import Attributes, Bias, Inputs, Linear, at, expect_dtype
 from ferrule.onnx._ops.window_attributes import AutoPad, kernel_shape_of, window_attrs
@@ -60,11 +59,18 @@ def integer_matmul(
     def vector(x: Array | None) -> Array | None:
         return None if x is None else per_channel(x, columns)
 
-    if a_zero.ndim or not is_per_column(b_zero) or not a.shape[-1]:
-        left, right = (
-            _core.cast(x, int64) - _core.cast(z, int64) for x, z in ((a, a_zero), (b, b_zero))
-        )
-        sums = _core.cast(matmul(left, right), int32)
+    def ones(*lengths: int) -> Array:
+        return broadcast_to(scalar(1, uint8, a.device), lengths)
+
+    # A zero point that the op cannot take is multiplied by the other operand's sums.
+    if not a.shape[-1]:
+        sums = broadcast_to(scalar(0, int32, a.device), shape)
+    elif not is_per_column(b_zero):
+        row_sums = integer_matmul(a, ones(a.shape[-1], 1), a_zero, None)
+        sums = integer_matmul(a, b, a_zero, None) - row_sums * _core.cast(b_zero, int32)
+    elif a_zero.ndim:
+        column_sums = integer_matmul(ones(1, a.shape[-1]), b, None, b_zero)
+        sums = integer_matmul(a, b, None, b_zero) - column_sums * _core.cast(a_zero, int32)
     else:
         rows = reshape(a, (math.prod(a.shape[:-1]), a.shape[-1])) if b.ndim == 2 else a
         operands = rows, b, a_zero, per_channel(b_zero, columns)
