@@ -130,7 +130,8 @@ def _check_granularity(inputs: Inputs, attributes: Attributes) -> None:
     block_size, shape = attributes.get("block_size", 0), known_shape(x)
     if block_size < 0:
         raise ModelError(f"block_size cannot be {block_size}")
-    if shape is not None and not _may_be_single(scale):
+    is_blocked = block_size and known_shape(scale)
+    if shape is not None and (is_blocked or not _may_be_single(scale)):
         axis = _checked_axis("x", attributes.get("axis", 1), shape)
         shapes = [blocked_shape(shape, axis, block_size)] if block_size else [(), (shape[axis],)]
         expect_shape("the scale", scale, *shapes)
@@ -166,6 +167,7 @@ def check_matmul_nbits(inputs: Inputs, attributes: Attributes) -> None:
     expect_dtype("the bias", bias, [dtype])
     expect_shape("the bias", bias, (count,))
     if 0 in (known_shape(b) or ()):  # It stands for a product that is left out.
+        expect_shape("B", b, (None, None, None))
         return
     blocks = -(-depth // block_size)
     width = block_size * bits // 8
