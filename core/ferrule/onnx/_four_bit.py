@@ -1,19 +1,21 @@
 """Imports int4 and uint4 tensors as int8 and uint8, where no node can tell the difference.
 
-That holds for an initializer or a result of QuantizeLinear that only the inputs in `_CODES` read.
-Any other tensor in 4 bits stays a dtype that Ferrule lacks.
+That holds for an initializer or a result of QuantizeLinear that only the inputs in `_CODES` read,
+in its graph or in the bodies of control flow. Any other tensor in 4 bits stays a dtype that Ferrule
+lacks.
 """
 
-from collections.abc import Container
+from collections.abc import Container, Set
 
 from onnx import GraphProto, NodeProto, TensorProto
 
-from ferrule.onnx._functions import domain_of, op_name
+from ferrule.onnx._functions import domain_of, op_name, subgraphs_of
 from ferrule.onnx._toposort import names_read
 
 WIDER: dict[int, int] = {TensorProto.INT4: TensorProto.INT8, TensorProto.UINT4: TensorProto.UINT8}
 
 _QUANTIZE = ("QuantizeLinear", "com.microsoft.QuantizeLinear")
+_CONTROL_FLOW = ("If", "Loop", "Scan")
 _GATHER = "com.microsoft.GatherBlockQuantized"
 
 # The positions of the inputs that hold codes.
@@ -36,8 +38,15 @@ def _codes_of(node: NodeProto) -> list[str]:
     return list(filter(None, [*inputs, *(node.output if _name(node) in _QUANTIZE else ())]))
 
 
-def widened_names(graph: GraphProto) -> set[str]:
-    names = {x.name for x in graph.initializer if x.data_type in WIDER}
+def _own_names(graph: GraphProto) -> set[str]:
+    given = {x.name for x in graph.input} | {x.name for x in graph.initializer}
+    return given.union(*(node.output for node in graph.node))
+
+
+def widened_names(graph: GraphProto, outer: Set[str]) -> set[str]:
+    """`outer` has those of the enclosing graphs. The result has the ones that this graph allows."""
+    names = set(outer) - _own_names(graph) if outer else set()
+    names.update(x.name for x in graph.initializer if x.data_type in WIDER)
     for node in graph.node:
         if _name(node) in _QUANTIZE and (
             names.intersection(node.input[2:])
@@ -47,18 +56,25 @@ def widened_names(graph: GraphProto) -> set[str]:
     if not names:
         return names
     kept = names.intersection(x.name for x in (*graph.input, *graph.output))
+    bodies: list[GraphProto] = []
     for node in graph.node:
+        read = list(names_read(node))
+        if _name(node) in _CONTROL_FLOW and not names.isdisjoint(read):
+            read = list(node.input)
+            bodies += subgraphs_of(node)
         positions = _CODES.get(_name(node), ())
-        kept.update(
-            x for at, x in enumerate(names_read(node)) if x in names and at not in positions
-        )
+        kept.update(x for at, x in enumerate(read) if x in names and at not in positions)
     # A computed tensor may be in 4 bits too, and then what shares a node with it must stay so.
     groups = [set(_codes_of(node)) for node in graph.node]
     known = names.union(x.name for x in graph.initializer)
     kept.update(x for group in groups for x in group - known)
-    while spread := {x for group in groups if group & kept for x in group - kept}:
+    while True:
+        spread = {x for group in groups if group & kept for x in group - kept}
+        for body in bodies:
+            spread |= names - kept - widened_names(body, names - kept) - _own_names(body)
+        if not spread:
+            return names - kept
         kept |= spread
-    return names - kept
 
 
 def has_widened_codes(node: NodeProto, widened: Container[str]) -> bool:

@@ -112,7 +112,7 @@ class Importer:
 
     def _import_graph(self, graph: GraphProto, outer: Scope, given: Sequence[TypeProto]) -> Graph:
         declared = {x.name: x.type for x in (*graph.value_info, *graph.output, *graph.input)}
-        widened = _four_bit.widened_names(graph)
+        widened = _four_bit.widened_names(graph, outer.widened)
         declared = {name: x for name, x in declared.items() if name not in widened}
         names = outer.names.new_child()
         scope = replace(outer, nodes=[], names=names, declared=declared, widened=widened)
@@ -208,9 +208,8 @@ class Importer:
         self, node: NodeProto, schema: OpSchema | None, cause: str, label: str, scope: Scope
     ) -> None:
         assert self.route
-        if _four_bit.depends_on_width(node) and not scope.widened.isdisjoint(
-            [*node.input, *node.output]
-        ):
+        needs_width = _four_bit.depends_on_width(node) or any(_functions.subgraphs_of(node))
+        if needs_width and not scope.widened.isdisjoint([*names_read(node), *node.output]):
             self._unsupported.add(f"{cause}, in 4 bits")
             return
         reads = {name: scope.find(name) for name in names_read(node) if name}

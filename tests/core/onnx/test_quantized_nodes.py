@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import ml_dtypes
 import numpy as np
 import onnx
+import onnx.parser
 import pytest
 from onnx import helper, numpy_helper
 
@@ -122,6 +123,10 @@ FLOAT_CASES = {
     "uint4 columns": gather(codes(UINT4, 32, 5), scales(2, 5), gather_axis=1, quantize_axis=0),
     "int4 blocks across rows": gather(codes(INT4, 32, 5), scales(2, 5), quantize_axis=0),
     "dynamic": DYNAMIC,
+    "dynamic stacks": Case(
+        "DynamicQuantizeMatMul",
+        [floats(2, 3, 9), codes(u8, 2, 9, 5), scales(2, 1, 5), codes(u8, 2, 1, 5)],
+    ),
     "lstm": LSTM,
     "long lstm": lstm(18),
 }
@@ -229,6 +234,55 @@ def test_a_pair_in_4_bits_clamps_to_4_bits(dtype, strict_device, path):
     assert_all_close(results, reference(path, case.feeds), 0)
 
 
+def test_zero_points_for_each_row_and_column_of_a_stack(device, path):
+    inputs = [codes(i8, 2, 3, 9), codes(u8, 2, 9, 4), codes(i8, 2, 3, 1), codes(u8, 2, 1, 4)]
+    case = Case("MatMulInteger", inputs)
+    a, b, a_zero, b_zero = (x.astype(int) for x in inputs)
+    (result,) = run(fr.onnx.load(case.save(path), device=device), case)
+    assert result.tolist() == ((a - a_zero) @ (b - b_zero)).tolist()
+
+
+def test_an_integer_product_of_no_terms_is_zero(device, path):
+    case = Case("MatMulInteger", [codes(u8, 2, 0), codes(u8, 0, 3), u8(7), u8(9)])
+    (result,) = run(fr.onnx.load(case.save(path), device=device), case)
+    np.testing.assert_array_equal(result, np.zeros((2, 3), np.int32), strict=True)
+
+
+def save_with_branches(path, other_branch):
+    """Both branches can read w and z, which are in int4. One rounds x, and multiplies it by w."""
+    proto = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21]>
+    test (bool c, float[2, 6] x) => (y) <float s = {{0.125}}> {{
+        y = If(c) <
+            then_branch = first () => (float[2, 6] a) {{
+                q = QuantizeLinear(x, s, z)
+                rounded = DequantizeLinear(q, s, z)
+                weights = DequantizeLinear(w, s, z)
+                a = MatMul(rounded, weights)
+            }},
+            else_branch = second () => (float[2, 6] b) {{ {other_branch} }}
+        >
+    }}""")
+    for name, x in (("w", codes(INT4, 6, 6)), ("z", codes(INT4))):
+        proto.graph.initializer.append(numpy_helper.from_array(x, name))
+    onnx.save(proto, path)
+    return path
+
+
+def test_branches_read_int4_initializers_of_their_graph(device, path):
+    save_with_branches(path, "v = DequantizeLinear(w, s) b = MatMul(x, v)")
+    model = fr.onnx.load(path, device=device)
+    for each in (model, pickle.loads(pickle.dumps(model))):
+        for condition in (True, False):
+            feeds = {"c": np.array(condition), "x": floats(2, 6) * 3}
+            assert_all_close([each.run(feeds)["y"].numpy()], reference(path, feeds))
+
+
+def test_a_branch_that_moves_int4_elements_is_refused(path):
+    save_with_branches(path, "t = Transpose(w) v = DequantizeLinear(t, s) b = MatMul(x, v)")
+    with pytest.raises(fr.UnsupportedError, match="the dtype INT4"):
+        fr.onnx.load(path)
+
+
 def test_a_cast_of_an_int4_constant(path):
     case = Case("Cast", [codes(INT4, 3, 5)], {"to": onnx.TensorProto.FLOAT}, fed=())
     assert (
@@ -240,6 +294,7 @@ def test_a_cast_of_an_int4_constant(path):
     ("case", "cause"),
     [
         (NBITS.with_input(1, codes(u8, 5, 3, 4)), r"B must have shape \(5, 3, 8\)"),
+        (NBITS.with_input(1, codes(u8, 0)), "B must have shape"),
         (NBITS.with_input(1, codes(i8, 5, 3, 8)), "B must be uint8, not int8"),
         (NBITS.with_input(2, scales(5, 2)), r"the scales must have shape \(5, 3\)"),
         (NBITS.with_input(2, np.float16(scales(5, 3))), "the scales must be float32"),
@@ -253,6 +308,7 @@ def test_a_cast_of_an_int4_constant(path):
         (GATHER.with_input(3, codes(UINT4, 6, 3)), "must have one dtype"),
         (GATHER.given(quantize_axis=2), "no axis 2"),
         (DEQUANTIZE.with_input(1, scales(3, 2)), r"the scale must have shape \(3, 3\)"),
+        (DEQUANTIZE.with_input(1, scales(1, 1)), r"the scale must have shape \(3, 3\)"),
         (DEQUANTIZE.with_input(2, codes(i8, 3)), r"the zero point must have shape \(3, 3\)"),
         (DEQUANTIZE.with_input(2, codes(u8, 3, 3)), "the zero point must be int8, not uint8"),
         (QUANTIZE.with_input(1, scales(3)), r"the scale must have shape \(\) or \(7,\)"),
