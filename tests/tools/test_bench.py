@@ -85,3 +85,13 @@ def test_changing_shapes_checks_every_output_of_every_call(monkeypatch, tmp_path
     monkeypatch.setattr(changing_shapes, "load_both", lambda *_: faulty)
     with pytest.raises(rows.WrongResultError, match="Ferrule gave wrong values"):
         changing_shapes.measure(workload, None, setting)
+
+
+@pytest.mark.parametrize("ours", [1.02, np.nan])
+def test_a_quantized_model_is_not_timed_if_it_is_further_from_its_original(ours, monkeypatch):
+    monkeypatch.syspath_prepend(BENCH)
+    import quantized
+
+    assert quantized.error_cells("model", [[1.01], [0.99], [1.0]]) == ["1.00e-02"] * 2
+    with pytest.raises(SystemExit, match="off its original"):
+        quantized.error_cells("model", [[ours], [0.99], [1.0]])

@@ -6,6 +6,7 @@ of the float32 original. Exits with 1 if Ferrule's is much further. A miss is on
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -30,6 +31,7 @@ MEMORY_TARGET = 1.15
 # One rounding that goes the other way changes the later ones, so the two errors are only alike.
 MAX_ERROR_RATIO = 1.25
 MAX_LENGTH_CHANGE = 0.2  # Of speech, whose time is then scaled to the peer's length.
+CHAT = Path(__file__).parents[2] / "docs/chat.py"
 LIBRARIES = {"Ferrule": import_ferrule, "onnxruntime": import_onnxruntime}
 
 Feeds = dict[str, Any]
@@ -152,6 +154,24 @@ def decoder_rows(threads: int, rounds: int) -> Iterator[list[str]]:
     yield ["SmolLM2 int4, each token", *time_cells(*steps), *[""] * 5]
 
 
+def print_replies() -> None:
+    """Exits unless SmolLM2 int4 answers a question on each device, with no fallback."""
+    from onnx_peer import quantized_models
+
+    chat = [sys.executable, str(CHAT), str(quantized_models.smollm2_int4_path().parent)]
+    for device in ("cpu", "custom:npu"):
+        reply = subprocess.run(
+            [*chat, f"--device={device}", "--max-reply=12"],
+            input="What is the capital of France?",
+            env=os.environ | {"FERRULE_FALLBACK": "error"},
+            stdout=subprocess.PIPE,
+            text=True,
+        ).stdout
+        print("\n" + reply.strip("> \n"))
+        if "Paris" not in reply:
+            sys.exit(f"SmolLM2 int4 does not know the capital of France on {device}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
@@ -181,7 +201,8 @@ def main() -> None:
                 )
         if is_chosen("SmolLM2 int4"):
             for cells in decoder_rows(options.threads, options.rounds):
-                print("|", " | ".join(cells), "|")
+                print("|", " | ".join(cells), "|", flush=True)
+            print_replies()
 
 
 if __name__ == "__main__":

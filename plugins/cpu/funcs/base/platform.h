@@ -12,10 +12,8 @@ namespace ferrule::cpu {
 // not open <description>: <reason>".
 void* open_library(const std::filesystem::path& path, const std::string& description);
 
-#ifndef _WIN32
-// Where this plugin's library is.
+// Where this plugin's library is. Windows has no use for it, and no definition.
 std::filesystem::path plugin_folder();
-#endif
 
 // Null if the library lacks the symbol. Except on Windows, its dependencies are searched too.
 void* find_symbol(void* library, const std::string& symbol);
