@@ -3,7 +3,9 @@
 // and the same errors. It also checks each row of the op table against its inference function.
 #include <cstring>
 #include <iostream>
+#include <map>
 #include <memory>
+#include <optional>
 #include <random>
 #include <set>
 #include <string>
@@ -153,8 +155,42 @@ Arguments uniform_arguments(const Op& op) {
   return arguments;
 }
 
+// The quantized ops ask so much of their dtypes that no random call suits them. Nothing for others.
+std::optional<Arguments> quantized_arguments(const Op& op) {
+  const auto bytes = [](Dims shape) { return Argument{true, std::move(shape), DType::kUInt8}; };
+  const auto floats = [](Dims shape) { return Argument{true, std::move(shape), DType::kFloat32}; };
+  const auto layer = [&](const Dims& x, const Dims& w) {
+    return std::vector{bytes(x),    bytes(w), bytes({}), bytes({3}), {true, {3}, DType::kInt32},
+                       floats({3}), bytes({})};
+  };
+  const std::map<std::string_view, std::vector<Argument>> inputs{
+      {"quantize", {floats({2, 3}), floats({3}), bytes({})}},
+      {"dequantize", {bytes({2, 3}), floats({3}), bytes({})}},
+      {"quantized_matmul",
+       {floats({7, 4}), bytes({3, 2}), floats({3, 1}), bytes({3, 1}), floats({3})}},
+      {"quantized_gather",
+       {{true, {7}, DType::kInt64}, bytes({3, 2}), floats({3, 1}), bytes({3, 1})}},
+      {"qlinear_matmul", layer({6, 4, 2}, {2, 3})},
+      {"qlinear_conv", layer({1, 2, 7, 6}, {3, 2, 4, 4})},
+      {"qlinear_max_pool", {bytes({1, 2, 7, 6})}}};
+  if (!inputs.contains(op.name)) return std::nullopt;
+  Arguments arguments{inputs.at(op.name), {}};
+  arguments.tensors.push_back(bytes({}));
+  for (size_t index = 1 + below(arguments.tensors.size()); index < arguments.tensors.size();
+       ++index)
+    arguments.tensors[index].is_present = false;
+  const int64_t value = std::string_view(op.name).starts_with("quantized_") ? 4 : 1;
+  for (const AttrField& field : op.fields) {
+    for (size_t index = 0; index < std::max<size_t>(field.length, 1); ++index)
+      set_field(arguments.attrs, field, index,
+                std::string_view(field.name) == "int8_activations" ? 1 : value);
+  }
+  return arguments;
+}
+
 // Few uniform calls suit an op with many inputs, or with first ones that are wider than the rest.
 Arguments starting_arguments(const Op& op) {
+  if (const auto quantized = quantized_arguments(op)) return *quantized;
   Arguments arguments = uniform_arguments(op);
   if (below(2) == 0) return arguments;
   std::vector<Argument>& tensors = arguments.tensors;
