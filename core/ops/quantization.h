@@ -28,7 +28,7 @@ auto begin_linear_quantization(auto& ctx, bool takes_int32) {
            takes_int32 ? ", or int32" : "", ", not ", codes);
   set_dtype(ctx, ctx.input(1).dtype, kRealFloat);
   ctx.other_dtypes = set_of(codes);
-  const auto shape = broadcast_shape_of_inputs(ctx);
+  auto shape = broadcast_shape_of_inputs(ctx);
   for (size_t index = 0; index < ctx.input_count(); ++index) {
     ctx.convert_input(index, ctx.input(index).dtype, shape);
   }
@@ -54,7 +54,7 @@ auto check_quantized_weights(auto& ctx, const auto& attrs, const auto& columns) 
   FR_CHECK(columns > 0, kArgument, "the weights must have a column, not ", columns);
   const auto& w = ctx.input(1);
   FR_CHECK(w.rank() == 2, kArgument, "w must be a matrix, not shape ", w.shape);
-  const auto rows = w.shape[0];
+  auto rows = w.shape[0];
   const auto blocks = ((columns - 1) / attrs.block_size) + 1;
   check_shape_of(&w, "w", {rows, ((columns - 1) / (8 / attrs.bits)) + 1});
   check_shape_of(&ctx.input(2), "scales", {rows, blocks});

@@ -8,7 +8,7 @@
 namespace ferrule::cpu::quantized {
 
 template <class Isa>
-constexpr Microkernels microkernels_of() {
+constexpr Microkernels microkernels_of() noexcept {
   using Pack = Packing<Isa>;
   using Multiply = Products<Isa>;
   return {.lanes = Pack::kLanes,

@@ -31,6 +31,7 @@ std::vector<T> vector_of(const FrTensor* tensor, int64_t count, T absent) {
   if (tensor == nullptr) return result;
   const int64_t stride = tensor->rank == 0 ? 0 : tensor->strides[0];
   TypeSet<int8_t, uint8_t, T>::dispatch(tensor->dtype, [&]<class From>() {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): an int8 is a number here.
     for (int64_t i = 0; i < count; ++i) result[i] = data<From>(*tensor)[i * stride];
   });
   return result;

@@ -11,7 +11,7 @@ CPU_BEGIN_TARGET("avx2,fma")
 namespace ferrule::cpu::quantized {
 namespace {
 
-struct Avx2 : WideningIsa<Avx2Vectors<Avx2>> {
+struct Avx2 : WideningIsa<Avx2Vectors<struct Tag>> {
   static constexpr int kTileRows = 4;
 };
 

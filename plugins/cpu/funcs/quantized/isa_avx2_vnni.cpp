@@ -11,7 +11,7 @@ CPU_BEGIN_TARGET("avx2,fma,avxvnni")
 namespace ferrule::cpu::quantized {
 namespace {
 
-struct Avx2Vnni : Avx2Vectors<Avx2Vnni> {
+struct Avx2Vnni : Avx2Vectors<struct Tag> {
   static constexpr int kTileRows = 6;
 
   template <bool IsSigned>

@@ -11,7 +11,7 @@ CPU_BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl")
 namespace ferrule::cpu::quantized {
 namespace {
 
-struct Avx512 : WideningIsa<Avx512Vectors<Avx512>> {
+struct Avx512 : WideningIsa<Avx512Vectors<struct Tag>> {
   static constexpr int kTileRows = 4;
 };
 

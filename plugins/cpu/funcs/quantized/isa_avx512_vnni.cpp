@@ -11,7 +11,7 @@ CPU_BEGIN_TARGET("avx2,fma,avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")
 namespace ferrule::cpu::quantized {
 namespace {
 
-struct Avx512Vnni : Avx512Vectors<Avx512Vnni> {
+struct Avx512Vnni : Avx512Vectors<struct Tag> {
   static constexpr int kTileRows = 6;
 
   template <bool IsSigned>

@@ -7,8 +7,8 @@
 
 namespace ferrule::cpu::quantized {
 
-// `Self` only keeps apart the copies that are compiled for different targets.
-template <class Self>
+// `Tag` is a type of the including file, and keeps apart the copies for different targets.
+template <class Tag>
 struct Avx2Vectors {
   static constexpr int kBytes = 32;
   static constexpr int kTileVectors = 2;
@@ -25,7 +25,7 @@ struct Avx2Vectors {
   }
 };
 
-template <class Self>
+template <class Tag>
 struct Avx512Vectors {
   static constexpr int kBytes = 64;
   static constexpr int kTileVectors = 4;
